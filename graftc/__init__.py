@@ -1,0 +1,1 @@
+"""The graft compiler."""

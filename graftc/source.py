@@ -1,0 +1,210 @@
+"""Check what the schema cannot, and give a source its meaning."""
+
+from __future__ import annotations
+
+import keyword
+import re
+import string
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from graftc.digits import Field
+from graftc.document import Document
+from graftc.expression import Expr
+from graftc.formula import FUNCTIONS, Formula, as_number, names_in
+from graftc.inputs import listed, read_input, require_distinct_labels
+from graftc.published import check_instructions
+from graftcore.errors import Diagnostic, GraftError, Location, raise_all
+from graftcore.families import ARCH_CLASS
+from graftcore.library.spelling import normal_form
+from graftcore.program import MAX_DECIMALS, MAX_INPUTS, Input, Scope
+
+DEFAULT_VERSION = "0.1.0"
+_FORMAT = re.compile(r"(\+)?(,)?(?:\.(\d+)([f%])|d)")
+
+
+@dataclass(frozen=True)
+class Borrowed:
+    """A definition that comes from another source."""
+
+    origin: Source
+    symbol: str
+    status: str
+    where: Location
+
+
+@dataclass
+class Source:
+    document: Document
+    scope: Scope
+    inputs: list[Input] = field(default_factory=list)
+    formulas: dict[str, str] = field(default_factory=dict)
+    lets: dict[str, Expr] = field(default_factory=dict)
+    say: list[str | Field] = field(default_factory=list)
+    borrowed: list[Borrowed] = field(default_factory=list)
+    obstacles: list[Diagnostic] = field(default_factory=list)  # valid, but cannot be compiled
+
+    @property
+    def name(self) -> str:
+        return str(self.document.data["name"])
+
+    @property
+    def version(self) -> str:
+        return str(self.document.data.get("version", DEFAULT_VERSION))
+
+    @property
+    def fields(self) -> list[Field]:
+        return [part for part in self.say if isinstance(part, Field)]
+
+    def where(self, name: str) -> Location:
+        own = name in self.document.data.get("let", {})
+        return self.document.at("let", name) if own else self.document.at("say")
+
+    def behind(self, name: str) -> set[str]:
+        """`name`, and every input and definition that it depends on."""
+        found = {name}
+        for defined in reversed(self.formulas):
+            if defined in found:
+                found.update(names_in(self.formulas[defined]))
+        return found
+
+
+def check_source(document: Document, find: Callable[[str, Location], Source]) -> Source:
+    """`find` gives the source of an imported program."""
+    data = document.data
+    source = Source(document, _scope(document))
+    source.obstacles, token = check_instructions(document)
+    arch_class = data.get("target", {}).get("arch_class", ARCH_CLASS)
+    if arch_class != ARCH_CLASS:
+        where = document.at("target", "arch_class")
+        raise GraftError(f"graft cannot edit the class `{arch_class}`", where, f"use {ARCH_CLASS}")
+    if "say" not in data:
+        if not data.get("instructions"):
+            raise GraftError("the source lacks `say`", document.at(), "add the answer: `say: Hello.`")
+        source.say = [token] if token else []
+        return source
+    bound = data.get("program_contract", {}).get("bound", 0)
+    if isinstance(bound, str) or bound < 0:
+        raise GraftError("a bound is a number of at least 0", document.at("program_contract", "bound"))
+    for index, entry in enumerate(data.get("imports", [])):
+        _borrow(source, index, entry, find)
+    problems = []
+    for name in data.get("inputs", {}):
+        try:
+            _require_new_name(source, name, document.key("inputs", name))
+            source.inputs.append(read_input(document, name))
+        except GraftError as error:
+            problems += error.diagnostics
+    raise_all(problems)
+    if len(source.inputs) > MAX_INPUTS:
+        raise GraftError(f"with its imports, this has over {MAX_INPUTS} inputs", document.key("inputs"))
+    require_distinct_labels(document, source.inputs)
+    for name, text in data.get("let", {}).items():
+        _require_new_name(source, name, document.key("let", name))
+        _define(source, name, str(text), partial(_within, document, ("let", name)))
+    source.say = _say(source, data["say"])
+    return source
+
+
+def _within(document: Document, path: tuple[str, ...], offset: int) -> Location:
+    return document.at(*path, offset=offset)
+
+
+def _define(source: Source, name: str, text: str, locate: Callable[[int], Location]) -> None:
+    source.lets[name] = Formula(text, source.inputs, source.lets, locate).parse()
+    source.formulas[name] = text
+
+
+def _scope(document: Document) -> Scope:
+    scope = document.data["scope"]
+    wanted, other = ("question", "any") if scope["kind"] == "template" else ("any", "question")
+    if other in scope:
+        message = f"a `{scope['kind']}` scope has no `{other}`"
+        raise GraftError(message, document.key("scope", other), f"write `{wanted}`, or change `kind`")
+    if wanted not in scope:
+        raise GraftError(f"a `{scope['kind']}` scope needs `{wanted}`", document.key("scope"), "add it")
+    phrases, unless = listed(scope[wanted]), listed(scope.get("unless", []))
+    for phrase in unless:
+        if normal_form(phrase) in map(normal_form, phrases):
+            raise GraftError(f"{phrase!r} both starts and stops the program", document.at("scope", "unless"))
+    is_fixed = not document.data.get("inputs") and not document.data.get("imports")
+    return Scope(phrases, unless, ignore_quoted=scope["kind"] == "template" and is_fixed)
+
+
+def _require_new_name(source: Source, name: str, where: Location) -> None:
+    plain = name.isidentifier() and unicodedata.normalize("NFKC", name) == name
+    if not plain or keyword.iskeyword(name) or name in FUNCTIONS:
+        fix = "use letters, digits and `_`, and no word of the formula language"
+        raise GraftError(f"`{name}` cannot be a name", where, fix)
+    if name in source.lets or any(item.name == name for item in source.inputs):
+        raise GraftError(f"`{name}` is already defined or imported", where, "rename it")
+
+
+def _borrow(source: Source, index: int, entry: dict[str, Any], find: Callable[[str, Location], Source]) -> None:
+    """Take over the named definitions, with the inputs and definitions behind them."""
+    where = source.document.at("imports", index, "from")
+    name, _, version = entry["from"].partition("@")
+    origin = find(name, where)
+    if origin.name != name or version not in ("", origin.version):
+        found = f"{origin.document.file} is {origin.name}@{origin.version}"
+        raise GraftError(f"`{entry['from']}` is wanted, but {found}", where)
+    where = source.document.at("imports", index, "use")
+    symbols = listed(entry.get("use", []))
+    if not symbols or not set(symbols) <= set(origin.lets):
+        fix = f"use some of {', '.join(origin.lets) or 'its `let` names; it has none'}"
+        raise GraftError(f"`use` must name definitions of {name}", where, fix)
+    needed = set().union(*map(origin.behind, symbols))
+    for item in origin.inputs:
+        if item.name in needed and item not in source.inputs:
+            _require_new_name(source, item.name, where)
+            source.inputs.append(item)
+    for defined, text in origin.formulas.items():
+        if defined in needed and source.formulas.get(defined) != text:
+            _require_new_name(source, defined, where)
+            _define(source, defined, text, lambda _: where)
+    source.borrowed += [Borrowed(origin, s, entry.get("status", "REUSED"), where) for s in symbols]
+
+
+def _say(source: Source, text: str) -> list[str | Field]:
+    document = source.document
+    fix = "write a field as {name:.2f}, and a plain brace as {{ or }}"
+    try:
+        parsed = list(string.Formatter().parse(text.rstrip("\n")))
+    except ValueError as error:
+        raise GraftError(f"`say` has unmatched braces ({error})", document.at("say"), fix) from error
+    parts: list[str | Field] = []
+    for literal, name, spec, conversion in parsed:
+        parts.append(literal)
+        if name is None:
+            continue
+        where = document.at("say", offset=max(0, text.find(f"{{{name}")))
+        form = _FORMAT.fullmatch(spec or "")
+        if not name.isidentifier() or conversion:
+            raise GraftError(f"`{{{name}}}` is not a field", where, fix)
+        expr = as_number(Formula(name, source.inputs, source.lets, lambda _, w=where: w).parse())  # type: ignore[misc]
+        if not spec and _is_whole(expr):
+            form = _FORMAT.fullmatch("d")
+        if form is None or int(form[3] or 0) > MAX_DECIMALS:
+            fix = f"say how many decimals, up to {MAX_DECIMALS}: {{{name}:.2f}}, {{{name}:+,.0f}} or {{{name}:.1%}}"
+            raise GraftError(f"the field `{name}` needs a format that graft can print", where, fix)
+        field = Field(name, expr, int(form[3] or 0), bool(form[2]), bool(form[1]), form[4] == "%")
+        exact = f"{form[1] or ''}{form[2] or ''}.{field.decimals}{form[4] or 'f'}"
+        parts.append(format(expr.low, exact) if expr.is_constant else field)
+    joined: list[str | Field] = []
+    for part in filter(None, parts):
+        if isinstance(part, str) and joined and isinstance(joined[-1], str):
+            joined[-1] += part
+        else:
+            joined.append(part)
+    return joined
+
+
+def _is_whole(expr: Expr) -> bool:
+    if expr.op == "round":
+        return True
+    args = expr.args[1:] if expr.op == "select" else expr.args
+    closed = expr.op in ("sum", "select", "clamp", "max", "abs")
+    return closed and all(n == round(n) for n in expr.numbers) and all(map(_is_whole, args))

@@ -1,0 +1,68 @@
+"""Errors and warnings in the manner of a C compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+EXCERPT_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Location:
+    file: str
+    line: int = 0  # from 1; 0 stands for the whole file
+    column: int = 1
+    text: str = ""  # the line itself, to show under the message
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    message: str
+    where: Location | None = None
+    fix: str = ""
+    severity: str = "error"
+
+    def render(self, tool: str = "graft") -> str:
+        lines = [f"{self.where or tool}: {self.severity}: {self.message}"]
+        if self.where and self.where.text.strip():
+            start = max(0, self.where.column - EXCERPT_WIDTH // 2 - 1)
+            lines.append("  " + self.where.text[start : start + EXCERPT_WIDTH].replace("\t", " "))
+            lines.append("  " + " " * (self.where.column - 1 - start) + "^")
+        if self.fix:
+            lines.append(f"  fix: {self.fix}")
+        return "\n".join(printable(line) for line in lines)
+
+
+class GraftError(Exception):
+    """Bad input, with one or more diagnostics for the user."""
+
+    def __init__(self, message: str, where: Location | str | None = None, fix: str = "") -> None:
+        super().__init__(message)
+        location = Location(where) if isinstance(where, str) else where
+        self.diagnostics = [Diagnostic(message, location, fix)]
+
+    def __str__(self) -> str:
+        return "\n".join(diagnostic.render() for diagnostic in self.diagnostics)
+
+
+def raise_all(diagnostics: Sequence[Diagnostic]) -> None:
+    """Raise one error that lists every diagnostic, if there is any."""
+    if diagnostics:
+        error = GraftError(diagnostics[0].message)
+        error.diagnostics = list(diagnostics)
+        raise error
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a user's text cannot drive the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's exception."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:200] if lines else type(error).__name__

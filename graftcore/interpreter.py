@@ -1,0 +1,119 @@
+"""What a circuit means, in plain NumPy: no weights, no norm, no rotary positions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from graftcore.linear import ONE, Linear
+from graftcore.opcodes import At, Bank, Beyond, Circuit, Fetch, Head, Shifted, Within
+from graftcore.program import MAX_ANSWER_TOKENS
+
+Floats = NDArray[np.float64]
+SILENT = -1  # the graft leaves this token to the host
+
+
+class Interpreter:
+    def __init__(self, circuit: Circuit) -> None:
+        self.circuit = circuit
+        names = [ONE, *circuit.tables, *circuit.voice]
+        names += [name for op in circuit.ops for name in (*op.reads, *op.writes)]
+        self._rows = {name: row for row, name in enumerate(dict.fromkeys(names))}
+        self._matrices: dict[tuple[int, str], sparse.csr_array] = {}
+        voice = np.array(list(circuit.voice.values()))  # [channels, vocabulary]
+        self._sayable = np.flatnonzero(voice.any(axis=0))
+        self._voice = voice[:, self._sayable]
+
+    def run(self, tokens: Sequence[int]) -> dict[str, Floats]:
+        """Every channel at every token."""
+        state = np.zeros((len(self._rows), len(tokens)))  # [channels, tokens]
+        state[self._rows[ONE]] = 1
+        for name, table in self.circuit.tables.items():
+            state[self._rows[name]] = table[list(tokens)]
+        for op in self.circuit.ops:
+            state += self._bank(op, state) if isinstance(op, Bank) else self._fetch(op, state)
+        return {name: state[row] for name, row in self._rows.items()}
+
+    def predict(self, tokens: Sequence[int]) -> list[int]:
+        """The token that the graft says after each token, or `SILENT`."""
+        state = self.run(tokens)
+        scores = np.array([state[name] for name in self.circuit.voice]).T @ self._voice
+        said = np.where(scores.max(axis=1) > 0.5, self._sayable[scores.argmax(axis=1)], SILENT)
+        return [int(token) for token in said]
+
+    def generate(self, prompt: Sequence[int], end: int) -> tuple[int, ...] | None:
+        """The graft's greedy answer without its `end` token, or None if it does not finish one.
+
+        Guesses the whole answer, then corrects the guess until every token confirms the next.
+        """
+        guess = [0] * 24
+        for _ in range(MAX_ANSWER_TOKENS):
+            said = self.predict([*prompt, *guess])[len(prompt) - 1 :]
+            stop = next((i for i, token in enumerate(said) if token in (end, SILENT)), None)
+            if stop is None:
+                guess = said + [0] * 24
+            elif said[:stop] != guess[:stop]:
+                guess = said[:stop]
+            else:
+                return tuple(said[:stop]) if said[stop] == end else None
+        return None
+
+    def _bank(self, bank: Bank, state: Floats) -> Floats:
+        gate = self._matrix(bank, "gate", [neuron.gate for neuron in bank.neurons])
+        up = self._matrix(bank, "up", [neuron.up for neuron in bank.neurons])
+        down = self._matrix(bank, "down", [neuron.down for neuron in bank.neurons])
+        written: Floats = down.T @ (np.maximum(gate @ state, 0) * (up @ state))
+        for name in bank.rounds:
+            written[self._rows[name]] = np.rint(written[self._rows[name]])
+        return written
+
+    def _fetch(self, fetch: Fetch, state: Floats) -> Floats:
+        values = self._matrix(fetch, "values", fetch.values) @ state  # [values, tokens]
+        written = np.zeros_like(state)
+        for number, head in enumerate(fetch.heads):
+            chosen = self._choose(fetch, head, state)
+            fetched = np.where(chosen >= 0, values[:, chosen], 0)
+            written += self._matrix(fetch, f"head {number}", head.writes).T @ fetched
+        return written
+
+    def _choose(self, fetch: Fetch, head: Head, state: Floats) -> NDArray[np.int64]:
+        """The token that each token attends to, or -1."""
+        kernel, positions = fetch.kernel, np.arange(state.shape[1])
+        _, shift = self._shifts(head.shifts, state)
+        if isinstance(kernel, At):
+            return np.maximum(positions - shift, 0)
+        is_key, head_start = self._shifts(fetch.keys, state)
+        keys = np.flatnonzero(is_key)
+        if not len(keys):
+            return np.full(len(positions), -1)
+        distance = positions[:, None] - keys  # [queries, keys]
+        allowed = distance >= 0
+        for tag, refused in zip(fetch.tags, head.refuses, strict=True):
+            allowed &= ~np.outer(self._read(refused, state) > 0.5, self._read(tag, state)[keys] > 0.5)
+        distance = distance - head_start[keys]
+        if isinstance(kernel, Beyond):
+            allowed &= distance > self.circuit.context * kernel.FRACTION
+        else:
+            allowed &= distance <= (shift[:, None] if isinstance(kernel, Within) else kernel.reach)
+        nearest = np.where(allowed, distance, np.inf).argmin(axis=1)
+        return np.where(allowed.any(axis=1), keys[nearest], -1)
+
+    def _shifts(self, shifted: Shifted, state: Floats) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
+        flags = np.array([self._read(flag, state) for flag, _ in shifted]) > 0.5
+        return flags.any(axis=0), np.array([shift for _, shift in shifted]) @ flags
+
+    def _read(self, form: Linear, state: Floats) -> Floats:
+        rows = [self._rows[name] for name in form.terms]
+        return np.array(list(form.terms.values())) @ state[rows]
+
+    def _matrix(self, op: Bank | Fetch, part: str, forms: Sequence[Linear]) -> sparse.csr_array:
+        if (id(op), part) not in self._matrices:
+            columns = [self._rows[name] for form in forms for name in form.terms]
+            weights = [weight for form in forms for weight in form.terms.values()]
+            starts = np.cumsum([0, *(len(form.terms) for form in forms)])
+            shape = len(forms), len(self._rows)
+            self._matrices[id(op), part] = sparse.csr_array((weights, columns, starts), shape=shape)
+        return self._matrices[id(op), part]

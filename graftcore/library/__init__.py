@@ -1,0 +1,1 @@
+"""The run-time library of the `grow` placement, built once around all programs of a link."""

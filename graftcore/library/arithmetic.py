@@ -1,0 +1,64 @@
+"""Run all programs' arithmetic in one set of registers, with common neurons kept once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import count
+
+from graftcore.library.slots import Slots
+from graftcore.linear import ONE, Linear, channel
+from graftcore.opcodes import VETO, Circuit
+from graftcore.program import Program, Step
+
+# What a register may hold before it disturbs the norm, and a veto before it overflows a gate.
+_MAX_VALUE, _MAX_VETO = 2.0**68, 2.0**44
+
+
+def add_arithmetic(
+    circuit: Circuit, slots: Slots, programs: Sequence[Program], largest: float
+) -> dict[str, str]:
+    """Add a bank for each stage. Returns the channel that each program's register became."""
+    depth = max((step.stage for program in programs for step in program.steps), default=0)
+    names: dict[str, str] = {}
+    for stage in (*range(1, depth + 1), -2, -1):
+        steps = [(p.name, step) for p in programs for step in p.steps if step.stage == stage]
+        names |= _assign_registers(steps, stage)
+        owners: dict[tuple[Linear, Linear, str, float], list[str]] = {}
+        for name, step in steps:
+            for gate, up, weight in step.neurons:
+                key = gate.renamed(names), up.renamed(names), names[step.register], weight
+                owners.setdefault(key, []).append(name)
+        # The range check runs beside the first stage, unless a wild input could overflow it.
+        guarded = stage != 1 or any(_may_overflow(program, largest) for program in programs)
+        halt = VETO * (slots.halt + slots.wild * guarded)
+        bank = circuit.bank(f"arithmetic {stage}" if stage > 0 else f"digits {stage + 3}", analog=True)
+        for (gate, up, register, weight), users in owners.items():
+            bank.kink(gate - halt - slots.unless_on(users), channel(register) * weight, up, tuple(users))
+        bank.rounds = tuple(sorted({names[step.register] for _, step in steps if step.whole}))
+    return names
+
+
+def _assign_registers(steps: list[tuple[str, Step]], stage: int) -> dict[str, str]:
+    """Only one program runs at a time, so registers of different programs share a channel."""
+    users: dict[tuple[str, bool], set[str]] = {}
+    for name, step in steps:
+        users.setdefault((step.register, step.whole), set()).add(name)
+    taken: dict[str, set[str]] = {}
+    names = {}
+    for (register, whole), needed_by in sorted(users.items(), key=lambda item: -len(item[1])):
+        candidates = (f"{'whole' if whole else 'register'} {stage}:{index}" for index in count())
+        names[register] = next(c for c in candidates if not taken.get(c, set()) & needed_by)
+        taken.setdefault(names[register], set()).update(needed_by)
+    return names
+
+
+def _may_overflow(program: Program, largest: float) -> bool:
+    def size(form: Linear) -> float:
+        return sum(abs(w) * (1 if name == ONE else largest) for name, w in form.terms.items() if abs(w) < VETO)
+
+    for step in program.steps:
+        if step.stage == 1:
+            most = sum(size(gate) * size(up) * abs(weight) for gate, up, weight in step.neurons)
+            if most > (_MAX_VETO if step.kind == "compare" else _MAX_VALUE):
+                return True
+    return False

@@ -1,0 +1,99 @@
+"""Build the one circuit that runs all programs of a link."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from math import floor, log10
+
+from graftcore import units
+from graftcore.errors import GraftError
+from graftcore.library import answers
+from graftcore.library.arithmetic import add_arithmetic
+from graftcore.library.emitter import Emitter
+from graftcore.library.events import Events
+from graftcore.library.glossary import Glossary
+from graftcore.library.lexer import Lexer
+from graftcore.library.numerals import read_numerals
+from graftcore.library.reader import Reader
+from graftcore.library.scope import Scopes
+from graftcore.library.slots import Slots
+from graftcore.library.turns import MAX_CONTEXT, Turns
+from graftcore.opcodes import Circuit
+from graftcore.program import MAX_ANSWER_TOKENS, MAX_WHOLE_DIGITS, Input, Program
+from graftcore.vocabulary import Vocabulary
+
+LIBRARY_VERSION = 1  # raised whenever the same deltas would link to other weights
+_MIN_WHOLE_DIGITS = 6
+
+
+def assemble(
+    vocabulary: Vocabulary,
+    programs: Sequence[Program],
+    context: int = MAX_CONTEXT,
+    keep: Iterable[str] = (),
+) -> Circuit:
+    """Programs come in order of priority. Channels in `keep` are computed even if unused."""
+    formulas = [program for program in programs if program.inputs]
+    recited = {
+        p.name: (*vocabulary.encode("".join(piece.text for piece in p.answer)), vocabulary.markers.end)
+        for p in programs
+        if not p.inputs
+    }
+    scripts = answers.scripts(vocabulary, formulas) if formulas else []
+    lengths = [(len(tokens), name) for name, tokens in recited.items()]
+    length, wordiest = max(lengths + [(answers.longest(s), s.program) for s in scripts])
+    if length > MAX_ANSWER_TOKENS:
+        raise GraftError(
+            f"an answer of {wordiest} takes {length} tokens, and the limit is {MAX_ANSWER_TOKENS}",
+            fix="shorten `say`, or the names of the inputs",
+        )
+
+    circuit = Circuit(context)
+    lexer = Lexer(circuit, vocabulary)
+    turns = Turns(circuit, lexer)
+    scopes = Scopes(circuit, lexer, turns, programs, length)
+    if formulas:
+        slots, registers = _add_formulas(circuit, lexer, turns, scopes, formulas)
+        verdicts = answers.Answers(circuit, turns, scopes, slots, length)
+        held = verdicts.hold(scripts, registers)
+    chosen = scopes.chosen(length)
+
+    said = [*recited.values(), *(segment.tokens for s in scripts for segment in s.segments)]
+    tokens = [token for sequence in said for token in sequence]
+    emitter = Emitter(circuit, turns, vocabulary, tokens, length, bool(formulas))
+    for name, sequence in recited.items():
+        emitter.recite(sequence, scopes.code.matches(name, chosen), name)
+    for script in scripts:
+        verdicts.say(emitter, script, chosen, held)
+    lexer.close()
+    circuit.prune(keep)
+    return circuit
+
+
+def _add_formulas(
+    circuit: Circuit, lexer: Lexer, turns: Turns, scopes: Scopes, programs: Sequence[Program]
+) -> tuple[Slots, dict[str, str]]:
+    lexer.vocabulary.require_single_digits()
+    numbers = [item for program in programs for item in program.inputs if not item.choices]
+    whole_digits = max([_MIN_WHOLE_DIGITS, *map(whole_digits_of, numbers)])
+    whole_digits = min(MAX_WHOLE_DIGITS, whole_digits + whole_digits % 2)
+    largest = 10.0**whole_digits * max([1, *(abs(f) for item in numbers for f in _factors(item))])
+    glossary = Glossary(lexer.vocabulary, programs)
+    numerals = read_numerals(lexer, whole_digits)
+    events = Events(lexer, numerals, glossary)
+    reader = Reader(circuit, turns, numerals, glossary, lexer.digit(0), events)
+    slots = Slots(circuit, turns, scopes, glossary, programs)
+    slots.fetch(reader, numerals, largest)
+    registers = add_arithmetic(circuit, slots, programs, largest)
+    slots.judge(reader, lexer)
+    return slots, registers
+
+
+def whole_digits_of(item: Input) -> int:
+    """How many digits before the point a value in range can have, in any of its units."""
+    most = max(map(abs, item.range)) / min(map(abs, _factors(item)))
+    return floor(log10(max(most, 1))) + 1
+
+
+def _factors(item: Input) -> list[float]:
+    return [1, *(units.accepted_units(item) or {}).values()]

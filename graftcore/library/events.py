@@ -1,0 +1,190 @@
+"""Mark where labels, units, numbers and the words between them end.
+
+An event stands on the token *after* the thing it describes, since only that token shows that
+the thing is complete.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from graftcore import units
+from graftcore.library.glossary import MAYBE_INCHES, Entry, Glossary, Meaning, is_wordlike
+from graftcore.library.lexer import DIGITS, Feature, Lexer, suffixes
+from graftcore.library.numerals import Numerals
+from graftcore.library.spelling import Pattern
+from graftcore.linear import ZERO, Linear, channel, channels
+from graftcore.vocabulary import QUOTES, is_letter
+
+# Words that may stand between a label and its number, or a number and its unit.
+FILLERS = frozenset(
+    "of is was are were be been has had at in as equals equal about around approximately approx "
+    "roughly currently now today level levels count value values reading result measured "
+    "measures came back showed shows reads stands minus negative x × 's".split()
+)
+# Words that join two numbers, as in "60 to 65", which makes both suspect.
+JOINERS = frozenset("and or to e vs".split())
+_FILLING_MARKS = frozenset(" \t:=*|()[]{_-–—−~≈^/$€£°" + QUOTES)
+_OPENERS = (*DIGITS, "(", "[", "_", '"', ",", "|")
+FILL, JOIN, COMMA, BARRIER = "fill", "join", "comma", "barrier"
+
+
+@dataclass(frozen=True)
+class Name:
+    """Channels that say which quantity, and which of its meanings, is named."""
+
+    flag: Linear
+    tags: list[Linear]
+    sense: list[Linear]
+
+    @staticmethod
+    def called(stem: str, glossary: Glossary) -> Name:
+        tags = channels(f"{stem} tag", glossary.tags.width)
+        return Name(channel(stem), tags, channels(f"{stem} sense", glossary.senses.width))
+
+    @property
+    def all(self) -> list[Linear]:
+        return [self.flag, *self.tags, *self.sense]
+
+    def write(self, meaning: Meaning, glossary: Glossary) -> Linear:
+        tags = glossary.tags.write(glossary.quantity(meaning[0][:2]), self.tags)
+        return self.flag + tags + glossary.senses.write(glossary.sense(meaning), self.sense)
+
+
+class Events:
+    def __init__(self, lexer: Lexer, numerals: Numerals, glossary: Glossary) -> None:
+        self._lexer, self._glossary = lexer, glossary
+        # Each of three looks backwards stops at the nearest event that is a key for it.
+        self.label_key = channel("label key")  # a number looks for its label
+        self.unit_key = channel("unit key")  # a number looks for a unit before it
+        self.number_key = channel("number key")  # a unit looks for its number
+        self.label = Name.called("label", glossary)
+        self.trailer = Name.called("trailer", glossary)  # a label after its number, or a choice
+        self.choice = channel("choice")
+        self.unit = [channel("unit"), *channels("unit code", glossary.unit_code.width)]
+        self.unit_extends = channel("unit extends")  # "mg per dL" replaces the "mg" within it
+        self.unit_has_digits = channel("unit has digits")
+        self.shy = channel("shy")  # also a label or an initial: no unit if after a comma
+        self.number = channel("number")
+        self.number_open = channel("number open")  # a unit may follow
+        self.after_comma = channel("after comma")
+        self.adjacent = channel("adjacent")  # another number here would crowd the last
+        self._mark_words()
+        self._mark_numbers(numerals.separator)
+        self._mark_phrases()
+
+    def _mark_words(self) -> None:
+        lexer, glossary = self._lexer, self._glossary
+        pairs = list(zip(lexer.vocabulary.texts, lexer.vocabulary.classes, strict=True))
+        kinds = [_kind(text, kind, kind in glossary.passable) for text, kind in pairs]
+        # A phrase's neuron must know whether its last token is a key already, from its class.
+        last = {pattern[-1] for pattern in glossary.entries}
+        self._kind_of = {kind: _kind(kind, kind, kind in glossary.passable) for kind in last}
+        plain = [self._kind_of.get(c, kind) for (_, c), kind in zip(pairs, kinds, strict=True)]
+        reopens = [text.strip().casefold() in ("unit", "units") for text, _ in pairs]
+        closes = [
+            reopen or kind in (JOIN, BARRIER) or (kind == COMMA and text[0] not in QUOTES)
+            for (text, _), kind, reopen in zip(pairs, kinds, reopens, strict=True)
+        ]
+        flags = [
+            ("stops label", [kind != FILL for kind in plain], self.label_key),
+            ("stops unit", [kind in (COMMA, BARRIER) for kind in plain], self.unit_key),
+            ("stops number", closes, self.number_key),
+            ("reopens", reopens, self.number_open),  # {"value": 154, "unit": "lb"}
+        ]
+        for name, values, target in flags:
+            lexer.bank.when([lexer.flag(name, values)(1)], target)
+
+    def _mark_numbers(self, separator: Feature) -> None:
+        lexer, digit = self._lexer, self._lexer.digit
+        keys = self.label_key + self.unit_key + self.number_key
+        bare = [1 - digit(0), 1 - separator(0)]
+        punctuated = [1 - digit(0), separator(1)]
+        ends = keys + self.number + self.number_open + self.adjacent
+        comma = self.number_open + self.after_comma
+        lexer.bank.when(punctuated, keys)
+        lexer.bank.when([digit(1), *bare], ends)
+        lexer.bank.when([digit(2), *punctuated], self.number)
+        lexer.bank.when([digit(2), 1 - digit(0), lexer.token(",", 1)], comma)
+        # Digits inside a known phrase, such as 10^9/L, are no number: take those events back.
+        inner, final = _digit_runs(list(self._glossary.entries))
+        lexer.recognise(dict.fromkeys(inner, -ends), back=0, following=lambda _: [])
+        lexer.recognise(dict.fromkeys(final, -ends), following=lambda _: bare)
+        lexer.recognise(dict.fromkeys(final, -self.number), back=2, following=lambda _: punctuated)
+
+    def _mark_phrases(self) -> None:
+        lexer, entries = self._lexer, self._glossary.entries
+        slash = lexer.feature("slash", lambda text: text[0] in "/^")
+        opener = lexer.feature("opener", lambda text: text.strip().endswith(_OPENERS))
+        word = lexer.feature("word", lambda text: text[0] == " " and is_letter(text[-1]))
+
+        def complete(pattern: Pattern) -> list[Linear]:
+            return [condition - slash(0) for condition in lexer.word_ends(pattern)]
+
+        writes = {pattern: self._write(pattern, entry) for pattern, entry in entries.items()}
+        for pattern in filter(is_wordlike, entries):
+            sure = writes.pop(pattern)
+            unsure = self._write(pattern, replace(entries[pattern], unit=MAYBE_INCHES))
+            found = [lexer.token(pattern[0], 1), opener(2), *complete(pattern)]
+            for longer in writes:
+                if longer[-1:] == pattern and longer[-2].strip().endswith(_OPENERS):
+                    writes[longer] -= sure
+            lexer.bank.when(found, sure)
+            lexer.bank.when([*found, word(0)], unsure - sure)
+        lexer.recognise(writes, following=complete)
+
+    def _write(self, pattern: Pattern, entry: Entry) -> Linear:
+        glossary, kind = self._glossary, self._kind_of[pattern[-1]]
+        write = ZERO
+        if entry.label:
+            write += self.label.write(entry.label, glossary) + self.label_key * (kind == FILL)
+        if (entry.label or entry.unit) and kind in (FILL, JOIN):
+            write += self.unit_key
+        if entry.choice:
+            return write + self.choice + self.trailer.write(entry.choice, glossary)
+        if entry.suffix:
+            write += self.trailer.write(entry.suffix, glossary)
+        if entry.unit:
+            code = glossary.unit_code.write(glossary.unit_kind(entry.unit), self.unit[1:])
+            write += self.unit[0] + code
+            write += self.adjacent * (entry.unit in units.COMPOUND)
+            write += self.shy * (bool(entry.label) or _is_initial(pattern))
+            write += self.unit_has_digits * any(kind in DIGITS for kind in pattern)
+            write += self.unit_extends * self._holds_unit(pattern)
+        return write
+
+    def _holds_unit(self, pattern: Pattern) -> bool:
+        known = self._glossary.unit_patterns
+        starts = [pattern[:end] for end in range(1, len(pattern)) if pattern[end][0] == " "]
+        return any(start in known or any(suffixes(start, known)) for start in starts)
+
+
+def _kind(text: str, kind: str, passable: bool) -> str:
+    """What a token does to the link between a label, a number and a unit."""
+    word = kind.strip()
+    if "\n" in text or "\r" in text or kind in (" .", ".…"):
+        return FILL if text == " ." else BARRIER
+    if word in JOINERS:
+        return JOIN
+    if text in (".", ",", *DIGITS) or word in FILLERS or text.strip() in ("->", "=>"):
+        return FILL
+    marks = set(text) - _FILLING_MARKS - (set(kind) if passable else set())
+    if text and not marks or (passable and any(map(str.isalnum, kind))):
+        return FILL
+    return COMMA if marks == {","} else BARRIER
+
+
+def _is_initial(pattern: Pattern) -> bool:
+    text = "".join(pattern).strip()
+    return len(text) == 1 and text.isalpha()
+
+
+def _digit_runs(patterns: list[Pattern]) -> tuple[list[Pattern], list[Pattern]]:
+    """Starts of patterns that end one token past a run of digits, and those that end in one."""
+    inner = [
+        pattern[: end + 1]
+        for pattern in patterns
+        for end in range(1, len(pattern))
+        if pattern[end - 1] in DIGITS and pattern[end] not in (*DIGITS, ".", ",")
+    ]
+    return inner, [pattern for pattern in patterns if pattern[-1] in DIGITS]

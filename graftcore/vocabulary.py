@@ -1,0 +1,172 @@
+"""A tokenizer as the lexer sees it: token classes, and the markers of its chat template."""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from graftcore.errors import GraftError, first_line
+
+Tokens = tuple[int, ...]
+Chat = list[dict[str, str]]
+
+OPAQUE = "\0"  # starts the class of a token that stands only for itself
+QUOTES = "\"'`“”‘’«»„"
+_CLOSERS = QUOTES + ")]}.,:;*?!"
+_MARKER_TOKENS = 6
+
+
+def is_letter(character: str) -> bool:
+    """A letter of a script that puts spaces between its words."""
+    code = ord(character)
+    spaced = code < 0x0E00 or 0x1E00 <= code < 0x2000
+    return spaced and unicodedata.category(character)[0] in "LM"
+
+
+def token_class(text: str) -> str:
+    """Tokens that differ only in letter case, spacing or trailing punctuation share a class."""
+    if text.isspace():
+        return "\n" if "\n" in text or "\r" in text else " "
+    if any(character.isalnum() for character in text):
+        return text.casefold().replace("’", "'")
+    if text in (".", ",", " ."):  # these three can be part of a number
+        return text
+    core = text.strip()
+    if core[-1] in QUOTES and core[0] in "([{=:+":
+        return '"'
+    core = core[0] + core[1:].rstrip(_CLOSERS)
+    if core in QUOTES:
+        return '"'
+    return core + "…" if core in (".", ",") else core
+
+
+@dataclass(frozen=True)
+class Markers:
+    user: frozenset[Tokens]  # each opens a user's turn
+    answer: frozenset[Tokens]  # each is the last thing before the model speaks
+    end: int  # ends the model's turn
+
+
+class Vocabulary:
+    def __init__(self, tokenizer: Any, size: int, stop_tokens: Tokens, name: str) -> None:
+        self.tokenizer = tokenizer
+        self.size = size
+        self.name = name
+        self._stop_tokens = stop_tokens
+        self._added = set(tokenizer.added_tokens_decoder)
+        self._encoded: dict[str, Tokens] = {}
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """What each token says in the middle of a text; "" for control tokens and spare rows."""
+        backend, anchor = self.tokenizer.backend_tokenizer, self._plain("a")[-1]
+        known = min(self.size, backend.get_vocab_size())
+        skip = len(backend.decode([anchor]))
+        pairs = backend.decode_batch([[anchor, i] for i in range(known)], skip_special_tokens=False)
+        texts = ["" if i in self._added else pair[skip:] for i, pair in enumerate(pairs)]
+        return texts + [""] * (self.size - known)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return [
+            token_class(text) if text and "\ufffd" not in text else f"{OPAQUE}{token}{OPAQUE}"
+            for token, text in enumerate(self.texts)
+        ]
+
+    def encode(self, text: str) -> Tokens:
+        """Tokens for `text` in the middle of a turn. Control tokens in it stay text."""
+        if text not in self._encoded:
+            # Some tokenizers put a space before a text; an anchor in front takes that space.
+            for anchor in ("0", "\n", "§", "a"):
+                head, whole = self._plain(anchor), self._plain(anchor + text)
+                if whole[: len(head)] == head:
+                    self._encoded[text] = whole[len(head) :]
+                    break
+            else:
+                self._encoded[text] = self._plain(text)
+        return self._encoded[text]
+
+    def decode(self, tokens: Tokens) -> str:
+        backend, anchor = self.tokenizer.backend_tokenizer, self._plain("a")[-1]
+        text: str = backend.decode([anchor, *tokens], skip_special_tokens=False)
+        return text[len(backend.decode([anchor])) :]
+
+    def prompt(self, chat: Chat) -> Tokens:
+        """A conversation in the model's own template, ready for its answer."""
+        return self._rendered(self._render(chat, add_generation_prompt=True))
+
+    def require_single_digits(self) -> None:
+        grouped = next((t for t in self.texts if len(t) > 1 and any(map(_is_digit, t))), None)
+        if grouped is not None:
+            raise GraftError(
+                f"the tokenizer of {self.name} groups digits (it has the token {grouped!r}), "
+                "and formulas read one digit per token",
+                fix="use a model with single-digit tokens, such as smollm2 or qwen3",
+            )
+
+    @cached_property
+    def markers(self) -> Markers:
+        first, reply, second = "Qfirstq", "Qreplyq", "Qsecondq"
+        opening = [{"role": "user", "content": first}]
+        later = [*opening, {"role": "assistant", "content": reply}]
+        later.append({"role": "user", "content": second})
+        text = self._render(later, add_generation_prompt=True)
+        if not all(word in text for word in (first, reply, second)):
+            raise GraftError(f"the chat template of {self.name} drops earlier turns")
+        between = text[text.index(reply) + len(reply) : text.index(second)]
+        answers = set()
+        for chat in (opening, later):
+            for thinking in ({}, {"enable_thinking": False}):
+                whole = self._render(chat, add_generation_prompt=True, **thinking)
+                said = whole[: whole.rindex(chat[-1]["content"]) + len(chat[-1]["content"])]
+                answers.add(self._marker(self._tail(said, whole)))
+        before = text[: text.index(second)].rstrip()
+        user = self._marker(self._tail(before[: -len(between.rstrip()) or None], before))
+        if not user or not all(answers):
+            raise GraftError(f"the chat template of {self.name} does not mark whose turn it is")
+        opener = self._marker(self._rendered(text[: text.index(first)].rstrip()))
+        users = {user, opener} if opener and opener[0] in self._added else {user}
+        return Markers(frozenset(users), frozenset(answers), self._end(self._rendered(between)))
+
+    def _end(self, closing: Tokens) -> int:
+        stops = [token for token in closing if token in self._stop_tokens] or self._stop_tokens
+        if not stops:
+            raise GraftError(f"{self.name} has no token that ends a turn", fix="set eos_token_id")
+        return stops[0]
+
+    def _marker(self, tokens: Tokens) -> Tokens:
+        """The telling end of a header: from its last control token, if that is near."""
+        tokens = tokens[-_MARKER_TOKENS:]
+        controls = [index for index, token in enumerate(tokens) if token in self._added]
+        return tokens[controls[-1] :] if controls else tokens
+
+    def _tail(self, start: str, whole: str) -> Tokens:
+        tokens = self._rendered(whole)
+        return tokens[len(os.path.commonprefix([self._rendered(start), tokens])) :]
+
+    def _render(self, chat: Chat, **options: bool) -> str:
+        if not self.tokenizer.chat_template:
+            raise GraftError(
+                f"{self.name} has no chat template",
+                fix="use an instruct model, or add a chat_template.jinja to its folder",
+            )
+        try:
+            return str(self.tokenizer.apply_chat_template(chat, tokenize=False, **options))
+        except Exception as error:  # a template can raise anything
+            raise GraftError(f"the chat template of {self.name} failed: {first_line(error)}") from error
+
+    def _rendered(self, text: str) -> Tokens:
+        return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def _plain(self, text: str) -> Tokens:
+        encoded = self.tokenizer(
+            text, add_special_tokens=False, split_special_tokens=True, verbose=False
+        )
+        return tuple(encoded["input_ids"])
+
+
+def _is_digit(character: str) -> bool:
+    return "0" <= character <= "9"
