@@ -64,14 +64,17 @@ def lower_answer(source: Source, settled: Mapping[Expr, Quality]) -> Arithmetic:
         return _lower(source, Lowering(quality, True, settled))
 
     attempts = [attempt(Quality(_TOLERANCES[0], _FLOORS[0]))]
-    if any(step.kind == "curve" for step in attempts[0].steps):
+    if attempts[0].lowering.has_curves:
         for floor in _FLOORS:
+            previous = float("inf")
             for tolerance in _TOLERANCES:
                 attempts.append(attempt(Quality(tolerance, floor)))
-                if attempts[-1].strain <= 1:
+                if not 1 < attempts[-1].strain < 0.7 * previous:
                     break
+                previous = attempts[-1].strain
     # Where float32 itself is the limit, more knots than it takes to get near it are wasted.
-    enough = max(1, 1.3 * min(result.strain for result in attempts))
+    least = min(result.strain for result in attempts)
+    enough = max(1, 1.3 * least, min(2 * least, 1 / _AIM))
     best = min((r for r in attempts if r.strain <= enough), key=lambda r: (r.stages, r.neurons))
     if best.stages > MAX_STAGES:
         raise GraftError(

@@ -26,7 +26,7 @@ class Lowering:
         self.registers = Registers(fuse)
         self.quality = quality
         self.tie_strain = 0.0  # the widest doubtful zone round a jump, as a share of its target
-        self.has_jumps = False
+        self.has_jumps = self.has_curves = False
         self._values: dict[Expr, Value] = {}
         for expr, self.quality in settled.items():
             self.value(expr)
@@ -86,7 +86,7 @@ class Lowering:
             curve = fit(expr, base, self.quality, (operand.low, operand.high))
             if curve.rounding.max() <= 32 * ULP * expr.range.largest:
                 break
-        x = self.value(operand)
+        x, self.has_curves = self.value(operand), True
         terms = [
             (side * (x.form - knot), slope + bend * (x.form - knot), 1.0)
             for side, knot, slope, bend in curve.kinks

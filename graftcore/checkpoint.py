@@ -105,7 +105,7 @@ class Checkpoint:
         return Vocabulary(tokenizer, self.shape.vocabulary, stop_tokens, self.name)
 
 
-def find_checkpoint(model: str | Path) -> Checkpoint:
+def find_checkpoint(model: str | Path, weights: bool = True) -> Checkpoint:
     """A folder, an alias or a hub id. An unsupported model is refused before its weights are."""
     name = str(model)
     if Path(name).is_dir() and (name.lower() not in ALIASES or Path(name, CONFIG).exists()):
@@ -119,7 +119,7 @@ def find_checkpoint(model: str | Path) -> Checkpoint:
             fix=f"name a folder, a hub id (owner/model) or one of {', '.join(ALIASES)}",
         )
     Checkpoint(_download(name, [CONFIG]), name)
-    patterns = [CONFIG, INDEX, "model*.safetensors", "graft/*", *COMPANIONS]
+    patterns = [CONFIG, *COMPANIONS] + [INDEX, "model*.safetensors", "graft/*"] * weights
     return Checkpoint(_download(name, patterns), name)
 
 

@@ -23,9 +23,6 @@ class Interpreter:
         names += [name for op in circuit.ops for name in (*op.reads, *op.writes)]
         self._rows = {name: row for row, name in enumerate(dict.fromkeys(names))}
         self._matrices: dict[tuple[int, str], sparse.csr_array] = {}
-        voice = np.array(list(circuit.voice.values()))  # [channels, vocabulary]
-        self._sayable = np.flatnonzero(voice.any(axis=0))
-        self._voice = voice[:, self._sayable]
 
     def run(self, tokens: Sequence[int]) -> dict[str, Floats]:
         """Every channel at every token."""
@@ -40,8 +37,10 @@ class Interpreter:
     def predict(self, tokens: Sequence[int]) -> list[int]:
         """The token that the graft says after each token, or `SILENT`."""
         state = self.run(tokens)
-        scores = np.array([state[name] for name in self.circuit.voice]).T @ self._voice
-        said = np.where(scores.max(axis=1) > 0.5, self._sayable[scores.argmax(axis=1)], SILENT)
+        codes = np.array(list(self.circuit.voice.values()))  # [channels, vocabulary]
+        sayable = np.flatnonzero(codes.any(axis=0))
+        scores = np.array([state[name] for name in self.circuit.voice]).T @ codes[:, sayable]
+        said = np.where(scores.max(axis=1) > 0.5, sayable[scores.argmax(axis=1)], SILENT)
         return [int(token) for token in said]
 
     def generate(self, prompt: Sequence[int], end: int) -> tuple[int, ...] | None:

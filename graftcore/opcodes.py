@@ -85,6 +85,7 @@ class Fetch:
     tags: tuple[Linear, ...] = ()
     coarse: bool = True  # must choose rightly in bfloat16 too
     late: bool = False  # run just before its readers, so that it holds channels briefly
+    after: Linear = ZERO  # channels to wait for, though they are not read
 
     @property
     def reads(self) -> list[str]:

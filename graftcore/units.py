@@ -140,3 +140,8 @@ def accepted_units(number: Input) -> dict[str, float] | None:
     ]
     named = {unit_of(word): 1.0 for word in words if _fold(word) in _BY_SPELLING}
     return named or None
+
+
+def factors(number: Input) -> list[float]:
+    """Every factor that can apply to the number as written."""
+    return [1.0, *(accepted_units(number) or {}).values()]

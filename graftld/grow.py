@@ -21,7 +21,7 @@ from graftcore.tensors import DTYPES, Lazy
 from graftld.attention import pattern_for, rows_for
 from graftld.layout import ONE_LOW, Layout
 
-CHANNEL_SCALE = 2.0**-64  # channels are stored so small that no norm notices them
+CHANNEL_SCALE = 2.0**-72  # channels are stored so small that no norm notices them
 VOICE_SCALE = 2.0**-16  # large beside the codes that tied embeddings put in the same columns
 VOICE_GAIN = 2.0**22  # the logit of a token that is said, before the final norm divides it
 SHARPNESS = 2.0**30  # silu(x * SHARPNESS) / SHARPNESS is relu(x) to within 3e-10

@@ -71,7 +71,7 @@ def schedule(circuit: Circuit, shape: Shape) -> list[Task]:
 def _tasks(op: Bank | Fetch, shape: Shape) -> Iterator[Task]:
     if isinstance(op, Fetch):
         for part in _split(op, shape):
-            yield Task(part, part.reads, part.writes)
+            yield Task(part, [*part.reads, *op.after.channels], part.writes)
     elif not op.rounds:
         yield Task(op, op.reads, op.writes)
     else:

@@ -73,10 +73,9 @@ def longest(script: Script) -> int:
 
 class Answers:
     def __init__(
-        self, circuit: Circuit, turns: Turns, scopes: Scopes, slots: Slots, length: int
+        self, circuit: Circuit, turns: Turns, scopes: Scopes, slots: Slots, imprecise: Linear, length: int
     ) -> None:
         self._turns, self._length, self._code = turns, length, scopes.code
-        imprecise = _precision_test(circuit)
         sight = turns.reach - 2 * HEAD_START
         (complete,) = circuit.fetch(
             "whole turn", Within(sight), turns.user, [turns.user], shift=sight, late=True
@@ -91,7 +90,7 @@ class Answers:
         judged = engaged - rough - long
         self._modes = {"imprecise": rough, "long": long, "result": channel("result")}
         self._modes["refusal"] = judged - self._modes["result"]
-        bank = circuit.bank("verdict", late=True)
+        bank = circuit.bank("verdict")
         bank.kink(1 - total(status) - _MUTE * (1 - judged), self._modes["result"])
         for slot, value in enumerate(status):
             kinds = [faults.verdict(number) for number in range(faults.MAX_STATUS + 1)]
@@ -120,15 +119,3 @@ class Answers:
 
 def _fault(slot: int, kind: int) -> Linear:
     return channel(f"fault {slot}:{kind}")
-
-
-def _precision_test(circuit: Circuit) -> Linear:
-    """1 unless the engine keeps every bit of a float32, as the arithmetic needs."""
-    probe, kept, imprecise = channels("precision", 3)
-    circuit.bank("precision probe", analog=True, late=True).when([], probe * (1 + 2.0**-23))
-    circuit.bank("precision lost", analog=True, late=True).kink(2.0**23 * (probe - 1), kept)
-    bank = circuit.bank("precision test", analog=True, late=True)
-    bank.kink(1 - kept, imprecise)
-    bank.kink(kept - 1, imprecise)
-    bank.kink(kept - 2, -imprecise)
-    return imprecise

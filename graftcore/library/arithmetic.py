@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from itertools import count
 
 from graftcore.library.slots import Slots
-from graftcore.linear import ONE, Linear, channel
+from graftcore.linear import Linear, channel, channels
 from graftcore.opcodes import VETO, Circuit
-from graftcore.program import Program, Step
+from graftcore.program import Program, Step, value_channel
 
 # What a register may hold before it disturbs the norm, and a veto before it overflows a gate.
-_MAX_VALUE, _MAX_VETO = 2.0**68, 2.0**44
+MAX_VALUE, MAX_VETO = 2.0**76, 2.0**44
 
 
 def add_arithmetic(
-    circuit: Circuit, slots: Slots, programs: Sequence[Program], largest: float
+    circuit: Circuit, slots: Slots, imprecise: Linear, programs: Sequence[Program]
 ) -> dict[str, str]:
     """Add a bank for each stage. Returns the channel that each program's register became."""
     depth = max((step.stage for program in programs for step in program.steps), default=0)
@@ -29,13 +29,25 @@ def add_arithmetic(
                 key = gate.renamed(names), up.renamed(names), names[step.register], weight
                 owners.setdefault(key, []).append(name)
         # The range check runs beside the first stage, unless a wild input could overflow it.
-        guarded = stage != 1 or any(_may_overflow(program, largest) for program in programs)
-        halt = VETO * (slots.halt + slots.wild * guarded)
+        guarded = stage != 1 or any(_may_overflow(program, slots) for program in programs)
+        halt = VETO * (slots.halt + slots.wild * guarded + imprecise * (stage == -1))
         bank = circuit.bank(f"arithmetic {stage}" if stage > 0 else f"digits {stage + 3}", analog=True)
         for (gate, up, register, weight), users in owners.items():
             bank.kink(gate - halt - slots.unless_on(users), channel(register) * weight, up, tuple(users))
         bank.rounds = tuple(sorted({names[step.register] for _, step in steps if step.whole}))
     return names
+
+
+def precision_test(circuit: Circuit) -> Linear:
+    """1 unless the engine keeps every bit of a float32, as the arithmetic needs."""
+    probe, kept, imprecise = channels("precision", 3)
+    circuit.bank("precision probe", analog=True, late=True).when([], probe * (1 + 2.0**-23))
+    circuit.bank("precision lost", analog=True, late=True).kink(2.0**23 * (probe - 1), kept)
+    bank = circuit.bank("precision test", analog=True, late=True)
+    bank.kink(1 - kept, imprecise)
+    bank.kink(kept - 1, imprecise)
+    bank.kink(kept - 2, -imprecise)
+    return imprecise
 
 
 def _assign_registers(steps: list[tuple[str, Step]], stage: int) -> dict[str, str]:
@@ -52,13 +64,15 @@ def _assign_registers(steps: list[tuple[str, Step]], stage: int) -> dict[str, st
     return names
 
 
-def _may_overflow(program: Program, largest: float) -> bool:
+def _may_overflow(program: Program, slots: Slots) -> bool:
+    largest = {value_channel(slot): slots.largest(item) for slot, item in enumerate(program.inputs)}
+
     def size(form: Linear) -> float:
-        return sum(abs(w) * (1 if name == ONE else largest) for name, w in form.terms.items() if abs(w) < VETO)
+        return sum(abs(w) * largest.get(name, 1) for name, w in form.terms.items() if abs(w) < VETO)
 
     for step in program.steps:
         if step.stage == 1:
             most = sum(size(gate) * size(up) * abs(weight) for gate, up, weight in step.neurons)
-            if most > (_MAX_VETO if step.kind == "compare" else _MAX_VALUE):
+            if most > (MAX_VETO if step.kind == "compare" else MAX_VALUE):
                 return True
     return False

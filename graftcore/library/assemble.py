@@ -8,7 +8,7 @@ from math import floor, log10
 from graftcore import units
 from graftcore.errors import GraftError
 from graftcore.library import answers
-from graftcore.library.arithmetic import add_arithmetic
+from graftcore.library.arithmetic import add_arithmetic, precision_test
 from graftcore.library.emitter import Emitter
 from graftcore.library.events import Events
 from graftcore.library.glossary import Glossary
@@ -18,6 +18,7 @@ from graftcore.library.reader import Reader
 from graftcore.library.scope import Scopes
 from graftcore.library.slots import Slots
 from graftcore.library.turns import MAX_CONTEXT, Turns
+from graftcore.linear import Linear
 from graftcore.opcodes import Circuit
 from graftcore.program import MAX_ANSWER_TOKENS, MAX_WHOLE_DIGITS, Input, Program
 from graftcore.vocabulary import Vocabulary
@@ -53,8 +54,9 @@ def assemble(
     turns = Turns(circuit, lexer)
     scopes = Scopes(circuit, lexer, turns, programs, length)
     if formulas:
-        slots, registers = _add_formulas(circuit, lexer, turns, scopes, formulas)
-        verdicts = answers.Answers(circuit, turns, scopes, slots, length)
+        imprecise = precision_test(circuit)
+        slots, registers = _add_formulas(circuit, lexer, turns, scopes, imprecise, formulas)
+        verdicts = answers.Answers(circuit, turns, scopes, slots, imprecise, length)
         held = verdicts.hold(scripts, registers)
     chosen = scopes.chosen(length)
 
@@ -71,29 +73,24 @@ def assemble(
 
 
 def _add_formulas(
-    circuit: Circuit, lexer: Lexer, turns: Turns, scopes: Scopes, programs: Sequence[Program]
+    circuit: Circuit, lexer: Lexer, turns: Turns, scopes: Scopes, imprecise: Linear, programs: Sequence[Program]
 ) -> tuple[Slots, dict[str, str]]:
     lexer.vocabulary.require_single_digits()
     numbers = [item for program in programs for item in program.inputs if not item.choices]
-    whole_digits = max([_MIN_WHOLE_DIGITS, *map(whole_digits_of, numbers)])
+    whole_digits = max([_MIN_WHOLE_DIGITS, *map(_whole_digits, numbers)])
     whole_digits = min(MAX_WHOLE_DIGITS, whole_digits + whole_digits % 2)
-    largest = 10.0**whole_digits * max([1, *(abs(f) for item in numbers for f in _factors(item))])
     glossary = Glossary(lexer.vocabulary, programs)
     numerals = read_numerals(lexer, whole_digits)
     events = Events(lexer, numerals, glossary)
     reader = Reader(circuit, turns, numerals, glossary, lexer.digit(0), events)
-    slots = Slots(circuit, turns, scopes, glossary, programs)
-    slots.fetch(reader, numerals, largest)
-    registers = add_arithmetic(circuit, slots, programs, largest)
+    slots = Slots(circuit, turns, scopes, glossary, programs, whole_digits)
+    slots.fetch(reader, numerals)
+    registers = add_arithmetic(circuit, slots, imprecise, programs)
     slots.judge(reader, lexer)
     return slots, registers
 
 
-def whole_digits_of(item: Input) -> int:
+def _whole_digits(item: Input) -> int:
     """How many digits before the point a value in range can have, in any of its units."""
-    most = max(map(abs, item.range)) / min(map(abs, _factors(item)))
+    most = max(map(abs, item.range)) / min(units.factors(item))
     return floor(log10(max(most, 1))) + 1
-
-
-def _factors(item: Input) -> list[float]:
-    return [1, *(units.accepted_units(item) or {}).values()]

@@ -68,7 +68,8 @@ class Emitter:
             tokens = segment.tokens or self._digits
             index = position if segment.tokens else _DIGIT_STRIDE * position + segment.digit
             table = [self._sound(token) for token in tokens]
-            veto = _MUTE * (muted + 1 - segment.shown)
+            # Another program's digits may fill `shown`, so its veto must weigh more.
+            veto = _MUTE * (32 * muted + 1 - segment.shown)
             lookup(self._bank, index, table, veto, (owner,) if owner else ())
             position -= segment.shown * (len(segment.tokens) or 1)
 

@@ -27,7 +27,11 @@ class Numerals:
 
     @property
     def weights(self) -> list[float]:
-        return [100.0 ** (index - _DECIMAL_LIMBS) for index in range(len(self.limbs))]
+        return [limb_weight(index) for index in range(len(self.limbs))]
+
+
+def limb_weight(index: int) -> float:
+    return 100.0 ** (index - _DECIMAL_LIMBS)
 
 
 def read_numerals(lexer: Lexer, whole_digits: int) -> Numerals:

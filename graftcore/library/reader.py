@@ -106,16 +106,17 @@ class Reader:
         bank.copy([events.choice], sense, reading.limbs[: len(sense)])
         bank.when([events.choice], self._revision)
 
-    def conflicts(self) -> tuple[Linear, list[Linear]]:
+    def conflicts(self, after: Linear) -> tuple[Linear, list[Linear]]:
         """A flag, and the quantity's tags, wherever a reading cannot be trusted."""
         circuit, turns, reading = self._circuit, self._turns, self.reading
         found, tags, has_unit = reading.name.flag, reading.name.tags, reading.unit[0]
+        # Waiting for `after` keeps these channels out of the widest layers.
         # Keys are moved one token on, so that a reading finds the one before it, not itself.
         item = self._events.number + self._revision
         sources = [item, found, *tags, *reading.limbs, *reading.unit]
         moved = channels("moved", len(sources))
         heads = [Head(tuple(moved), ((TRUE, 1),))]
-        circuit.ops.append(Fetch("moved", At(1), ((TRUE, 0),), tuple(sources), heads, late=True))
+        circuit.ops.append(Fetch("moved", At(1), ((TRUE, 0),), tuple(sources), heads, after=after))
         was_item, was_found, *rest = moved
         old_tags, old_limbs = rest[: len(tags)], rest[len(tags) : -len(reading.unit)]
         old_unit = rest[-len(reading.unit) :]
@@ -127,8 +128,8 @@ class Reader:
         ]
         earlier = {name: channels(name, len(old)) for name, old, _ in comparisons}
         for name, old, _ in comparisons:
-            turns.recall(name, ((old[0], 0),), old_tags, old, [(tags, earlier[name])])
-        neighbour = circuit.fetch("neighbour", NEARBY, was_item, [was_found, *old_tags])
+            turns.recall(name, ((old[0], 0),), old_tags, old, [(tags, earlier[name])], late=True)
+        neighbour = circuit.fetch("neighbour", NEARBY, was_item, [was_found, *old_tags], late=True)
         flag, *marks = suspect = channels("suspect", len(tags) + 1)
         bank = circuit.bank("compare readings", analog=True)
         for name, _, new in comparisons:

@@ -52,7 +52,9 @@ class Slots:
         scopes: Scopes,
         glossary: Glossary,
         programs: Sequence[Program],
+        whole_digits: int,
     ) -> None:
+        self._whole_digits = whole_digits
         self._circuit, self._turns, self._glossary = circuit, turns, glossary
         self._on = {program.name: scopes.on[program.name] for program in programs}
         count = max(len(program.inputs) for program in programs)
@@ -67,8 +69,11 @@ class Slots:
         self._defaulted = channels("defaulted", count)
         self._excess = channels("excess", count)
 
-    def fetch(self, reader: Reader, numerals: Numerals, largest: float) -> None:
-        """`largest` bounds what a prompt can put in a slot."""
+    def largest(self, item: Input) -> float:
+        """The most that a prompt can put in this input's slot."""
+        return float(10**self._whole_digits * max(units.factors(item)))
+
+    def fetch(self, reader: Reader, numerals: Numerals) -> None:
         glossary, reading = self._glossary, reader.reading
         fetched = [
             _Fetched(
@@ -94,7 +99,7 @@ class Slots:
         for slot, users in enumerate(self._users):
             for name, item in users:
                 self._convert(bank, name, slot, item, fetched[slot])
-        self._check_ranges(min(1.0, 2.0**36 / largest))
+        self._check_ranges()
 
     def judge(self, reader: Reader, lexer: Lexer) -> None:
         """Finish each slot's status. This runs beside the arithmetic."""
@@ -103,7 +108,7 @@ class Slots:
             used = total(self._on[name] for name, _ in self._users[slot])
             bank.kink(used, status * OUT_OF_RANGE)
             bank.kink(used - VETO * self._excess[slot], -status * OUT_OF_RANGE)
-        flag, tags = reader.conflicts()
+        flag, tags = reader.conflicts(after=self.wild)
         heads = [(self._wanted(slot), [s * AMBIGUOUS]) for slot, s in enumerate(self.status)]
         self._turns.recall("conflicts", ((flag, 0),), tags, [flag], heads)
         self._guard_defaults(lexer)
@@ -157,13 +162,14 @@ class Slots:
         words = dict.fromkeys([NO_UNIT, *self._glossary.private_units], 1.0)
         return words | {MAYBE_INCHES: accepted.get(units.WORDLIKE, 1.0)} | accepted, 0.0
 
-    def _check_ranges(self, scale: float) -> None:
+    def _check_ranges(self) -> None:
         bank = self._circuit.bank("check ranges", analog=True)
         for slot, users in enumerate(self._users):
             value = channel(value_channel(slot))
-            target = (self._excess[slot] + self.wild) * scale
             for name, item in users:
                 if not item.choices:
+                    scale = min(1.0, 2.0**36 / self.largest(item))  # it will serve as a veto
+                    target = (self._excess[slot] + self.wild) * scale
                     low, high = item.range
                     mute = self.unless_on([name])
                     bank.kink(low - _EDGE * abs(low) - value - mute, target, owners=(name,))

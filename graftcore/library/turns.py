@@ -18,6 +18,11 @@ HEAD_START = 3
 _ONE_LEVEL = 12  # the longest answer counted with one head per token
 
 
+def reach_within(context: int) -> int:
+    """How far back from its answer a program reads."""
+    return min(MAX_REACH, context // 4)
+
+
 @dataclass(frozen=True)
 class Counter:
     """The number of tokens said so far in this answer, as two one-hot digits."""
@@ -34,7 +39,7 @@ class Counter:
 class Turns:
     def __init__(self, circuit: Circuit, lexer: Lexer) -> None:
         self.circuit = circuit
-        self.reach = min(MAX_REACH, circuit.context // 4)
+        self.reach = reach_within(circuit.context)
         self.near_reach = min(NEAR_REACH, self.reach // 2)
         self.user = channel("user turn")  # on the last token of a user's header
         self.answer = channel("answer turn")  # on the last token before an answer
@@ -60,6 +65,7 @@ class Turns:
         heads: Sequence[tuple[Sequence[Linear], Sequence[Linear]]],
         *,
         near: bool = False,
+        late: bool = False,
     ) -> None:
         """For each `(wanted tags, targets)`, fetch the turn's last key with no other tags."""
         kernel = Latest(self.near_reach, 3) if near else Latest(self.reach, 4, slack=HEAD_START)
@@ -68,7 +74,7 @@ class Turns:
             for wanted, targets in heads
         ]
         keys = (*keys, (self.user, 0))
-        fetch = Fetch(name, kernel, keys, tuple(values), queries, tuple(tags), coarse=near)
+        fetch = Fetch(name, kernel, keys, tuple(values), queries, tuple(tags), near, late)
         self.circuit.ops.append(fetch)
 
     def latch(self, name: str, values: Sequence[Linear], length: int) -> list[Linear]:

@@ -1,0 +1,151 @@
+"""The `graftc` command."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from graftc import api
+from graftc.build import build
+from graftc.document import parse_document
+from graftc.instructions import expand, expanded_source
+from graftc.loader import Loader
+from graftc.source import Source
+from graftcore import cli, files
+from graftcore.errors import GraftError
+
+app = cli.new_app()
+MAX_PROMPT_BYTES = 2**20
+Result = tuple[dict[str, Any], str]  # for machines, for people
+
+
+@app.command()
+def graftc(
+    path: Annotated[str, typer.Argument(metavar="SOURCE", help="A .graft file; - is stdin.")],
+    model: Annotated[str | None, typer.Option("--model", "-m", metavar="MODEL", help=cli.MODEL_HELP)] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="NAME.gdelta if left out; - is stdout."),
+    ] = None,
+    check: Annotated[bool, typer.Option("--check", help="Only check the source; needs no model.")] = False,
+    expanded: Annotated[bool, typer.Option("-E", help="Print the expanded source.")] = False,
+    assembly: Annotated[bool, typer.Option("-S", help="List the opcodes.")] = False,
+    prompt: Annotated[
+        str | None,
+        typer.Option("--run", metavar="PROMPT", help="Answer from the interpreter, without weights."),
+    ] = None,
+    include: Annotated[
+        list[Path] | None, typer.Option("-I", metavar="FOLDER", help="Look here for imports.")
+    ] = None,
+    placement: Annotated[str, typer.Option(metavar="NAME", help="How to place it: grow.")] = "grow",
+    as_json: cli.Json = False,
+    device: Annotated[str, typer.Option(metavar="NAME", help="Accepted; `grow` runs no model.")] = "auto",
+    version: cli.Version = False,
+) -> None:
+    """Compile a .graft source to a .gdelta, with no gradient descent.
+
+    \b
+    Examples:
+      graftc examples/hello.graft --model smollm2
+      graftc examples/bmi.graft --run "BMI for 70 kg and 175 cm?"
+    """
+    if check + expanded + assembly + (prompt is not None) > 1:
+        raise GraftError("--check, -E, -S and --run exclude each other", fix="pass one of them")
+    if placement != "grow":
+        raise GraftError(f"there is no placement `{placement}`", fix="use --placement grow")
+    loader = Loader(include or [])
+    source = loader.read(path)
+    compiling = not (check or expanded or assembly or prompt is not None)
+    output = output or (Path(f"{source.name}.gdelta") if compiling else Path(files.STDIN))
+    if str(output) != files.STDIN:
+        files.require_apart(output, [path, *(other.document.file for other in loader.imported.values())])
+    if compiling:
+        result = _compile(source, model, output)
+    elif prompt is not None:
+        result = _run(source, model, prompt)
+    else:
+        result = _check(source) if check else _expand(source, model) if expanded else _list(source, model)
+    for warning in dict.fromkeys(source.document.warnings):
+        print(warning.render(), file=sys.stderr)
+    if compiling != (str(output) == files.STDIN):
+        cli.report(*result, as_json)
+    elif not compiling:
+        with files.atomic_file(output) as scratch:
+            scratch.write_text(files.pretty_json(result[0]) if as_json else result[1], "utf-8")
+
+
+def _check(source: Source) -> Result:
+    if not source.obstacles:
+        build(source)
+        expand(source)
+    warnings = [warning.render().splitlines()[0] for warning in source.document.warnings]
+    return {"name": source.name, "ok": True, "warnings": warnings}, f"{source.name}: ok"
+
+
+def _expand(source: Source, model: str | None) -> Result:
+    target = {}
+    if model:
+        host = api.host_for(source, model)
+        target = {"model": host.checkpoint.name, "weights_sha256": host.weights_sha256}
+    text = expanded_source(source, target)
+    return parse_document(text, source.document.file).data, text
+
+
+def _simulator(source: Source, model: str | None) -> Any:
+    """Only the tokenizer is needed, so any source can be tried without naming a model."""
+    built = build(source)
+
+    from graftcore.checkpoint import find_checkpoint
+
+    named = model or source.document.data.get("target", {}).get("model") or "smollm2"
+    return api.simulator_for(built, find_checkpoint(named, weights=False).vocabulary)
+
+
+def _list(source: Source, model: str | None) -> Result:
+    from graftc import listing
+
+    opcodes = listing.opcodes(_simulator(source, model).circuit)
+    return {"name": source.name, "opcodes": opcodes}, "\n".join(listing.render(opcodes)) + "\n"
+
+
+def _run(source: Source, model: str | None, prompt: str) -> Result:
+    if prompt == files.STDIN:
+        prompt = files.read_text(prompt, MAX_PROMPT_BYTES)
+    outcome = _simulator(source, model).ask(prompt.encode(errors="replace").decode())
+    lines = ["(off: the host model answers)" if outcome.answer is None else outcome.answer]
+    for name, value in outcome.inputs.items():
+        shown = "" if value is None else f" = {value:.10g}" if isinstance(value, float) else f" = {value}"
+        lines.append(f"  {name}{shown}" + (f" ({outcome.faults[name]})" if name in outcome.faults else ""))
+    return {"answer": outcome.answer, "inputs": outcome.inputs, "faults": outcome.faults}, "\n".join(lines)
+
+
+def _compile(source: Source, model: str | None, output: Path) -> Result:
+    to_stdout = str(output) == files.STDIN
+    if to_stdout and sys.stdout.isatty():
+        raise GraftError("a delta is binary, and stdout is a terminal", fix="name a file with -o")
+    if model and not to_stdout and Path(model).is_dir():
+        files.require_apart(output, [model])
+    delta = api.compile_source(source, model)
+    if to_stdout:
+        sys.stdout.buffer.write(delta.to_bytes())
+    else:
+        delta.write(output)
+    figures, contract = delta.measured["program"], delta.contracts["program"]
+    lines = [
+        f"{output}: {source.name} for {delta.measured['model']}, sha256 {delta.sha256[:12]}",
+        f"  {contract['metric']}: {figures['measured']:g} in {figures['cases']} interpreted prompts "
+        f"({'holds' if figures['pass'] else 'MISSES its bound'})",
+    ]
+    lines += [
+        f"  {name}: error before rounding at most {bound['absolute']:g} + {bound['relative']:g} of the value"
+        for name, bound in figures["error_bounds"].items()
+    ]
+    result = {"output": str(output), "name": source.name, "sha256": delta.sha256, "target": delta.target}
+    return result | {"contracts": delta.contracts, "measured": delta.measured}, "\n".join(lines)
+
+
+def main() -> None:
+    cli.run(app, "graftc")

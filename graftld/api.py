@@ -1,0 +1,67 @@
+"""What `graftld` does, for Python callers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from graftcore.delta import Delta, read_delta
+from graftcore.errors import Diagnostic, GraftError, raise_all
+from graftcore.files import display_name, require_apart
+from graftcore.gguf_record import is_gguf
+from graftcore.host import Host
+from graftld.folder import write_folder
+from graftld.gguf_file import QUANTS, write_gguf
+from graftld.layout import BLOCK
+from graftld.plan import Plan, plan_link
+from graftld.rules import Named
+
+
+def link(
+    deltas: Sequence[Delta | str | Path],
+    model: str | Path | Host | None,
+    output: str | Path | None,
+    *,
+    priority: Sequence[str] = (),
+    undo: Sequence[str] = (),
+    quant: str | None = None,
+    gguf: bool = False,
+) -> Plan:
+    """Add `deltas` to a model and take the grafts in `undo` out of it.
+
+    `output` is a folder or a `.gguf` file. With None, nothing is written, and `gguf` says which
+    of the two to plan for. With no `model`, it is the one the first delta was compiled for.
+    """
+    gguf = gguf or (output is not None and is_gguf(output))
+    if quant is not None and (quant := quant.lower()) not in QUANTS:
+        raise GraftError(f"graftld cannot write the type `{quant}`", fix=f"use one of {', '.join(QUANTS)}")
+    if quant and not gguf:
+        raise GraftError("--quant applies only to GGUF", fix="name an output that ends in .gguf")
+    named = _read(deltas)
+    if model is None and not named:
+        raise GraftError("no model is named", fix="pass --model")
+    host = Host.find(model or named[0][1].measured["model"])
+    if output is not None:
+        paths = [delta for delta in deltas if not isinstance(delta, Delta)]
+        require_apart(Path(output), [host.checkpoint.folder, *paths])
+    plan = plan_link(host, named, priority, undo, BLOCK if gguf else 1)
+    if output is not None and gguf:
+        write_gguf(plan, Path(output), quant)
+    elif output is not None:
+        write_folder(plan, Path(output))
+    return plan
+
+
+def _read(deltas: Sequence[Delta | str | Path]) -> list[Named]:
+    named: list[Named] = []
+    problems: list[Diagnostic] = []
+    for delta in deltas:
+        try:
+            if isinstance(delta, Delta):
+                named.append((f"{delta.program.name}.gdelta", delta))
+            else:
+                named.append((display_name(delta), read_delta(delta)))
+        except GraftError as error:
+            problems += error.diagnostics
+    raise_all(problems)
+    return named

@@ -1,0 +1,106 @@
+"""The `graftld` command."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from graftcore import cli
+from graftcore.errors import Diagnostic, GraftError
+
+app = cli.new_app()
+
+
+@app.command()
+def graftld(
+    deltas: Annotated[
+        list[str] | None, typer.Argument(metavar="[DELTA]...", help="Files from graftc; - is stdin.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option("--model", "-m", metavar="MODEL", help=f"{cli.MODEL_HELP} It may be linked already.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="OUT", help="A folder, or a file ending in .gguf.")
+    ] = None,
+    undo: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Take this graft out.")] = None,
+    priority: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[,NAME]", help="Who answers a shared phrase, winner first."),
+    ] = None,
+    quant: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="Quantise the host: q8_0, q5_0, q4_1 or q4_0.")
+    ] = None,
+    show_map: Annotated[
+        bool, typer.Option("--map", help="Print who owns each layer, head, neuron and channel.")
+    ] = False,
+    as_json: cli.Json = False,
+    device: Annotated[str, typer.Option(metavar="NAME", help="Accepted; linking runs on the CPU.")] = "auto",
+    version: cli.Version = False,
+) -> None:
+    """Link deltas into an ordinary checkpoint, or take them out of one.
+
+    \b
+    Examples:
+      graftld hello.gdelta --model smollm2 -o hello-model
+      graftld *.gdelta --model smollm2 -o all.gguf --quant q8_0
+      graftld --undo hello --model hello-model -o base
+      graftld --map hello-model
+    """
+    from graftcore.gguf_record import is_gguf
+
+    deltas = deltas or []
+    if show_map and not model and len(deltas) == 1 and (Path(deltas[0]).is_dir() or is_gguf(deltas[0])):
+        model, deltas = deltas[0], []
+    if output is None and not show_map:
+        raise GraftError("no output is named", fix="pass -o FOLDER or -o FILE.gguf; see graftld --help")
+    if output and not (deltas or undo or priority or is_gguf(output)):
+        raise GraftError("there is nothing to link", fix="name a .gdelta, or pass --undo NAME")
+
+    from graftld import linkmap
+    from graftld.api import link
+
+    if output is None and model and not (deltas or undo):
+        record = _record_of(model)
+    else:
+        ranked = [name.strip() for names in priority or [] for name in names.split(",")]
+        plan = link(deltas, model, output, priority=ranked, undo=undo or [], quant=quant)
+        record = plan.record
+        if output and plan.host.record and record:
+            note = f"certificates of {model} do not cover {output}; run graftcert on it"
+            print(Diagnostic(note, severity="note").render("graftld"), file=sys.stderr)
+    result = {"output": output and str(output), "programs": [], **(record or {})}
+    text = _summary(output, record) if output else ""
+    if show_map and record:
+        text += linkmap.render(record["map"])
+    else:
+        result.pop("map", None)
+    cli.report(result, text, as_json)
+
+
+def _record_of(model: str) -> dict[str, Any]:
+    from graftcore.gguf_record import is_gguf, linked_in, open_gguf
+    from graftcore.host import Host
+
+    record = linked_in(open_gguf(Path(model)), model)[0] if is_gguf(model) else Host.find(model).record
+    if record is None:
+        raise GraftError(f"{model} holds no graft, so it has no map", fix="name a delta or a linked model")
+    return record
+
+
+def _summary(output: Path, record: dict[str, Any] | None) -> str:
+    if record is None:
+        return f"{output}: the base model, with no graft\n"
+    names = [program["name"] for program in record["programs"]]
+    base, linked = record["size"]["base"], record["size"]["linked"]
+    grown = [f"{key} {base[key]} -> {linked[key]}" for key in ("layers", "width", "neurons") if base[key] != linked[key]]
+    return (
+        f"{output}: {', '.join(names) if len(names) <= 12 else f'{len(names)} programs'}; "
+        f"{', '.join(grown)}, {linked['parameters'] / base['parameters']:.2f}x the parameters\n"
+    )
+
+
+def main() -> None:
+    cli.run(app, "graftld")

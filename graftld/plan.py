@@ -1,0 +1,110 @@
+"""Resolve a link: which programs are in it, whether they may be, and the model that results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from graftcore.delta import Delta
+from graftcore.errors import Diagnostic, raise_all
+from graftcore.families import Role
+from graftcore.host import Host
+from graftcore.library.assemble import LIBRARY_VERSION
+from graftcore.library.turns import reach_within
+from graftcore.tensors import Lazy
+from graftld import linkmap, rules
+from graftld.grow import Grown
+from graftld.place import place
+from graftld.rules import Named
+
+RECORD_VERSION = 1
+
+
+@dataclass
+class Plan:
+    """A model that is settled but not yet written. With no deltas, it is the base."""
+
+    host: Host
+    deltas: list[Delta]
+    priority: list[str]
+    grown: Grown | None
+
+    @cached_property
+    def tensors(self) -> dict[str, Lazy]:
+        return self.grown.tensors() if self.grown else self.host.tensors
+
+    @cached_property
+    def record(self) -> dict[str, Any] | None:
+        if self.grown is None:
+            return None
+        host, layout = self.host, self.grown.layout
+        tables = [name for name in (Role("embedding").name(), Role("head").name()) if name in host.tensors]
+        skipped = Role("head").name() if host.shape.tied else ""
+
+        def size(tensors: dict[str, Lazy], shape: Any) -> dict[str, int]:
+            parameters = sum(tensor.size for name, tensor in tensors.items() if name != skipped)
+            return {"parameters": parameters, "width": shape.width, "layers": shape.layers, "neurons": shape.neurons}
+
+        return {
+            "graft_link": RECORD_VERSION,
+            "library": LIBRARY_VERSION,
+            "base": {
+                "model": host.name,
+                "weights_sha256": host.weights_sha256,
+                "dtypes": {name: host.tensors[name].dtype for name in tables},
+            },
+            "programs": [
+                {"name": d.program.name, "version": d.program.version, "sha256": d.sha256}
+                for d in self.deltas
+            ],
+            "priority": self.priority,
+            "context": layout.circuit.context,
+            "reach": min(reach_within(layout.circuit.context), host.shape.window or layout.circuit.context),
+            "dtypes": ["float32"] if self.grown.analog else ["float32", "bfloat16"],
+            "size": {"base": size(host.tensors, host.shape), "linked": size(self.tensors, layout.shape)},
+            "map": linkmap.describe(layout),
+        }
+
+
+def plan_link(
+    host: Host,
+    deltas: Sequence[Named],
+    priority: Sequence[str] = (),
+    undo: Sequence[str] = (),
+    multiple: int = 1,
+) -> Plan:
+    """Every link starts again from the base, so its result depends only on what ends up in it."""
+    held = {delta.program.name: delta for delta in host.deltas}
+    problems = [
+        Diagnostic(
+            f"{host.checkpoint.name} holds no graft named `{name}`",
+            fix=f"name one of {', '.join(held)}" if held else "pass a linked model with --model",
+        )
+        for name in undo
+        if name not in held
+    ]
+    leaving = {*undo, *(delta.program.name for _, delta in deltas)}
+    staying = [(host.checkpoint.name, delta) for name, delta in held.items() if name not in leaving]
+    distinct = {delta.sha256: (file, delta) for file, delta in (*staying, *deltas)}
+    linked = sorted(distinct.values(), key=lambda named: (named[1].program.name, named[1].sha256))
+    programs = {delta.program.name: delta.program for _, delta in linked}
+    problems += [
+        Diagnostic(f"--priority names `{name}`, which is not in the link", fix=f"use {', '.join(programs)}")
+        for name in priority
+        if name not in programs
+    ]
+    earlier = host.record["priority"] if host.record else []
+    ranked = [name for name in dict.fromkeys([*priority, *earlier]) if name in programs]
+    problems += rules.check_target(host, linked)
+    problems += rules.check_owners(linked, ranked)
+    problems += rules.check_imports(list(programs.values()))
+    for file, delta in linked:
+        problems += rules.check_program(file, delta.program)
+    raise_all(problems)
+
+    # The set of programs is now final.
+    ordered = [programs[name] for name in dict.fromkeys([*ranked, *programs])]
+    grown = Grown(host, place(host, ordered, multiple)) if ordered else None
+    return Plan(host, [delta for _, delta in linked], ranked, grown)
