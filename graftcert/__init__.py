@@ -1,1 +1,1 @@
-"""x"""
+"""The graft certifier."""

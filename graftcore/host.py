@@ -43,7 +43,7 @@ class Host:
     def find(model: str | Path | Host) -> Host:
         return model if isinstance(model, Host) else Host(find_checkpoint(model))
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The base's hub id, or its folder's own name: no local path goes into a file."""
         if self.record:

@@ -85,6 +85,7 @@ class Fetch:
     tags: tuple[Linear, ...] = ()
     coarse: bool = True  # must choose rightly in bfloat16 too
     late: bool = False  # run just before its readers, so that it holds channels briefly
+    exact: bool = False  # never blends two tokens, even at the edge of its reach
     after: Linear = ZERO  # channels to wait for, though they are not read
 
     @property
@@ -189,11 +190,12 @@ class Circuit:
         *,
         shift: int = 0,
         late: bool = False,
+        exact: bool = False,
     ) -> list[Linear]:
         """Add a one-headed fetch, and return the channels that receive `values`."""
         targets = [Linear({f"{name}:{index}": 1}) for index in range(len(values))]
         heads = [Head(tuple(targets), ((TRUE, shift),))]
-        self.ops.append(Fetch(name, kernel, ((key, 0),), tuple(values), heads, late=late))
+        self.ops.append(Fetch(name, kernel, ((key, 0),), tuple(values), heads, late=late, exact=exact))
         return targets
 
     def prune(self, keep: Iterable[str] = ()) -> None:

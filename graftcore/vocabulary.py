@@ -55,7 +55,7 @@ class Vocabulary:
         self.tokenizer = tokenizer
         self.size = size
         self.name = name
-        self._stop_tokens = stop_tokens
+        self.stop_tokens = stop_tokens
         self._added = set(tokenizer.added_tokens_decoder)
         self._encoded: dict[str, Tokens] = {}
 
@@ -98,6 +98,11 @@ class Vocabulary:
         """A conversation in the model's own template, ready for its answer."""
         return self._rendered(self._render(chat, add_generation_prompt=True))
 
+    def turn_start(self, chat: Chat, turn: int) -> int:
+        """Where in the prompt the text of one turn begins."""
+        marked = [*chat[:turn], chat[turn] | {"content": "\0"}, *chat[turn + 1 :]]
+        return len(os.path.commonprefix([self.prompt(chat), self.prompt(marked)]))
+
     def require_single_digits(self) -> None:
         grouped = next((t for t in self.texts if len(t) > 1 and any(map(_is_digit, t))), None)
         if grouped is not None:
@@ -132,7 +137,7 @@ class Vocabulary:
         return Markers(frozenset(users), frozenset(answers), self._end(self._rendered(between)))
 
     def _end(self, closing: Tokens) -> int:
-        stops = [token for token in closing if token in self._stop_tokens] or self._stop_tokens
+        stops = [token for token in closing if token in self.stop_tokens] or self.stop_tokens
         if not stops:
             raise GraftError(f"{self.name} has no token that ends a turn", fix="set eos_token_id")
         return stops[0]

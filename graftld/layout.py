@@ -10,7 +10,7 @@ import numpy as np
 
 from graftcore.families import Shape
 from graftcore.linear import ONE, channel
-from graftcore.opcodes import At, Bank, Circuit, Fetch, Neuron
+from graftcore.opcodes import Bank, Circuit, Fetch, Neuron
 from graftld.schedule import Task
 
 ONE_LOW = "one (low part)"  # a second constant, so a bias can have 16 bits in bfloat16
@@ -23,7 +23,7 @@ class Life:
     written: int
     cleared: int  # the MLP that reads the channel last, or the next one, zeroes its column
     analog: bool = False
-    lexical: bool = False  # holds a token's own flags or codes, so is always exact
+    exact: bool = False  # a whole number at every token, never a blend
 
 
 @dataclass
@@ -81,7 +81,7 @@ def lay_out(circuit: Circuit, tasks: list[Task], host: Shape, multiple: int = 1)
 
 
 def _lives(circuit: Circuit, tasks: list[Task]) -> dict[str, Life]:
-    lives = {name: Life(_EMBEDDING, 1, lexical=True) for name in circuit.tables}
+    lives = {name: Life(_EMBEDDING, 1, exact=True) for name in circuit.tables}
     for task in sorted(tasks, key=lambda task: task.time):
         op = task.op
         for name in (*task.writes, *task.reads):
@@ -95,7 +95,7 @@ def _lives(circuit: Circuit, tasks: list[Task]) -> dict[str, Life]:
             else:
                 weights = [target.terms.get(name, 0) for head in op.heads for target in head.writes]
                 lives[name].analog |= any(w != round(w) or abs(w) > 64 for w in weights)
-                lives[name].lexical = isinstance(op.kernel, At) and set(task.reads) <= set(circuit.tables)
+                lives[name].exact = op.exact
     return lives
 
 
@@ -111,7 +111,7 @@ def _share_columns(lives: dict[str, Life]) -> dict[str, int]:
             column
             for column, old in enumerate(occupants)
             if old.cleared < life.written
-            or (old.cleared == life.written and old.lexical and not old.analog and not life.analog)
+            or (old.cleared == life.written and old.exact and not old.analog and not life.analog)
         )
         columns[name] = column = next(free, len(occupants))
         occupants[column : column + 1] = [life]

@@ -24,7 +24,7 @@ class Lexer:
     def __init__(self, circuit: Circuit, vocabulary: Vocabulary) -> None:
         self.circuit = circuit
         self.vocabulary = vocabulary
-        self._window = Fetch("window", At(WINDOW), ((TRUE, 0),), (), [])
+        self._window = Fetch("window", At(WINDOW), ((TRUE, 0),), (), [], exact=True)
         circuit.ops.append(self._window)
         self.bank = circuit.bank("lexer")
         self._features: list[str] = []

@@ -1,0 +1,122 @@
+"""What `graftcert` does, for Python callers."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from graftcert import contracts, side_effects
+from graftcert.differences import differences
+from graftcert.examination import LEVELS, Examination, Settings
+from graftcert.subject import Subject, open_subject
+from graftcert.suite import parse_probes
+from graftcore import __version__, files
+from graftcore.errors import GraftError
+from graftcore.schemas import require_valid
+
+CERTIFICATE_VERSION = "0.2"
+MAX_CERTIFICATE_BYTES = 64 * 2**20
+Certificate = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    level: str
+    problems: list[str]
+
+    @property
+    def holds(self) -> bool:
+        return not self.problems
+
+
+def certify(
+    model: str | Path, settings: Settings | None = None, base: str | Path | None = None, device: str = "auto"
+) -> Certificate:
+    """Measure the saved files. A miss is recorded, not raised."""
+    settings = settings or Settings()
+    with open_subject(model, base, device) as subject:
+        if not subject.undoes_exactly():
+            raise GraftError(
+                f"{model} does not hold the base that it names ({subject.record['base']['model']}), "
+                "so there is nothing to compare it with",
+                fix="link its deltas to the base model again",
+            )
+        certificate = {"graft_cert_version": CERTIFICATE_VERSION, "settings": settings.to_json()}
+        examination, reached, conformance = Examination(subject, settings), "none", {}
+        for level, flag in LEVELS.items():
+            sections, holds = examination.level(level)
+            certificate |= sections
+            conformance[flag] = holds
+            reached = level if all(conformance.values()) else reached
+        certificate |= {"conformance": conformance | {"level": reached}, "binding": subject.binding()}
+    libraries = {name: version(name) for name in ("torch", "transformers", "numpy", "scipy")}
+    environment = {"graft": __version__, "platform": f"{platform.system()} {platform.machine()}", **libraries}
+    return certificate | {"environment": environment}
+
+
+def read_certificate(path: str | Path) -> Certificate:
+    name = files.display_name(path)
+    certificate: Certificate = files.parse_json(files.read_text(path, MAX_CERTIFICATE_BYTES), name)
+    require_valid(certificate, "gcert", name, "write it again with `graftcert run`")
+    return certificate
+
+
+def verify(
+    certificate: Certificate,
+    model: str | Path,
+    level: str | None = None,
+    base: str | Path | None = None,
+    device: str = "auto",
+) -> Verdict:
+    """Measure again all that `level` and those below it claim. Stops at the first that fails."""
+    level = (level or certificate["conformance"]["level"].replace("none", "G0")).upper()
+    if level not in LEVELS:
+        raise GraftError(f"there is no level `{level}`", fix=f"use one of {', '.join(LEVELS)}")
+    stated = certificate["settings"]
+    suite = stated["user_suite"] and parse_probes([(0, p) for p in stated["user_suite"]], "settings.user_suite")
+    settings = Settings(stated["samples"], stated["answer_tokens"], tuple(stated["dtypes"]), suite)
+    with open_subject(model, base, device) as subject:
+        problems = [*_unbound(certificate, subject), *_inconsistent(certificate)]
+        examination = Examination(subject, settings)
+        for name in list(LEVELS)[: list(LEVELS).index(level) + 1]:
+            if problems:
+                break
+            sections, holds = examination.level(name)
+            problems += differences({key: certificate[key] for key in sections}, sections)
+            if not (holds and certificate["conformance"][LEVELS[name]]):
+                problems.append(f"conformance.{LEVELS[name]}: this level is not reached")
+    return Verdict(level, problems)
+
+
+def _unbound(certificate: Certificate, subject: Subject) -> Iterator[str]:
+    certified, held = set(certificate["delta"]["programs"]), {p["name"] for p in subject.record["programs"]}
+    if certified != held:
+        yield (
+            f"the certificate is for {', '.join(sorted(certified))}, and the model holds "
+            f"{', '.join(sorted(held))} [rule 5: every combination is certified anew]"
+        )
+    else:
+        yield from differences(certificate["binding"], subject.binding(), "binding")
+
+
+def _inconsistent(certificate: Certificate) -> Iterator[str]:
+    """Headline figures must follow exactly from the certificate's own details."""
+    effects, conformance = certificate["side_effects"], certificate["conformance"]
+    reached = "none"
+    for level in LEVELS:
+        if not conformance[LEVELS[level]]:
+            break
+        reached = level
+    yield from differences(conformance["level"], reached, "conformance.level")
+    try:
+        summary = side_effects.summarise(effects["probes"])
+        overall = contracts.combined(certificate["contracts"]["programs"])
+    except (KeyError, TypeError, ValueError):
+        yield "side_effects.probes or contracts.programs: entries are missing or malformed"
+        return
+    yield from differences({key: effects.get(key) for key in summary}, summary, "side_effects", exact=True)
+    yield from differences(certificate["contracts"]["program"], overall, "contracts.program", exact=True)

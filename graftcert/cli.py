@@ -1,0 +1,140 @@
+"""The `graftcert` command."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from graftcore import cli, files
+from graftcore.errors import Diagnostic, printable
+
+app = cli.new_app()
+FAILS, BAD_INPUT = 1, 2
+_PROBLEMS_SHOWN = 12
+Base = Annotated[
+    str | None, typer.Option(metavar="MODEL", help="The base model as you trust it, to check against.")
+]
+
+
+@app.callback()
+def graftcert(version: cli.Version = False) -> None:
+    """Measure what a graft does and what else it changed, and verify the certificate.
+
+    \b
+    Example:
+      graftcert run hello-model -o hello.gcert
+      graftcert verify hello.gcert --model hello-model --level G3
+    """
+
+
+@app.command()
+def run(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A linked folder or .gguf file.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="MODEL.gcert if left out; - is stdout.")
+    ] = None,
+    suite: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Your own probes instead of the built-in ones; - is stdin.")
+    ] = None,
+    samples: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="Prompts for each formula.")] = 16,
+    answer_tokens: Annotated[
+        int, typer.Option(min=1, max=1024, metavar="N", help="Tokens compared in each probe's answer.")
+    ] = 24,
+    bfloat16: Annotated[bool, typer.Option(help="Also try the contracts in bfloat16.")] = True,
+    base: Base = None,
+    as_json: cli.Json = False,
+    device: cli.Device = "auto",
+) -> None:
+    """Measure a linked model and write its certificate, whether or not it meets its bounds.
+
+    \b
+    Example:
+      graftcert run hello-model -o hello.gcert
+    """
+    from graftcert.suite import read_suite
+
+    probes = read_suite(suite) if suite else None
+    output = output or Path(Path(model).resolve().name.removesuffix(".gguf") + ".gcert")
+    inputs = [model if Path(model).is_file() else None, suite, base]
+    if output.suffix != ".gcert":  # a certificate may lie in its model's folder
+        inputs.append(model)
+    files.require_apart(output, filter(None, inputs))
+
+    from graftcert.api import certify
+    from graftcert.examination import Settings
+
+    settings = Settings(samples, answer_tokens, ("float32", "bfloat16")[: 1 + bfloat16], probes)
+    if str(output) == files.STDIN:
+        cli.report(certify(model, settings, base, device), "", as_json=True)
+        return
+    with files.atomic_file(output) as scratch:  # entered first, so a bad output fails at once
+        certificate = certify(model, settings, base, device)
+        scratch.write_text(files.pretty_json(certificate), "utf-8")
+    for miss in _misses(certificate):
+        print(Diagnostic(miss, severity="warning").render("graftcert"), file=sys.stderr)
+    cli.report(certificate, _summary(output, certificate), as_json)
+
+
+@app.command()
+def verify(
+    path: Annotated[str, typer.Argument(metavar="CERTIFICATE", help="A .gcert file; - is stdin.")],
+    model: Annotated[str, typer.Option("--model", "-m", metavar="MODEL", help="The linked folder or .gguf file.")],
+    level: Annotated[
+        str | None, typer.Option(metavar="G0..G3", help="The certificate's own level if left out.")
+    ] = None,
+    require_pass: Annotated[
+        bool, typer.Option("--require-pass", help="Also fail if a contract or the published rule is missed.")
+    ] = False,
+    base: Base = None,
+    as_json: cli.Json = False,
+    device: cli.Device = "auto",
+) -> None:
+    """Measure again what a certificate claims. Exits with 0 if it holds, 1 if not, 2 on bad input.
+
+    \b
+    Example:
+      graftcert verify hello.gcert --model hello-model --level G3
+    """
+    from graftcert import api
+
+    certificate = api.read_certificate(path)
+    verdict = api.verify(certificate, model, level, base, device)
+    misses = _misses(certificate)
+    problems = verdict.problems + misses * require_pass
+    lines = [f"{files.display_name(path)}: {verdict.level} {'does not hold' if problems else 'holds'} for {model}"]
+    lines += [f"  {problem}" for problem in problems[:_PROBLEMS_SHOWN]]
+    if len(problems) > _PROBLEMS_SHOWN:
+        lines.append(f"  and {len(problems) - _PROBLEMS_SHOWN} more; --json lists them all")
+    lines += [f"  it records that {miss}" for miss in misses if not problems]
+    result = {"level": verdict.level, "holds": not problems, "problems": problems, "misses": misses}
+    cli.report(result, "\n".join(map(printable, lines)), as_json)
+    if problems:
+        raise typer.Exit(FAILS)
+
+
+def _misses(certificate: dict[str, Any]) -> list[str]:
+    contracts = certificate["contracts"]["programs"]
+    misses = [f"{name} misses its contract" for name, contract in contracts.items() if not contract["pass"]]
+    return misses + ["the side effects break the published rule"] * (not certificate["side_effects"]["pass"])
+
+
+def _summary(output: Path, certificate: dict[str, Any]) -> str:
+    effects = certificate["side_effects"]
+    lines = [f"{output}: level {certificate['conformance']['level']}"]
+    for name, contract in certificate["contracts"]["programs"].items():
+        verdict = f"holds in {' and '.join(contract['holds_in'])}" if contract["pass"] else "MISSES its contract"
+        lines.append(f"  {name}: {contract['right']} of {contract['cases']} answers right; {verdict}")
+    rules = ["passed" if effects[key] else "FAILED" for key in ("pass", "strict_rule_pass")]
+    lines += [
+        f"  off scope: max KL {effects['max_kl_any_position']:.2g} over {effects['positions']:,} positions; "
+        f"{effects['changed_answers']} of {effects['count']} answers changed",
+        f"  published rule {rules[0]}; strict rule {rules[1]}",
+    ]
+    return "\n".join(lines)
+
+
+def main() -> None:
+    cli.run(app, "graftcert", BAD_INPUT)

@@ -1,0 +1,139 @@
+"""The sections of a certificate, level by level. `run` and `verify` both compute them here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from graftc.api import compile_recipe
+from graftcert import contracts, side_effects
+from graftcert.subject import Subject, count_changes
+from graftcert.suite import BUILT_IN, Probe, built_in
+from graftcore.delta import HASH_RULE, Delta
+from graftcore.errors import GraftError
+from graftcore.families import ARCH_CLASS
+from graftcore.files import digest
+from graftcore.host import delta_file
+
+LEVELS = {"G0": "G0_reversible", "G1": "G1_contracted", "G2": "G2_certified", "G3": "G3_reproducible"}
+Sections = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Settings:
+    samples: int = 16  # prompts for each formula's contract
+    answer_tokens: int = 24  # of each probe's greedy answer
+    dtypes: tuple[str, ...] = ("float32", "bfloat16")
+    user_suite: Sequence[Probe] | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        probes = self.user_suite and [probe.to_json() for probe in self.user_suite]
+        return vars(self) | {"dtypes": list(self.dtypes), "user_suite": probes}
+
+
+class Examination:
+    def __init__(self, subject: Subject, settings: Settings) -> None:
+        self.subject, self.settings = subject, settings
+
+    def level(self, name: str) -> tuple[Sections, bool]:
+        """What a level adds to the certificate, and whether that level's own condition holds."""
+        return (self._reversible, self._contracted, self._certified, self._reproducible)[list(LEVELS).index(name)]()
+
+    def _reversible(self) -> tuple[Sections, bool]:
+        subject, record, deltas = self.subject, self.subject.record, self.subject.deltas
+        shape, hashes = subject.host.shape, {d.program.name: d.sha256 for d in deltas}
+        exact = subject.undoes_exactly()
+        recorded = hashes == {entry["name"]: entry["sha256"] for entry in record["programs"]}
+        layers = record["map"]["layers"]
+        sections = {
+            "program": ", ".join(f"{d.program.name}@{d.program.version}" for d in deltas),
+            "source": {d.program.name: digest(d.recipe["source"]) for d in deltas},
+            "edit_id": digest([record["base"]["weights_sha256"], hashes, record["priority"]])[:16],
+            "target": {
+                "model": record["base"]["model"],
+                "weights_sha256": subject.host.weights_sha256,
+                "arch_class": ARCH_CLASS,
+                "d_model": shape.width,
+                "layers": shape.layers,
+                "mlp_width": shape.neurons,
+            },
+            "delta": {
+                "format": "gdelta 1, placement grow",
+                "file": [delta_file(name) for name in hashes],
+                "sha256_rule": f"{HASH_RULE}; for several, of the canonical JSON of `programs`",
+                "sha256": _joint_hash(deltas),
+                "programs": hashes,
+                **count_changes(subject),
+            },
+            "resources": {
+                "replaced_mlp_neurons": 0,  # `grow` takes nothing from the host
+                "attention_switches_additive": 0,
+                "value_channels_taken": 0,
+                "new_heads": sum(entry["count"] for layer in layers for entry in layer["heads"]),
+                "new_neurons": sum(entry["count"] for layer in layers for entry in layer["neurons"]),
+                "size": record["size"],
+            },
+            "undo": {"method": subject.undo_method, "exact": exact},
+        }
+        return sections, exact and recorded
+
+    def _contracted(self) -> tuple[Sections, bool]:
+        subject, deltas = self.subject, self.subject.deltas
+        cases = contracts.draw_cases(deltas, subject.record["priority"], self.settings.samples)
+        brief = {name: some[: contracts.BRIEF_CASES] for name, some in cases.items()}
+        main, *others = subject.dtypes
+        scores = {}
+        for dtype in (main, *(dtype for dtype in others if dtype in self.settings.dtypes)):
+            with subject.engine(dtype) as engine:
+                scores[dtype] = contracts.run_cases(engine, cases if dtype == main else brief, deltas)
+        with subject.base_engine() as engine:
+            base = contracts.run_cases(engine, brief, deltas)
+        programs = {}
+        for delta in deltas:
+            name = delta.program.name
+            results = {dtype: contracts.summarise(delta, some[name]) for dtype, some in scores.items()}
+            programs[name] = results[main] | {
+                "holds_in": [dtype for dtype, result in results.items() if result["pass"]],
+                "by_dtype": {d: {k: r[k] for k in ("cases", "right", "wrong_numbers")} for d, r in results.items()},
+                "comparators": {"base model": {"cases": len(base[name]), "right": sum(s.right for s in base[name])}},
+                "answers": [
+                    {"messages": s.case.chat, "expected": s.expected, "said": s.answer, "right": s.right}
+                    for s in scores[main][name]
+                ],
+            }
+        instructions = contracts.instruction_contracts(self._rebuilt or [])
+        section = {"program": contracts.combined(programs), "programs": programs, "instructions": instructions}
+        return {"contracts": section}, bool(instructions) and all(i["measured"] is not None for i in instructions)
+
+    def _certified(self) -> tuple[Sections, bool]:
+        subject, own = self.subject, self.settings.user_suite
+        name, suite = ("the user's, in `settings`", own) if own else (BUILT_IN, built_in())
+        programs = [delta.program for delta in subject.deltas]
+        with subject.engine(subject.dtypes[0]) as linked, subject.base_engine() as base:
+            section = side_effects.measure(linked, base, programs, name, suite, self.settings.answer_tokens)
+        return {"side_effects": section}, section["count"] > 0
+
+    def _reproducible(self) -> tuple[Sections, bool]:
+        subject, rebuilt = self.subject, self._rebuilt
+        rebuilt_hash = _joint_hash(rebuilt) if rebuilt else None
+        match = rebuilt is not None and rebuilt_hash == _joint_hash(subject.deltas) and subject.relinks_from(rebuilt)
+        recipe = {
+            "programs": {delta.program.name: delta.recipe for delta in subject.deltas},
+            "priority": subject.record["priority"],
+            "library": subject.record["library"],
+        }
+        return {"reproduction": {"recipe": recipe, "rebuilt_sha256": rebuilt_hash, "match": match}}, match
+
+    @cached_property
+    def _rebuilt(self) -> list[Delta] | None:
+        try:
+            return [compile_recipe(delta.recipe, self.subject.host) for delta in self.subject.deltas]
+        except GraftError:
+            return None
+
+
+def _joint_hash(deltas: Sequence[Delta]) -> str:
+    hashes = {delta.program.name: delta.sha256 for delta in deltas}
+    return deltas[0].sha256 if len(deltas) == 1 else digest(hashes)
