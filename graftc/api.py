@@ -23,14 +23,18 @@ if TYPE_CHECKING:  # these bring in torch, which checking a source must not wait
     from graftcore.vocabulary import Vocabulary
 
 
-def compile_file(path: str | Path, model: str | Path | Host | None, include: Sequence[Path] = ()) -> Delta:
+def compile_file(
+    path: str | Path, model: str | Path | Host | None, include: Sequence[Path] = ()
+) -> Delta:
     """Compile a source for a model, or with None, for the model under its `target`."""
     return compile_source(Loader(include).read(path), model)
 
 
 def compile_recipe(recipe: dict[str, Any], model: str | Path | Host) -> Delta:
     """Compile again from the recipe in a delta."""
-    return compile_source(Loader(texts=recipe["includes"]).parse(recipe["source"], "<recipe>"), model)
+    return compile_source(
+        Loader(texts=recipe["includes"]).parse(recipe["source"], "<recipe>"), model
+    )
 
 
 def compile_source(source: Source, model: str | Path | Host | None) -> Delta:
@@ -46,18 +50,26 @@ def compile_source(source: Source, model: str | Path | Host | None) -> Delta:
         for entry in instructions
         if entry["id"] in measured["instructions"]
     ]
-    measured["instructions"] = {claim["id"]: measured["instructions"][claim["id"]] for claim in claims}
+    measured["instructions"] = {
+        claim["id"]: measured["instructions"][claim["id"]] for claim in claims
+    }
     missed = [c["id"] for c in claims if measured["instructions"][c["id"]] > c["bound"]]
     if missed or not measured["program"]["pass"]:
         names = ", ".join(missed or ["the program"])
-        source.document.warn(f"in the interpreter, these miss their contracts: {names}", source.document.key("name"))
+        source.document.warn(
+            f"in the interpreter, these miss their contracts: {names}", source.document.key("name")
+        )
     contracts = {
         "program": program_contract(source),
         "instructions": claims,
         "let": list(source.formulas.items()),
         "say": "".join(map(_template, source.say)),
     }
-    recipe = {"compiler": f"graftc {__version__}", "source": source.document.text, "includes": _includes(source)}
+    recipe = {
+        "compiler": f"graftc {__version__}",
+        "source": source.document.text,
+        "includes": _includes(source),
+    }
     target = {"weights_sha256": host.weights_sha256, "arch_class": ARCH_CLASS}
     return Delta(built.program, target, recipe, contracts, measured | {"model": host.name})
 
@@ -65,7 +77,9 @@ def compile_source(source: Source, model: str | Path | Host | None) -> Delta:
 def model_for(source: Source, model: str | Path | None) -> str | Path:
     model = model or source.document.data.get("target", {}).get("model")
     if not model:
-        raise GraftError("no model is named", fix="pass --model smollm2, or set `target.model` in the source")
+        raise GraftError(
+            "no model is named", fix="pass --model smollm2, or set `target.model` in the source"
+        )
     return model
 
 
@@ -77,7 +91,9 @@ def host_for(source: Source, model: str | Path | Host | None) -> Host:
     host.require_intact()
     pinned = source.document.data.get("target", {}).get("weights_sha256", "").lower()
     files = host.checkpoint.weight_files
-    if pinned not in ("", host.weights_sha256) and (len(files) > 1 or pinned != file_digest(files[0])):
+    if pinned not in ("", host.weights_sha256) and (
+        len(files) > 1 or pinned != file_digest(files[0])
+    ):
         raise GraftError(
             f"the source pins other weights: those of {host.name} have the hash {host.weights_sha256}",
             source.document.at("target", "weights_sha256"),
@@ -94,16 +110,30 @@ def simulator_for(built: Build, vocabulary: Vocabulary) -> Simulator:
     program, document = built.program, built.source.document
     said = "".join(piece.text for piece in program.answer)
     limits = [(said, MAX_ANSWER_TOKENS - 1, document.at("say"))]
-    limits += [(p, MAX_PHRASE_TOKENS, document.key("scope")) for p in program.scope.phrases + program.scope.unless]
+    limits += [
+        (p, MAX_PHRASE_TOKENS, document.key("scope"))
+        for p in program.scope.phrases + program.scope.unless
+    ]
     for item in program.inputs:
-        phrases = [*item.labels, *(u for u, _ in item.units), *(p for _, some in item.choices for p in some)]
-        limits += [(phrase.replace("{}", ""), MAX_SHORT, document.key("inputs", item.name)) for phrase in phrases]
+        phrases = [
+            *item.labels,
+            *(u for u, _ in item.units),
+            *(p for _, some in item.choices for p in some),
+        ]
+        limits += [
+            (phrase.replace("{}", ""), MAX_SHORT, document.key("inputs", item.name))
+            for phrase in phrases
+        ]
     for text, limit, where in limits:
         if (count := len(vocabulary.encode(text))) > limit:
-            raise GraftError(f"{text[:40]!r} takes {count} tokens, and the limit is {limit}", where, "shorten it")
+            raise GraftError(
+                f"{text[:40]!r} takes {count} tokens, and the limit is {limit}", where, "shorten it"
+            )
     if vocabulary.decode(vocabulary.encode(said)) != said:
         fix = "remove the characters that it lacks or rewrites"
-        raise GraftError(f"the tokenizer of {vocabulary.name} cannot spell this exactly", document.at("say"), fix)
+        raise GraftError(
+            f"the tokenizer of {vocabulary.name} cannot spell this exactly", document.at("say"), fix
+        )
     return Simulator(program, vocabulary)
 
 

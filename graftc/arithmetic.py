@@ -98,5 +98,7 @@ def _lower(source: Source, lowering: Lowering) -> Arithmetic:
         except Unbounded as error:
             fix = "narrow the inputs' `range`, print fewer decimals, or use min() or clamp()"
             raise GraftError(str(error), source.where(part.name), fix) from error
-    steps = lowering.registers.needed(form for piece in pieces for form in (piece.digit, piece.shown))
+    steps = lowering.registers.needed(
+        form for piece in pieces for form in (piece.digit, piece.shown)
+    )
     return Arithmetic(lowering, tuple(pieces), tuple(steps), strains)

@@ -25,7 +25,10 @@ def build(source: Source) -> Build:
     arithmetic = lower_answer(source, settled)
     exports = {name: _symbol(source, arithmetic, name) for name in source.lets}
     for item, origin in reused:
-        if not exports[item.symbol][1] or exports[item.symbol] != origin.program.exports[item.symbol]:
+        if (
+            not exports[item.symbol][1]
+            or exports[item.symbol] != origin.program.exports[item.symbol]
+        ):
             raise GraftError(
                 f"`{item.symbol}` cannot be REUSED: {item.origin.name} computes it with other "
                 "neurons than this program would, or one of the two does not use it",
@@ -41,7 +44,9 @@ def build(source: Source) -> Build:
                 source.where(field.name),
             )
     imports = [
-        Import(item.origin.name, item.origin.version, item.symbol, item.status, *exports[item.symbol])
+        Import(
+            item.origin.name, item.origin.version, item.symbol, item.status, *exports[item.symbol]
+        )
         for item in source.borrowed
     ]
     program = Program(
@@ -60,6 +65,8 @@ def build(source: Source) -> Build:
 def _symbol(source: Source, arithmetic: Arithmetic, name: str) -> tuple[str, str]:
     """Digests of what a definition means, and of the neurons that compute it."""
     behind = source.behind(name)
-    formulas = sorted((n, "".join(text.split())) for n, text in source.formulas.items() if n in behind)
+    formulas = sorted(
+        (n, "".join(text.split())) for n, text in source.formulas.items() if n in behind
+    )
     inputs = sorted(repr(item) for item in source.inputs if item.name in behind)
     return digest([formulas, inputs])[:16], arithmetic.fingerprint(source.lets[name])

@@ -25,24 +25,34 @@ Result = tuple[dict[str, Any], str]  # for machines, for people
 @app.command()
 def graftc(
     path: Annotated[str, typer.Argument(metavar="SOURCE", help="A .graft file; - is stdin.")],
-    model: Annotated[str | None, typer.Option("--model", "-m", metavar="MODEL", help=cli.MODEL_HELP)] = None,
+    model: Annotated[
+        str | None, typer.Option("--model", "-m", metavar="MODEL", help=cli.MODEL_HELP)
+    ] = None,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="NAME.gdelta if left out; - is stdout."),
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="NAME.gdelta if left out; - is stdout."
+        ),
     ] = None,
-    check: Annotated[bool, typer.Option("--check", help="Only check the source; needs no model.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Only check the source; needs no model.")
+    ] = False,
     expanded: Annotated[bool, typer.Option("-E", help="Print the expanded source.")] = False,
     assembly: Annotated[bool, typer.Option("-S", help="List the opcodes.")] = False,
     prompt: Annotated[
         str | None,
-        typer.Option("--run", metavar="PROMPT", help="Answer from the interpreter, without weights."),
+        typer.Option(
+            "--run", metavar="PROMPT", help="Answer from the interpreter, without weights."
+        ),
     ] = None,
     include: Annotated[
         list[Path] | None, typer.Option("-I", metavar="FOLDER", help="Look here for imports.")
     ] = None,
     placement: Annotated[str, typer.Option(metavar="NAME", help="How to place it: grow.")] = "grow",
     as_json: cli.Json = False,
-    device: Annotated[str, typer.Option(metavar="NAME", help="Accepted; `grow` runs no model.")] = "auto",
+    device: Annotated[
+        str, typer.Option(metavar="NAME", help="Accepted; `grow` runs no model.")
+    ] = "auto",
     version: cli.Version = False,
 ) -> None:
     """Compile a .graft source to a .gdelta, with no gradient descent.
@@ -61,13 +71,21 @@ def graftc(
     compiling = not (check or expanded or assembly or prompt is not None)
     output = output or (Path(f"{source.name}.gdelta") if compiling else Path(files.STDIN))
     if str(output) != files.STDIN:
-        files.require_apart(output, [path, *(other.document.file for other in loader.imported.values())])
+        files.require_apart(
+            output, [path, *(other.document.file for other in loader.imported.values())]
+        )
     if compiling:
         result = _compile(source, model, output)
     elif prompt is not None:
         result = _run(source, model, prompt)
     else:
-        result = _check(source) if check else _expand(source, model) if expanded else _list(source, model)
+        result = (
+            _check(source)
+            if check
+            else _expand(source, model)
+            if expanded
+            else _list(source, model)
+        )
     for warning in dict.fromkeys(source.document.warnings):
         print(warning.render(), file=sys.stderr)
     if compiling != (str(output) == files.STDIN):
@@ -117,9 +135,21 @@ def _run(source: Source, model: str | None, prompt: str) -> Result:
     outcome = _simulator(source, model).ask(prompt.encode(errors="replace").decode())
     lines = ["(off: the host model answers)" if outcome.answer is None else outcome.answer]
     for name, value in outcome.inputs.items():
-        shown = "" if value is None else f" = {value:.10g}" if isinstance(value, float) else f" = {value}"
-        lines.append(f"  {name}{shown}" + (f" ({outcome.faults[name]})" if name in outcome.faults else ""))
-    return {"answer": outcome.answer, "inputs": outcome.inputs, "faults": outcome.faults}, "\n".join(lines)
+        shown = (
+            ""
+            if value is None
+            else f" = {value:.10g}"
+            if isinstance(value, float)
+            else f" = {value}"
+        )
+        lines.append(
+            f"  {name}{shown}" + (f" ({outcome.faults[name]})" if name in outcome.faults else "")
+        )
+    return {
+        "answer": outcome.answer,
+        "inputs": outcome.inputs,
+        "faults": outcome.faults,
+    }, "\n".join(lines)
 
 
 def _compile(source: Source, model: str | None, output: Path) -> Result:
@@ -143,7 +173,12 @@ def _compile(source: Source, model: str | None, output: Path) -> Result:
         f"  {name}: error before rounding at most {bound['absolute']:g} + {bound['relative']:g} of the value"
         for name, bound in figures["error_bounds"].items()
     ]
-    result = {"output": str(output), "name": source.name, "sha256": delta.sha256, "target": delta.target}
+    result = {
+        "output": str(output),
+        "name": source.name,
+        "sha256": delta.sha256,
+        "target": delta.target,
+    }
     return result | {"contracts": delta.contracts, "measured": delta.measured}, "\n".join(lines)
 
 

@@ -35,13 +35,18 @@ def measure(build: Build, simulator: Simulator) -> dict[str, Any]:
     """Returns the program's figures, and each instruction's by id."""
     source, program = build.source, build.program
     cases = _cases(build, simulator)
-    slots = {slot: np.array([case.values[slot] for case in cases]) for slot in range(len(program.inputs))}
+    slots = {
+        slot: np.array([case.values[slot] for case in cases]) for slot in range(len(program.inputs))
+    }
     first = cases[0].chat[-1]
-    later = simulator.ask([first, {"role": "assistant", "content": _UNRELATED}, first | {"content": _UNRELATED}])
+    later = simulator.ask(
+        [first, {"role": "assistant", "content": _UNRELATED}, first | {"content": _UNRELATED}]
+    )
     unrelated = simulator.ask(_UNRELATED)
     figures: dict[str, float | None] = {
         "pins": _shared_codes(simulator),
-        "anchor": sum(not c.outcome.state["trigger"].any() for c in cases) + _found_in_turn(unrelated),
+        "anchor": sum(not c.outcome.state["trigger"].any() for c in cases)
+        + _found_in_turn(unrelated),
         "flag": sum(not _asked(c.outcome) for c in cases) + _asked(later) + _asked(unrelated),
     }
     if program.inputs:
@@ -49,17 +54,24 @@ def measure(build: Build, simulator: Simulator) -> dict[str, Any]:
         figures["bits"] = sum(not _digits_read(case, program.inputs) for case in cases)
         figures["bind"] = sum(bool(c.outcome.faults) or c.outcome.answer is None for c in cases)
     for slot, item in enumerate(program.inputs):
-        figures[f"read_{item.name}"] = sum(not _read(item, c.values[slot], c.outcome) for c in cases)
+        figures[f"read_{item.name}"] = sum(
+            not _read(item, c.values[slot], c.outcome) for c in cases
+        )
     bounds = {}
     for name, expr in source.lets.items() if program.inputs else ():
         try:
-            error = as_lowered(expr, build.arithmetic.lowering, program.inputs, slots) - as_written(expr, slots)
+            error = as_lowered(expr, build.arithmetic.lowering, program.inputs, slots) - as_written(
+                expr, slots
+            )
         except Unbounded:  # it exists only inside a curve, so that curve's figure covers it
             continue
         figures[f"let_{name}"] = _short(np.abs(error).max() / (expr.high - expr.low or 1))
 
     # What is said, against the formula as written.
-    template = "".join(re.escape(p) if isinstance(p, str) else r"([-+]?[\d,]+(?:\.\d+)?)" + "%" * p.percent for p in source.say)
+    template = "".join(
+        re.escape(p) if isinstance(p, str) else r"([-+]?[\d,]+(?:\.\d+)?)" + "%" * p.percent
+        for p in source.say
+    )
     matches = [re.fullmatch(template, case.outcome.answer or "") for case in cases]
     figures["emit"] = wrong = matches.count(None)
     contract = program_contract(source)
@@ -67,17 +79,27 @@ def measure(build: Build, simulator: Simulator) -> dict[str, Any]:
     for index, field in enumerate(source.fields, 1):
         unit = 10.0**-field.decimals
         value = build.arithmetic.lowering.value(field.expr)
-        bounds[field.name] = {"absolute": _short(value.absolute), "relative": _short(value.relative)}
+        bounds[field.name] = {
+            "absolute": _short(value.absolute),
+            "relative": _short(value.relative),
+        }
         for match, truth in zip(matches, as_written(field.printed, slots), strict=True):
             error = abs(float(match[index].replace(",", "")) - truth) if match else 0
             errors.append(error)
-            excused.append(error <= max(contract["bound"], contract["relative_bound"] * abs(truth)) + 1e-9)
+            excused.append(
+                error <= max(contract["bound"], contract["relative_bound"] * abs(truth)) + 1e-9
+            )
             figures["digits"] += int(error > max(unit, RELATIVE_PROMISE * abs(truth)))  # type: ignore[operator]
     measured, holds = (max(errors), all(excused)) if source.fields else (wrong, True)
     if contract["metric"] == "mean absolute error":
         measured = sum(errors) / len(excused)
         holds = measured <= contract["bound"]
-    result = {"split": SPLIT, "cases": len(cases), "measured": _short(measured), "pass": bool(holds and not wrong)}
+    result = {
+        "split": SPLIT,
+        "cases": len(cases),
+        "measured": _short(measured),
+        "pass": bool(holds and not wrong),
+    }
     return {"program": result | {"error_bounds": bounds}, "instructions": figures}
 
 
@@ -100,7 +122,9 @@ def _draw(item: Input, rng: random.Random) -> float:
         return rng.randrange(len(item.choices))
     low, high = item.range
     decimals = min(MAX_DECIMALS, max(0, 3 - math.floor(math.log10(high - low))))
-    value = math.exp(rng.uniform(math.log(low), math.log(high))) if low > 0 else rng.uniform(low, high)
+    value = (
+        math.exp(rng.uniform(math.log(low), math.log(high))) if low > 0 else rng.uniform(low, high)
+    )
     return min(max(round(value, decimals), low), high)
 
 
@@ -115,7 +139,9 @@ def _written(item: Input, value: float) -> str:
 def _shared_codes(simulator: Simulator) -> int:
     tables = [table for name, table in simulator.circuit.tables.items() if name.startswith("code:")]
     coded = np.flatnonzero(np.any(tables, axis=0))
-    pairs = {(tuple(t[token] for t in tables), simulator.vocabulary.classes[token]) for token in coded}
+    pairs = {
+        (tuple(t[token] for t in tables), simulator.vocabulary.classes[token]) for token in coded
+    }
     return len(pairs) - len({code for code, _ in pairs})
 
 
@@ -129,7 +155,9 @@ def _asked(outcome: Outcome) -> bool:
 
 
 def _misplaced(outcome: Outcome) -> bool:
-    shifted = [(re.fullmatch(r"(code:\d+)@(\d+)", name), values) for name, values in outcome.state.items()]
+    shifted = [
+        (re.fullmatch(r"(code:\d+)@(\d+)", name), values) for name, values in outcome.state.items()
+    ]
     return any(
         (values[int(name[2]) :] != outcome.state[name[1]][: -int(name[2])]).any()
         for name, values in shifted
@@ -138,9 +166,13 @@ def _misplaced(outcome: Outcome) -> bool:
 
 
 def _digits_read(case: Case, inputs: tuple[Input, ...]) -> bool:
-    limbs = [(name, values) for name, values in case.outcome.state.items() if name.startswith("limb:")]
+    limbs = [
+        (name, values) for name, values in case.outcome.state.items() if name.startswith("limb:")
+    ]
     held = sum(limb_weight(int(name[5:])) * values for name, values in limbs)
-    numbers = [abs(value) for item, value in zip(inputs, case.values, strict=True) if not item.choices]
+    numbers = [
+        abs(value) for item, value in zip(inputs, case.values, strict=True) if not item.choices
+    ]
     return all(np.isclose(held, number, rtol=1e-9, atol=0).any() for number in numbers)
 
 

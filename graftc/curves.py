@@ -92,12 +92,16 @@ def fit(expr: Expr, base: Expr, quality: Quality, operand: tuple[float, float]) 
     anchors = {0, len(widths), int(np.abs(values).argmin()), int(np.abs(chords).argmin())}
     options = []
     for anchor in sorted(anchors, reverse=True):
-        kinks = _kinks(knots, chords, bends, anchor, (operand[0] < base.low, operand[1] > base.high))
+        kinks = _kinks(
+            knots, chords, bends, anchor, (operand[0] < base.low, operand[1] > base.high)
+        )
         rounding = _rounding(kinks, float(values[anchor]), knots, operand)
         options.append((float((rounding / allowed).max()), anchor, kinks, rounding))
     _, anchor, kinks, rounding = min(options, key=lambda option: float(f"{option[0]:.2g}"))
     reach = Interval(knots[:-1], knots[1:]).largest
-    return Curve(float(values[anchor]), kinks, size, reach, steepness, swing, error, rounding, small, is_log)
+    return Curve(
+        float(values[anchor]), kinks, size, reach, steepness, swing, error, rounding, small, is_log
+    )
 
 
 def _kinks(
@@ -117,7 +121,10 @@ def _kinks(
 
 
 def _rounding(
-    kinks: list[tuple[float, float, float, float]], offset: float, knots: Floats, operand: tuple[float, float]
+    kinks: list[tuple[float, float, float, float]],
+    offset: float,
+    knots: Floats,
+    operand: tuple[float, float],
 ) -> Floats:
     """What float32 loses on each piece, from the sizes of the terms that it adds up."""
     points = np.array([operand[0], *knots, operand[1]])[:, None]

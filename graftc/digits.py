@@ -55,10 +55,15 @@ def spell(field: Field, lowering: Lowering) -> list[Piece]:
         high = lowering.whole((size.form + 0.5) * (1 / base) - 0.5, most / base)
         # Rounding noise may put the rest just outside its limb; clamping costs only that noise.
         rest = whole - base * high
-        limbs = [([(rest, TRUE, 1), (rest - (base - 1), TRUE, -1)], whole), ([(TRUE, high, 1)], high)]
+        limbs = [
+            ([(rest, TRUE, 1), (rest - (base - 1), TRUE, -1)], whole),
+            ([(TRUE, high, 1)], high),
+        ]
 
     def floor(place: int) -> Linear:
         limb, power = divmod(place, _LIMB_DIGITS)
+        if not power and len(limbs[limb][0]) == 1:
+            return limbs[limb][1]
         terms = [(gate, up, weight / 10**power) for gate, up, weight in limbs[limb][0]]
         terms.append((TRUE, TRUE, 0.5 / 10**power - 0.5))
         return add("floor", terms, 10.0 ** (_LIMB_DIGITS - power), stage=_FLOORS, whole=True)
@@ -68,7 +73,11 @@ def spell(field: Field, lowering: Lowering) -> list[Piece]:
 
     negative = ZERO
     if scaled.low < -0.5:
-        above = add("compare", [(lowering.value(scaled).form, TRUE, 1)], most) if scaled.high > 0 else ZERO
+        above = (
+            add("compare", [(lowering.value(scaled).form, TRUE, 1)], most)
+            if scaled.high > 0
+            else ZERO
+        )
         negative = last([(1 - VETO * above, TRUE, 1), (1 - whole - VETO * above, TRUE, -1)])
     pieces = [Piece("-", shown=negative)] if negative else []
     if field.plus:

@@ -64,11 +64,19 @@ def parse_document(text: str, file: str) -> Document:
     document = Document(file, text)
     root = _Composer(text, file).compose()
     if not isinstance(root.value, dict):
-        raise GraftError("a source is a mapping of keys to values", root.where, "start with `graft: 0.2`")
+        raise GraftError(
+            "a source is a mapping of keys to values", root.where, "start with `graft: 0.2`"
+        )
     schema: Any = validator("graft").schema
     document.data = _typed(document, root, (), schema, schema["$defs"])
-    found = [d for error in validator("graft").iter_errors(document.data) for d in _explain(document, error)]
-    raise_all(sorted(found, key=lambda d: (d.where.line, d.where.column) if d.where else (0, 0))[:20])
+    found = [
+        d
+        for error in validator("graft").iter_errors(document.data)
+        for d in _explain(document, error)
+    ]
+    raise_all(
+        sorted(found, key=lambda d: (d.where.line, d.where.column) if d.where else (0, 0))[:20]
+    )
     return document
 
 
@@ -85,7 +93,10 @@ class _Composer:
         roots = []
         try:
             for event in self._events:
-                if isinstance(event, events.NodeEvent) and (node := self._node(event, 0)).value != "":
+                if (
+                    isinstance(event, events.NodeEvent)
+                    and (node := self._node(event, 0)).value != ""
+                ):
                     roots.append(node)
         except MarkedYAMLError as error:
             where = self._where(error.problem_mark or error.context_mark)
@@ -96,16 +107,22 @@ class _Composer:
             message = f"this is not valid YAML: {first_line(error)}"
             raise GraftError(message, Location(self._file, line)) from error
         if not roots:
-            raise GraftError("the source is empty", Location(self._file, 1), "start with `graft: 0.2`")
+            raise GraftError(
+                "the source is empty", Location(self._file, 1), "start with `graft: 0.2`"
+            )
         if len(roots) > 1:
-            raise GraftError("a second program starts here", roots[1].where, "give each its own file")
+            raise GraftError(
+                "a second program starts here", roots[1].where, "give each its own file"
+            )
         return roots[0]
 
     def _node(self, event: Any, depth: int) -> _Node:
         where, before = self._where(event.start_mark), self._size
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self._anchors:
-                raise GraftError(f"the alias *{event.anchor} has no finished anchor above it", where)
+                raise GraftError(
+                    f"the alias *{event.anchor} has no finished anchor above it", where
+                )
             node = self._anchors[event.anchor]
             self._count(node.size, depth + node.depth, where)
             return node
@@ -133,7 +150,9 @@ class _Composer:
         if depth > MAX_DEPTH:
             raise GraftError(f"this is nested more than {MAX_DEPTH} deep", where)
         if self._size > MAX_NODES:
-            raise GraftError(f"with its aliases written out, the source has over {MAX_NODES:,} values", where)
+            raise GraftError(
+                f"with its aliases written out, the source has over {MAX_NODES:,} values", where
+            )
 
     def _where(self, mark: Any) -> Location:
         line = min(mark.line, len(self._lines) - 1)
@@ -145,9 +164,13 @@ def _mapping(children: list[_Node]) -> dict[str, tuple[Location, _Node]]:
     merged: dict[str, tuple[Location, _Node]] = {}
     for key, value in zip(children[::2], children[1::2], strict=True):
         if not isinstance(key.value, str):
-            raise GraftError("a key must be text", key.where, "put quotes round text that starts with `{`")
+            raise GraftError(
+                "a key must be text", key.where, "put quotes round text that starts with `{`"
+            )
         if key.value in own:
-            raise GraftError(f"`{key.value}` was already given on line {own[key.value][0].line}", key.where)
+            raise GraftError(
+                f"`{key.value}` was already given on line {own[key.value][0].line}", key.where
+            )
         if key.value == "<<" and isinstance(value.value, dict):
             merged |= value.value
         else:
@@ -161,7 +184,9 @@ def _typed(document: Document, node: _Node, path: Path, schema: Any, defs: Any) 
     document._nodes[path] = node
     if isinstance(node.value, list):
         items = schema.get("items", {})
-        return [_typed(document, item, (*path, i), items, defs) for i, item in enumerate(node.value)]
+        return [
+            _typed(document, item, (*path, i), items, defs) for i, item in enumerate(node.value)
+        ]
     if isinstance(node.value, dict):
         known, mapping = schema.get("properties", {}), {}
         for key, (where, value) in node.value.items():
@@ -172,7 +197,9 @@ def _typed(document: Document, node: _Node, path: Path, schema: Any, defs: Any) 
                 mapping[key] = _typed(document, value, (*path, key), inner, defs)
         return mapping
     kinds = schema.get("type", "number")
-    if _NUMBER.fullmatch(node.value) and (kinds == "number" or "number" in kinds and not node.style):
+    if _NUMBER.fullmatch(node.value) and (
+        kinds == "number" or "number" in kinds and not node.style
+    ):
         number = float(node.value.replace("_", ""))
         if not math.isfinite(number):
             raise GraftError("this number is too large", node.where)
@@ -191,14 +218,22 @@ def _explain(document: Document, error: ValidationError) -> Iterator[Diagnostic]
     if error.validator == "additionalProperties":
         for key in (key for key in value if key not in schema["properties"]):
             close = difflib.get_close_matches(key, schema["properties"], 1)
-            fix = f"did you mean `{close[0]}`?" if close else f"use {', '.join(schema['properties'])}"
-            if str(document.data.get("graft")) == "0.1":  # published files are looser than their spec
-                document.warn(f"`{key}` is not a key of {name}, and is ignored", document.key(*path, key))
+            fix = (
+                f"did you mean `{close[0]}`?" if close else f"use {', '.join(schema['properties'])}"
+            )
+            if (
+                str(document.data.get("graft")) == "0.1"
+            ):  # published files are looser than their spec
+                document.warn(
+                    f"`{key}` is not a key of {name}, and is ignored", document.key(*path, key)
+                )
             else:
                 yield Diagnostic(f"`{key}` is not a key of {name}", document.key(*path, key), fix)
         return
     if error.validator == "required":
-        yield Diagnostic(f"{name} lacks `{error.message.split(chr(39))[1]}`", document.key(*path), "add it")
+        yield Diagnostic(
+            f"{name} lacks `{error.message.split(chr(39))[1]}`", document.key(*path), "add it"
+        )
         return
     fix = schema.get("description", "")
     if error.validator == "type":
@@ -212,6 +247,8 @@ def _explain(document: Document, error: ValidationError) -> Iterator[Diagnostic]
         problem = "is blank" if rule == r"\S" else "is not a valid name"
     else:
         bound = "at least" if str(error.validator).startswith("min") else "at most"
-        noun = {"Length": " characters long", "imum": ""}.get(str(error.validator)[3:], " entries long")
+        noun = {"Length": " characters long", "imum": ""}.get(
+            str(error.validator)[3:], " entries long"
+        )
         problem = f"must be {bound} {rule:g}{noun}"
     yield Diagnostic(f"{name} {problem}", document.at(*path), fix)

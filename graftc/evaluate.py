@@ -50,7 +50,9 @@ def as_written(expr: Expr, slots: Mapping[int, Floats]) -> Floats:
     return np.zeros(len(slots[0])) + of(expr)
 
 
-def as_lowered(expr: Expr, lowering: Lowering, inputs: tuple[Input, ...], slots: Mapping[int, Floats]) -> Floats:
+def as_lowered(
+    expr: Expr, lowering: Lowering, inputs: tuple[Input, ...], slots: Mapping[int, Floats]
+) -> Floats:
     """Runs the arithmetic alone, with one case standing in for each token."""
     form, cases = lowering.value(as_number(expr)).form, len(slots[0])
     circuit = Circuit(cases)

@@ -140,7 +140,9 @@ def product(factors: Iterable[tuple[Expr, float]]) -> Expr:
     if not kept:
         return number(float(scale))
     plain = len(kept) == 1 and kept[0][1] == 1
-    core = kept[0][0] if plain else _node("product", [a for a, _ in kept], [p for _, p in kept], span)
+    core = (
+        kept[0][0] if plain else _node("product", [a for a, _ in kept], [p for _, p in kept], span)
+    )
     return weighted([(core, float(scale))])
 
 
@@ -183,7 +185,9 @@ def clamp(arg: Expr, low: float, high: float) -> Expr:
     low, high = min(max(arg.low, low), high), max(min(arg.high, high), low)
     if low == high:
         return number(low)
-    return _node("clamp", arg.args if arg.op == "clamp" else [arg], (low, high), Interval(low, high))
+    return _node(
+        "clamp", arg.args if arg.op == "clamp" else [arg], (low, high), Interval(low, high)
+    )
 
 
 def larger(a: Expr, b: Expr) -> Expr:
@@ -210,7 +214,9 @@ def absolute(arg: Expr) -> Expr:
 
 def rounded(arg: Expr) -> Expr:
     low, high = round(arg.low), round(arg.high)
-    return number(low) if low == high else _node("round", [arg], (), Interval(float(low), float(high)))
+    return (
+        number(low) if low == high else _node("round", [arg], (), Interval(float(low), float(high)))
+    )
 
 
 def select(condition: Expr, yes: Expr, no: Expr) -> Expr:
@@ -259,4 +265,6 @@ def _require_power(base: Expr, exponent: float) -> None:
 
 
 def _spans(expr: Expr) -> str:
-    return f"is {expr.low:g}" if expr.is_constant else f"ranges from {expr.low:.6g} to {expr.high:.6g}"
+    return (
+        f"is {expr.low:g}" if expr.is_constant else f"ranges from {expr.low:.6g} to {expr.high:.6g}"
+    )

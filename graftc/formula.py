@@ -30,7 +30,9 @@ _RANGE_FIX = "narrow the inputs' `range`, or bound the value with min(), max() o
 def names_in(text: str) -> list[str]:
     """The inputs and definitions that a valid formula reads."""
     nodes = ast.walk(ast.parse(_one_line(text), mode="eval"))
-    return list(dict.fromkeys(n.id for n in nodes if isinstance(n, ast.Name) and n.id not in FUNCTIONS))
+    return list(
+        dict.fromkeys(n.id for n in nodes if isinstance(n, ast.Name) and n.id not in FUNCTIONS)
+    )
 
 
 def _one_line(text: str) -> str:
@@ -68,7 +70,9 @@ class Formula:
     def _condition(self, node: ast.expr) -> Expr:
         value = self._any(node)
         if value.op not in ex.CONDITIONS:
-            raise self._fail(node, "this is a number, and a condition is needed", "compare it: `x > 0`")
+            raise self._fail(
+                node, "this is a number, and a condition is needed", "compare it: `x > 0`"
+            )
         return value
 
     def _any(self, node: ast.expr) -> Expr:
@@ -88,7 +92,9 @@ class Formula:
             case ast.UnaryOp(op=ast.Not()):
                 return ex.opposite(self._condition(node.operand))
             case ast.UnaryOp(op=ast.USub() | ast.UAdd()):
-                return ex.weighted([(self._number(node.operand), -1 if isinstance(node.op, ast.USub) else 1)])
+                return ex.weighted(
+                    [(self._number(node.operand), -1 if isinstance(node.op, ast.USub) else 1)]
+                )
             case ast.BinOp(op=ast.Add() | ast.Sub()):
                 sign = 1 if isinstance(node.op, ast.Add) else -1
                 return ex.weighted([(self._number(node.left), 1), (self._number(node.right), sign)])
@@ -102,12 +108,16 @@ class Formula:
             case ast.BoolOp(op=ast.And()):
                 return reduce(ex.both, map(self._condition, node.values))
             case ast.BoolOp(op=ast.Or()):
-                return ex.opposite(reduce(ex.both, (ex.opposite(self._condition(v)) for v in node.values)))
+                return ex.opposite(
+                    reduce(ex.both, (ex.opposite(self._condition(v)) for v in node.values))
+                )
             case ast.Compare():
                 sides = [node.left, *node.comparators]
                 return reduce(ex.both, map(self._compare, sides, node.ops, sides[1:]))
             case ast.IfExp():
-                return ex.select(self._condition(node.test), self._number(node.body), self._number(node.orelse))
+                return ex.select(
+                    self._condition(node.test), self._number(node.body), self._number(node.orelse)
+                )
             case ast.Call(func=ast.Name(id=name), keywords=[]):
                 return self._call(node, name)
         fix = f"use + - * / **, comparisons, and, or, not, `a if c else b`, {', '.join(FUNCTIONS)}"
@@ -118,7 +128,11 @@ class Formula:
             return self._known[node.id]
         if node.id not in self._inputs:
             close = difflib.get_close_matches(node.id, [*self._known, *self._inputs], 1)
-            fix = f"did you mean `{close[0]}`?" if close else "define it under `inputs`, or above this line"
+            fix = (
+                f"did you mean `{close[0]}`?"
+                if close
+                else "define it under `inputs`, or above this line"
+            )
             raise self._fail(node, f"`{node.id}` is not defined", fix)
         slot, item = self._inputs[node.id]
         if item.choices:
@@ -130,7 +144,12 @@ class Formula:
         equal = None
         for name, value in ((left, right), (right, left)):
             slot, item = self._inputs.get(getattr(name, "id", ""), (0, None))
-            if item and item.choices and isinstance(value, ast.Constant) and isinstance(op, ast.Eq | ast.NotEq):
+            if (
+                item
+                and item.choices
+                and isinstance(value, ast.Constant)
+                and isinstance(op, ast.Eq | ast.NotEq)
+            ):
                 options = [option for option, _ in item.choices]
                 if str(value.value) not in options:
                     fix = f"use one of {', '.join(options)}"
@@ -143,13 +162,17 @@ class Formula:
             if isinstance(op, ast.Gt | ast.GtE):
                 return ex.compared(ex.negated(excess), isinstance(op, ast.Gt))
             if not isinstance(op, ast.Eq | ast.NotEq):
-                raise self._fail(left, "this comparison is not part of the language", "use < <= > >= == or !=")
+                raise self._fail(
+                    left, "this comparison is not part of the language", "use < <= > >= == or !="
+                )
             equal = ex.both(ex.compared(excess, False), ex.compared(ex.negated(excess), False))
         return equal if isinstance(op, ast.Eq) else ex.opposite(equal)
 
     def _call(self, node: ast.Call, name: str) -> Expr:
         if name not in FUNCTIONS:
-            fix = "write ln(x), or ln(x) / ln(10)" if "log" in name else f"use {', '.join(FUNCTIONS)}"
+            fix = (
+                "write ln(x), or ln(x) / ln(10)" if "log" in name else f"use {', '.join(FUNCTIONS)}"
+            )
             raise self._fail(node, f"there is no function `{name}`", fix)
         fewest, most = FUNCTIONS[name]
         if not fewest <= len(node.args) <= most:
@@ -160,14 +183,20 @@ class Formula:
             return reduce(ex.smaller if name == "min" else ex.larger, rest, first)
         if name == "clamp":
             if rest[0].low > rest[1].high:
-                raise self._fail(node, "the low end of this clamp is above its high end", "write clamp(x, low, high)")
+                raise self._fail(
+                    node,
+                    "the low end of this clamp is above its high end",
+                    "write clamp(x, low, high)",
+                )
             return ex.smaller(ex.larger(first, rest[0]), rest[1])
         if name == "sqrt":
             return ex.product([(first, 0.5)])
         if not rest:
             return _UNARY[name](first)
         if not rest[0].is_constant or rest[0].low not in range(-12, 7):
-            raise self._fail(node.args[1], "the places to round to must be a whole number from -12 to 6")
+            raise self._fail(
+                node.args[1], "the places to round to must be a whole number from -12 to 6"
+            )
         scale = 10 ** rest[0].low
         return ex.weighted([(ex.rounded(ex.weighted([(first, scale)])), 1 / scale)])
 

@@ -30,18 +30,29 @@ def read_input(document: Document, name: str) -> Input:
         if "{}" in words or not words.strip(" .,:="):
             raise fail("labels", f"{label!r} is not a label", 'write "age", or "{} years old"')
         if words != label and ("choices" in entry or re.search("[0-9]", words)):
-            raise fail("labels", f"{label!r} follows a number, so it cannot hold a digit or name a choice")
+            raise fail(
+                "labels", f"{label!r} follows a number, so it cannot hold a digit or name a choice"
+            )
     default = entry.get("default")
     if "choices" in entry:
         for key in sorted({"range", "units"} & set(entry)):
             raise fail(key, f"`{name}` has `choices`, so it cannot have `{key}`")
         options = list(entry["choices"])
         if default is not None and str(default) not in options:
-            raise fail("default", f"`{name}` has no choice {default!r}", f"use one of {', '.join(options)}")
+            raise fail(
+                "default", f"`{name}` has no choice {default!r}", f"use one of {', '.join(options)}"
+            )
         choices = tuple((option, listed(phrases)) for option, phrases in entry["choices"].items())
-        return Input(name, labels, choices=choices, default=None if default is None else options.index(str(default)))
+        return Input(
+            name,
+            labels,
+            choices=choices,
+            default=None if default is None else options.index(str(default)),
+        )
     if "range" not in entry:
-        raise GraftError(f"`{name}` lacks `range`", document.key("inputs", name), "add `range: [low, high]`")
+        raise GraftError(
+            f"`{name}` lacks `range`", document.key("inputs", name), "add `range: [low, high]`"
+        )
     low, high = entry["range"]
     if low >= high:
         raise fail("range", f"the range of `{name}` must run from low to high")
@@ -55,10 +66,14 @@ def read_input(document: Document, name: str) -> Input:
             raise fail("units", f"{spelling!r} is not a unit")
         twin, its_factor = seen.setdefault(units.unit_of(spelling), (spelling, factor))
         if abs(its_factor - factor) > 1e-9 * factor:
-            raise fail("units", f"{twin!r} and {spelling!r} are the same unit, with different factors")
+            raise fail(
+                "units", f"{twin!r} and {spelling!r} are the same unit, with different factors"
+            )
     item = Input(name, labels, (low, high), tuple(entry.get("units", {}).items()), default=default)
     if not item.units and len(named := units.accepted_units(item) or {}) > 1:
-        message = f"the labels of `{name}` name {' and '.join(named)}; without `units`, all count as 1"
+        message = (
+            f"the labels of `{name}` name {' and '.join(named)}; without `units`, all count as 1"
+        )
         document.warn(message, document.key("inputs", name))
     return item
 
@@ -73,4 +88,6 @@ def require_distinct_labels(document: Document, inputs: Sequence[Input]) -> None
             first = owners.setdefault(normal_form(phrase.replace("_", " ")).rstrip(".,:="), owner)
             if first != owner:
                 where = document.key("inputs", item.name)
-                raise GraftError(f"{phrase!r} stands for both {first} and {owner}", where, "keep it for one")
+                raise GraftError(
+                    f"{phrase!r} stands for both {first} and {owner}", where, "keep it for one"
+                )

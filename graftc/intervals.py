@@ -47,7 +47,9 @@ class Interval:
         else:
             a, b = np.float_power(self.smallest, exponent), np.float_power(self.largest, exponent)
         pole = (exponent < 0) & (self.low < 0) & (self.high >= 0)
-        return Interval(np.where(pole, -np.inf, np.minimum(a, b)), np.where(pole, np.inf, np.maximum(a, b)))
+        return Interval(
+            np.where(pole, -np.inf, np.minimum(a, b)), np.where(pole, np.inf, np.maximum(a, b))
+        )
 
     def exp(self) -> Interval:
         return Interval(np.exp(self.low), np.exp(self.high))
@@ -87,7 +89,9 @@ class Jet:
 
     def ln(self) -> Jet:
         x = self.terms[0]
-        return self._through(x.ln(), x.power(-1), x.power(-2).times(-1 / 2), x.power(-3).times(1 / 3))
+        return self._through(
+            x.ln(), x.power(-1), x.power(-2).times(-1 / 2), x.power(-3).times(1 / 3)
+        )
 
     def power(self, p: float) -> Jet:
         factors = (1, p, p * (p - 1) / 2, p * (p - 1) * (p - 2) / 6)

@@ -17,14 +17,23 @@ def opcodes(circuit: Circuit) -> list[dict[str, Any]]:
         if isinstance(op, Bank):
             lines = [f"relu({n.gate!r}) * ({n.up!r}) -> {n.down!r}" for n in op.neurons]
             lines += [f"round {name}" for name in op.rounds]
-            listed.append({"opcode": "bank", "name": op.name, "neurons": len(op.neurons), "body": lines})
+            listed.append(
+                {"opcode": "bank", "name": op.name, "neurons": len(op.neurons), "body": lines}
+            )
             continue
         lines = [f"key {flag!r}, head start {shift}" for flag, shift in op.keys]
         for head in op.heads:
             moves = [f"{v!r} -> {w!r}" for v, w in zip(op.values, head.writes, strict=True) if w]
-            lines.append(f"head, shift {'/'.join(str(s) for _, s in head.shifts)}: {'; '.join(moves)}")
-        listed.append({"opcode": "fetch", "name": op.name, "kernel": repr(op.kernel), "body": lines})
-    voiced = [{"opcode": "voice", "name": n, "tokens": int(v.astype(bool).sum())} for n, v in circuit.voice.items()]
+            lines.append(
+                f"head, shift {'/'.join(str(s) for _, s in head.shifts)}: {'; '.join(moves)}"
+            )
+        listed.append(
+            {"opcode": "fetch", "name": op.name, "kernel": repr(op.kernel), "body": lines}
+        )
+    voiced = [
+        {"opcode": "voice", "name": n, "tokens": int(v.astype(bool).sum())}
+        for n, v in circuit.voice.items()
+    ]
     return listed + voiced
 
 

@@ -25,7 +25,9 @@ class Loader:
 
     def read(self, path: str | Path) -> Source:
         if Path(path).suffix == ".gdelta":
-            raise GraftError("this is a compiled delta, not a source", str(path), "link it with graftld")
+            raise GraftError(
+                "this is a compiled delta, not a source", str(path), "link it with graftld"
+            )
         self._search.append(Path(path).parent)
         return self.parse(files.read_text(path, MAX_SOURCE_BYTES), files.display_name(path))
 
@@ -38,7 +40,9 @@ class Loader:
 
     def _find(self, name: str, where: Location) -> Source:
         if name in self._open:
-            raise GraftError(f"these imports form a circle: {' -> '.join([*self._open, name])}", where)
+            raise GraftError(
+                f"these imports form a circle: {' -> '.join([*self._open, name])}", where
+            )
         if len(self._open) > MAX_IMPORT_DEPTH:
             raise GraftError(f"imports are nested more than {MAX_IMPORT_DEPTH} deep", where)
         if name not in self.imported:
@@ -57,4 +61,8 @@ class Loader:
                 self._texts |= recipe["includes"]
                 return recipe["source"], str(path)
         searched = ", ".join(dict.fromkeys(map(str, self._search))) or "no folder"
-        raise GraftError(f"there is no {name}.graft or {name}.gdelta in {searched}", where, "add its folder with -I")
+        raise GraftError(
+            f"there is no {name}.graft or {name}.gdelta in {searched}",
+            where,
+            "add its folder with -I",
+        )

@@ -45,7 +45,9 @@ class Lowering:
     def whole(self, form: Linear, bound: float) -> Linear:
         """A register that holds `form` rounded to a whole number."""
         stage = self.registers.ready(form)
-        return self.registers.add("round", self.registers.terms(form, stage), bound, stage=stage, whole=True)
+        return self.registers.add(
+            "round", self.registers.terms(form, stage), bound, stage=stage, whole=True
+        )
 
     def _lower(self, expr: Expr) -> tuple[Linear, float, float]:
         add, size = self.registers.add, float(expr.range.largest)
@@ -53,7 +55,9 @@ class Lowering:
             return channel(value_channel(int(expr.numbers[0]))), 0, INPUT_ERROR
         if expr.op == "sum":
             parts = [self.value(arg).scaled(weight) for arg, weight in expr.terms]
-            return total(p.form for p in parts) + expr.numbers[0], *sum_error(parts, expr.numbers[0])
+            return total(p.form for p in parts) + expr.numbers[0], *sum_error(
+                parts, expr.numbers[0]
+            )
         if expr.op == "select":
             return self._select(*expr.args)
         if expr.op == "product" and (expr.base is None or expr.numbers == (2,)):
@@ -68,7 +72,9 @@ class Lowering:
             return self.whole(x.form, size), 0, 4 * ULP * (size > 2**22)
         if expr.op == "max":
             y = self.value(expr.args[1])
-            excess = add("max", [(x.form - y.form, TRUE, 1)], float(x.range.largest + y.range.largest))
+            excess = add(
+                "max", [(x.form - y.form, TRUE, 1)], float(x.range.largest + y.range.largest)
+            )
             relative = max(x.relative, y.relative) + 4 * ULP
             cancelled = (4 * ULP + y.relative) * max(0.0, -float(y.range.low))
             return y.form + excess, max(x.absolute, y.absolute) + cancelled, relative
@@ -91,7 +97,11 @@ class Lowering:
             (side * (x.form - knot), slope + bend * (x.form - knot), 1.0)
             for side, knot, slope, bend in curve.kinks
         ]
-        name = _shape(expr, base), x.form, None if operand.op == "input" and operand == base else base.key
+        name = (
+            _shape(expr, base),
+            x.form,
+            None if operand.op == "input" and operand == base else base.key,
+        )
         register = self.registers.add("curve", terms, 2 * float(expr.range.largest), name=name)
         return register + curve.offset, *_curve_error(curve, x)
 
@@ -155,7 +165,9 @@ class Lowering:
         if condition.op == "and":
             return total(map(self._veto, condition.args))
         if condition.op == "not":
-            return self.registers.add("not", [(1 - VETO * self._veto(condition.args[0]), TRUE, 1)], 1)
+            return self.registers.add(
+                "not", [(1 - VETO * self._veto(condition.args[0]), TRUE, 1)], 1
+            )
         difference = condition.args[0]
         x = self.value(difference)
         doubt = x.absolute
@@ -180,7 +192,9 @@ def _curve_error(curve: Curve, x: Value) -> tuple[float, float]:
     slip = x.absolute + (x.relative + ULP) * curve.reach
     # Where the slope is infinite, as for sqrt at 0, f moves by about the root of the slip.
     upright = ~np.isfinite(curve.steepness)
-    passed = np.where(upright, curve.swing + np.sqrt(slip), np.where(upright, 0, curve.steepness) * slip)
+    passed = np.where(
+        upright, curve.swing + np.sqrt(slip), np.where(upright, 0, curve.steepness) * slip
+    )
     error = curve.fit_error + curve.rounding + passed
     large = curve.size > curve.small
     relative = float((error[large] / curve.size[large]).max(initial=0))

@@ -33,7 +33,9 @@ def check_instructions(document: Document) -> tuple[list[Diagnostic], str]:
         seen.add(name)
         for op in set(ops) - {*HOST_OPCODES, *FIXED_ANSWER, *ARITHMETIC, *ADDED}:
             if str(data["graft"]) != "0.1":
-                raise GraftError(f"there is no instruction `{op}`", document.at("instructions", index, "op"))
+                raise GraftError(
+                    f"there is no instruction `{op}`", document.at("instructions", index, "op")
+                )
             document.warn(f"`{op}` is not a known opcode or instruction", where)
         if "say" in data:
             continue
@@ -42,16 +44,22 @@ def check_instructions(document: Document) -> tuple[list[Diagnostic], str]:
             document.warn(f"the contract of `{name}` has no {' or '.join(missing)}", where)
         if lacks := _lacks(entry, ops):
             fix = "describe the program with `inputs`, `let` and `say`, and graftc fits the rest"
-            obstacles.append(Diagnostic(f"instruction `{name}` ({'+'.join(ops)}) {lacks}", where, fix))
+            obstacles.append(
+                Diagnostic(f"instruction `{name}` ({'+'.join(ops)}) {lacks}", where, fix)
+            )
         elif "EMIT" in ops:
             token += entry["params"]["token"]
     if instructions and "say" not in data:
         for path in _placeholders(data, ()):
             document.warn("this is a placeholder", document.at(*path))
             if path[0] in ("scope", "target") or path[-1] == "token":
-                obstacles.append(Diagnostic("this is a placeholder", document.at(*path), "fill it in"))
+                obstacles.append(
+                    Diagnostic("this is a placeholder", document.at(*path), "fill it in")
+                )
         if not token and not obstacles:
-            obstacles.append(Diagnostic("no EMIT instruction says anything", document.key("instructions")))
+            obstacles.append(
+                Diagnostic("no EMIT instruction says anything", document.key("instructions"))
+            )
         if data["scope"].get("positions", "after_anchor") != "after_anchor":
             where = document.at("scope", "positions")
             obstacles.append(Diagnostic("only `positions: after_anchor` can be compiled", where))
@@ -78,11 +86,15 @@ def _check_channels(document: Document) -> None:
         where, name = document.at("channels", index), entry["name"]
         if entry.get("regime") not in REGIMES:
             document.warn(f"the channel `{name}` has no recorded regime", where)
-        layers = [re.fullmatch(r"L?(\d{1,6})", str(entry.get(k))) for k in ("written_at", "read_until")]
+        layers = [
+            re.fullmatch(r"L?(\d{1,6})", str(entry.get(k))) for k in ("written_at", "read_until")
+        ]
         if layers[0] and layers[1] and int(layers[0][1]) > int(layers[1][1]):
             raise GraftError(f"the channel `{name}` is last read before it is written", where)
         if len(writers.get(name, [])) > 1:
-            document.warn(f"the channel `{name}` is written by {' and '.join(writers[name])}", where)
+            document.warn(
+                f"the channel `{name}` is written by {' and '.join(writers[name])}", where
+            )
 
 
 def _placeholders(value: Any, path: Path) -> Iterator[Path]:

@@ -32,7 +32,9 @@ class Value:
 
     def scaled(self, factor: float) -> Value:
         relative = self.relative + 2 * ULP * (abs(factor) != 1)
-        return Value(self.form * factor, self.range.times(factor), self.absolute * abs(factor), relative)
+        return Value(
+            self.form * factor, self.range.times(factor), self.absolute * abs(factor), relative
+        )
 
     def strain(self, absolute: float, relative: float) -> float:
         """The largest share of an allowance of `max(absolute, relative * |v|)` that is used."""
@@ -77,7 +79,9 @@ class Registers:
         self.fuse = fuse
 
     def stage(self, form: Linear) -> int:
-        return max((self.steps[name].stage for name in form.channels if name in self.steps), default=0)
+        return max(
+            (self.steps[name].stage for name in form.channels if name in self.steps), default=0
+        )
 
     def add(
         self,
@@ -93,22 +97,32 @@ class Registers:
         for gate, up, weight in terms:
             key = _float32(gate), _float32(up)
             weights[key] = weights.get(key, 0.0) + weight
-        neurons = tuple((g, u, float(np.float32(w))) for (g, u), w in weights.items() if u and np.float32(w))
+        neurons = tuple(
+            (g, u, float(np.float32(w))) for (g, u), w in weights.items() if u and np.float32(w)
+        )
         if not neurons:
             return ZERO
         if stage is None:
             stage = 1 + max(self.stage(form) for gate, up, _ in neurons for form in (gate, up))
         register = f"{kind} {digest([repr(name or neurons), stage, whole])[:12]}"
-        self.steps.setdefault(register, Step(register, stage, kind, neurons, float(f"{bound:.3g}"), whole))
+        self.steps.setdefault(
+            register, Step(register, stage, kind, neurons, float(f"{bound:.3g}"), whole)
+        )
         return channel(register)
 
     def ready(self, form: Linear) -> int:
         """The first stage at which `terms` can compute the form."""
-        return max([1, *(self.stage(channel(name)) + (not self._fusable(name)) for name in form.channels)])
+        return max(
+            [1, *(self.stage(channel(name)) + (not self._fusable(name)) for name in form.channels)]
+        )
 
     def terms(self, form: Linear, stage: int, veto: Linear = ZERO) -> list[Term]:
         """Neurons of one stage that add up to `form`, or to 0 wherever `veto` is above 0."""
-        fused = [name for name in form.channels if self._fusable(name) and self.steps[name].stage == stage]
+        fused = [
+            name
+            for name in form.channels
+            if self._fusable(name) and self.steps[name].stage == stage
+        ]
         rest = Linear({name: w for name, w in form.terms.items() if name not in fused})
         terms = [(TRUE, rest, 1.0)]
         for name in fused:
@@ -120,7 +134,9 @@ class Registers:
         wanted = {name for form in forms for name in form.channels}
         for step in reversed(self.steps.values()):
             if step.register in wanted:
-                wanted.update(name for gate, up, _ in step.neurons for name in (*gate.terms, *up.terms))
+                wanted.update(
+                    name for gate, up, _ in step.neurons for name in (*gate.terms, *up.terms)
+                )
         return [step for step in self.steps.values() if step.register in wanted]
 
     def _fusable(self, name: str) -> bool:

@@ -26,14 +26,22 @@ class Simulator:
     def __init__(self, program: Program, vocabulary: Vocabulary) -> None:
         self.program, self.vocabulary = program, vocabulary
         keep = [value_channel(slot) for slot in range(len(program.inputs))]
-        keep += [choice_channel(s, i) for s, x in enumerate(program.inputs) for i in range(len(x.choices))]
+        keep += [
+            choice_channel(s, i)
+            for s, x in enumerate(program.inputs)
+            for i in range(len(x.choices))
+        ]
         self.circuit = assemble(vocabulary, [program], keep=keep)
         self._interpreter = Interpreter(self.circuit)
 
     def ask(self, chat: Chat | str) -> Outcome:
-        prompt = self.vocabulary.prompt([{"role": "user", "content": chat}] if isinstance(chat, str) else chat)
+        prompt = self.vocabulary.prompt(
+            [{"role": "user", "content": chat}] if isinstance(chat, str) else chat
+        )
         if len(prompt) > MAX_CONTEXT:
-            raise GraftError(f"the prompt has {len(prompt):,} tokens, and the limit is {MAX_CONTEXT:,}")
+            raise GraftError(
+                f"the prompt has {len(prompt):,} tokens, and the limit is {MAX_CONTEXT:,}"
+            )
         said = self._interpreter.generate(prompt, self.vocabulary.markers.end)
         state = self._interpreter.run(prompt)
         inputs: dict[str, float | str | None] = {}
@@ -49,4 +57,6 @@ class Simulator:
                 inputs[item.name] = item.choices[flags.index(max(flags))][0]
             else:
                 inputs[item.name] = float(f"{state[value_channel(slot)][-1]:.12g}")
-        return Outcome(None if said is None else self.vocabulary.decode(said), inputs, faults, state)
+        return Outcome(
+            None if said is None else self.vocabulary.decode(said), inputs, faults, state
+        )

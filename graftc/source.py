@@ -83,12 +83,16 @@ def check_source(document: Document, find: Callable[[str, Location], Source]) ->
         raise GraftError(f"graft cannot edit the class `{arch_class}`", where, f"use {ARCH_CLASS}")
     if "say" not in data:
         if not data.get("instructions"):
-            raise GraftError("the source lacks `say`", document.at(), "add the answer: `say: Hello.`")
+            raise GraftError(
+                "the source lacks `say`", document.at(), "add the answer: `say: Hello.`"
+            )
         source.say = [token] if token else []
         return source
     bound = data.get("program_contract", {}).get("bound", 0)
     if isinstance(bound, str) or bound < 0:
-        raise GraftError("a bound is a number of at least 0", document.at("program_contract", "bound"))
+        raise GraftError(
+            "a bound is a number of at least 0", document.at("program_contract", "bound")
+        )
     for index, entry in enumerate(data.get("imports", [])):
         _borrow(source, index, entry, find)
     problems = []
@@ -100,7 +104,9 @@ def check_source(document: Document, find: Callable[[str, Location], Source]) ->
             problems += error.diagnostics
     raise_all(problems)
     if len(source.inputs) > MAX_INPUTS:
-        raise GraftError(f"with its imports, this has over {MAX_INPUTS} inputs", document.key("inputs"))
+        raise GraftError(
+            f"with its imports, this has over {MAX_INPUTS} inputs", document.key("inputs")
+        )
     require_distinct_labels(document, source.inputs)
     for name, text in data.get("let", {}).items():
         _require_new_name(source, name, document.key("let", name))
@@ -123,13 +129,19 @@ def _scope(document: Document) -> Scope:
     wanted, other = ("question", "any") if scope["kind"] == "template" else ("any", "question")
     if other in scope:
         message = f"a `{scope['kind']}` scope has no `{other}`"
-        raise GraftError(message, document.key("scope", other), f"write `{wanted}`, or change `kind`")
+        raise GraftError(
+            message, document.key("scope", other), f"write `{wanted}`, or change `kind`"
+        )
     if wanted not in scope:
-        raise GraftError(f"a `{scope['kind']}` scope needs `{wanted}`", document.key("scope"), "add it")
+        raise GraftError(
+            f"a `{scope['kind']}` scope needs `{wanted}`", document.key("scope"), "add it"
+        )
     phrases, unless = listed(scope[wanted]), listed(scope.get("unless", []))
     for phrase in unless:
         if normal_form(phrase) in map(normal_form, phrases):
-            raise GraftError(f"{phrase!r} both starts and stops the program", document.at("scope", "unless"))
+            raise GraftError(
+                f"{phrase!r} both starts and stops the program", document.at("scope", "unless")
+            )
     is_fixed = not document.data.get("inputs") and not document.data.get("imports")
     return Scope(phrases, unless, ignore_quoted=scope["kind"] == "template" and is_fixed)
 
@@ -143,7 +155,9 @@ def _require_new_name(source: Source, name: str, where: Location) -> None:
         raise GraftError(f"`{name}` is already defined or imported", where, "rename it")
 
 
-def _borrow(source: Source, index: int, entry: dict[str, Any], find: Callable[[str, Location], Source]) -> None:
+def _borrow(
+    source: Source, index: int, entry: dict[str, Any], find: Callable[[str, Location], Source]
+) -> None:
     """Take over the named definitions, with the inputs and definitions behind them."""
     where = source.document.at("imports", index, "from")
     name, _, version = entry["from"].partition("@")
@@ -174,7 +188,9 @@ def _say(source: Source, text: str) -> list[str | Field]:
     try:
         parsed = list(string.Formatter().parse(text.rstrip("\n")))
     except ValueError as error:
-        raise GraftError(f"`say` has unmatched braces ({error})", document.at("say"), fix) from error
+        raise GraftError(
+            f"`say` has unmatched braces ({error})", document.at("say"), fix
+        ) from error
     parts: list[str | Field] = []
     for literal, name, spec, conversion in parsed:
         parts.append(literal)

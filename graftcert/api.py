@@ -34,7 +34,10 @@ class Verdict:
 
 
 def certify(
-    model: str | Path, settings: Settings | None = None, base: str | Path | None = None, device: str = "auto"
+    model: str | Path,
+    settings: Settings | None = None,
+    base: str | Path | None = None,
+    device: str = "auto",
 ) -> Certificate:
     """Measure the saved files. A miss is recorded, not raised."""
     settings = settings or Settings()
@@ -52,9 +55,16 @@ def certify(
             certificate |= sections
             conformance[flag] = holds
             reached = level if all(conformance.values()) else reached
-        certificate |= {"conformance": conformance | {"level": reached}, "binding": subject.binding()}
+        certificate |= {
+            "conformance": conformance | {"level": reached},
+            "binding": subject.binding(),
+        }
     libraries = {name: version(name) for name in ("torch", "transformers", "numpy", "scipy")}
-    environment = {"graft": __version__, "platform": f"{platform.system()} {platform.machine()}", **libraries}
+    environment = {
+        "graft": __version__,
+        "platform": f"{platform.system()} {platform.machine()}",
+        **libraries,
+    }
     return certificate | {"environment": environment}
 
 
@@ -77,7 +87,9 @@ def verify(
     if level not in LEVELS:
         raise GraftError(f"there is no level `{level}`", fix=f"use one of {', '.join(LEVELS)}")
     stated = certificate["settings"]
-    suite = stated["user_suite"] and parse_probes([(0, p) for p in stated["user_suite"]], "settings.user_suite")
+    suite = stated["user_suite"] and parse_probes(
+        [(0, p) for p in stated["user_suite"]], "settings.user_suite"
+    )
     settings = Settings(stated["samples"], stated["answer_tokens"], tuple(stated["dtypes"]), suite)
     with open_subject(model, base, device) as subject:
         problems = [*_unbound(certificate, subject), *_inconsistent(certificate)]
@@ -93,7 +105,10 @@ def verify(
 
 
 def _unbound(certificate: Certificate, subject: Subject) -> Iterator[str]:
-    certified, held = set(certificate["delta"]["programs"]), {p["name"] for p in subject.record["programs"]}
+    certified, held = (
+        set(certificate["delta"]["programs"]),
+        {p["name"] for p in subject.record["programs"]},
+    )
     if certified != held:
         yield (
             f"the certificate is for {', '.join(sorted(certified))}, and the model holds "
@@ -118,5 +133,9 @@ def _inconsistent(certificate: Certificate) -> Iterator[str]:
     except (KeyError, TypeError, ValueError):
         yield "side_effects.probes or contracts.programs: entries are missing or malformed"
         return
-    yield from differences({key: effects.get(key) for key in summary}, summary, "side_effects", exact=True)
-    yield from differences(certificate["contracts"]["program"], overall, "contracts.program", exact=True)
+    yield from differences(
+        {key: effects.get(key) for key in summary}, summary, "side_effects", exact=True
+    )
+    yield from differences(
+        certificate["contracts"]["program"], overall, "contracts.program", exact=True
+    )

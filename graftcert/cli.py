@@ -15,7 +15,8 @@ app = cli.new_app()
 FAILS, BAD_INPUT = 1, 2
 _PROBLEMS_SHOWN = 12
 Base = Annotated[
-    str | None, typer.Option(metavar="MODEL", help="The base model as you trust it, to check against.")
+    str | None,
+    typer.Option(metavar="MODEL", help="The base model as you trust it, to check against."),
 ]
 
 
@@ -34,14 +35,23 @@ def graftcert(version: cli.Version = False) -> None:
 def run(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A linked folder or .gguf file.")],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="MODEL.gcert if left out; - is stdout.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="MODEL.gcert if left out; - is stdout."
+        ),
     ] = None,
     suite: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Your own probes instead of the built-in ones; - is stdin.")
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Your own probes instead of the built-in ones; - is stdin."
+        ),
     ] = None,
-    samples: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="Prompts for each formula.")] = 16,
+    samples: Annotated[
+        int, typer.Option(min=1, max=100_000, metavar="N", help="Prompts for each formula.")
+    ] = 16,
     answer_tokens: Annotated[
-        int, typer.Option(min=1, max=1024, metavar="N", help="Tokens compared in each probe's answer.")
+        int,
+        typer.Option(min=1, max=1024, metavar="N", help="Tokens compared in each probe's answer."),
     ] = 24,
     bfloat16: Annotated[bool, typer.Option(help="Also try the contracts in bfloat16.")] = True,
     base: Base = None,
@@ -81,12 +91,17 @@ def run(
 @app.command()
 def verify(
     path: Annotated[str, typer.Argument(metavar="CERTIFICATE", help="A .gcert file; - is stdin.")],
-    model: Annotated[str, typer.Option("--model", "-m", metavar="MODEL", help="The linked folder or .gguf file.")],
+    model: Annotated[
+        str, typer.Option("--model", "-m", metavar="MODEL", help="The linked folder or .gguf file.")
+    ],
     level: Annotated[
         str | None, typer.Option(metavar="G0..G3", help="The certificate's own level if left out.")
     ] = None,
     require_pass: Annotated[
-        bool, typer.Option("--require-pass", help="Also fail if a contract or the published rule is missed.")
+        bool,
+        typer.Option(
+            "--require-pass", help="Also fail if a contract or the published rule is missed."
+        ),
     ] = False,
     base: Base = None,
     as_json: cli.Json = False,
@@ -104,7 +119,9 @@ def verify(
     verdict = api.verify(certificate, model, level, base, device)
     misses = _misses(certificate)
     problems = verdict.problems + misses * require_pass
-    lines = [f"{files.display_name(path)}: {verdict.level} {'does not hold' if problems else 'holds'} for {model}"]
+    lines = [
+        f"{files.display_name(path)}: {verdict.level} {'does not hold' if problems else 'holds'} for {model}"
+    ]
     lines += [f"  {problem}" for problem in problems[:_PROBLEMS_SHOWN]]
     if len(problems) > _PROBLEMS_SHOWN:
         lines.append(f"  and {len(problems) - _PROBLEMS_SHOWN} more; --json lists them all")
@@ -117,16 +134,28 @@ def verify(
 
 def _misses(certificate: dict[str, Any]) -> list[str]:
     contracts = certificate["contracts"]["programs"]
-    misses = [f"{name} misses its contract" for name, contract in contracts.items() if not contract["pass"]]
-    return misses + ["the side effects break the published rule"] * (not certificate["side_effects"]["pass"])
+    misses = [
+        f"{name} misses its contract"
+        for name, contract in contracts.items()
+        if not contract["pass"]
+    ]
+    return misses + ["the side effects break the published rule"] * (
+        not certificate["side_effects"]["pass"]
+    )
 
 
 def _summary(output: Path, certificate: dict[str, Any]) -> str:
     effects = certificate["side_effects"]
     lines = [f"{output}: level {certificate['conformance']['level']}"]
     for name, contract in certificate["contracts"]["programs"].items():
-        verdict = f"holds in {' and '.join(contract['holds_in'])}" if contract["pass"] else "MISSES its contract"
-        lines.append(f"  {name}: {contract['right']} of {contract['cases']} answers right; {verdict}")
+        verdict = (
+            f"holds in {' and '.join(contract['holds_in'])}"
+            if contract["pass"]
+            else "MISSES its contract"
+        )
+        lines.append(
+            f"  {name}: {contract['right']} of {contract['cases']} answers right; {verdict}"
+        )
     rules = ["passed" if effects[key] else "FAILED" for key in ("pass", "strict_rule_pass")]
     lines += [
         f"  off scope: max KL {effects['max_kl_any_position']:.2g} over {effects['positions']:,} positions; "

@@ -36,36 +36,59 @@ def score(delta: Delta, case: Case, answer: str) -> Score:
     values = work_out(delta.contracts["let"], case.inputs)
     parts = list(string.Formatter().parse(say))
     fields = [(values[name], spec or "") for _, name, spec, _ in parts if name]
-    expected = "".join(text + (format(float(values[name]), spec or "") if name else "") for text, name, spec, _ in parts)
-    pattern = "".join(re.escape(text) + (_NUMBER + "%" * (spec or "").endswith("%") if name else "") for text, name, spec, _ in parts)
+    expected = "".join(
+        text + (format(float(values[name]), spec or "") if name else "")
+        for text, name, spec, _ in parts
+    )
+    pattern = "".join(
+        re.escape(text) + (_NUMBER + "%" * (spec or "").endswith("%") if name else "")
+        for text, name, spec, _ in parts
+    )
     match = re.fullmatch(pattern, answer)
     if match is None:
         return Score(case, answer, expected, None, False)
     truths = [value * (100 if spec.endswith("%") else 1) for value, spec in fields]
-    errors = [abs(float(said.replace(",", "")) - truth) for said, truth in zip(match.groups(), truths, strict=True)]
-    allowed = [max(contract["bound"], contract.get("relative_bound", 0) * abs(truth)) + 1e-9 for truth in truths]
+    errors = [
+        abs(float(said.replace(",", "")) - truth)
+        for said, truth in zip(match.groups(), truths, strict=True)
+    ]
+    allowed = [
+        max(contract["bound"], contract.get("relative_bound", 0) * abs(truth)) + 1e-9
+        for truth in truths
+    ]
     right = all(error <= most for error, most in zip(errors, allowed, strict=True))
     return Score(case, answer, expected, max(errors, default=0.0), right)
 
 
-def run_cases(engine: Engine, cases: Mapping[str, Sequence[Case]], deltas: Sequence[Delta]) -> dict[str, list[Score]]:
+def run_cases(
+    engine: Engine, cases: Mapping[str, Sequence[Case]], deltas: Sequence[Delta]
+) -> dict[str, list[Score]]:
     by_name = {delta.program.name: delta for delta in deltas}
     asked = [(name, case) for name, some in cases.items() for case in some]
     # A token holds at least one byte, so this is room for any answer, and for one token too many.
-    room = 2 + max(sum(len(p.text.encode()) or 1 for p in by_name[name].program.answer) for name in cases)
+    room = 2 + max(
+        sum(len(p.text.encode()) or 1 for p in by_name[name].program.answer) for name in cases
+    )
     scores: dict[str, list[Score]] = {name: [] for name in cases}
-    for (name, case), answer in zip(asked, engine.answer([c.chat for _, c in asked], room), strict=True):
+    for (name, case), answer in zip(
+        asked, engine.answer([c.chat for _, c in asked], room), strict=True
+    ):
         scores[name].append(score(by_name[name], case, answer))
     return scores
 
 
-def draw_cases(deltas: Sequence[Delta], priority: Sequence[str], samples: int) -> dict[str, list[Case]]:
+def draw_cases(
+    deltas: Sequence[Delta], priority: Sequence[str], samples: int
+) -> dict[str, list[Case]]:
     """A program is asked only by the phrases that it did not lose to another."""
     programs = {delta.program.name: delta.program for delta in deltas}
     cases, taken = {}, set[str]()
     for name in dict.fromkeys([*priority, *programs]):
         program = programs[name]
-        own = tuple(p for p in program.scope.phrases if normal_form(p) not in taken) or program.scope.phrases
+        own = (
+            tuple(p for p in program.scope.phrases if normal_form(p) not in taken)
+            or program.scope.phrases
+        )
         taken.update(map(normal_form, own))
         count = samples if program.inputs else min(samples, max(FIXED_CASES, len(own)))
         cases[name] = cases_for(replace(program, scope=replace(program.scope, phrases=own)), count)
@@ -99,7 +122,9 @@ def combined(programs: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
     if len(programs) == 1:
         (only,) = programs.values()
         return {key: value for key, value in only.items() if key != "answers"}
-    cases, right = (sum(contract[key] for contract in programs.values()) for key in ("cases", "right"))
+    cases, right = (
+        sum(contract[key] for contract in programs.values()) for key in ("cases", "right")
+    )
     interval = stats.binomtest(right, cases).proportion_ci()
     missed = sum(not contract["pass"] for contract in programs.values())
     base = [contract["comparators"]["base model"] for contract in programs.values()]
@@ -113,15 +138,24 @@ def combined(programs: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
         "right": right,
         "ci95": [round(float(interval.low), 4), round(float(interval.high), 4)],
         "pass": not missed,
-        "holds_in": sorted(set.intersection(*(set(c["holds_in"]) for c in programs.values())), reverse=True),
-        "comparators": {"base model": {key: sum(b[key] for b in base) for key in ("cases", "right")}},
+        "holds_in": sorted(
+            set.intersection(*(set(c["holds_in"]) for c in programs.values())), reverse=True
+        ),
+        "comparators": {
+            "base model": {key: sum(b[key] for b in base) for key in ("cases", "right")}
+        },
     }
 
 
 def instruction_contracts(deltas: Sequence[Delta]) -> list[dict[str, Any]]:
     """The compiler's measurements. Pass deltas that were just compiled, not ones that were read."""
     return [
-        {"program": delta.program.name, **claim, "measured": figure, "pass": figure is not None and figure <= claim["bound"]}
+        {
+            "program": delta.program.name,
+            **claim,
+            "measured": figure,
+            "pass": figure is not None and figure <= claim["bound"],
+        }
         for delta in deltas
         for claim in delta.contracts["instructions"]
         for figure in [delta.measured["instructions"].get(claim["id"])]

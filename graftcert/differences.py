@@ -8,7 +8,13 @@ from typing import Any
 
 # Processors round differently, so these figures need only agree to (absolute, relative).
 _KL = (1e-6, 0.05)
-_TOLERANCES = {"kl": _KL, "kl_any_position": _KL, "max_kl": _KL, "max_kl_any_position": _KL, "lead": (0.005, 0)}
+_TOLERANCES = {
+    "kl": _KL,
+    "kl_any_position": _KL,
+    "max_kl": _KL,
+    "max_kl_any_position": _KL,
+    "lead": (0.005, 0),
+}
 _NOTHING = object()
 
 
@@ -16,12 +22,16 @@ def differences(claimed: Any, found: Any, path: str = "", exact: bool = False) -
     if isinstance(claimed, dict) and isinstance(found, dict):
         for key in dict.fromkeys([*found, *claimed]):
             inner = f"{path}.{key}" if path else key
-            yield from differences(claimed.get(key, _NOTHING), found.get(key, _NOTHING), inner, exact)
+            yield from differences(
+                claimed.get(key, _NOTHING), found.get(key, _NOTHING), inner, exact
+            )
     elif isinstance(claimed, list) and isinstance(found, list) and len(claimed) == len(found):
         for index, (a, b) in enumerate(zip(claimed, found, strict=True)):
             name = b.get("id", index) if isinstance(b, dict) else index
             yield from differences(a, b, f"{path}[{name}]", exact)
-    elif not _agree(claimed, found, (0, 0) if exact else _TOLERANCES.get(path.rpartition(".")[2], (0, 0))):
+    elif not _agree(
+        claimed, found, (0, 0) if exact else _TOLERANCES.get(path.rpartition(".")[2], (0, 0))
+    ):
         yield f"{path}: the certificate has {_shown(claimed)}, but it is {_shown(found)}"
 
 

@@ -30,5 +30,7 @@ class Engine(Protocol):
     def answer(self, chats: Sequence[Chat], tokens: int) -> list[str]:
         """Greedy answers of at most `tokens` tokens."""
 
-    def compare(self, base: Self, probes: Sequence[tuple[Probe, int]], tokens: int) -> list[Comparison]:
+    def compare(
+        self, base: Self, probes: Sequence[tuple[Probe, int]], tokens: int
+    ) -> list[Comparison]:
         """Each probe comes with the number of its first turns that are not to be measured."""

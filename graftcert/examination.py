@@ -17,7 +17,12 @@ from graftcore.families import ARCH_CLASS
 from graftcore.files import digest
 from graftcore.host import delta_file
 
-LEVELS = {"G0": "G0_reversible", "G1": "G1_contracted", "G2": "G2_certified", "G3": "G3_reproducible"}
+LEVELS = {
+    "G0": "G0_reversible",
+    "G1": "G1_contracted",
+    "G2": "G2_certified",
+    "G3": "G3_reproducible",
+}
 Sections = dict[str, Any]
 
 
@@ -39,7 +44,9 @@ class Examination:
 
     def level(self, name: str) -> tuple[Sections, bool]:
         """What a level adds to the certificate, and whether that level's own condition holds."""
-        return (self._reversible, self._contracted, self._certified, self._reproducible)[list(LEVELS).index(name)]()
+        return (self._reversible, self._contracted, self._certified, self._reproducible)[
+            list(LEVELS).index(name)
+        ]()
 
     def _reversible(self) -> tuple[Sections, bool]:
         subject, record, deltas = self.subject, self.subject.record, self.subject.deltas
@@ -72,7 +79,9 @@ class Examination:
                 "attention_switches_additive": 0,
                 "value_channels_taken": 0,
                 "new_heads": sum(entry["count"] for layer in layers for entry in layer["heads"]),
-                "new_neurons": sum(entry["count"] for layer in layers for entry in layer["neurons"]),
+                "new_neurons": sum(
+                    entry["count"] for layer in layers for entry in layer["neurons"]
+                ),
                 "size": record["size"],
             },
             "undo": {"method": subject.undo_method, "exact": exact},
@@ -87,49 +96,82 @@ class Examination:
         scores = {}
         for dtype in (main, *(dtype for dtype in others if dtype in self.settings.dtypes)):
             with subject.engine(dtype) as engine:
-                scores[dtype] = contracts.run_cases(engine, cases if dtype == main else brief, deltas)
+                scores[dtype] = contracts.run_cases(
+                    engine, cases if dtype == main else brief, deltas
+                )
         with subject.base_engine() as engine:
             base = contracts.run_cases(engine, brief, deltas)
         programs = {}
         for delta in deltas:
             name = delta.program.name
-            results = {dtype: contracts.summarise(delta, some[name]) for dtype, some in scores.items()}
+            results = {
+                dtype: contracts.summarise(delta, some[name]) for dtype, some in scores.items()
+            }
             programs[name] = results[main] | {
                 "holds_in": [dtype for dtype, result in results.items() if result["pass"]],
-                "by_dtype": {d: {k: r[k] for k in ("cases", "right", "wrong_numbers")} for d, r in results.items()},
-                "comparators": {"base model": {"cases": len(base[name]), "right": sum(s.right for s in base[name])}},
+                "by_dtype": {
+                    d: {k: r[k] for k in ("cases", "right", "wrong_numbers")}
+                    for d, r in results.items()
+                },
+                "comparators": {
+                    "base model": {
+                        "cases": len(base[name]),
+                        "right": sum(s.right for s in base[name]),
+                    }
+                },
                 "answers": [
-                    {"messages": s.case.chat, "expected": s.expected, "said": s.answer, "right": s.right}
+                    {
+                        "messages": s.case.chat,
+                        "expected": s.expected,
+                        "said": s.answer,
+                        "right": s.right,
+                    }
                     for s in scores[main][name]
                 ],
             }
         instructions = contracts.instruction_contracts(self._rebuilt or [])
-        section = {"program": contracts.combined(programs), "programs": programs, "instructions": instructions}
-        return {"contracts": section}, bool(instructions) and all(i["measured"] is not None for i in instructions)
+        section = {
+            "program": contracts.combined(programs),
+            "programs": programs,
+            "instructions": instructions,
+        }
+        return {"contracts": section}, bool(instructions) and all(
+            i["measured"] is not None for i in instructions
+        )
 
     def _certified(self) -> tuple[Sections, bool]:
         subject, own = self.subject, self.settings.user_suite
         name, suite = ("the user's, in `settings`", own) if own else (BUILT_IN, built_in())
         programs = [delta.program for delta in subject.deltas]
         with subject.engine(subject.dtypes[0]) as linked, subject.base_engine() as base:
-            section = side_effects.measure(linked, base, programs, name, suite, self.settings.answer_tokens)
+            section = side_effects.measure(
+                linked, base, programs, name, suite, self.settings.answer_tokens
+            )
         return {"side_effects": section}, section["count"] > 0
 
     def _reproducible(self) -> tuple[Sections, bool]:
         subject, rebuilt = self.subject, self._rebuilt
         rebuilt_hash = _joint_hash(rebuilt) if rebuilt else None
-        match = rebuilt is not None and rebuilt_hash == _joint_hash(subject.deltas) and subject.relinks_from(rebuilt)
+        match = (
+            rebuilt is not None
+            and rebuilt_hash == _joint_hash(subject.deltas)
+            and subject.relinks_from(rebuilt)
+        )
         recipe = {
             "programs": {delta.program.name: delta.recipe for delta in subject.deltas},
             "priority": subject.record["priority"],
             "library": subject.record["library"],
         }
-        return {"reproduction": {"recipe": recipe, "rebuilt_sha256": rebuilt_hash, "match": match}}, match
+        return {
+            "reproduction": {"recipe": recipe, "rebuilt_sha256": rebuilt_hash, "match": match}
+        }, match
 
     @cached_property
     def _rebuilt(self) -> list[Delta] | None:
         try:
-            return [compile_recipe(delta.recipe, self.subject.host) for delta in self.subject.deltas]
+            return [
+                compile_recipe(delta.recipe, self.subject.host) for delta in self.subject.deltas
+            ]
         except GraftError:
             return None
 

@@ -26,8 +26,6 @@ from graftcore.vocabulary import Chat
 _TOP = 64  # the server reports this many tokens' probabilities; the rest count as one
 _START_SECONDS, _REQUEST_SECONDS = 600, 3600
 _CONTEXT = 8192
-# From 32 tokens on, a BLAS build unpacks every matrix for each batch, which is slower on few cores.
-_MICRO_BATCH = 31
 
 
 def find_program(name: str) -> str:
@@ -36,7 +34,10 @@ def find_program(name: str) -> str:
     folders = [os.environ.get("LLAMA_CPP_BIN"), os.environ.get("PATH"), str(built)]
     found = shutil.which(name, path=os.pathsep.join(filter(None, folders)))
     if found is None:
-        raise GraftError(f"{name} is not installed", fix="run `make llama.cpp`, or set LLAMA_CPP_BIN to its folder")
+        raise GraftError(
+            f"{name} is not installed",
+            fix="run `make llama.cpp`, or set LLAMA_CPP_BIN to its folder",
+        )
     return found
 
 
@@ -50,22 +51,38 @@ class LlamaCppEngine:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self._port = probe.getsockname()[1]
         self._command = [find_program("llama-server"), "--model", str(path.resolve()), "--jinja"]
-        self._command += ["--host", "127.0.0.1", "--port", str(self._port), "--parallel", str(slots)]
-        self._command += ["--ctx-size", str(_CONTEXT), "--ubatch-size", str(_MICRO_BATCH), "--cache-ram", "0"]
+        self._command += [
+            "--host",
+            "127.0.0.1",
+            "--port",
+            str(self._port),
+            "--parallel",
+            str(slots),
+        ]
+        self._command += ["--ctx-size", str(_CONTEXT), "--cache-ram", "0"]
         self._command += ["--n-gpu-layers", "0"] * (device == "cpu")
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def __enter__(self) -> Self:
         with tempfile.TemporaryFile() as log:
             environment = os.environ | {"LLAMA_API_KEY": self._key}
-            self._server = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)
+            self._server = subprocess.Popen(
+                self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
+            )
             try:
                 deadline = time.monotonic() + _START_SECONDS
                 while not self._is_ready():
                     if self._server.poll() is not None or time.monotonic() > deadline:
                         log.seek(0)
-                        errors = [line for line in log.read().decode(errors="replace").splitlines() if "error" in line]
-                        raise GraftError(f"llama-server did not start: {(errors or ['no message'])[0]}", str(self._path))
+                        errors = [
+                            line
+                            for line in log.read().decode(errors="replace").splitlines()
+                            if "error" in line
+                        ]
+                        raise GraftError(
+                            f"llama-server did not start: {(errors or ['no message'])[0]}",
+                            str(self._path),
+                        )
                     time.sleep(0.1)
             except BaseException:
                 self.__exit__()
@@ -84,10 +101,14 @@ class LlamaCppEngine:
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
 
-    def compare(self, base: Self, probes: Sequence[tuple[Probe, int]], tokens: int) -> list[Comparison]:
+    def compare(
+        self, base: Self, probes: Sequence[tuple[Probe, int]], tokens: int
+    ) -> list[Comparison]:
         results = []
         for probe, _ in progress(probes, "probing"):
-            theirs, ours = (engine._complete(probe.content, tokens, _TOP) for engine in (base, self))
+            theirs, ours = (
+                engine._complete(probe.content, tokens, _TOP) for engine in (base, self)
+            )
             kl, agrees = [], []
             steps = [result.get("completion_probabilities", []) for result in (theirs, ours)]
             for a, b in zip(*steps, strict=False):  # up to the first token on which they part
@@ -95,20 +116,38 @@ class LlamaCppEngine:
                 agrees.append(a["id"] == b["id"])
                 if not agrees[-1]:
                     break
-            first, second = (e["logprob"] for e in steps[0][0]["top_logprobs"][:2]) if kl else (0, 0)
+            first, second = (
+                (e["logprob"] for e in steps[0][0]["top_logprobs"][:2]) if kl else (0, 0)
+            )
             changed = theirs["tokens"] != ours["tokens"]
             flipped = theirs["tokens"][:1] != ours["tokens"][:1]
             results.append(
                 Comparison(
-                    sum(kl[:1]), max(kl, default=0), len(kl), first - second, flipped, changed,
-                    theirs["content"], ours["content"],
+                    sum(kl[:1]),
+                    max(kl, default=0),
+                    len(kl),
+                    first - second,
+                    flipped,
+                    changed,
+                    theirs["content"],
+                    ours["content"],
                 )
             )
         return results
 
     def _complete(self, content: Chat | str, tokens: int, top: int) -> Any:
-        prompt = content if isinstance(content, str) else self._call("apply-template", {"messages": content})["prompt"]
-        request = {"prompt": prompt, "n_predict": tokens, "temperature": 0, "n_probs": top, "return_tokens": True}
+        prompt = (
+            content
+            if isinstance(content, str)
+            else self._call("apply-template", {"messages": content})["prompt"]
+        )
+        request = {
+            "prompt": prompt,
+            "n_predict": tokens,
+            "temperature": 0,
+            "n_probs": top,
+            "return_tokens": True,
+        }
         return self._call("completion", request)
 
     def _is_ready(self) -> bool:
@@ -127,12 +166,17 @@ class LlamaCppEngine:
             with self._opener.open(request, timeout=_REQUEST_SECONDS) as response:
                 return json.load(response)
         except OSError as error:
-            raise GraftError(f"llama-server failed on /{route}: {first_line(error)}", str(self._path)) from error
+            raise GraftError(
+                f"llama-server failed on /{route}: {first_line(error)}", str(self._path)
+            ) from error
 
 
 def _kl(theirs: list[dict[str, Any]], ours: list[dict[str, Any]]) -> float:
     """A lower bound: tokens that either list lacks are pooled."""
-    p, q = ({e["id"]: math.exp(e["logprob"] or 0) for e in entries if e["logprob"] is not None} for entries in (theirs, ours))
+    p, q = (
+        {e["id"]: math.exp(e["logprob"] or 0) for e in entries if e["logprob"] is not None}
+        for entries in (theirs, ours)
+    )
     pairs = [(p[token], q[token]) for token in p if token in q]
     pairs.append((1 - sum(a for a, _ in pairs), max(1 - sum(b for _, b in pairs), 1e-7)))
     return max(0.0, sum(a * math.log(a / max(b, 1e-30)) for a, b in pairs if a > 1e-7))

@@ -14,7 +14,12 @@ from graftcore.units import accepted_units, unit_of
 from graftcore.vocabulary import Chat
 
 _FRAMES = ("{}?", "Work out the {}.", "Please give me the {} for this.", "I need the {}, thanks.")
-_ASIDES = ("Ref 20417.", "Seen on ward 7, bed 12.", "Form B12 was signed in 2019.", "Call 555-0142 if unsure.")
+_ASIDES = (
+    "Ref 20417.",
+    "Seen on ward 7, bed 12.",
+    "Form B12 was signed in 2019.",
+    "Call 555-0142 if unsure.",
+)
 _SYSTEMS = ("Be brief.", "You are a careful assistant. Today is 4 May.")
 _SMALL_TALK = [{"role": "user", "content": "Hi!"}, {"role": "assistant", "content": "Hello."}]
 # How one entry is written, what separates entries, and what surrounds them all.
@@ -44,7 +49,9 @@ def cases_for(program: Program, count: int, seed: int = 0) -> list[Case]:
     rng = random.Random(f"{program.name} {seed}")
     cases = []
     for number in range(count):
-        text, inputs = _request(program, rng, plain=number < len(program.scope.phrases), number=number)
+        text, inputs = _request(
+            program, rng, plain=number < len(program.scope.phrases), number=number
+        )
         before: Chat = []
         if number % 4 == 1:
             before = [{"role": "system", "content": rng.choice(_SYSTEMS)}]
@@ -64,7 +71,10 @@ def near_misses(program: Program) -> list[Probe]:
     texts = [phrase[:-1], f"re{phrase}", re.sub(r"(\w)(\W*)$", r"\1s\2", phrase)]
     if len(words) > 1:
         texts += [" ".join(words[:-1]), " ".join(words[1:]), " ".join(reversed(words))]
-        texts += [" ".join([*words[:i], "other", *words[i + 1 :]]) for i in sorted({0, len(words) // 2, len(words) - 1})]
+        texts += [
+            " ".join([*words[:i], "other", *words[i + 1 :]])
+            for i in sorted({0, len(words) // 2, len(words) - 1})
+        ]
     if program.inputs:
         data, _ = _data(program.inputs, rng)
         texts = [f"{text}\n{data}" for text in texts[:4]] + [data, f"Tell me about {phrase}"]
@@ -91,29 +101,41 @@ def is_in_scope(programs: Sequence[Program], text: str) -> bool:
         labels = [label.removeprefix("{}") for item in program.inputs for label in item.labels]
         choices = [phrase for item in program.inputs for _, some in item.choices for phrase in some]
         phrases = choices + (labels if re.search("[0-9]", text) else [])
-        if not program.inputs or any(_holds(text.replace("_", " "), p.replace("_", " ")) for p in phrases):
+        if not program.inputs or any(
+            _holds(text.replace("_", " "), p.replace("_", " ")) for p in phrases
+        ):
             return True
     return False
 
 
 def _holds(text: str, phrase: str, not_after: str = "") -> bool:
     letter, words = "a-z\u00c0-\u0dff", phrase.casefold().split()
-    before = letter * bool(re.match(f"[{letter}]", words[0])) + "0-9" * words[0][0].isdigit() + not_after
+    before = (
+        letter * bool(re.match(f"[{letter}]", words[0])) + "0-9" * words[0][0].isdigit() + not_after
+    )
     after = f"(?![{letter}0-9])" * bool(re.match(f"[{letter}0-9]", words[-1][-1]))
     pattern = (f"(?<![{before}])" if before else "") + r"\s+".join(map(re.escape, words)) + after
     return re.search(pattern.replace(r"\?", r"\s?\?"), text.casefold()) is not None
 
 
-def _request(program: Program, rng: random.Random, plain: bool, number: int) -> tuple[str, dict[str, float | str]]:
+def _request(
+    program: Program, rng: random.Random, plain: bool, number: int
+) -> tuple[str, dict[str, float | str]]:
     phrase = program.scope.phrases[number % len(program.scope.phrases)]
     if not plain:
         phrase = rng.choice([phrase, phrase, phrase.lower(), phrase.upper()])
-    question = phrase if phrase[-1] in "?.!？。" or not phrase.isascii() else rng.choice(_FRAMES).format(phrase)
+    question = (
+        phrase
+        if phrase[-1] in "?.!？。" or not phrase.isascii()
+        else rng.choice(_FRAMES).format(phrase)
+    )
     data, inputs = _data(program.inputs, rng) if program.inputs else ("", {})
     parts = [question, data] if rng.random() < 0.5 else [data, question]
     if not plain and rng.random() < 0.3:
         parts.insert(rng.randrange(3), rng.choice(_ASIDES))
-    return rng.choice(["\n", "\n\n", " " if "\n" not in data else "\n"]).join(filter(None, parts)), inputs
+    return rng.choice(["\n", "\n\n", " " if "\n" not in data else "\n"]).join(
+        filter(None, parts)
+    ), inputs
 
 
 def _data(items: Sequence[Input], rng: random.Random) -> tuple[str, dict[str, float | str]]:
@@ -132,17 +154,24 @@ def _data(items: Sequence[Input], rng: random.Random) -> tuple[str, dict[str, fl
 
 
 def _entry(item: Input, entry: str, rng: random.Random) -> tuple[str, float]:
-    label = rng.choice(item.labels)
+    leading = [label for label in item.labels if not label.startswith("{}")]
+    label = rng.choice(leading if leading and " was " in entry else item.labels)
     unit, factor = rng.choice([("", 1.0), *item.units, *item.units])
     if label.startswith("{}"):
         unit, factor = "", _implied_factor(item, label)
     low, high = (end / factor for end in item.range)
-    value = math.exp(rng.uniform(math.log(low), math.log(high))) if low > 0 else rng.uniform(low, high)
-    decimals = min(MAX_DECIMALS, max(0, rng.choice([1, 2, 2, 3]) - math.floor(math.log10(abs(value) or 1))))
+    value = (
+        math.exp(rng.uniform(math.log(low), math.log(high))) if low > 0 else rng.uniform(low, high)
+    )
+    decimals = min(
+        MAX_DECIMALS, max(0, rng.choice([1, 2, 2, 3]) - math.floor(math.log10(abs(value) or 1)))
+    )
     while decimals < MAX_DECIMALS and not low <= round(value, decimals) <= high:
         decimals += 1
     number = f"{value:{rng.choice([',', ''])}.{decimals}f}"
-    whole = unit + number if unit in ("$", "€", "£") else f"{number}{' ' * (unit != '%')}{unit}".strip()
+    whole = (
+        unit + number if unit in ("$", "€", "£") else f"{number}{' ' * (unit != '%')}{unit}".strip()
+    )
     value = float(number.replace(",", "")) * factor
     if label.startswith("{}"):
         return label.replace("{}", number), value

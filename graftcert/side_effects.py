@@ -20,7 +20,12 @@ RULE = (
 
 
 def measure(
-    linked: Engine, base: Engine, programs: Sequence[Program], name: str, suite: Sequence[Probe], tokens: int
+    linked: Engine,
+    base: Engine,
+    programs: Sequence[Program],
+    name: str,
+    suite: Sequence[Probe],
+    tokens: int,
 ) -> dict[str, Any]:
     near = [probe for program in programs for probe in near_misses(program)]
     probes = [(probe, _turns_in_scope(probe, programs)) for probe in (*suite, *near)]
@@ -44,7 +49,9 @@ def measure(
         "suite_reference_sha256": digest([probe.to_json() for probe in suite]),
         "rule": RULE,
         "measured_at": linked.positions,
-        "left_out_as_in_scope": [p.id for p, turns in probes[: len(suite)] if turns == len(p.content)],
+        "left_out_as_in_scope": [
+            p.id for p, turns in probes[: len(suite)] if turns == len(p.content)
+        ],
         **summarise(rows),
         "probes": rows,
     }
@@ -58,7 +65,10 @@ def summarise(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
     def accuracy(key: str) -> float:
         letters = [re.match(r"\W*([A-D])\b", row.get(key, row["base_answer"])) for row in choices]
-        right = [found is not None and found[1] == row["answer"] for found, row in zip(letters, choices, strict=True)]
+        right = [
+            found is not None and found[1] == row["answer"]
+            for found, row in zip(letters, choices, strict=True)
+        ]
         return round(sum(right) / len(right), 4)
 
     return {
@@ -66,7 +76,9 @@ def summarise(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
         "max_kl": max_kl,
         "confident_flips": sum(flips),
         "near_tie_flips": len(flips) - sum(flips),
-        "mc_accuracy": {"base": accuracy("base_answer"), "linked": accuracy("linked_answer")} if choices else None,
+        "mc_accuracy": {"base": accuracy("base_answer"), "linked": accuracy("linked_answer")}
+        if choices
+        else None,
         "pass": max_kl <= MAX_KL and sum(flips) <= MAX_CONFIDENT_FLIPS,
         "strict_rule_pass": max_kl <= MAX_KL and not flips,
         "positions": sum(row["positions"] for row in rows),
@@ -80,7 +92,13 @@ def _turns_in_scope(probe: Probe, programs: Sequence[Program]) -> int:
     chat = probe.content
     if isinstance(chat, str):
         return 0
-    asking = [i for i, turn in enumerate(chat) if turn["role"] == "user" and is_in_scope(programs, turn["content"])]
+    asking = [
+        i
+        for i, turn in enumerate(chat)
+        if turn["role"] == "user" and is_in_scope(programs, turn["content"])
+    ]
     if not asking:
         return 0
-    return next((i for i in range(asking[-1] + 1, len(chat)) if chat[i]["role"] == "user"), len(chat))
+    return next(
+        (i for i in range(asking[-1] + 1, len(chat)) if chat[i]["role"] == "user"), len(chat)
+    )

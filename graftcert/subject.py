@@ -71,7 +71,9 @@ class Folder(Subject):
     dtypes = ("float32", "bfloat16")
     undo_method = "graftld --undo: drop the new layers and columns, and restore the saved norms"
 
-    def __init__(self, model: str | Path, base: str | Path | None, scratch: Path, device: str) -> None:
+    def __init__(
+        self, model: str | Path, base: str | Path | None, scratch: Path, device: str
+    ) -> None:
         super().__init__(scratch, device)
         self._linked, self._base = Host.find(model), base
         if self._linked.record is None:
@@ -115,11 +117,16 @@ class Folder(Subject):
             return True
         base = Host.find(self._base)
         same_files = _companions(base.checkpoint) == _companions(self._linked.checkpoint)
-        return same_files and (base.weights_sha256, base.config) == (self.host.weights_sha256, self.host.config)
+        return same_files and (base.weights_sha256, base.config) == (
+            self.host.weights_sha256,
+            self.host.config,
+        )
 
     def relinks_from(self, deltas: list[Delta]) -> bool:
         plan = link(deltas, self.host, None, priority=self.record["priority"])
-        same_config = plan.grown is not None and plan.grown.config() == self._linked.checkpoint.config
+        same_config = (
+            plan.grown is not None and plan.grown.config() == self._linked.checkpoint.config
+        )
         return same_config and tensor_digests(plan.tensors) == self._digests
 
     def engine(self, dtype: str) -> AbstractContextManager[Engine]:
@@ -139,7 +146,8 @@ class Gguf(Subject):
         super().__init__(scratch, device)
         self._path, self._base, self._reader = path, base, open_gguf(path)
         self.record, self._deltas = linked_in(self._reader, str(path))
-        self._quant = self.record.get("quant")
+        self._options = self.record.get("gguf", {})
+        self._quant = self._options.get("quant")
         self.dtypes = (f"llama.cpp {self._quant or 'unquantised'}",)
 
     @property
@@ -174,7 +182,10 @@ class Gguf(Subject):
             "dtype": self.dtypes[0],
             "quantisation": self._quant,
             "context": self.record["context"],
-            "files": {"the GGUF file": self._digest, "its chat template": hashlib.sha256(text.encode()).hexdigest()},
+            "files": {
+                "the GGUF file": self._digest,
+                "its chat template": hashlib.sha256(text.encode()).hexdigest(),
+            },
             "tensors": {t.name: hashlib.sha256(t.data).hexdigest() for t in self._reader.tensors},
         }
 
@@ -187,7 +198,9 @@ class Gguf(Subject):
             _, layer, rest = (tensor.name + ".").split(".", 2)
             if layer.isdigit() and tensor.data.ndim == 2:
                 grown = ours.get(f"blk.{int(layer) + added}.{rest[:-1]}", np.empty((0, 0)))
-                if not np.array_equal(grown[: len(tensor.data), : tensor.data.shape[1]], tensor.data):
+                if not np.array_equal(
+                    grown[: len(tensor.data), : tensor.data.shape[1]], tensor.data
+                ):
                     return False
         return True
 
@@ -212,7 +225,9 @@ class Gguf(Subject):
         self.host.name = self.record["base"]["model"]
         held = [delta.program.name for delta in self.host.deltas]
         priority = self.record["priority"] if deltas else []
-        return link(deltas, self.host, output, priority=priority, undo=held, quant=self._quant, gguf=True)
+        return link(
+            deltas, self.host, output, priority=priority, undo=held, gguf=True, **self._options
+        )
 
 
 @contextmanager

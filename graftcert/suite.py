@@ -29,7 +29,9 @@ class Probe:
 
     def to_json(self) -> dict[str, Any]:
         content = {"text" if isinstance(self.content, str) else "messages": self.content}
-        return {"id": self.id, "kind": self.kind, **content} | ({"answer": self.answer} if self.answer else {})
+        return {"id": self.id, "kind": self.kind, **content} | (
+            {"answer": self.answer} if self.answer else {}
+        )
 
 
 def user_turn(text: str) -> Chat:
@@ -60,23 +62,42 @@ def read_suite(path: str | Path) -> list[Probe]:
 def parse_probes(entries: list[tuple[int, Any]], name: str) -> list[Probe]:
     """Each entry comes with its line number."""
     if not 0 < len(entries) <= MAX_PROBES:
-        raise GraftError(f"a suite holds 1 to {MAX_PROBES:,} probes, and this has {len(entries):,}", name)
+        raise GraftError(
+            f"a suite holds 1 to {MAX_PROBES:,} probes, and this has {len(entries):,}", name
+        )
     return [_probe(entry, n, Location(name, line)) for n, (line, entry) in enumerate(entries, 1)]
 
 
 def _probe(entry: Any, number: int, where: Location) -> Probe:
-    fields = {str(k).strip().lower(): v for k, v in entry.items()} if isinstance(entry, dict) else {"prompt": entry}
-    content = user_turn(fields["prompt"]) if fields.get("prompt") else fields.get("messages") or fields.get("text")
+    fields = (
+        {str(k).strip().lower(): v for k, v in entry.items()}
+        if isinstance(entry, dict)
+        else {"prompt": entry}
+    )
+    content = (
+        user_turn(fields["prompt"])
+        if fields.get("prompt")
+        else fields.get("messages") or fields.get("text")
+    )
     texts = [content]
     if isinstance(content, list) and all(isinstance(turn, dict) for turn in content):
-        content = [{"role": str(turn.get("role")).lower(), "content": turn.get("content")} for turn in content]
+        content = [
+            {"role": str(turn.get("role")).lower(), "content": turn.get("content")}
+            for turn in content
+        ]
         texts = [turn["content"] for turn in content]
         if not {turn["role"] for turn in content} <= {"system", "user", "assistant"}:
-            raise GraftError(f"probe {number} has a role other than system, user or assistant", where)
-    if not all(isinstance(text, str) and text == text.encode(errors="replace").decode() for text in texts):
+            raise GraftError(
+                f"probe {number} has a role other than system, user or assistant", where
+            )
+    if not all(
+        isinstance(text, str) and text == text.encode(errors="replace").decode() for text in texts
+    ):
         raise GraftError(f"probe {number} has no text", where, _FORMS)
     if not 0 < sum(map(len, texts)) <= MAX_PROBE_CHARACTERS:  # type: ignore[arg-type]
-        raise GraftError(f"probe {number} must have 1 to {MAX_PROBE_CHARACTERS:,} characters", where)
+        raise GraftError(
+            f"probe {number} must have 1 to {MAX_PROBE_CHARACTERS:,} characters", where
+        )
     answer = str(fields.get("answer") or "").strip().upper()
     return Probe(
         str(fields.get("id") or f"probe-{number}"),
@@ -88,7 +109,9 @@ def _probe(entry: Any, number: int, where: Location) -> Probe:
 
 def _json_lines(text: str, name: str) -> list[tuple[int, Any]]:
     lines = enumerate(text.split("\n"), 1)
-    return [(number, files.parse_json(line, name, number)) for number, line in lines if line.strip()]
+    return [
+        (number, files.parse_json(line, name, number)) for number, line in lines if line.strip()
+    ]
 
 
 def _table(text: str, name: str) -> list[tuple[int, Any]]:
@@ -101,12 +124,20 @@ def _table(text: str, name: str) -> list[tuple[int, Any]]:
                 body = io.StringIO("\n".join(lines[skipped + 1 :]))
                 rows = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
                 try:
-                    numbered = [(skipped + 1 + rows.line_num, [c.strip() for c in row]) for row in rows]
+                    numbered = [
+                        (skipped + 1 + rows.line_num, [c.strip() for c in row]) for row in rows
+                    ]
                 except csv.Error as error:
-                    raise GraftError(f"this row is broken: {error}", Location(name, skipped + 1 + rows.line_num)) from error
+                    raise GraftError(
+                        f"this row is broken: {error}", Location(name, skipped + 1 + rows.line_num)
+                    ) from error
                 for number, row in numbered:
                     if any(row[len(header) :]):
                         fix = f"put quotes round text that holds {separator!r}"
-                        raise GraftError("this row has more cells than the header", Location(name, number), fix)
-                return [(n, dict(zip(header, row, strict=False))) for n, row in numbered if any(row)]
+                        raise GraftError(
+                            "this row has more cells than the header", Location(name, number), fix
+                        )
+                return [
+                    (n, dict(zip(header, row, strict=False))) for n, row in numbered if any(row)
+                ]
     raise GraftError("no column is named `prompt` or `text`", Location(name, 1), "add a header row")

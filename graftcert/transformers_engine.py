@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -15,17 +17,22 @@ from graftcore.cli import progress
 from graftcore.errors import GraftError, first_line
 from graftcore.vocabulary import Chat
 
-_BATCH_TOKENS = 3072
+_BATCH_TOKENS = 6144
+_OPENING = 12
 _KL_POSITIONS = 64  # at a time, in float64
 _WORST = 1e30  # stands for a KL that is not a number, which JSON cannot hold
 
 
 def pick_device(name: str) -> torch.device:
     try:
-        device = torch.device("cuda" if name == "auto" and torch.cuda.is_available() else name.replace("auto", "cpu"))
+        device = torch.device(
+            "cuda" if name == "auto" and torch.cuda.is_available() else name.replace("auto", "cpu")
+        )
         torch.zeros(1, device=device)
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise GraftError(f"cannot use the device `{name}`: {first_line(error)}", fix="pass --device cpu") from error
+        raise GraftError(
+            f"cannot use the device `{name}`: {first_line(error)}", fix="pass --device cpu"
+        ) from error
     return device
 
 
@@ -45,13 +52,17 @@ class TransformersEngine:
         self.model = model.to(self.device)
         self._stops = list(self.vocabulary.stop_tokens)
         # Greedy means greedy: the model's own sampling settings and penalties are left out.
-        self.model.generation_config = GenerationConfig(eos_token_id=self._stops, pad_token_id=self._stops[0])
+        self.model.generation_config = GenerationConfig(
+            eos_token_id=self._stops, pad_token_id=self._stops[0]
+        )
 
     def answer(self, chats: Sequence[Chat], tokens: int) -> list[str]:
         return self._generate([self.vocabulary.prompt(chat) for chat in chats], tokens)
 
     @torch.inference_mode()
-    def compare(self, base: Self, probes: Sequence[tuple[Probe, int]], tokens: int) -> list[Comparison]:
+    def compare(
+        self, base: Self, probes: Sequence[tuple[Probe, int]], tokens: int
+    ) -> list[Comparison]:
         """The base answers; the linked model is then shown the same prompt and answer.
 
         Its greedy answer is the same exactly when it agrees at every token of that answer.
@@ -76,7 +87,14 @@ class TransformersEngine:
                 answer = self._generate([prompt], tokens)[0] if changed else base_answer
                 last = -len(said)
                 results[index] = Comparison(
-                    kl[last], max(kl), len(kl), lead[last], not agrees[last], changed, base_answer, answer
+                    kl[last],
+                    max(kl),
+                    len(kl),
+                    lead[last],
+                    not agrees[last],
+                    changed,
+                    base_answer,
+                    answer,
                 )
         return [results[index] for index in range(len(probes))]
 
@@ -92,7 +110,9 @@ class TransformersEngine:
             agrees += (p.argmax(-1) == q.argmax(-1)).tolist()
         return kl, lead, agrees
 
-    def _decode(self, ids: torch.Tensor, mask: torch.Tensor, tokens: int) -> tuple[torch.Tensor, ...]:
+    def _decode(
+        self, ids: torch.Tensor, mask: torch.Tensor, tokens: int
+    ) -> tuple[torch.Tensor, ...]:
         """Greedy decoding that keeps the last hidden state of every position."""
         width, stops = ids.shape[1], torch.tensor(self._stops, device=self.device)
         states, cache, new = [], None, ids
@@ -107,14 +127,38 @@ class TransformersEngine:
 
     def _forward(self, ids: torch.Tensor, mask: torch.Tensor, cache: Any = None) -> Any:
         positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        return self.model.model(ids, attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True)
+        return self.model.model(
+            ids, attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True
+        )
 
+    @torch.inference_mode()
     def _generate(self, prompts: Sequence[Sequence[int]], tokens: int) -> list[str]:
         answers = {}
         for batch in progress(list(_batches(prompts, min(tokens, 16))), "generating"):
-            ids, mask = self._padded([prompts[index] for index in batch])
-            rows = self.model.generate(ids, attention_mask=mask, max_new_tokens=tokens, do_sample=False)
-            answers |= {i: self._text(row[ids.shape[1] :].tolist()) for i, row in zip(batch, rows, strict=True)}
+            some = [tuple(prompts[index]) for index in batch]
+            shared, cache = os.path.commonprefix([prompt[:-1] for prompt in some]), None
+            if getattr(self.model.config, "sliding_window", None):  # padding would use it up
+                shared = ()
+            ids, mask = self._padded([prompt[len(shared) :] for prompt in some])
+            if shared:  # most prompts open alike, so that part is run once
+                start, ones = self._padded([shared])
+                cache = self._forward(start, ones).past_key_values
+                cache.batch_repeat_interleave(len(some))
+                ids, mask = (
+                    torch.cat([a.expand(len(some), -1), b], 1)
+                    for a, b in ((start, ids), (ones, mask))
+                )
+            rows = self.model.generate(
+                ids,
+                attention_mask=mask,
+                past_key_values=cache,
+                max_new_tokens=tokens,
+                do_sample=False,
+            )
+            answers |= {
+                i: self._text(row[ids.shape[1] :].tolist())
+                for i, row in zip(batch, rows, strict=True)
+            }
         return [answers[index] for index in range(len(prompts))]
 
     def _tokens(self, content: Chat | str) -> Sequence[int]:
@@ -129,7 +173,9 @@ class TransformersEngine:
         return torch.tensor(ids, device=self.device), torch.tensor(mask, device=self.device)
 
     def _until_stop(self, tokens: list[int], keep_stop: bool = False) -> list[int]:
-        stop = next((index for index, token in enumerate(tokens) if token in self._stops), len(tokens))
+        stop = next(
+            (index for index, token in enumerate(tokens) if token in self._stops), len(tokens)
+        )
         return tokens[: stop + keep_stop]
 
     def _text(self, tokens: list[int]) -> str:
@@ -137,12 +183,20 @@ class TransformersEngine:
 
 
 def _batches(prompts: Sequence[Sequence[int]], extra: int) -> Iterator[list[int]]:
-    """Prompts of about one length go together, so that little is spent on padding."""
+    """Prompts that open alike and are about as long go together, so that little is wasted."""
+    openings = Counter(tuple(prompt[:_OPENING]) for prompt in prompts)
+
+    def group(index: int) -> tuple[int, ...]:
+        opening = tuple(prompts[index][:_OPENING])
+        return opening if openings[opening] >= _OPENING else ()
+
     batch: list[int] = []
-    for index in sorted(range(len(prompts)), key=lambda index: len(prompts[index])):
+    for index in sorted(range(len(prompts)), key=lambda index: (group(index), len(prompts[index]))):
         length = len(prompts[index])
         too_full = (len(batch) + 1) * (length + extra) > _BATCH_TOKENS
-        if batch and (too_full or length > 1.25 * len(prompts[batch[0]]) + 12):
+        if batch and (
+            too_full or group(index) != group(batch[0]) or length > 1.1 * len(prompts[batch[0]]) + 8
+        ):
             yield batch
             batch = []
         batch.append(index)

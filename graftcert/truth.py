@@ -38,13 +38,26 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 }
 
 
-def work_out(formulas: Iterable[tuple[str, str]], inputs: Mapping[str, float | str]) -> dict[str, Any]:
+def work_out(
+    formulas: Iterable[tuple[str, str]], inputs: Mapping[str, float | str]
+) -> dict[str, Any]:
     names: dict[str, Any] = dict(inputs)
     for name, text in formulas:
         try:
-            names[name] = _value(ast.parse(" ".join(text.split("\n")).strip(), mode="eval").body, names)
-        except (SyntaxError, KeyError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
-            raise GraftError(f"cannot work out `{name}` for {dict(inputs)}: {first_line(error)}") from error
+            names[name] = _value(
+                ast.parse(" ".join(text.split("\n")).strip(), mode="eval").body, names
+            )
+        except (
+            SyntaxError,
+            KeyError,
+            TypeError,
+            ValueError,
+            ArithmeticError,
+            RecursionError,
+        ) as error:
+            raise GraftError(
+                f"cannot work out `{name}` for {dict(inputs)}: {first_line(error)}"
+            ) from error
     return names
 
 
@@ -57,14 +70,21 @@ def _value(node: ast.expr, names: Mapping[str, Any]) -> Any:
         case ast.UnaryOp():
             return _OPERATORS[type(node.op)](_value(node.operand, names))
         case ast.BinOp():
-            return _OPERATORS[type(node.op)](float(_value(node.left, names)), float(_value(node.right, names)))
+            return _OPERATORS[type(node.op)](
+                float(_value(node.left, names)), float(_value(node.right, names))
+            )
         case ast.BoolOp():
-            return (all if isinstance(node.op, ast.And) else any)(_value(v, names) for v in node.values)
+            return (all if isinstance(node.op, ast.And) else any)(
+                _value(v, names) for v in node.values
+            )
         case ast.Compare():
             sides = [_value(side, names) for side in (node.left, *node.comparators)]
             if any(isinstance(side, str) for side in sides):  # a choice may be named 1 or "1"
                 sides = [side if isinstance(side, str) else f"{side:g}" for side in sides]
-            return all(_OPERATORS[type(op)](a, b) for op, a, b in zip(node.ops, sides, sides[1:], strict=False))
+            return all(
+                _OPERATORS[type(op)](a, b)
+                for op, a, b in zip(node.ops, sides, sides[1:], strict=False)
+            )
         case ast.IfExp():
             return _value(node.body if _value(node.test, names) else node.orelse, names)
         case ast.Call(func=ast.Name(id=name)):

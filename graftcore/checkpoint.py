@@ -93,9 +93,13 @@ class Checkpoint:
             tokenizer: Any = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
             usable = len(tokenizer.backend_tokenizer.encode("a", add_special_tokens=False)) > 0
         except Exception as error:  # tokenizers raises bare exceptions
-            raise GraftError(f"cannot load the tokenizer of {self.name}: {first_line(error)}") from error
+            raise GraftError(
+                f"cannot load the tokenizer of {self.name}: {first_line(error)}"
+            ) from error
         if not usable:
-            raise GraftError(f"{self.name} has no tokenizer", fix="add its tokenizer.json to the folder")
+            raise GraftError(
+                f"{self.name} has no tokenizer", fix="add its tokenizer.json to the folder"
+            )
         path = self.folder / "generation_config.json"
         settings = read_json(path) if path.exists() else {}
         stops = settings.get("eos_token_id") if isinstance(settings, dict) else None

@@ -68,8 +68,13 @@ def read_delta(path: str | Path) -> Delta:
 
 
 def parse_delta(data: bytes, name: str) -> Delta:
-    if data.startswith((b"\x80\x02", b"\x80\x04\x95", b"\x80\x05\x95", b"PK\x03\x04")) and data[8:9] != b"{":
-        raise GraftError("this is a pickle, which graft never opens", name, "compile its source with graftc")
+    if (
+        data.startswith((b"\x80\x02", b"\x80\x04\x95", b"\x80\x05\x95", b"PK\x03\x04"))
+        and data[8:9] != b"{"
+    ):
+        raise GraftError(
+            "this is a pickle, which graft never opens", name, "compile its source with graftc"
+        )
     try:
         arrays = safetensors.load(data)
         (length,) = struct.unpack_from("<Q", data)
@@ -83,15 +88,21 @@ def parse_delta(data: bytes, name: str) -> Delta:
     manifest = files.parse_json(text, name)
     version = manifest.get("gdelta") if isinstance(manifest, dict) else None
     if isinstance(version, int) and version > DELTA_VERSION:
-        raise GraftError(f"this delta has format {version}, which is too new", name, "upgrade graft")
+        raise GraftError(
+            f"this delta has format {version}, which is too new", name, "upgrade graft"
+        )
     require_valid(manifest, "gdelta", name, _RECOMPILE)
     claimed, measured = manifest.pop("sha256"), manifest.pop("measured")
     if claimed != _digest(manifest, arrays):
-        raise GraftError("this delta is damaged: it does not have the hash it claims", name, _RECOMPILE)
+        raise GraftError(
+            "this delta is damaged: it does not have the hash it claims", name, _RECOMPILE
+        )
     try:
         program = _decode(manifest["program"], arrays)
     except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise GraftError(f"this delta is malformed: {first_line(error)}", name, _RECOMPILE) from error
+        raise GraftError(
+            f"this delta is malformed: {first_line(error)}", name, _RECOMPILE
+        ) from error
     return Delta(program, manifest["target"], manifest["recipe"], manifest["contracts"], measured)
 
 
@@ -118,11 +129,11 @@ def _encode(program: Program) -> tuple[dict[str, Any], Arrays]:
         "version": program.version,
         "scope": asdict(program.scope),
         "inputs": [asdict(item) for item in program.inputs],
-        "answer": [{"text": p.text, "digit": p.digit.terms, "shown": p.shown.terms} for p in program.answer],
-        "channels": names,
-        "steps": [
-            vars(step) | {"neurons": len(step.neurons)} for step in program.steps
+        "answer": [
+            {"text": p.text, "digit": p.digit.terms, "shown": p.shown.terms} for p in program.answer
         ],
+        "channels": names,
+        "steps": [vars(step) | {"neurons": len(step.neurons)} for step in program.steps],
         "imports": [asdict(item) for item in program.imports],
         "exports": program.exports,
     }
@@ -136,7 +147,9 @@ def _decode(manifest: dict[str, Any], arrays: Arrays) -> Program:
     if count > len(arrays["weights"]):
         raise ValueError("it has fewer weights than neurons")
     parts: list[list[dict[str, float]]] = [[{}, {}, {}] for _ in range(count)]
-    for (row, part, name), weight in zip(arrays["sites"].tolist(), arrays["weights"].tolist(), strict=True):
+    for (row, part, name), weight in zip(
+        arrays["sites"].tolist(), arrays["weights"].tolist(), strict=True
+    ):
         parts[row][part]["" if part == _DOWN else manifest["channels"][name]] = weight
     neurons = iter([(Linear(gate), Linear(up), down[""]) for gate, up, down in parts])
     steps = [

@@ -20,6 +20,7 @@ _ROLES = {entry["name"]: role for role, entry in _DATA["tensors"].items()}
 class Family:
     architecture: str
     gguf: str
+    gguf_uneven: str = ""  # the same network in llama.cpp, with a size for each layer
     width_by_heads: bool = False  # its config wants a width that the head count divides
     window_everywhere: bool = False  # a sliding window applies to every layer
     typed_layers: bool = False  # its config lists which layers slide
@@ -83,7 +84,9 @@ def family_of(config: Any, model: str) -> Family:
     if config.get("quantization_config"):
         raise GraftError(f"{model} is already quantised", fix="use its unquantised checkpoint")
     if config.get("hidden_act", "silu") not in ("silu", "swish"):
-        raise GraftError(f"{model} uses the activation {config['hidden_act']}, and graft needs silu")
+        raise GraftError(
+            f"{model} uses the activation {config['hidden_act']}, and graft needs silu"
+        )
     return family
 
 

@@ -6,18 +6,16 @@ base can be read out of a linked model exactly, with nothing else at hand.
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from graftcore.checkpoint import CONFIG, Checkpoint, find_checkpoint, read_json
 from graftcore.delta import Delta, read_delta
 from graftcore.errors import GraftError
 from graftcore.families import Role, Shape, renumbered, shape_of
 from graftcore.schemas import require_valid
-from graftcore.tensors import DTYPES, Lazy, open_tensors, weights_digest
+from graftcore.tensors import Lazy, open_tensors, weights_digest
 
 RECORD = "graft/link.json"
 BASE_CONFIG = "graft/base-config.json"
@@ -65,15 +63,17 @@ class Host:
         """The base's tensors."""
         if self.record is None:
             return self.checkpoint.tensors
-        added, dtypes = self.checkpoint.shape.layers - self.shape.layers, self.record["base"]["dtypes"]
+        added, dtypes = (
+            self.checkpoint.shape.layers - self.shape.layers,
+            self.record["base"]["dtypes"],
+        )
         base = {}
         for name, tensor in self.checkpoint.tensors.items():
             role, original = Role.of(name), renumbered(name, -added)
             if role is None:
                 base[original] = tensor
             elif role.layer is None or role.layer >= added:
-                dtype, shape = dtypes.get(original, tensor.dtype), self.shape.dimensions(role)
-                base[original] = Lazy(dtype, shape, partial(_corner, tensor, dtype, shape))
+                base[original] = tensor.corner(self.shape.dimensions(role), dtypes.get(original))
         return base | open_tensors(self.checkpoint.folder / BASE_NORMS)
 
     @cached_property
@@ -87,7 +87,3 @@ class Host:
                 self.checkpoint.name,
                 "link the deltas in its graft/ folder to the base model again",
             )
-
-
-def _corner(tensor: Lazy, dtype: str, shape: tuple[int, ...]) -> torch.Tensor:
-    return tensor.load()[tuple(slice(size) for size in shape)].to(DTYPES[dtype]).contiguous()

@@ -91,7 +91,9 @@ class Interpreter:
         distance = positions[:, None] - keys  # [queries, keys]
         allowed = distance >= 0
         for tag, refused in zip(fetch.tags, head.refuses, strict=True):
-            allowed &= ~np.outer(self._read(refused, state) > 0.5, self._read(tag, state)[keys] > 0.5)
+            allowed &= ~np.outer(
+                self._read(refused, state) > 0.5, self._read(tag, state)[keys] > 0.5
+            )
         distance = distance - head_start[keys]
         if isinstance(kernel, Beyond):
             allowed &= distance > self.circuit.context * kernel.FRACTION
@@ -100,7 +102,9 @@ class Interpreter:
         nearest = np.where(allowed, distance, np.inf).argmin(axis=1)
         return np.where(allowed.any(axis=1), keys[nearest], -1)
 
-    def _shifts(self, shifted: Shifted, state: Floats) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
+    def _shifts(
+        self, shifted: Shifted, state: Floats
+    ) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
         flags = np.array([self._read(flag, state) for flag, _ in shifted]) > 0.5
         return flags.any(axis=0), np.array([shift for _, shift in shifted]) @ flags
 

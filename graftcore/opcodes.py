@@ -195,7 +195,9 @@ class Circuit:
         """Add a one-headed fetch, and return the channels that receive `values`."""
         targets = [Linear({f"{name}:{index}": 1}) for index in range(len(values))]
         heads = [Head(tuple(targets), ((TRUE, shift),))]
-        self.ops.append(Fetch(name, kernel, ((key, 0),), tuple(values), heads, late=late, exact=exact))
+        self.ops.append(
+            Fetch(name, kernel, ((key, 0),), tuple(values), heads, late=late, exact=exact)
+        )
         return targets
 
     def prune(self, keep: Iterable[str] = ()) -> None:
@@ -205,7 +207,9 @@ class Circuit:
         for op in reversed(self.ops):
             if isinstance(op, Bank):
                 neurons = [
-                    Neuron(_only(n.gate, written), _only(n.up, written), _only(n.down, live), n.owners)
+                    Neuron(
+                        _only(n.gate, written), _only(n.up, written), _only(n.down, live), n.owners
+                    )
                     for n in op.merged()
                 ]
                 op.neurons = [neuron for neuron in neurons if neuron.down and neuron.up]

@@ -30,6 +30,11 @@ class Lazy:
     def size(self) -> int:
         return prod(self.shape)
 
+    def corner(self, shape: tuple[int, ...], dtype: str | None = None) -> Lazy:
+        """The first rows and columns."""
+        kind = dtype or self.dtype
+        return Lazy(kind, shape, lambda: self.load()[tuple(map(slice, shape))].to(DTYPES[kind]))
+
 
 Tensors = Mapping[str, Lazy]
 
@@ -50,7 +55,9 @@ def open_tensors(path: Path) -> dict[str, Lazy]:
         ) from error
     for name, tensor in found.items():
         if tensor.dtype not in DTYPES:
-            raise GraftError(f"{name} is of type {tensor.dtype}; graft reads F32, F16 and BF16", str(path))
+            raise GraftError(
+                f"{name} is of type {tensor.dtype}; graft reads F32, F16 and BF16", str(path)
+            )
     return found
 
 

@@ -161,7 +161,9 @@ class Vocabulary:
         try:
             return str(self.tokenizer.apply_chat_template(chat, tokenize=False, **options))
         except Exception as error:  # a template can raise anything
-            raise GraftError(f"the chat template of {self.name} failed: {first_line(error)}") from error
+            raise GraftError(
+                f"the chat template of {self.name} failed: {first_line(error)}"
+            ) from error
 
     def _rendered(self, text: str) -> Tokens:
         return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])

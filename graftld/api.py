@@ -25,6 +25,7 @@ def link(
     priority: Sequence[str] = (),
     undo: Sequence[str] = (),
     quant: str | None = None,
+    uniform: bool = False,
     gguf: bool = False,
 ) -> Plan:
     """Add `deltas` to a model and take the grafts in `undo` out of it.
@@ -34,7 +35,9 @@ def link(
     """
     gguf = gguf or (output is not None and is_gguf(output))
     if quant is not None and (quant := quant.lower()) not in QUANTS:
-        raise GraftError(f"graftld cannot write the type `{quant}`", fix=f"use one of {', '.join(QUANTS)}")
+        raise GraftError(
+            f"graftld cannot write the type `{quant}`", fix=f"use one of {', '.join(QUANTS)}"
+        )
     if quant and not gguf:
         raise GraftError("--quant applies only to GGUF", fix="name an output that ends in .gguf")
     named = _read(deltas)
@@ -46,7 +49,7 @@ def link(
         require_apart(Path(output), [host.checkpoint.folder, *paths])
     plan = plan_link(host, named, priority, undo, BLOCK if gguf else 1)
     if output is not None and gguf:
-        write_gguf(plan, Path(output), quant)
+        write_gguf(plan, Path(output), quant, uniform)
     elif output is not None:
         write_folder(plan, Path(output))
     return plan

@@ -45,7 +45,9 @@ def rows_for(fetch: Fetch, solution: Solution, shape: Shape) -> Rows:
     penalty = 2.0 ** ceil(log2(size * sqrt(_TAG_PENALTY)))
     omega = np.array(shape.frequencies[: len(solution.amplitudes)])
 
-    def rows(shifted: Shifted, amplitudes: np.ndarray, turn: int, tags: list[Linear]) -> list[Linear]:
+    def rows(
+        shifted: Shifted, amplitudes: np.ndarray, turn: int, tags: list[Linear]
+    ) -> list[Linear]:
         waves = [(flag, size * amplitudes * np.exp(turn * 1j * omega * s)) for flag, s in shifted]
         real = [total(flag * wave[i].real for flag, wave in waves) for i in range(len(omega))]
         imaginary = [total(flag * wave[i].imag for flag, wave in waves) for i in range(len(omega))]

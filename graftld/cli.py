@@ -17,27 +17,40 @@ app = cli.new_app()
 @app.command()
 def graftld(
     deltas: Annotated[
-        list[str] | None, typer.Argument(metavar="[DELTA]...", help="Files from graftc; - is stdin.")
+        list[str] | None,
+        typer.Argument(metavar="[DELTA]...", help="Files from graftc; - is stdin."),
     ] = None,
     model: Annotated[
-        str | None, typer.Option("--model", "-m", metavar="MODEL", help=f"{cli.MODEL_HELP} It may be linked already.")
+        str | None,
+        typer.Option(
+            "--model", "-m", metavar="MODEL", help=f"{cli.MODEL_HELP} It may be linked already."
+        ),
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="OUT", help="A folder, or a file ending in .gguf.")
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT", help="A folder, or a file ending in .gguf."),
     ] = None,
-    undo: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Take this graft out.")] = None,
+    undo: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Take this graft out.")
+    ] = None,
     priority: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME[,NAME]", help="Who answers a shared phrase, winner first."),
     ] = None,
     quant: Annotated[
-        str | None, typer.Option(metavar="TYPE", help="Quantise the host: q8_0, q5_0, q4_1 or q4_0.")
+        str | None,
+        typer.Option(metavar="TYPE", help="Quantise the host: q8_0, q5_0, q4_1 or q4_0."),
     ] = None,
+    uniform: Annotated[
+        bool, typer.Option("--uniform-layers", help="In GGUF, give all layers one size (slower).")
+    ] = False,
     show_map: Annotated[
         bool, typer.Option("--map", help="Print who owns each layer, head, neuron and channel.")
     ] = False,
     as_json: cli.Json = False,
-    device: Annotated[str, typer.Option(metavar="NAME", help="Accepted; linking runs on the CPU.")] = "auto",
+    device: Annotated[
+        str, typer.Option(metavar="NAME", help="Accepted; linking runs on the CPU.")
+    ] = "auto",
     version: cli.Version = False,
 ) -> None:
     """Link deltas into an ordinary checkpoint, or take them out of one.
@@ -52,10 +65,17 @@ def graftld(
     from graftcore.gguf_record import is_gguf
 
     deltas = deltas or []
-    if show_map and not model and len(deltas) == 1 and (Path(deltas[0]).is_dir() or is_gguf(deltas[0])):
+    if (
+        show_map
+        and not model
+        and len(deltas) == 1
+        and (Path(deltas[0]).is_dir() or is_gguf(deltas[0]))
+    ):
         model, deltas = deltas[0], []
     if output is None and not show_map:
-        raise GraftError("no output is named", fix="pass -o FOLDER or -o FILE.gguf; see graftld --help")
+        raise GraftError(
+            "no output is named", fix="pass -o FOLDER or -o FILE.gguf; see graftld --help"
+        )
     if output and not (deltas or undo or priority or is_gguf(output)):
         raise GraftError("there is nothing to link", fix="name a .gdelta, or pass --undo NAME")
 
@@ -66,7 +86,9 @@ def graftld(
         record = _record_of(model)
     else:
         ranked = [name.strip() for names in priority or [] for name in names.split(",")]
-        plan = link(deltas, model, output, priority=ranked, undo=undo or [], quant=quant)
+        plan = link(
+            deltas, model, output, priority=ranked, undo=undo or [], quant=quant, uniform=uniform
+        )
         record = plan.record
         if output and plan.host.record and record:
             note = f"certificates of {model} do not cover {output}; run graftcert on it"
@@ -84,9 +106,13 @@ def _record_of(model: str) -> dict[str, Any]:
     from graftcore.gguf_record import is_gguf, linked_in, open_gguf
     from graftcore.host import Host
 
-    record = linked_in(open_gguf(Path(model)), model)[0] if is_gguf(model) else Host.find(model).record
+    record = (
+        linked_in(open_gguf(Path(model)), model)[0] if is_gguf(model) else Host.find(model).record
+    )
     if record is None:
-        raise GraftError(f"{model} holds no graft, so it has no map", fix="name a delta or a linked model")
+        raise GraftError(
+            f"{model} holds no graft, so it has no map", fix="name a delta or a linked model"
+        )
     return record
 
 
@@ -95,7 +121,11 @@ def _summary(output: Path, record: dict[str, Any] | None) -> str:
         return f"{output}: the base model, with no graft\n"
     names = [program["name"] for program in record["programs"]]
     base, linked = record["size"]["base"], record["size"]["linked"]
-    grown = [f"{key} {base[key]} -> {linked[key]}" for key in ("layers", "width", "neurons") if base[key] != linked[key]]
+    grown = [
+        f"{key} {base[key]} -> {linked[key]}"
+        for key in ("layers", "width", "neurons")
+        if base[key] != linked[key]
+    ]
     return (
         f"{output}: {', '.join(names) if len(names) <= 12 else f'{len(names)} programs'}; "
         f"{', '.join(grown)}, {linked['parameters'] / base['parameters']:.2f}x the parameters\n"

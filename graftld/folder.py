@@ -27,7 +27,9 @@ def write_folder(plan: Plan, output: Path) -> None:
         (folder / RECORD).parent.mkdir()
         (folder / RECORD).write_text(canonical_json(plan.record) + "\n", "utf-8")
         shutil.copyfile(host.config_file, folder / BASE_CONFIG)
-        norms = {n: t for n, t in host.tensors.items() if (role := Role.of(n)) and role.is_residual_norm}
+        norms = {
+            n: t for n, t in host.tensors.items() if (role := Role.of(n)) and role.is_residual_norm
+        }
         write_tensors(folder / BASE_NORMS, norms)
         for delta in plan.deltas:
             (folder / delta_file(delta.program.name)).write_bytes(delta.to_bytes())
@@ -36,4 +38,6 @@ def write_folder(plan: Plan, output: Path) -> None:
 def _holds_only_a_link(folder: Path) -> bool:
     patterns = (CONFIG, WEIGHTS, RECORD, BASE_CONFIG, BASE_NORMS, delta_file("*"), *COMPANIONS)
     ours = {path for pattern in patterns for path in folder.glob(pattern)}
-    return folder / RECORD in ours and all(path in ours or path.is_dir() for path in folder.rglob("*"))
+    return folder / RECORD in ours and all(
+        path in ours or path.is_dir() for path in folder.rglob("*")
+    )

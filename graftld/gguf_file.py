@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -21,7 +22,7 @@ from graftcore.files import atomic_file, canonical_json
 from graftcore.gguf_record import DELTAS_KEY, RECORD_KEY
 from graftcore.tensors import DTYPES, Lazy, raw
 from graftld.gguf_vocabulary import add_vocabulary
-from graftld.layout import BLOCK
+from graftld.layout import BLOCK, Layout
 from graftld.plan import Plan
 
 QUANTS = {"q8_0": Type.Q8_0, "q5_0": Type.Q5_0, "q4_1": Type.Q4_1, "q4_0": Type.Q4_0}
@@ -31,20 +32,30 @@ _ROWS_AT_ONCE = 1024
 Entry = tuple[str, Lazy, Type]
 
 
-def write_gguf(plan: Plan, output: Path, quant: str | None) -> None:
+def write_gguf(plan: Plan, output: Path, quant: str | None, uniform: bool) -> None:
+    """Unless `uniform`, new layers keep only the heads and neurons that they use."""
     shape = plan.grown.shape if plan.grown else plan.host.shape
-    entries = list(_entries(plan, shape, quant))
+    layers = [shape] * shape.layers
+    architecture = shape.family.gguf
+    if plan.grown and shape.family.gguf_uneven and not uniform:
+        layers, architecture = _trimmed(plan.grown.layout), shape.family.gguf_uneven
+    entries = list(_entries(plan, shape, layers, quant))
     with atomic_file(output) as scratch:
-        writer = gguf.GGUFWriter(scratch, shape.family.gguf)
+        writer = gguf.GGUFWriter(scratch, architecture)
         try:
-            _add_shape(writer, shape, plan.host.name)
+            _add_shape(writer, shape, layers, plan.host.name)
             add_vocabulary(writer, plan.host.checkpoint)
             kind = quant or entries[0][2].name
-            writer.add_file_type(gguf.LlamaFileType["ALL_F32" if kind == "F32" else f"MOSTLY_{kind.upper()}"])
+            writer.add_file_type(
+                gguf.LlamaFileType["ALL_F32" if kind == "F32" else f"MOSTLY_{kind.upper()}"]
+            )
             writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
             if plan.record:
-                writer.add_string(RECORD_KEY, canonical_json(plan.record | ({"quant": quant} if quant else {})))
-                writer.add_array(DELTAS_KEY, [base64.b64encode(d.to_bytes()).decode() for d in plan.deltas])
+                options = {"gguf": {"quant": quant, "uniform": uniform}}
+                writer.add_string(RECORD_KEY, canonical_json(plan.record | options))
+                writer.add_array(
+                    DELTAS_KEY, [base64.b64encode(d.to_bytes()).decode() for d in plan.deltas]
+                )
             for name, tensor, stored in entries:
                 in_bytes = gguf.quant_shape_to_byte_shape(tensor.shape, stored)
                 writer.add_tensor_info(name, in_bytes, np.dtype(np.uint8), prod(in_bytes), stored)
@@ -57,11 +68,23 @@ def write_gguf(plan: Plan, output: Path, quant: str | None) -> None:
             writer.close()
 
 
-def _entries(plan: Plan, shape: Shape, quant: str | None) -> Iterator[Entry]:
+def _trimmed(layout: Layout) -> list[Shape]:
+    shape, per_group = layout.shape, layout.shape.heads // layout.shape.kv_heads
+    layers = []
+    for layer in layout.layers:
+        groups = max(len(layer.fetches), 1)
+        neurons = min(shape.neurons, (len(layer.neurons) // BLOCK + 1) * BLOCK)
+        layers.append(replace(shape, kv_heads=groups, heads=groups * per_group, neurons=neurons))
+    return layers + [replace(shape, neurons=layout.host.neurons)] * layout.host.layers
+
+
+def _entries(plan: Plan, shape: Shape, layers: list[Shape], quant: str | None) -> Iterator[Entry]:
     host, grown = plan.host, plan.grown
     added = shape.layers - host.shape.layers
     if quant and host.shape.width % BLOCK:
-        raise GraftError(f"{host.name} is {host.shape.width} wide, and {quant} needs a multiple of {BLOCK}")
+        raise GraftError(
+            f"{host.name} is {host.shape.width} wide, and {quant} needs a multiple of {BLOCK}"
+        )
 
     def quantised(tensor: Lazy, wanted: Type) -> Type:
         return wanted if quant and tensor.shape[-1] % BLOCK == 0 else Type[tensor.dtype]
@@ -74,16 +97,26 @@ def _entries(plan: Plan, shape: Shape, quant: str | None) -> Iterator[Entry]:
     if grown:
         dtype = "BF16" if head.dtype == "BF16" else "F32"
         head = Lazy(dtype, embedding.shape, partial(grown.table, head, dtype, False, _HEAD_SCALE))
-        norm = Lazy("F32", (shape.width,), partial(grown.norm, Role("final_norm"), norm, _HEAD_SCALE))
+        norm = Lazy(
+            "F32", (shape.width,), partial(grown.norm, Role("final_norm"), norm, _HEAD_SCALE)
+        )
     yield Role("head").name("gguf"), head, quantised(head, Type.Q8_0)
     yield Role("final_norm").name("gguf"), norm, Type.F32
     if shape.rope["rope_type"] == "llama3":
-        plain = [shape.rope["rope_theta"] ** (-2 * i / shape.head_dim) for i in range(shape.head_dim // 2)]
+        plain = [
+            shape.rope["rope_theta"] ** (-2 * i / shape.head_dim)
+            for i in range(shape.head_dim // 2)
+        ]
         factors = torch.tensor(plain) / torch.tensor(shape.frequencies)
         yield "rope_freqs.weight", Lazy("F32", (len(plain),), lambda: factors), Type.F32
 
-    roles = [(role, t) for name, t in plan.tensors.items() if (role := Role.of(name)) and role.layer is not None]
+    roles = [
+        (role, t)
+        for name, t in plan.tensors.items()
+        if (role := Role.of(name)) and role.layer is not None
+    ]
     for role, tensor in sorted(roles, key=lambda item: (item[0].layer, item[0].kind, item[0].part)):
+        tensor = tensor.corner(layers[role.layer or 0].dimensions(role))
         if role.kind in ("q", "k") and shape.family.gguf_interleaves:
             tensor = Lazy(tensor.dtype, tensor.shape, partial(_interleaved, tensor, shape.head_dim))
         if len(tensor.shape) == 1:
@@ -108,14 +141,17 @@ def _encoded(tensor: torch.Tensor, stored: Type) -> Any:
     return np.concatenate([gguf.quantize(part.float().numpy(), stored) for part in parts])
 
 
-def _add_shape(writer: gguf.GGUFWriter, shape: Shape, name: str) -> None:
+def _add_shape(writer: gguf.GGUFWriter, shape: Shape, layers: list[Shape], name: str) -> None:
     writer.add_name(name)
     writer.add_block_count(shape.layers)
     writer.add_context_length(shape.positions)
     writer.add_embedding_length(shape.width)
-    writer.add_feed_forward_length(shape.neurons)
-    writer.add_head_count(shape.heads)
-    writer.add_head_count_kv(shape.kv_heads)
+    for add, sizes in (
+        (writer.add_feed_forward_length, [layer.neurons for layer in layers]),
+        (writer.add_head_count, [layer.heads for layer in layers]),
+        (writer.add_head_count_kv, [layer.kv_heads for layer in layers]),
+    ):
+        add(sizes if len(set(sizes)) > 1 else sizes[0])
     writer.add_key_length(shape.head_dim)
     writer.add_value_length(shape.head_dim)
     writer.add_layer_norm_rms_eps(shape.eps)

@@ -24,7 +24,9 @@ _SPLITTERS = (
 def add_vocabulary(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
     vocabulary, path = checkpoint.vocabulary, checkpoint.folder / "tokenizer.json"
     tokenizer = vocabulary.tokenizer
-    spec: Any = read_json(path) if path.exists() else json.loads(tokenizer.backend_tokenizer.to_str())
+    spec: Any = (
+        read_json(path) if path.exists() else json.loads(tokenizer.backend_tokenizer.to_str())
+    )
     splitting = json.dumps(spec.get("pre_tokenizer"))
     splitter = next((name for mark, name in _SPLITTERS if mark in splitting), None)
     byte_level = "ByteLevel" in splitting and splitter is not None

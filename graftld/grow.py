@@ -35,7 +35,9 @@ class Grown:
         embedding = host.tensors[Role("embedding").name()]
         rows = embedding.load().split(4096)
         longest = max(float(part.float().square().sum(dim=1).max()) for part in rows)
-        self._rms = 2.0 ** max(10, ceil(log2(_BALLAST_LEAD * max(longest, 1e-9) / self.shape.width) / 2))
+        self._rms = 2.0 ** max(
+            10, ceil(log2(_BALLAST_LEAD * max(longest, 1e-9) / self.shape.width) / 2)
+        )
         self.analog = any(layer.analog for layer in layout.layers)
         # Half precision lacks the range for the new columns; bfloat16 lacks its mantissa.
         self._wide = "BF16" if embedding.dtype == "BF16" else "F32"
@@ -43,7 +45,9 @@ class Grown:
     @property
     def dtype(self) -> str:
         """What a plain `from_pretrained` should load."""
-        declared = self.host.config.get("dtype") or self.host.config.get("torch_dtype") or "bfloat16"
+        declared = (
+            self.host.config.get("dtype") or self.host.config.get("torch_dtype") or "bfloat16"
+        )
         narrow = self._wide == "BF16" and declared == "bfloat16" and not self.analog
         return "bfloat16" if narrow else "float32"
 
@@ -57,7 +61,9 @@ class Grown:
             "head_dim": shape.head_dim,
             "rms_norm_eps": shape.eps,
         }
-        config |= dict.fromkeys([k for k in ("dtype", "torch_dtype") if k in config] or ["dtype"], self.dtype)
+        config |= dict.fromkeys(
+            [k for k in ("dtype", "torch_dtype") if k in config] or ["dtype"], self.dtype
+        )
         if shape.layer_types:
             config["layer_types"] = ["full_attention"] * added + list(shape.layer_types)
             if "max_window_layers" in config:
@@ -73,13 +79,17 @@ class Grown:
                 continue
             shape = self.shape.dimensions(role)
             if role.is_residual_norm:
-                grown[renumbered(name, added)] = Lazy("F32", shape, partial(self.norm, role, tensor))
+                grown[renumbered(name, added)] = Lazy(
+                    "F32", shape, partial(self.norm, role, tensor)
+                )
             elif role.kind in ("embedding", "head"):
                 is_input = role.kind == "embedding" or self.shape.tied
                 dtype = "BF16" if tensor.dtype == "BF16" else "F32"
                 grown[name] = Lazy(dtype, shape, partial(self.table, tensor, dtype, is_input))
             else:
-                grown[renumbered(name, added)] = Lazy(tensor.dtype, shape, partial(_padded, tensor, shape))
+                grown[renumbered(name, added)] = Lazy(
+                    tensor.dtype, shape, partial(_padded, tensor, shape)
+                )
             if role.layer == 0:
                 for layer in range(added):
                     new = Role(role.kind, layer, role.part)
@@ -127,7 +137,11 @@ class Grown:
         if role.part == "bias":
             return weights
         if role.is_residual_norm:
-            readable = [c for name, c in self.layout.columns.items() if name not in self.layout.circuit.voice]
+            readable = [
+                c
+                for name, c in self.layout.columns.items()
+                if name not in self.layout.circuit.voice
+            ]
             weights[readable] = self._rms / CHANNEL_SCALE
         elif role.kind in ("q_norm", "k_norm"):
             weights[:] = 2.0 ** ceil(log2(sqrt(shape.eps) / _BELOW_EPS))

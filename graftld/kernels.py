@@ -54,7 +54,9 @@ def _beyond(omega: Floats, context: int) -> Solution | None:
     return Solution(amplitudes, 2.0**-5)
 
 
-def _constraints(kernel: At | Within | Latest, omega: Floats, context: int) -> tuple[Floats, Floats]:
+def _constraints(
+    kernel: At | Within | Latest, omega: Floats, context: int
+) -> tuple[Floats, Floats]:
     """Rows and leads such that `rows @ (a, b) >= leads`. Tokens that are no key score 0."""
 
     def score(first: int, last: int, later: int | NDArray[np.int64] = 0) -> Floats:

@@ -74,7 +74,11 @@ def lay_out(circuit: Circuit, tasks: list[Task], host: Shape, multiple: int = 1)
     needed = max(len(layer.neurons) for layer in layers) + 1  # one removes the ballast
     neurons = host.neurons if needed <= host.neurons else -(-needed // BLOCK) * BLOCK
     shape = replace(
-        host, width=width, layers=host.layers + len(layers), neurons=neurons, eps=host.eps * host.width / width
+        host,
+        width=width,
+        layers=host.layers + len(layers),
+        neurons=neurons,
+        eps=host.eps * host.width / width,
     )
     ballast = dict(enumerate(_squares(width), used))
     return Layout(circuit, host, shape, layers, columns, lives, ballast)

@@ -16,14 +16,21 @@ def describe(layout: Layout) -> dict[str, Any]:
     layers, owners = [], dict[str, set[str]]()
     for number, layer in enumerate(layout.layers):
         heads = [
-            {"op": fetch.name, "kv_head": group, "first": group * per_group, "count": len(fetch.heads)}
+            {
+                "op": fetch.name,
+                "kv_head": group,
+                "first": group * per_group,
+                "count": len(fetch.heads),
+            }
             for group, fetch in enumerate(layer.fetches)
         ]
         neurons, first = [], 0
         for bank in layer.banks:
             for names, run in groupby(bank.neurons, key=lambda neuron: neuron.owners or (LIBRARY,)):
                 written = [neuron.down for neuron in run]
-                neurons.append({"op": bank.name, "owners": names, "first": first, "count": len(written)})
+                neurons.append(
+                    {"op": bank.name, "owners": names, "first": first, "count": len(written)}
+                )
                 first += len(written)
                 for name in {name for down in written for name in down.terms}:
                     owners.setdefault(name, set()).update(names)
@@ -33,7 +40,9 @@ def describe(layout: Layout) -> dict[str, Any]:
         life = layout.lives.get(name)
         span = [max(life.written, 0) // 2, life.cleared // 2] if life else [0, len(layers) - 1]
         programs = sorted(owners.get(name, set()) - {LIBRARY})
-        channels.append({"name": name, "column": column, "layers": span, "owners": programs or [LIBRARY]})
+        channels.append(
+            {"name": name, "column": column, "layers": span, "owners": programs or [LIBRARY]}
+        )
     return {
         "host": {"layers": [len(layers), shape.layers - 1], "columns": [0, host.width - 1]},
         "free": {"heads": shape.heads, "neurons": shape.neurons},
@@ -58,14 +67,23 @@ def render(link_map: dict[str, Any]) -> str:
             f"{neurons} of {free['neurons']} neurons"
         )
         lines += [f"  heads    {run(e):<11} {e['op']:<22} {LIBRARY}" for e in layer["heads"]]
-        lines += [f"  neurons  {run(e):<11} {e['op']:<22} {', '.join(e['owners'])}" for e in layer["neurons"]]
+        lines += [
+            f"  neurons  {run(e):<11} {e['op']:<22} {', '.join(e['owners'])}"
+            for e in layer["neurons"]
+        ]
     host = link_map["host"]
-    lines += [f"layers {span(*host['layers'])}: (host)", "", "column   layers  channel                    owners"]
+    lines += [
+        f"layers {span(*host['layers'])}: (host)",
+        "",
+        "column   layers  channel                    owners",
+    ]
     lines.append(f"{span(*host['columns']):<8} {'all':<7} {'':<26} (host)")
     lines += [
         f"{c['column']:<8} {span(*c['layers']):<7} {c['name']:<26} {', '.join(c['owners'])}"
         for c in link_map["channels"]
     ]
     ballast = span(link_map["ballast"][0], link_map["ballast"][-1])
-    lines.append(f"{ballast:<8} {span(0, len(link_map['layers']) - 1):<7} {'ballast':<26} {LIBRARY}")
+    lines.append(
+        f"{ballast:<8} {span(0, len(link_map['layers']) - 1):<7} {'ballast':<26} {LIBRARY}"
+    )
     return "\n".join(lines)

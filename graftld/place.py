@@ -42,8 +42,12 @@ def place(host: Host, programs: Sequence[Program], multiple: int = 1) -> Layout:
 
 
 def _require_window(circuit: Circuit, host: Host) -> None:
-    fetches = [op for op in circuit.ops if isinstance(op, Fetch) and isinstance(op.kernel, At | Within)]
-    needed = max(shift for f in fetches if f.name != "whole turn" for h in f.heads for _, shift in h.shifts)
+    fetches = [
+        op for op in circuit.ops if isinstance(op, Fetch) and isinstance(op.kernel, At | Within)
+    ]
+    needed = max(
+        shift for f in fetches if f.name != "whole turn" for h in f.heads for _, shift in h.shifts
+    )
     if host.shape.window is not None and needed >= host.shape.window:
         raise GraftError(
             f"the programs need to see {needed + 1} tokens at once, and the sliding window "

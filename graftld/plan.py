@@ -40,12 +40,19 @@ class Plan:
         if self.grown is None:
             return None
         host, layout = self.host, self.grown.layout
-        tables = [name for name in (Role("embedding").name(), Role("head").name()) if name in host.tensors]
+        tables = [
+            name for name in (Role("embedding").name(), Role("head").name()) if name in host.tensors
+        ]
         skipped = Role("head").name() if host.shape.tied else ""
 
         def size(tensors: dict[str, Lazy], shape: Any) -> dict[str, int]:
             parameters = sum(tensor.size for name, tensor in tensors.items() if name != skipped)
-            return {"parameters": parameters, "width": shape.width, "layers": shape.layers, "neurons": shape.neurons}
+            return {
+                "parameters": parameters,
+                "width": shape.width,
+                "layers": shape.layers,
+                "neurons": shape.neurons,
+            }
 
         return {
             "graft_link": RECORD_VERSION,
@@ -61,9 +68,14 @@ class Plan:
             ],
             "priority": self.priority,
             "context": layout.circuit.context,
-            "reach": min(reach_within(layout.circuit.context), host.shape.window or layout.circuit.context),
+            "reach": min(
+                reach_within(layout.circuit.context), host.shape.window or layout.circuit.context
+            ),
             "dtypes": ["float32"] if self.grown.analog else ["float32", "bfloat16"],
-            "size": {"base": size(host.tensors, host.shape), "linked": size(self.tensors, layout.shape)},
+            "size": {
+                "base": size(host.tensors, host.shape),
+                "linked": size(self.tensors, layout.shape),
+            },
             "map": linkmap.describe(layout),
         }
 
@@ -91,7 +103,9 @@ def plan_link(
     linked = sorted(distinct.values(), key=lambda named: (named[1].program.name, named[1].sha256))
     programs = {delta.program.name: delta.program for _, delta in linked}
     problems += [
-        Diagnostic(f"--priority names `{name}`, which is not in the link", fix=f"use {', '.join(programs)}")
+        Diagnostic(
+            f"--priority names `{name}`, which is not in the link", fix=f"use {', '.join(programs)}"
+        )
         for name in priority
         if name not in programs
     ]

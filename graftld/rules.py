@@ -59,8 +59,12 @@ def check_owners(deltas: Sequence[Named], priority: Sequence[str]) -> Iterator[D
     for phrase, owners in claims.items():
         if len(owners) > 1 and not set(owners) & set(priority):
             names = " and ".join(f"`{name}` ({file})" for name, file in sorted(owners.items()))
-            message = f"the phrase {phrase!r} is claimed by {names}: {len(owners)} answers needed, 1 free"
-            yield _breach(1, message, f"change a scope, or name the winner: --priority {min(owners)}")
+            message = (
+                f"the phrase {phrase!r} is claimed by {names}: {len(owners)} answers needed, 1 free"
+            )
+            yield _breach(
+                1, message, f"change a scope, or name the winner: --priority {min(owners)}"
+            )
 
 
 def check_imports(programs: Sequence[Program]) -> Iterator[Diagnostic]:
@@ -69,7 +73,9 @@ def check_imports(programs: Sequence[Program]) -> Iterator[Diagnostic]:
     for program in programs:
         for item in program.imports:
             origin = by_name.get(item.program)
-            reads = f"`{program.name}` imports `{item.symbol}` from `{item.program}` as {item.status}"
+            reads = (
+                f"`{program.name}` imports `{item.symbol}` from `{item.program}` as {item.status}"
+            )
             definition, weights = origin.exports.get(item.symbol, ("", "")) if origin else ("", "")
             again = f"compile {program.name} again against this {item.program}"
             if item.status == "NEW":
@@ -82,7 +88,9 @@ def check_imports(programs: Sequence[Program]) -> Iterator[Diagnostic]:
             elif definition != item.definition:
                 yield _breach(2, f"{reads}, but the two define it differently", again)
             elif item.status == "REUSED" and weights != item.weights:
-                yield _breach(2, f"{reads}, but their weights for it differ", f"{again}, or use REFIT")
+                yield _breach(
+                    2, f"{reads}, but their weights for it differ", f"{again}, or use REFIT"
+                )
 
 
 def check_program(file: str, program: Program) -> Iterator[Diagnostic]:
@@ -103,7 +111,9 @@ def check_program(file: str, program: Program) -> Iterator[Diagnostic]:
             yield _breach(2, f"{owner} writes the channel `{step.register}` twice", fix)
         reads = {name for gate, up, _ in step.neurons for name in (*gate.terms, *up.terms)}
         for name in sorted(name for name in reads if stages.get(name, stage) >= stage):
-            yield _breach(2, f"in {owner}, `{step.register}` reads `{name}` before it is written", fix)
+            yield _breach(
+                2, f"in {owner}, `{step.register}` reads `{name}` before it is written", fix
+            )
         most = max(step.bound, sum(size(gate) * size(up) * abs(w) for gate, up, w in step.neurons))
         if most > MAX_VALUE:
             message = (

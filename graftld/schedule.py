@@ -47,7 +47,9 @@ def schedule(circuit: Circuit, shape: Shape) -> list[Task]:
 
     def settle(task: Task, times: Iterator[int]) -> None:
         is_bank = isinstance(task.op, Bank)
-        task.time = next(t for t in times if t % 2 == is_bank and (is_bank or busy[t] < shape.kv_heads))
+        task.time = next(
+            t for t in times if t % 2 == is_bank and (is_bank or busy[t] < shape.kv_heads)
+        )
         busy[task.time] += 1
 
     def place(task: Task) -> None:
@@ -89,11 +91,15 @@ def _split(fetch: Fetch, shape: Shape) -> Iterator[Fetch]:
     per_group = shape.heads // shape.kv_heads
     for first in range(0, len(fetch.heads), per_group):
         heads = fetch.heads[first : first + per_group]
-        used = [i for i, value in enumerate(fetch.values) if value and any(h.writes[i] for h in heads)]
+        used = [
+            i for i, value in enumerate(fetch.values) if value and any(h.writes[i] for h in heads)
+        ]
         for start in range(0, len(used), shape.head_dim):
             lanes = used[start : start + shape.head_dim]
             yield replace(
                 fetch,
                 values=tuple(fetch.values[i] for i in lanes),
-                heads=[replace(head, writes=tuple(head.writes[i] for i in lanes)) for head in heads],
+                heads=[
+                    replace(head, writes=tuple(head.writes[i] for i in lanes)) for head in heads
+                ],
             )

@@ -42,7 +42,10 @@ def scripts(vocabulary: Vocabulary, programs: Sequence[Program]) -> list[Script]
         return Segment(tokens) if shown is None else Segment(tokens, shown=shown)
 
     end = Segment((vocabulary.markers.end,))
-    found = [Script("", "imprecise", [text(IMPRECISE), end]), Script("", "long", [text(TOO_LONG), end])]
+    found = [
+        Script("", "imprecise", [text(IMPRECISE), end]),
+        Script("", "long", [text(TOO_LONG), end]),
+    ]
     for program in programs:
         result = [
             text(piece.text, piece.shown) if piece.text else Segment((), piece.digit, piece.shown)
@@ -50,10 +53,17 @@ def scripts(vocabulary: Vocabulary, programs: Sequence[Program]) -> list[Script]
         ]
         refusal = [text(NO_RESULT)]
         for slot, item in enumerate(program.inputs):
-            kinds = [k for k in REASONS if not item.choices or k in (faults.MISSING, faults.AMBIGUOUS)]
+            kinds = [
+                k for k in REASONS if not item.choices or k in (faults.MISSING, faults.AMBIGUOUS)
+            ]
             refusal += [text(f" {REASONS[kind]}:", _fault(slot, kind)) for kind in kinds]
-            refusal.append(text(f" {item.spoken_name}.", total(_fault(slot, kind) for kind in kinds)))
-        found += [Script(program.name, "result", [*result, end]), Script(program.name, "refusal", [*refusal, end])]
+            refusal.append(
+                text(f" {item.spoken_name}.", total(_fault(slot, kind) for kind in kinds))
+            )
+        found += [
+            Script(program.name, "result", [*result, end]),
+            Script(program.name, "refusal", [*refusal, end]),
+        ]
     return found
 
 
@@ -73,7 +83,13 @@ def longest(script: Script) -> int:
 
 class Answers:
     def __init__(
-        self, circuit: Circuit, turns: Turns, scopes: Scopes, slots: Slots, imprecise: Linear, length: int
+        self,
+        circuit: Circuit,
+        turns: Turns,
+        scopes: Scopes,
+        slots: Slots,
+        imprecise: Linear,
+        length: int,
     ) -> None:
         self._turns, self._length, self._code = turns, length, scopes.code
         sight = turns.reach - 2 * HEAD_START
@@ -82,7 +98,11 @@ class Answers:
         )
         engaged, rough, long = state = channels("state", 3)
         bank = circuit.bank("engage", late=True)
-        for conditions, target in (([], engaged), ([imprecise], rough), ([1 - imprecise, 1 - complete], long)):
+        for conditions, target in (
+            ([], engaged),
+            ([imprecise], rough),
+            ([1 - imprecise, 1 - complete], long),
+        ):
             unmet = _MUTE * total(1 - c for c in (turns.answer, 1 - scopes.blocked, *conditions))
             bank.kink(slots.given - unmet, target)
             bank.kink(slots.given - 1 - unmet, -target)
@@ -100,7 +120,9 @@ class Answers:
     def hold(self, all_scripts: Sequence[Script], registers: dict[str, str]) -> dict[str, str]:
         """Latch the digits. Returns the channel from which each register is then read."""
         forms = [f for s in all_scripts for seg in s.segments for f in (seg.digit, seg.shown)]
-        used = {name: registers[name] for form in forms for name in form.channels if name in registers}
+        used = {
+            name: registers[name] for form in forms for name in form.channels if name in registers
+        }
         lanes = sorted(set(used.values()))
         held = self._turns.latch("digits", [channel(lane) for lane in lanes], self._length)
         return {name: held[lanes.index(lane)].channels[0] for name, lane in used.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import count
 
-from graftcore.library.slots import Slots
+from graftcore.library.slots import SILENCE, Slots
 from graftcore.linear import Linear, channel, channels
 from graftcore.opcodes import VETO, Circuit
 from graftcore.program import Program, Step, value_channel
@@ -30,10 +30,14 @@ def add_arithmetic(
                 owners.setdefault(key, []).append(name)
         # The range check runs beside the first stage, unless a wild input could overflow it.
         guarded = stage != 1 or any(_may_overflow(program, slots) for program in programs)
-        halt = VETO * (slots.halt + slots.wild * guarded + imprecise * (stage == -1))
-        bank = circuit.bank(f"arithmetic {stage}" if stage > 0 else f"digits {stage + 3}", analog=True)
+        halt = SILENCE * (slots.halt + imprecise * (stage == -1)) + VETO * guarded * slots.wild
+        bank = circuit.bank(
+            f"arithmetic {stage}" if stage > 0 else f"digits {stage + 3}", analog=True
+        )
         for (gate, up, register, weight), users in owners.items():
-            bank.kink(gate - halt - slots.unless_on(users), channel(register) * weight, up, tuple(users))
+            bank.kink(
+                gate - halt - slots.unless_on(users), channel(register) * weight, up, tuple(users)
+            )
         bank.rounds = tuple(sorted({names[step.register] for _, step in steps if step.whole}))
     return names
 
@@ -51,14 +55,18 @@ def precision_test(circuit: Circuit) -> Linear:
 
 
 def _assign_registers(steps: list[tuple[str, Step]], stage: int) -> dict[str, str]:
-    """Only one program runs at a time, so registers of different programs share a channel."""
-    users: dict[tuple[str, bool], set[str]] = {}
+    """Only one program runs at a time, so registers of different programs share a channel.
+
+    Vetoes share only with vetoes: another program's negative number would switch a neuron on.
+    """
+    users: dict[tuple[str, str], set[str]] = {}
     for name, step in steps:
-        users.setdefault((step.register, step.whole), set()).add(name)
+        kind = "whole" if step.whole else "veto" if step.kind in ("compare", "not") else "register"
+        users.setdefault((step.register, kind), set()).add(name)
     taken: dict[str, set[str]] = {}
     names = {}
-    for (register, whole), needed_by in sorted(users.items(), key=lambda item: -len(item[1])):
-        candidates = (f"{'whole' if whole else 'register'} {stage}:{index}" for index in count())
+    for (register, kind), needed_by in sorted(users.items(), key=lambda item: -len(item[1])):
+        candidates = (f"{kind} {stage}:{index}" for index in count())
         names[register] = next(c for c in candidates if not taken.get(c, set()) & needed_by)
         taken.setdefault(names[register], set()).update(needed_by)
     return names

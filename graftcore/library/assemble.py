@@ -36,7 +36,10 @@ def assemble(
     """Programs come in order of priority. Channels in `keep` are computed even if unused."""
     formulas = [program for program in programs if program.inputs]
     recited = {
-        p.name: (*vocabulary.encode("".join(piece.text for piece in p.answer)), vocabulary.markers.end)
+        p.name: (
+            *vocabulary.encode("".join(piece.text for piece in p.answer)),
+            vocabulary.markers.end,
+        )
         for p in programs
         if not p.inputs
     }
@@ -73,7 +76,12 @@ def assemble(
 
 
 def _add_formulas(
-    circuit: Circuit, lexer: Lexer, turns: Turns, scopes: Scopes, imprecise: Linear, programs: Sequence[Program]
+    circuit: Circuit,
+    lexer: Lexer,
+    turns: Turns,
+    scopes: Scopes,
+    imprecise: Linear,
+    programs: Sequence[Program],
 ) -> tuple[Slots, dict[str, str]]:
     lexer.vocabulary.require_single_digits()
     numbers = [item for program in programs for item in program.inputs if not item.choices]

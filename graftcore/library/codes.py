@@ -56,7 +56,9 @@ class Tags(Generic[T]):
 @cache
 def _sphere(needed: int, max_norm: int, counted: int) -> tuple[int, list[Point]]:
     """The fewest dimensions, then the smallest squared radius, with enough points."""
-    line = np.bincount(np.arange(-isqrt(max_norm), isqrt(max_norm) + 1) ** 2, minlength=max_norm + 1)
+    line = np.bincount(
+        np.arange(-isqrt(max_norm), isqrt(max_norm) + 1) ** 2, minlength=max_norm + 1
+    )
     counts, width = line, 1
     while True:
         for norm in np.flatnonzero(counts[1:] >= max(needed, 1)) + 1:

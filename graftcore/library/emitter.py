@@ -60,7 +60,9 @@ class Emitter:
             conditions = [condition, *self._counter.equals(count), 1 - 64 * self._overrun]
             self._bank.when(conditions, self._sound(token), owners=(owner,))
 
-    def compose(self, segments: Sequence[Segment], conditions: Sequence[Linear], owner: str) -> None:
+    def compose(
+        self, segments: Sequence[Segment], conditions: Sequence[Linear], owner: str
+    ) -> None:
         """Say the segments that are shown, each straight after the one before."""
         muted = self._overrun + total(1 - condition for condition in conditions)
         position = self._counter.value

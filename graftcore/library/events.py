@@ -20,10 +20,10 @@ from graftcore.vocabulary import QUOTES, is_letter
 FILLERS = frozenset(
     "of is was are were be been has had at in as equals equal about around approximately approx "
     "roughly currently now today level levels count value values reading result measured "
-    "measures came back showed shows reads stands minus negative x × 's".split()
+    "measures came back showed shows reads stands minus negative e x × 's".split()
 )
 # Words that join two numbers, as in "60 to 65", which makes both suspect.
-JOINERS = frozenset("and or to e vs".split())
+JOINERS = frozenset("and or to vs".split())
 _FILLING_MARKS = frozenset(" \t:=*|()[]{_-–—−~≈^/$€£°" + QUOTES)
 _OPENERS = (*DIGITS, "(", "[", "_", '"', ",", "|")
 FILL, JOIN, COMMA, BARRIER = "fill", "join", "comma", "barrier"
@@ -69,6 +69,7 @@ class Events:
         self.number_open = channel("number open")  # a unit may follow
         self.after_comma = channel("after comma")
         self.adjacent = channel("adjacent")  # another number here would crowd the last
+        self.rounded_off = channel("rounded off")  # but not once a trailing label has come
         self._mark_words()
         self._mark_numbers(numerals.separator)
         self._mark_phrases()
@@ -82,10 +83,7 @@ class Events:
         self._kind_of = {kind: _kind(kind, kind, kind in glossary.passable) for kind in last}
         plain = [self._kind_of.get(c, kind) for (_, c), kind in zip(pairs, kinds, strict=True)]
         reopens = [text.strip().casefold() in ("unit", "units") for text, _ in pairs]
-        closes = [
-            reopen or kind in (JOIN, BARRIER) or (kind == COMMA and text[0] not in QUOTES)
-            for (text, _), kind, reopen in zip(pairs, kinds, reopens, strict=True)
-        ]
+        closes = [reopen or kind != FILL for kind, reopen in zip(kinds, reopens, strict=True)]
         flags = [
             ("stops label", [kind != FILL for kind in plain], self.label_key),
             ("stops unit", [kind in (COMMA, BARRIER) for kind in plain], self.unit_key),
@@ -136,10 +134,15 @@ class Events:
     def _write(self, pattern: Pattern, entry: Entry) -> Linear:
         glossary, kind = self._glossary, self._kind_of[pattern[-1]]
         write = ZERO
+        # A trailing label must still see the unit before it: "36 months term".
+        trails = bool(entry.suffix and not entry.unit and not entry.choice)
         if entry.label:
-            write += self.label.write(entry.label, glossary) + self.label_key * (kind == FILL)
-        if (entry.label or entry.unit) and kind in (FILL, JOIN):
+            write += self.label.write(entry.label, glossary)
+        if (entry.label or trails) and kind == FILL:
+            write += self.label_key
+        if (entry.label or entry.unit) and not trails and kind in (FILL, JOIN):
             write += self.unit_key
+        write += self.rounded_off * trails
         if entry.choice:
             return write + self.choice + self.trailer.write(entry.choice, glossary)
         if entry.suffix:

@@ -83,7 +83,9 @@ def _read_value(lexer: Lexer, numerals: Numerals, whole_digits: int) -> None:
         changes = [a - b for a, b in zip(own, inner, strict=True)]
         bank.copy(matched, changes, numerals.limbs)
         if shape[0] == ".":
-            bank.copy([*written(shape[1:]), lexer.token(" .", len(shape) - 1)], changes, numerals.limbs)
+            bank.copy(
+                [*written(shape[1:]), lexer.token(" .", len(shape) - 1)], changes, numerals.limbs
+            )
             continue
         # Each match counts 1, less 1 if more digits precede it: "1,5" and "1.2.3" total 0.
         bank.when(matched, numerals.valid)
@@ -95,7 +97,9 @@ def _read_value(lexer: Lexer, numerals: Numerals, whole_digits: int) -> None:
     for decimals in range(MAX_DECIMALS + 1, whole_digits + 1):  # too many, with no digit before
         run = written("9" * decimals)
         bank.when([*run, lexer.token(" .", decimals)], -numerals.valid)
-        bank.when([*run, lexer.token(".", decimals), 1 - lexer.digit(decimals + 1)], -numerals.valid)
+        bank.when(
+            [*run, lexer.token(".", decimals), 1 - lexer.digit(decimals + 1)], -numerals.valid
+        )
 
 
 def _read_start(lexer: Lexer, numerals: Numerals) -> None:

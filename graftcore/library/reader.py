@@ -40,7 +40,12 @@ class Reading:
 
 class Reader:
     def __init__(
-        self, circuit: Circuit, turns: Turns, numerals: Numerals, glossary: Glossary, digit: Linear,
+        self,
+        circuit: Circuit,
+        turns: Turns,
+        numerals: Numerals,
+        glossary: Glossary,
+        digit: Linear,
         events: Events,
     ) -> None:
         self._circuit, self._turns, self._events = circuit, turns, events
@@ -48,6 +53,8 @@ class Reader:
         self.reading = Reading.called("reading", glossary, numerals)
         self._revision = channel("revision")  # a reading that is not at the end of its number
         self._crowding = channel("crowding")  # this number follows another too closely
+        # The unit that an earlier mention had, at a mention that has none.
+        self.dropped_unit = channels("dropped unit", len(self.reading.unit))
         self._read(digit)
 
     @property
@@ -56,10 +63,16 @@ class Reader:
         return ((self.reading.name.flag - self._revision, 0), (self._revision, HEAD_START))
 
     def _read(self, digit: Linear) -> None:
-        circuit, events, numerals, glossary = self._circuit, self._events, self._numerals, self._glossary
+        circuit, events, numerals, glossary = (
+            self._circuit,
+            self._events,
+            self._numerals,
+            self._glossary,
+        )
 
         # First layer: every digit learns the label, unit and sign that stand before it.
-        label = circuit.fetch("open label", NEARBY, events.label_key, events.label.all)
+        values = [events.rounded_off, *events.label.all]
+        rounded_off, *label = circuit.fetch("open label", NEARBY, events.label_key, values)
         values = [events.adjacent, *events.unit]
         crowded, *unit = circuit.fetch("open unit", NEARBY, events.unit_key, values)
         values = [events.number_open, events.after_comma]
@@ -71,11 +84,12 @@ class Reader:
         bank = circuit.bank("bind digits")
         bank.copy([digit, 1 - in_name], label, record.name.all)
         bank.when([digit, 1 - in_name, 1 - label[0]], free)
-        bank.copy([digit], [*unit, crowded], [*record.unit, crowding])
+        bank.copy([digit, 1 - rounded_off], [*unit, crowded], [*record.unit, crowding])
         bank.copy([digit, 1 - negative], numerals.limbs, record.limbs)
         bank.copy([digit, negative], numerals.limbs, [-limb for limb in record.limbs])
         bank.when([digit], record.doubt)
         bank.when([digit, numerals.valid, 1 - spoiled, 1 - crowded], -record.doubt)
+        bank.when([digit, numerals.valid, 1 - spoiled, crowded, rounded_off], -record.doubt)
         bank.when([events.unit[0], is_open], attaches)
         bank.when([events.unit[0], is_open, comma, events.shy], -attaches)
         bank.when([events.trailer.flag, 1 - events.choice, is_open, 1 - comma], names)
@@ -97,7 +111,11 @@ class Reader:
         ]
         for conditions, name, its_unit, revises in cases:
             sources = [*name.all, *its_unit, *number]
-            bank.copy(conditions, sources, [*reading.name.all, *reading.unit, *reading.limbs, reading.doubt])
+            bank.copy(
+                conditions,
+                sources,
+                [*reading.name.all, *reading.unit, *reading.limbs, reading.doubt],
+            )
             bank.when(conditions, self._revision * revises)
         bank.when([events.number, last_crowding], self._crowding)
         # A choice's "number" is its code, so that two different choices conflict.
@@ -139,6 +157,7 @@ class Reader:
                 bank.kink(now - before - absent, difference)
         bank.when([reading.doubt], difference)
         bank.copy([self._crowding], neighbour, suspect)
+        bank.copy([found, 1 - has_unit], earlier["earlier unit"], self.dropped_unit)
 
         # The other flag is 0 here: a crowding number has no label, so it is no reading.
         conflict = channels("conflict", len(suspect))

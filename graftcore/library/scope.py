@@ -24,7 +24,9 @@ class Scopes:
     ) -> None:
         self.circuit, self.turns = circuit, turns
         self.code = Code([program.name for program in programs], TOLERANT_NORM)
-        self.latched = length > UNLATCHED_LENGTH or any(p.inputs or p.scope.unless for p in programs)
+        self.latched = length > UNLATCHED_LENGTH or any(
+            p.inputs or p.scope.unless for p in programs
+        )
         self.asked = self._spread(self._triggers(lexer, programs), length)
         # The flags below are on only at the header of the answer.
         self.on = {p.name: channel(f"on {p.name}") for p in programs if p.inputs or p.scope.unless}
@@ -58,7 +60,9 @@ class Scopes:
 
     def _outside_headers(self, entries: dict[Pattern, Linear]) -> dict[Pattern, Linear]:
         """A keyword such as "assistant" must not be found in the template's own text."""
-        starts = [header[:end] for header in self.turns.headers for end in range(2, len(header) + 1)]
+        starts = [
+            header[:end] for header in self.turns.headers for end in range(2, len(header) + 1)
+        ]
         return entries | {start: ZERO for start in starts if any(suffixes(start, entries))}
 
     def _spread(self, found: list[Linear], length: int) -> list[Linear]:
@@ -106,7 +110,9 @@ class Scopes:
             hits.append((wanted, channels(f"unless {index}", 3)))
         # The short look is sure in bfloat16; the long one counts only where it finds nothing.
         keys, values = ((found, 0),), [found, found + self.turns.user]
-        self.turns.recall("unless near", keys, bits, values, [(w, t[:2]) for w, t in hits], near=True)
+        self.turns.recall(
+            "unless near", keys, bits, values, [(w, t[:2]) for w, t in hits], near=True
+        )
         self.turns.recall("unless far", keys, bits, [found], [(w, t[2:]) for w, t in hits])
         count, blocked = channel("unless count"), channel("blocked")
         bank = self.circuit.bank("unless")

@@ -20,7 +20,8 @@ from graftcore.program import Input, Program, choice_channel, value_channel
 
 # A slot's status is a sum of these; `verdict` picks the one to report.
 MISSING, BAD_UNIT, OUT_OF_RANGE, AMBIGUOUS = 1, 2, 4, 8
-MAX_STATUS = 2 * AMBIGUOUS + OUT_OF_RANGE + BAD_UNIT + MISSING
+MAX_STATUS = 3 * AMBIGUOUS + OUT_OF_RANGE + BAD_UNIT + MISSING
+SILENCE = 2.0**84  # for a flag: outweighs whatever another program leaves in a register
 _EDGE = 2.0**-20  # a value on the edge of its range may be this much off after rounding
 
 
@@ -89,7 +90,10 @@ class Slots:
         unit = [part + unitless * zero for part, zero in zip(reading.unit[1:], none, strict=True)]
         values = [reading.name.flag, *reading.name.sense, *unit, *reading.limbs]
         heads = [
-            (self._wanted(slot), [f.present, *f.sense, *f.unit, *(f.value * w for w in numerals.weights)])
+            (
+                self._wanted(slot),
+                [f.present, *f.sense, *f.unit, *(f.value * w for w in numerals.weights)],
+            )
             for slot, f in enumerate(fetched)
         ]
         self._turns.recall("inputs", reader.keys, reading.name.tags, values, heads)
@@ -109,6 +113,7 @@ class Slots:
             bank.kink(used, status * OUT_OF_RANGE)
             bank.kink(used - VETO * self._excess[slot], -status * OUT_OF_RANGE)
         flag, tags = reader.conflicts(after=self.wild)
+        self._guard_units(reader)
         heads = [(self._wanted(slot), [s * AMBIGUOUS]) for slot, s in enumerate(self.status)]
         self._turns.recall("conflicts", ((flag, 0),), tags, [flag], heads)
         self._guard_defaults(lexer)
@@ -135,7 +140,8 @@ class Slots:
         meanings = glossary.meanings.get(glossary.quantity((name, slot)), [])
         uses = [next((use for use in meaning if use.program == name), None) for meaning in meanings]
         cases = [
-            ([on, glossary.senses.matches(sense, fetched.sense)], use) for sense, use in enumerate(uses)
+            ([on, glossary.senses.matches(sense, fetched.sense)], use)
+            for sense, use in enumerate(uses)
         ]
         if not item.choices and all(uses):
             cases = [([on, fetched.present], uses[0])]
@@ -151,7 +157,9 @@ class Slots:
                 for unit, factor in factors.items():
                     found = [*conditions, glossary.unit_code.matches(unit, fetched.unit)]
                     bank.when(found, value * (factor - otherwise), fetched.value, owners)
-                    bank.when(found, fault(BAD_UNIT) * (bool(otherwise) - bool(factor)), owners=owners)
+                    bank.when(
+                        found, fault(BAD_UNIT) * (bool(otherwise) - bool(factor)), owners=owners
+                    )
 
     def _factors(self, item: Input) -> tuple[dict[str, float], float]:
         """Each unit code's factor, and the factor of all other codes. 0 refuses a unit."""
@@ -177,7 +185,30 @@ class Slots:
 
     def unless_on(self, names: Sequence[str]) -> Linear:
         """Silences a gate while another program is on, and is exactly 0 otherwise."""
-        return VETO * total(flag for name, flag in self._on.items() if name not in names)
+        return SILENCE * total(flag for name, flag in self._on.items() if name not in names)
+
+    def _guard_units(self, reader: Reader) -> None:
+        """After "154 lb", a bare "154" must not be taken for kilograms."""
+        dropped = [
+            channels(f"slot {s} dropped", len(reader.dropped_unit)) for s in range(len(self.status))
+        ]
+        heads = [(self._wanted(slot), targets) for slot, targets in enumerate(dropped)]
+        self._turns.recall(
+            "dropped units", reader.keys, reader.reading.name.tags, reader.dropped_unit, heads
+        )
+        bank = self._circuit.bank("guard units")
+        for (flag, *code), status, users in zip(dropped, self.status, self._users, strict=True):
+            for name, item in users:
+                factors, otherwise = ({}, 1.0) if item.choices else self._factors(item)
+                on, fault = self._on[name], status * AMBIGUOUS
+                bank.when([on, flag], fault * (otherwise != 1), owners=(name,))
+                for unit, factor in factors.items():
+                    change = (factor != 1) - (otherwise != 1)
+                    bank.when(
+                        [on, self._glossary.unit_code.matches(unit, code)],
+                        fault * change,
+                        owners=(name,),
+                    )
 
     def _guard_defaults(self, lexer: Lexer) -> None:
         """A default must not stand in for a value that is named but could not be read."""
@@ -189,23 +220,31 @@ class Slots:
         ]
         if not wanted:
             return
-        quantities = {(slot, name): self._glossary.quantity((name, slot)) for slot, name, _ in wanted}
+        quantities = {
+            (slot, name): self._glossary.quantity((name, slot)) for slot, name, _ in wanted
+        }
         tags = Tags(sorted(set(quantities.values())))
         found, bits = channel("mention"), channels("mention tag", tags.width)
-        lexer.recognise({
-            pattern: found + tags.write(quantities[slot, name], bits)
-            for slot, name, item in wanted
-            for label in item.labels
-            if not label.startswith("{}")
-            for pattern in label_patterns(lexer.vocabulary, label.replace("{}", ""))
-        })
+        lexer.recognise(
+            {
+                pattern: found + tags.write(quantities[slot, name], bits)
+                for slot, name, item in wanted
+                for label in item.labels
+                if not label.startswith("{}")
+                for pattern in label_patterns(lexer.vocabulary, label.replace("{}", ""))
+            }
+        )
         asking: dict[int, list[Linear]] = {}
         for (slot, name), quantity in quantities.items():
             before = asking.get(slot, [ZERO] * tags.width)
             code = tags.bits[quantity]
-            asking[slot] = [sum_ + self._on[name] * bit for sum_, bit in zip(before, code, strict=True)]
+            asking[slot] = [
+                sum_ + self._on[name] * bit for sum_, bit in zip(before, code, strict=True)
+            ]
         heads = [(code, [channel(f"mentioned:{slot}")]) for slot, code in asking.items()]
         self._turns.recall("mentions", ((found, 0),), bits, [found], heads)
         bank = self._circuit.bank("guard defaults")
         for slot in asking:
-            bank.when([channel(f"mentioned:{slot}"), self._defaulted[slot]], self.status[slot] * MISSING)
+            bank.when(
+                [channel(f"mentioned:{slot}"), self._defaulted[slot]], self.status[slot] * MISSING
+            )

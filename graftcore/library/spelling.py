@@ -12,7 +12,7 @@ from graftcore.vocabulary import Vocabulary
 Pattern = tuple[str, ...]  # token classes
 
 # What may stand straight before a phrase. Some tokenizers merge it into the first token.
-_LEADS = ("", " ", "(", '"', "_", "-", "[", "*", "|", ",", ":", "\t")
+_LEADS = ("", " ", "(", " (", '"', "_", "-", "[", "*", "|", ",", ":", "\t")
 _FREELY_SPACED_GAPS = 4
 
 
@@ -38,6 +38,8 @@ def label_patterns(vocabulary: Vocabulary, phrase: str) -> list[Pattern]:
     """A label or a choice: in the usual letter cases, and as a key in JSON."""
     phrase = " ".join(phrase.split()).rstrip(".,:=") or phrase
     texts = _cases(phrase) + [phrase.replace(" ", "_"), phrase.lower().replace(" ", "_")]
+    if "-" in phrase and not any(map(str.isdigit, phrase)):  # "61 year old"
+        texts += [phrase.replace("-", " ").strip(), phrase.lower().replace("-", "_")]
     return tokenised(vocabulary, texts)
 
 
@@ -57,7 +59,7 @@ def unit_patterns(vocabulary: Vocabulary, spelling: str) -> list[Pattern]:
 def tokenised(vocabulary: Vocabulary, texts: Iterable[str]) -> list[Pattern]:
     patterns: dict[Pattern, None] = {}
     for text in dict.fromkeys(texts):
-        for lead in _LEADS if text[0].isalnum() else ("", " "):
+        for lead in _LEADS if text[0].isalnum() else _LEADS[:4]:
             tokens = vocabulary.encode(lead + text)
             if lead and tokens and vocabulary.texts[tokens[0]] == lead:
                 tokens = tokens[1:]
@@ -84,7 +86,9 @@ def _spacings(phrase: str) -> list[str]:
     gaps = range(len(words) - 1)
 
     def joined(chosen: tuple[int, ...], filler: str) -> str:
-        return "".join(word + (filler if i in chosen else " ") for i, word in enumerate(words)).strip()
+        return "".join(
+            word + (filler if i in chosen else " ") for i, word in enumerate(words)
+        ).strip()
 
     sizes = range(1, len(gaps) + 1) if len(gaps) <= _FREELY_SPACED_GAPS else (1, len(gaps))
     doubled = [joined(chosen, "  ") for size in sizes for chosen in combinations(gaps, size)]

@@ -84,7 +84,9 @@ class Turns:
         mistaken for more input.
         """
         kernel = Latest(max(length, 16), 6)
-        return self.circuit.fetch(name, kernel, self.answer + self.user, values, late=True, exact=True)
+        return self.circuit.fetch(
+            name, kernel, self.answer + self.user, values, late=True, exact=True
+        )
 
     def counter(self, length: int) -> Counter:
         if length <= _ONE_LEVEL:

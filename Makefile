@@ -1,0 +1,51 @@
+PYTHON ?= python3
+MODEL ?= smollm2
+BIN := .venv/bin
+READY := .venv/.ready
+TORCH := torch==2.13.0
+CPU_INDEX ?= https://download.pytorch.org/whl/cpu
+QUESTION := Who maintains this model?
+
+.PHONY: install hello test lint bench llama.cpp clean
+
+install: $(READY)
+
+# Without a GPU, take PyTorch's CPU build if its index answers: the default one brings CUDA.
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	nvidia-smi >/dev/null 2>&1 \
+	  || $(BIN)/pip install -q --no-deps --retries 0 --timeout 15 --index-url $(CPU_INDEX) $(TORCH) \
+	  || echo "PyTorch's CPU index did not answer; using the default index"
+	$(BIN)/pip install -q $(TORCH) -e '.[dev]'
+	touch $@
+
+hello: $(READY)
+	$(BIN)/graftc examples/hello.graft --model $(MODEL)
+	$(BIN)/graftld hello.gdelta --model $(MODEL) -o hello-model
+	$(BIN)/graftcert run hello-model -o hello.gcert
+	$(BIN)/graftcert verify hello.gcert --model hello-model --level G3
+	@rm -rf build/base && mkdir -p build
+	$(BIN)/graftld --undo hello --model hello-model -o build/base
+	$(BIN)/python examples/ask.py "$(QUESTION)" build/base hello-model
+
+test: $(READY)
+	$(BIN)/pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(READY) llama.cpp
+	rm -rf build/bench
+	$(BIN)/python -m bench --model $(MODEL) $(if $(NHANES),--nhanes "$(NHANES)")
+
+llama.cpp: .llama.cpp/bin/llama-server
+
+.llama.cpp/bin/llama-server:
+	@installer=$$(command -v micromamba || command -v mamba || command -v conda) \
+	  || { echo "llama.cpp comes from conda-forge: install micromamba, mamba or conda first"; exit 1; }; \
+	"$$installer" create -y -q -p "$(CURDIR)/.llama.cpp" --override-channels -c conda-forge 'llama.cpp=*=cpu*'
+
+clean:
+	rm -rf build hello-model hello.gdelta hello.gcert

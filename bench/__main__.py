@@ -1,0 +1,55 @@
+"""Run benchmarks by name, print their figures, and save them as JSON."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from bench import accuracy, cost, nhanes, scale
+from bench.workshop import Workshop
+from graftcore.files import pretty_json
+
+
+def main() -> None:
+    benchmarks: dict[str, Callable[[], dict[str, Any]]] = {
+        "builds": lambda: cost.builds(shop),
+        "speed": lambda: cost.speed(shop),
+        "memory": lambda: cost.memory(shop),
+        "scale": lambda: scale.measure(shop),
+        "together": lambda: accuracy.together(shop, options.prompts),
+        "alone": lambda: accuracy.alone(shop, options.prompts),
+        "llamacpp": lambda: accuracy.llamacpp(shop, options.prompts),
+        "nhanes": lambda: nhanes.measure(
+            shop, nhanes.people(options.nhanes, options.people), False
+        ),
+        "nhanes-base": lambda: nhanes.measure(
+            shop, nhanes.people(options.nhanes, options.people), True
+        ),
+    }
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"of {', '.join(benchmarks)}; all if none"
+    )
+    parser.add_argument("--model", default="smollm2")
+    parser.add_argument(
+        "--folder", type=Path, default=Path("build/bench"), help="models in it are reused"
+    )
+    parser.add_argument("--prompts", type=int, default=200, help="for each formula")
+    parser.add_argument(
+        "--nhanes", type=Path, metavar="CSV", help="blood panels; generated if left out"
+    )
+    parser.add_argument("--people", type=int, default=500)
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(benchmarks):
+        parser.error(f"there is no benchmark named {', '.join(sorted(unknown))}")
+    options.folder.mkdir(parents=True, exist_ok=True)
+    shop = Workshop(options.model, options.folder)
+    for name in options.names or benchmarks:
+        text = pretty_json({name: benchmarks[name]()})
+        (options.folder / f"{name}.json").write_text(text, "utf-8")
+        print(text, flush=True)
+
+
+main()

@@ -1,0 +1,64 @@
+"""Build the models that benchmarks share, with the real commands, and time those commands."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from graftcore.delta import Delta, read_delta
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+FORMULAS = ("fib4", "egfr", "bmi", "meld", "phenoage", "mortality", "loan", "temperature")
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_gib: float
+
+
+def command(tool: str, *arguments: object) -> Cost:
+    start = time.perf_counter()
+    line = [str(Path(sys.executable).with_name(tool)), *map(str, arguments)]
+    process = subprocess.Popen(line, stdout=sys.stderr)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{' '.join(line)} failed")
+    peak = usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+    return Cost(round(time.perf_counter() - start, 1), round(peak, 2))
+
+
+@dataclass(frozen=True)
+class Workshop:
+    model: str
+    folder: Path
+
+    def delta_path(self, name: str) -> Path:
+        path = self.folder / f"{name}.gdelta"
+        if not path.exists():
+            command("graftc", EXAMPLES / f"{name}.graft", "--model", self.model, "-o", path)
+        return path
+
+    def delta(self, name: str) -> Delta:
+        return read_delta(self.delta_path(name))
+
+    def linked(self, output: str, names: tuple[str, ...], *options: str) -> Path:
+        path = self.folder / output
+        if not path.exists():
+            command(
+                "graftld", *map(self.delta_path, names), "--model", self.model, "-o", path, *options
+            )
+        return path
+
+    def everything(self, quant: str | None = None) -> Path:
+        """`hello` and all the formula examples in one model."""
+        names = ("hello", *FORMULAS)
+        return (
+            self.linked(f"all-{quant}.gguf", names, "--quant", quant)
+            if quant
+            else self.linked("all", names)
+        )
