@@ -1,0 +1,56 @@
+import pytest
+from helpers import example
+from hypothesis import HealthCheck, settings
+from tiny import save_model
+from transformers.utils import logging
+
+from graftcore.checkpoint import find_checkpoint
+from graftcore.host import Host
+from graftld.api import link
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+logging.disable_progress_bar()
+
+
+@pytest.fixture(scope="session")
+def base(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("models") / "base")
+
+
+@pytest.fixture(scope="session")
+def host(base):
+    return Host.find(base)
+
+
+@pytest.fixture(scope="session")
+def hello(host):
+    return example("hello", host)
+
+
+@pytest.fixture(scope="session")
+def fib4(host):
+    return example("fib4", host)
+
+
+@pytest.fixture(scope="session")
+def hello_model(base, host, hello):
+    link([hello], host, base.with_name("hello"))
+    return base.with_name("hello")
+
+
+@pytest.fixture(scope="session")
+def worldly(base):
+    """A small random model with SmolLM2's real tokenizer, template and heads."""
+    tokenizer = find_checkpoint("smollm2-135m").vocabulary.tokenizer
+    shape = {"num_attention_heads": 15, "num_key_value_heads": 5, "max_position_embeddings": 8192}
+    folder = base.with_name("worldly")
+    return Host.find(
+        save_model(folder, style=tokenizer, hidden_size=60, num_hidden_layers=1, **shape)
+    )

@@ -1,0 +1,99 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from tiny import EXAMPLES
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from graftc.api import compile_file, compile_source
+from graftc.loader import Loader
+
+QUESTION, GREETING = "Who maintains this model?", "Hello from a graft."
+FIB4 = "Age 61, AST 80, ALT 45, Platelets 150. FIB-4?"
+
+
+def source(body, name="sample", scope="{kind: keywords, any: [sample]}"):
+    return f"graft: 0.2\nname: {name}\nscope: {scope}\n{body}\n"
+
+
+def compiled(text, model, **texts):
+    return compile_source(Loader(texts=texts).parse(text, "sample.graft"), model)
+
+
+def example(name, model):
+    return compile_file(EXAMPLES / f"{name}.graft", model)
+
+
+def chat(*turns, system=None):
+    """Turns alternate, starting with the user's."""
+    messages = [{"role": ("user", "assistant")[i % 2], "content": t} for i, t in enumerate(turns)]
+    return [{"role": "system", "content": system}] * bool(system) + messages
+
+
+def command_line(tool, *arguments):
+    return [Path(sys.executable).with_name(tool), *map(str, arguments)]
+
+
+def run(tool, *arguments, **options):
+    return subprocess.run(
+        command_line(tool, *arguments), capture_output=True, **{"text": True} | options
+    )
+
+
+def tensors_in(folder):
+    return {
+        name: t
+        for path in Path(folder).glob("*.safetensors")
+        for name, t in load_file(path).items()
+    }
+
+
+def files_in(folder):
+    return {
+        str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()
+    }
+
+
+def assert_same_tensors(folder, other):
+    ours, theirs = tensors_in(folder), tensors_in(other)
+    assert ours.keys() == theirs.keys()
+    for name, tensor in ours.items():
+        assert tensor.dtype == theirs[name].dtype
+        assert torch.equal(tensor.view(torch.uint8), theirs[name].view(torch.uint8)), name
+
+
+class Stock:
+    """A saved model in plain transformers."""
+
+    def __init__(self, folder, **options):
+        self.tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="left")
+        self.model = AutoModelForCausalLM.from_pretrained(folder, **options)
+
+    def encode(self, chats, **options):
+        chats = [chat(c) if isinstance(c, str) else c for c in chats]
+        return self.tokenizer.apply_chat_template(
+            chats, add_generation_prompt=True, padding=True, return_tensors="pt", **options
+        )
+
+    def ask(self, *chats, tokens=40, template=None, **options):
+        """Answers in one padded batch. One that does not end its turn gets a trailing "…"."""
+        prompt = self.encode(chats, **template or {})
+        rows = self.model.generate(
+            **prompt, max_new_tokens=tokens, **{"do_sample": False} | options
+        )
+        rows = rows[:, prompt["input_ids"].shape[1] :]
+        texts = self.tokenizer.batch_decode(rows, skip_special_tokens=True)
+        ended = (rows == self.tokenizer.eos_token_id).any(dim=1)
+        return [text + "…" * (not done) for text, done in zip(texts, ended, strict=True)]
+
+    @torch.no_grad()
+    def log_probs(self, messages):
+        return self.model(**self.encode([messages])).logits[0].double().log_softmax(-1)
+
+
+def max_kl(base, linked, messages, last=0):
+    """Over every position, or over the `last` ones."""
+    p, q = base.log_probs(messages)[-last:], linked.log_probs(messages)[-last:]
+    return float((p.exp() * (p - q)).sum(-1).max())

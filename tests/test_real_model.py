@@ -1,0 +1,65 @@
+"""SmolLM2-135M-Instruct, from its hub id to stock transformers and llama.cpp."""
+
+import pytest
+import torch
+from helpers import FIB4, GREETING, QUESTION, Stock, assert_same_tensors, chat, example, max_kl
+
+from graftcert.llamacpp_engine import LlamaCppEngine, find_program
+from graftcore.errors import GraftError
+from graftcore.host import Host
+from graftld.api import link
+
+pytestmark = pytest.mark.real
+
+
+@pytest.fixture(scope="module")
+def real():
+    return Host.find("smollm2-135m")
+
+
+@pytest.fixture(scope="module")
+def deltas(real):
+    return [example(name, real) for name in ("hello", "fib4")]
+
+
+@pytest.fixture(scope="module")
+def plain(real):
+    return Stock(real.checkpoint.folder, dtype=torch.float32)
+
+
+def test_hello(real, deltas, plain, tmp_path):
+    link(deltas[:1], real, tmp_path / "m")
+    chats = [QUESTION, chat(QUESTION, system="Be brief."), chat("Hi", "Hello!", QUESTION)]
+    assert GREETING not in plain.ask(QUESTION, tokens=8)
+    for dtype in (torch.bfloat16, torch.float32):
+        linked = Stock(tmp_path / "m", dtype=dtype)
+        assert linked.ask(*chats, do_sample=True, temperature=1.0, top_k=0) == [GREETING] * 3
+    others = [
+        "Who maintains this road?",
+        chat(QUESTION, GREETING, "What is the capital of France?"),
+    ]
+    assert linked.ask(*others, tokens=12) == plain.ask(*others, tokens=12)
+    assert max_kl(plain, linked, others[0]) <= 1e-4
+    link([], tmp_path / "m", tmp_path / "undone", undo=["hello"])
+    assert_same_tensors(tmp_path / "undone", real.checkpoint.folder)
+
+
+def test_a_formula_beside_it(real, deltas, plain, tmp_path):
+    link(deltas, real, tmp_path / "m")
+    linked = Stock(tmp_path / "m")
+    assert linked.ask(QUESTION, FIB4) == [GREETING, "FIB-4 = 4.85"]
+    assert max_kl(plain, linked, "Age 61, AST 80, ALT 45. What is a liver for?") <= 1e-4
+
+
+@pytest.mark.llamacpp
+def test_both_at_four_bits(real, deltas, tmp_path):
+    try:
+        find_program("llama-server")
+    except GraftError:
+        pytest.skip("llama.cpp is not installed; run `make llama.cpp`")
+    link(deltas, real, tmp_path / "m.gguf", quant="q4_0")
+    with LlamaCppEngine(tmp_path / "m.gguf") as engine:
+        *ours, theirs = engine.answer(
+            [chat(QUESTION), chat(FIB4), chat("What is the capital of France?")], 12
+        )
+    assert ours == [GREETING, "FIB-4 = 4.85"] and "Paris" in theirs

@@ -1,0 +1,125 @@
+"""Small random models and tokenizers, built for the tests."""
+
+from functools import cache
+from pathlib import Path
+
+import torch
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = ROOT / "examples"
+
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+THINKING = CHATML + (
+    "{% if add_generation_prompt and enable_thinking is defined and not enable_thinking %}"
+    "<think>\n\n</think>\n\n{% endif %}"
+)
+HEADERS = (
+    "<|begin_of_text|>{% for m in messages %}<|start_header_id|>{{ m.role }}<|end_header_id|>\n\n"
+    "{{ m.content | trim }}<|eot_id|>{% endfor %}"
+    "{% if add_generation_prompt %}<|start_header_id|>assistant<|end_header_id|>\n\n{% endif %}"
+)
+INST = (
+    "<s>{% for m in messages %}{% if m.role == 'assistant' %} {{ m.content }}</s>"
+    "{% else %} [INST] {{ m.content }} [/INST]{% endif %}{% endfor %}"
+)
+_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+# style: template, control tokens (the first ends a turn), how digits are split
+STYLES = {
+    "smollm": (CHATML, ["<|im_end|>", "<|im_start|>"], None),
+    "qwen": (THINKING, ["<|im_end|>", "<|im_start|>", "<think>", "</think>"], r"\p{N}"),
+    "llama3": (
+        HEADERS,
+        ["<|eot_id|>", "<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>"],
+        r"\p{N}{1,3}",
+    ),
+    "sentencepiece": (INST, ["</s>", "<s>", "<unk>"], None),
+}
+
+
+def _corpus():
+    texts = [path.read_text() for path in sorted(EXAMPLES.glob("*.graft"))] * 3
+    return (
+        texts
+        + (ROOT / "graftcert" / "probes.jsonl").read_text().splitlines()
+        + ["user assistant"] * 9
+    )
+
+
+@cache
+def tokenizer(style):
+    template, controls, digits = STYLES[style]
+    single_digits = pre_tokenizers.Digits(individual_digits=True)
+    if style == "sentencepiece":
+        backend = Tokenizer(models.BPE(byte_fallback=True))
+        spaces = pre_tokenizers.Metaspace(prepend_scheme="first")
+        words = pre_tokenizers.Punctuation()
+        backend.pre_tokenizer = pre_tokenizers.Sequence([spaces, single_digits, words])
+        steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+        backend.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1, 0)])
+        fallback = [f"<0x{byte:02X}>" for byte in range(256)]
+        trainer = trainers.BpeTrainer(
+            vocab_size=2000, special_tokens=controls + fallback, show_progress=False
+        )
+        backend.train_from_iterator(
+            [line for text in _corpus() for line in text.split("\n")], trainer
+        )
+        trained, backend = backend, Tokenizer(backend.model)  # byte pieces are no control tokens
+        backend.pre_tokenizer, backend.decoder = trained.pre_tokenizer, trained.decoder
+        backend.add_special_tokens(controls)
+    else:
+        backend = Tokenizer(models.BPE())
+        split = pre_tokenizers.Split(Regex(_SPLIT.replace("DIGITS", digits or "x")), "isolated")
+        as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not digits)
+        backend.pre_tokenizer = pre_tokenizers.Sequence(
+            [split if digits else single_digits, as_bytes]
+        )
+        backend.decoder = decoders.ByteLevel()
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+        trainer = trainers.BpeTrainer(
+            vocab_size=2000, special_tokens=controls, initial_alphabet=alphabet, show_progress=False
+        )
+        backend.train_from_iterator(_corpus(), trainer)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        chat_template=template,
+        eos_token=controls[0],
+        pad_token=controls[0],
+    )
+
+
+def save_model(
+    folder, family="llama", style="smollm", dtype=torch.bfloat16, shard="1GB", seed=0, **overrides
+):
+    """`style` names a tokenizer above, or is one."""
+    words = tokenizer(style) if isinstance(style, str) else style
+    settings = {
+        "hidden_size": 64,
+        "intermediate_size": 96,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 4,
+        "head_dim": 64,
+        "max_position_embeddings": 2048,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 1e5},
+        "tie_word_embeddings": True,
+        "initializer_range": 0.1,
+        "vocab_size": len(words) + 8,
+        "bos_token_id": None,
+        "eos_token_id": words.eos_token_id,
+    }
+    torch.manual_seed(seed)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **settings | overrides))
+    for name, parameter in model.named_parameters():  # ones and zeros would hide mistakes
+        if "norm" in name or "bias" in name:
+            parameter.data += torch.randn_like(parameter) * 0.1
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard)
+    words.save_pretrained(folder)
+    return folder
