@@ -33,7 +33,8 @@ _PANEL = {
     "wbc_1000_uL": ("WBC", 0.05542406, 7),
 }
 _QUESTIONS = {
-    "phenoage": "What is this participant's PhenoAge (Levine 2018 phenotypic age) in years? Answer with a number.",
+    "phenoage": "What is this participant's PhenoAge (Levine 2018 phenotypic age) in years? "
+    "Answer with a number.",
     "mortality": "What is this participant's 10-year mortality risk in percent?",
 }
 _BANDS = {"phenoage": (0, 40, 60, 80, 200), "mortality": (0, 5, 20, 50, 101)}  # of age; of risk

@@ -18,7 +18,9 @@ from graftcore.host import Host
 
 _COLOURS = "red blue green amber violet silver golden black white grey".split()
 _THINGS = "harbour orchard bridge tower market garden library station theatre meadow".split()
-_QUANTITIES = "length width depth load price speed volume density pressure flow output gain drift span budget".split()
+_QUANTITIES = (
+    "length width depth load price speed volume density pressure flow output gain drift span budget"
+).split()
 _SHAPES = (
     "{a} * {b} / {c}",
     "{k} * ln({a}) + {b} / 7",
@@ -40,7 +42,7 @@ def generated_source(number: int) -> str:
         formula = _SHAPES[number // 5 % 4].format(
             **dict(zip("abc", names, strict=True)), k=rng.randrange(2, 30)
         )
-        body = f"inputs: {{{inputs}}}\nlet:\n  result: {formula}\nsay: 'Index {number}: {{result:.1f}}'"
+        body = f"inputs: {{{inputs}}}\nlet:\n  y: {formula}\nsay: 'Index {number}: {{y:.1f}}'"
     return f"graft: 0.2\nname: p{number:03}\nscope: {scope}\n{body}\n"
 
 

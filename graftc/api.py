@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graftc.build import Build, build
+from graftc.digits import Field
 from graftc.instructions import expand, program_contract
 from graftc.loader import Loader
 from graftc.source import Source
@@ -95,7 +96,7 @@ def host_for(source: Source, model: str | Path | Host | None) -> Host:
         len(files) > 1 or pinned != file_digest(files[0])
     ):
         raise GraftError(
-            f"the source pins other weights: those of {host.name} have the hash {host.weights_sha256}",
+            f"the source pins other weights: {host.name} has the hash {host.weights_sha256}",
             source.document.at("target", "weights_sha256"),
             "use the pinned model, or update or remove `weights_sha256`",
         )
@@ -137,10 +138,10 @@ def simulator_for(built: Build, vocabulary: Vocabulary) -> Simulator:
     return Simulator(program, vocabulary)
 
 
-def _template(part: Any) -> str:
+def _template(part: str | Field) -> str:
     if isinstance(part, str):
         return part.replace("{", "{{").replace("}", "}}")
-    return f"{{{part.name}:{'+' * part.plus}{',' * part.commas}.{part.decimals}{'%' if part.percent else 'f'}}}"
+    return f"{{{part.name}:{part.spec}}}"
 
 
 def _includes(source: Source) -> dict[str, str]:

@@ -166,11 +166,12 @@ def _compile(source: Source, model: str | None, output: Path) -> Result:
     figures, contract = delta.measured["program"], delta.contracts["program"]
     lines = [
         f"{output}: {source.name} for {delta.measured['model']}, sha256 {delta.sha256[:12]}",
-        f"  {contract['metric']}: {figures['measured']:g} in {figures['cases']} interpreted prompts "
-        f"({'holds' if figures['pass'] else 'MISSES its bound'})",
+        f"  {contract['metric']}: {figures['measured']:g} in {figures['cases']} "
+        f"interpreted prompts ({'holds' if figures['pass'] else 'MISSES its bound'})",
     ]
     lines += [
-        f"  {name}: error before rounding at most {bound['absolute']:g} + {bound['relative']:g} of the value"
+        f"  {name}: error before rounding at most {bound['absolute']:g} "
+        f"+ {bound['relative']:g} of the value"
         for name, bound in figures["error_bounds"].items()
     ]
     result = {
@@ -180,7 +181,3 @@ def _compile(source: Source, model: str | None, output: Path) -> Result:
         "target": delta.target,
     }
     return result | {"contracts": delta.contracts, "measured": delta.measured}, "\n".join(lines)
-
-
-def main() -> None:
-    cli.run(app, "graftc")

@@ -27,6 +27,11 @@ class Field:
     percent: bool = False
 
     @property
+    def spec(self) -> str:
+        """The format as Python writes it."""
+        return f"{'+' * self.plus}{',' * self.commas}.{self.decimals}{'%' if self.percent else 'f'}"
+
+    @property
     def printed(self) -> Expr:
         return ex.weighted([(self.expr, 100 if self.percent else 1)])
 

@@ -19,6 +19,7 @@ from graftcore.families import ARCH_CLASS
 Instruction = dict[str, Any]
 PROBE_SUITE = "graft-probes-1"
 SPLIT = "generated prompts, in the interpreter"
+_ORDER = "graft name version summary target scope imports inputs let say channels".split()
 _UNGATED = ("PINS", "ANCHOR", "FLAG", "SHIFT", "BITS", "BIND")
 _OPS = {
     "ln": "LOG_PWL",
@@ -180,7 +181,7 @@ def expand(source: Source) -> list[Instruction]:
 
 
 def expanded_source(source: Source, target: dict[str, str]) -> str:
-    """The source with all six fields: target, sites, gate and scope, payload, contract, certificate."""
+    """With all six fields: target, sites, gate and scope, payload, contract and certificate."""
     data = dict(source.document.data)
     if "say" in data:
         data["instructions"] = expand(source)
@@ -198,11 +199,10 @@ def expanded_source(source: Source, target: dict[str, str]) -> str:
     data["certificate"] = {"probe_suite": PROBE_SUITE, "file": f"{source.name}.gcert"} | data.get(
         "certificate", {}
     )
-    order = "graft name version summary target scope imports inputs let say channels instructions".split()
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.width = 2**16
-    yaml.dump({key: data[key] for key in order if key in data} | data, text)
+    yaml.dump({key: data[key] for key in _ORDER if key in data} | data, text)
     return text.getvalue()
 
 

@@ -36,7 +36,8 @@ class Lowering:
         if expr not in self._values:
             if expr.range.largest > ex.MAX_SIZE:
                 raise ex.Unbounded(
-                    f"a part of this can reach {expr.range.largest:.3g}, and the limit is {ex.MAX_SIZE:g}"
+                    f"a part of this can reach {expr.range.largest:.3g}, "
+                    f"and the limit is {ex.MAX_SIZE:g}"
                 )
             form, absolute, relative = self._lower(expr)
             self._values[expr] = Value(form, expr.range, absolute, relative)

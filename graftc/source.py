@@ -204,11 +204,10 @@ def _say(source: Source, text: str) -> list[str | Field]:
         if not spec and _is_whole(expr):
             form = _FORMAT.fullmatch("d")
         if form is None or int(form[3] or 0) > MAX_DECIMALS:
-            fix = f"say how many decimals, up to {MAX_DECIMALS}: {{{name}:.2f}}, {{{name}:+,.0f}} or {{{name}:.1%}}"
+            fix = f"say how many decimals, up to {MAX_DECIMALS}: {{{name}:.2f}} or {{{name}:,.0f}}"
             raise GraftError(f"the field `{name}` needs a format that graft can print", where, fix)
         field = Field(name, expr, int(form[3] or 0), bool(form[2]), bool(form[1]), form[4] == "%")
-        exact = f"{form[1] or ''}{form[2] or ''}.{field.decimals}{form[4] or 'f'}"
-        parts.append(format(expr.low, exact) if expr.is_constant else field)
+        parts.append(format(expr.low, field.spec) if expr.is_constant else field)
     joined: list[str | Field] = []
     for part in filter(None, parts):
         if isinstance(part, str) and joined and isinstance(joined[-1], str):

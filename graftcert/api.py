@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import platform
+import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -12,10 +14,13 @@ from typing import Any
 from graftcert import contracts, side_effects
 from graftcert.differences import differences
 from graftcert.examination import LEVELS, Examination, Settings
-from graftcert.subject import Subject, open_subject
+from graftcert.folder_subject import Folder
+from graftcert.gguf_subject import Gguf
+from graftcert.subject import NoGraft, Subject
 from graftcert.suite import parse_probes
 from graftcore import __version__, files
 from graftcore.errors import GraftError
+from graftcore.gguf_record import is_gguf
 from graftcore.schemas import require_valid
 
 CERTIFICATE_VERSION = "0.2"
@@ -41,10 +46,10 @@ def certify(
 ) -> Certificate:
     """Measure the saved files. A miss is recorded, not raised."""
     settings = settings or Settings()
-    with open_subject(model, base, device) as subject:
+    with _opened(model, base, device) as subject:
         if not subject.undoes_exactly():
             raise GraftError(
-                f"{model} does not hold the base that it names ({subject.record['base']['model']}), "
+                f"{model} no longer holds its base ({subject.record['base']['model']}), "
                 "so there is nothing to compare it with",
                 fix="link its deltas to the base model again",
             )
@@ -91,17 +96,32 @@ def verify(
         [(0, p) for p in stated["user_suite"]], "settings.user_suite"
     )
     settings = Settings(stated["samples"], stated["answer_tokens"], tuple(stated["dtypes"]), suite)
-    with open_subject(model, base, device) as subject:
-        problems = [*_unbound(certificate, subject), *_inconsistent(certificate)]
-        examination = Examination(subject, settings)
-        for name in list(LEVELS)[: list(LEVELS).index(level) + 1]:
-            if problems:
-                break
-            sections, holds = examination.level(name)
-            problems += differences({key: certificate[key] for key in sections}, sections)
-            if not (holds and certificate["conformance"][LEVELS[name]]):
-                problems.append(f"conformance.{LEVELS[name]}: this level is not reached")
-    return Verdict(level, problems)
+    try:
+        with _opened(model, base, device) as subject:
+            return Verdict(level, _problems(certificate, Examination(subject, settings), level))
+    except NoGraft as error:
+        return Verdict(level, [error.diagnostics[0].message])
+
+
+def _problems(certificate: Certificate, examination: Examination, level: str) -> list[str]:
+    problems = [*_unbound(certificate, examination.subject), *_inconsistent(certificate)]
+    for name in list(LEVELS)[: list(LEVELS).index(level) + 1]:
+        if problems:
+            break
+        sections, holds = examination.level(name)
+        problems += differences({key: certificate[key] for key in sections}, sections)
+        if not (holds and certificate["conformance"][LEVELS[name]]):
+            problems.append(f"conformance.{LEVELS[name]}: this level is not reached")
+    return problems
+
+
+@contextmanager
+def _opened(model: str | Path, base: str | Path | None, device: str) -> Iterator[Subject]:
+    with tempfile.TemporaryDirectory(prefix="graftcert-") as scratch:
+        if is_gguf(model):
+            yield Gguf(Path(model), base, Path(scratch), device)
+        else:
+            yield Folder(model, base, Path(scratch), device)
 
 
 def _unbound(certificate: Certificate, subject: Subject) -> Iterator[str]:

@@ -12,7 +12,7 @@ from graftcore import cli, files
 from graftcore.errors import Diagnostic, printable
 
 app = cli.new_app()
-FAILS, BAD_INPUT = 1, 2
+FAILS = 1
 _PROBLEMS_SHOWN = 12
 Base = Annotated[
     str | None,
@@ -119,9 +119,8 @@ def verify(
     verdict = api.verify(certificate, model, level, base, device)
     misses = _misses(certificate)
     problems = verdict.problems + misses * require_pass
-    lines = [
-        f"{files.display_name(path)}: {verdict.level} {'does not hold' if problems else 'holds'} for {model}"
-    ]
+    outcome = "does not hold" if problems else "holds"
+    lines = [f"{files.display_name(path)}: {verdict.level} {outcome} for {model}"]
     lines += [f"  {problem}" for problem in problems[:_PROBLEMS_SHOWN]]
     if len(problems) > _PROBLEMS_SHOWN:
         lines.append(f"  and {len(problems) - _PROBLEMS_SHOWN} more; --json lists them all")
@@ -158,12 +157,9 @@ def _summary(output: Path, certificate: dict[str, Any]) -> str:
         )
     rules = ["passed" if effects[key] else "FAILED" for key in ("pass", "strict_rule_pass")]
     lines += [
-        f"  off scope: max KL {effects['max_kl_any_position']:.2g} over {effects['positions']:,} positions; "
+        f"  off scope: max KL {effects['max_kl_any_position']:.2g} "
+        f"over {effects['positions']:,} positions; "
         f"{effects['changed_answers']} of {effects['count']} answers changed",
         f"  published rule {rules[0]}; strict rule {rules[1]}",
     ]
     return "\n".join(lines)
-
-
-def main() -> None:
-    cli.run(app, "graftcert", BAD_INPUT)

@@ -14,8 +14,9 @@ from graftcore.program import Program
 
 MAX_KL, MAX_CONFIDENT_FLIPS, CONFIDENT_LEAD = 0.5, 1, 0.15
 RULE = (
-    f"published: max KL at most {MAX_KL}, and at most {MAX_CONFIDENT_FLIPS} changed top token where "
-    f"the base led by {CONFIDENT_LEAD} nats or more; strict: the same, with no changed top token at all"
+    f"published: max KL at most {MAX_KL}, and at most {MAX_CONFIDENT_FLIPS} changed top token "
+    f"where the base led by {CONFIDENT_LEAD} nats or more; "
+    "strict: the same, with no changed top token at all"
 )
 
 

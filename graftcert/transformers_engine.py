@@ -128,7 +128,7 @@ class TransformersEngine:
     def _forward(self, ids: torch.Tensor, mask: torch.Tensor, cache: Any = None) -> Any:
         positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
         return self.model.model(
-            ids, attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True
+            ids, attention_mask=mask, position_ids=positions, cache=cache, use_cache=True
         )
 
     @torch.inference_mode()
@@ -151,7 +151,7 @@ class TransformersEngine:
             rows = self.model.generate(
                 ids,
                 attention_mask=mask,
-                past_key_values=cache,
+                cache=cache,
                 max_new_tokens=tokens,
                 do_sample=False,
             )

@@ -76,7 +76,8 @@ class Checkpoint:
             if tensor is None or tensor.shape != shape.dimensions(role):
                 raise GraftError(
                     f"{self.name} does not match its config: {role.name()} should have the shape "
-                    f"{list(shape.dimensions(role))}, and is {list(tensor.shape) if tensor else 'missing'}"
+                    f"{list(shape.dimensions(role))}, "
+                    f"and is {list(tensor.shape) if tensor else 'missing'}"
                 )
         return found
 

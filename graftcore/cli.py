@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import signal
 import sys
 from collections.abc import Collection, Iterator
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from graftcore import __version__
-from graftcore.errors import Diagnostic, GraftError, first_line
 from graftcore.files import pretty_json
 
 T = TypeVar("T")
-INTERRUPTED = 130
 
 
 def _print_version(wanted: bool, context: typer.Context) -> None:
@@ -56,41 +52,3 @@ def progress(items: Collection[T], description: str) -> Iterator[T]:
     from rich.progress import track
 
     return iter(track(items, description, len(items), console=Console(stderr=True), transient=True))
-
-
-class _Stopped(BaseException):
-    """Ctrl-C or a kill. Unlike KeyboardInterrupt, typer lets it through."""
-
-
-def run(app: typer.Typer, tool: str, failure: int = 1) -> NoReturn:
-    """Run a command. Bad input exits with `failure` and one message, never a traceback."""
-
-    def stop(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_IGN)  # a second Ctrl-C must not cut the clean-up short
-        raise _Stopped
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    if not sys.stderr.isatty():
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    status = failure
-    try:
-        try:
-            app(prog_name=tool)
-        finally:
-            sys.stdout.flush()
-        sys.exit(0)
-    except GraftError as error:
-        problems = error.diagnostics
-    except _Stopped:
-        problems, status = [Diagnostic("interrupted; no partial output is left")], INTERRUPTED
-    except MemoryError:
-        problems = [Diagnostic("out of memory")]
-    except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # it may be what failed
-        problems = [Diagnostic(first_line(error))]
-    for problem in problems:
-        print(problem.render(tool), file=sys.stderr)
-    sys.exit(status)

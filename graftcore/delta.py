@@ -81,7 +81,7 @@ def parse_delta(data: bytes, name: str) -> Delta:
         text = json.loads(data[8 : 8 + length])["__metadata__"]["graft"]
     except (SafetensorError, KeyError, TypeError) as error:
         raise GraftError(
-            f"this is not a whole .gdelta; it is cut off, or another kind of file ({first_line(error)})",
+            f"this is cut off, or is not a .gdelta ({first_line(error)})",
             name,
             "compile the source with graftc, and pass the .gdelta that it writes",
         ) from error

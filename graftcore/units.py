@@ -79,7 +79,8 @@ mEq/L
 U/L | IU/L | units/L
 U/mL | IU/mL
 10^9/L | 10*9/L | 10⁹/L | 10E9/L | 109/L
-10^3/uL | 10^3/µL | 10*3/uL | 10³/µL | 10E3/uL | K/uL | K/µL | 1000/uL | 1000/µL | 1000 cells/uL | thousand/uL | 10^3/mm3
+10^3/uL | 10^3/µL | 10*3/uL | 10³/µL | 10E3/uL | K/uL | K/µL | 1000/uL \
+| 1000/µL | 1000 cells/uL | thousand/uL | 10^3/mm3
 10^6/uL | 10^6/µL
 10^12/L
 /uL | /µL | per uL | per µL | cells/uL | cells/µL | /mm3 | /mcL | per microliter

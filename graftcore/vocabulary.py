@@ -16,7 +16,7 @@ Chat = list[dict[str, str]]
 OPAQUE = "\0"  # starts the class of a token that stands only for itself
 QUOTES = "\"'`“”‘’«»„"
 _CLOSERS = QUOTES + ")]}.,:;*?!"
-_MARKER_TOKENS = 6
+_MARKER_TOKENS = 12
 
 
 def is_letter(character: str) -> bool:
@@ -143,10 +143,11 @@ class Vocabulary:
         return stops[0]
 
     def _marker(self, tokens: Tokens) -> Tokens:
-        """The telling end of a header: from its last control token, if that is near."""
-        tokens = tokens[-_MARKER_TOKENS:]
+        """A header without the close of the turn before it."""
+        stops = [index for index, token in enumerate(tokens[:-1]) if token in self.stop_tokens]
+        tokens = tokens[stops[-1] + 1 if stops else 0 :][-_MARKER_TOKENS:]
         controls = [index for index, token in enumerate(tokens) if token in self._added]
-        return tokens[controls[-1] :] if controls else tokens
+        return tokens[controls[0] :] if controls else tokens
 
     def _tail(self, start: str, whole: str) -> Tokens:
         tokens = self._rendered(whole)

@@ -130,7 +130,3 @@ def _summary(output: Path, record: dict[str, Any] | None) -> str:
         f"{output}: {', '.join(names) if len(names) <= 12 else f'{len(names)} programs'}; "
         f"{', '.join(grown)}, {linked['parameters'] / base['parameters']:.2f}x the parameters\n"
     )
-
-
-def main() -> None:
-    cli.run(app, "graftld")

@@ -119,12 +119,8 @@ def _entries(plan: Plan, shape: Shape, layers: list[Shape], quant: str | None) -
         tensor = tensor.corner(layers[role.layer or 0].dimensions(role))
         if role.kind in ("q", "k") and shape.family.gguf_interleaves:
             tensor = Lazy(tensor.dtype, tensor.shape, partial(_interleaved, tensor, shape.head_dim))
-        if len(tensor.shape) == 1:
-            stored = Type.F32
-        elif (role.layer or 0) >= added:
-            stored = quantised(tensor, QUANTS[quant or "q8_0"])
-        else:
-            stored = Type[tensor.dtype]
+        is_hosts_matrix = len(tensor.shape) == 2 and (role.layer or 0) >= added
+        stored = quantised(tensor, QUANTS[quant or "q8_0"]) if is_hosts_matrix else Type.F32
         yield role.name("gguf"), tensor, stored
 
 

@@ -94,7 +94,7 @@ class Grown:
                 for layer in range(added):
                     new = Role(role.kind, layer, role.part)
                     dtype = "F32" if self._needs_float32(new) else "BF16"
-                    grown[new.name()] = Lazy(dtype, shape, partial(self._new, new))
+                    grown[new.name()] = Lazy(dtype, shape, partial(self._new, new, dtype))
         return grown
 
     def norm(self, role: Role, tensor: Lazy, head_scale: float = CHANNEL_SCALE) -> torch.Tensor:
@@ -131,11 +131,11 @@ class Grown:
         weights = self._new(role)
         return not torch.equal(weights, weights.bfloat16().float())
 
-    def _new(self, role: Role) -> torch.Tensor:
+    def _new(self, role: Role, dtype: str = "F32") -> torch.Tensor:
         shape, number = self.shape, role.layer or 0
         weights = torch.zeros(shape.dimensions(role))
         if role.part == "bias":
-            return weights
+            return weights.to(DTYPES[dtype])
         if role.is_residual_norm:
             readable = [
                 c
@@ -149,7 +149,7 @@ class Grown:
             self._fill_mlp(weights, role.kind, number)
         else:
             self._fill_attention(weights, role.kind, number)
-        return weights
+        return weights.to(DTYPES[dtype])
 
     def _fill_mlp(self, weights: torch.Tensor, kind: str, number: int) -> None:
         neurons = self.layout.layers[number].neurons

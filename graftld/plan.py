@@ -58,7 +58,8 @@ class Plan:
             "graft_link": RECORD_VERSION,
             "library": LIBRARY_VERSION,
             "base": {
-                "model": host.name,
+                # A local folder's name must not change the bytes, so a delta's word is taken.
+                "model": host.name if "/" in host.name else self.deltas[0].measured["model"],
                 "weights_sha256": host.weights_sha256,
                 "dtypes": {name: host.tensors[name].dtype for name in tables},
             },

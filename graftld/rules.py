@@ -33,7 +33,7 @@ def check_target(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]:
         yield _breach(
             4,
             f"the weights of {host.checkpoint.name} changed after "
-            f"{', '.join(d.program.name for d in host.deltas)} went in, so no base can be recovered",
+            f"{', '.join(d.program.name for d in host.deltas)} went in, so its base is lost",
             "link the deltas in its graft/ folder to the base model again",
         )
         return
@@ -41,7 +41,8 @@ def check_target(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]:
         if delta.target["weights_sha256"] != host.weights_sha256:
             yield Diagnostic(
                 f"{file} was compiled for another model: {delta.measured['model']} (weights "
-                f"{delta.target['weights_sha256'][:12]}), not {host.name} ({host.weights_sha256[:12]})",
+                f"{delta.target['weights_sha256'][:12]}), not {host.name} "
+                f"({host.weights_sha256[:12]})",
                 fix=f"compile it again with --model {host.checkpoint.name}",
             )
 

@@ -60,6 +60,7 @@ def test_the_built_in_suite_finds_no_change(hello_model):
 def test_a_moved_model_verifies_against_the_true_base(certificate, folder, base, tmp_path):
     assert certificate["side_effects"]["left_out_as_in_scope"] == ["c"]
     assert verify(certificate, folder, "G3", base=base).problems == []
+    assert verify(certificate, base).problems == [f"{base} holds no graft"]
     assert (
         "undo.exact"
         in verify(certificate, folder, "G0", base=save_model(tmp_path / "other", seed=1)).problems[
@@ -95,10 +96,10 @@ def test_a_forged_figure_fails_and_is_named(certificate, hello_model, path, valu
 
 def test_one_changed_weight_fails_and_is_named(certificate, folder):
     edit_weights(
-        folder, "model.layers.4.mlp.up_proj.weight", lambda tensor: tensor[0, 0].add_(0.01)
+        folder, "model.layers.6.mlp.up_proj.weight", lambda tensor: tensor[0, 0].add_(0.01)
     )
     (problem,) = verify(certificate, folder, "G0").problems
-    assert "model.layers.4.mlp.up_proj.weight" in problem
+    assert "model.layers.6.mlp.up_proj.weight" in problem
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,7 @@ def test_an_edited_or_added_file_fails_and_is_named(certificate, folder, name):
 
 def test_a_leak_is_measured_and_cannot_be_written_away(folder):
     edit_weights(
-        folder, "model.layers.0.mlp.down_proj.weight", lambda tensor: tensor[:64:2].add_(0.01)
+        folder, "model.layers.4.mlp.down_proj.weight", lambda tensor: tensor[:64:2].add_(0.01)
     )
     honest = json.loads(json.dumps(certify(folder, QUICK)))
     effects = honest["side_effects"]
@@ -127,7 +128,8 @@ def test_a_leak_is_measured_and_cannot_be_written_away(folder):
 
 
 def test_a_missed_bound_gets_a_truthful_certificate(host, tmp_path):
-    body = "inputs: {x: {range: [1, 5]}}\nlet: {y: x / 7}\nsay: '{y:.1f}'\nprogram_contract: {bound: 0.000001}"
+    body = "inputs: {x: {range: [1, 5]}}\nlet: {y: x / 7}\nsay: '{y:.1f}'"
+    body += "\nprogram_contract: {bound: 0.000001}"
     link([compiled(source(body), host)], host, tmp_path / "m")
     result = certify(tmp_path / "m", QUICK)
     contract = result["contracts"]["program"]

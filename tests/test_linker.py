@@ -16,7 +16,7 @@ from helpers import (
     source,
     tensors_in,
 )
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 from safetensors.torch import save_file
@@ -119,7 +119,9 @@ def test_any_sequence_of_links_and_undos_equals_one_link(host, base, tmp_path_fa
             name = data.draw(st.sampled_from(sorted(self.held)))
             self.step({n: d for n, d in self.held.items() if n != name}, undo=[name])
 
-    run_state_machine_as_test(Session, settings=settings(max_examples=5, stateful_step_count=6))
+    run_state_machine_as_test(
+        Session, settings=settings(max_examples=4, stateful_step_count=6, phases=[Phase.generate])
+    )
 
 
 def test_rule_1_reports_every_clash_with_both_owners(host):

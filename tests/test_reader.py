@@ -27,7 +27,7 @@ ANSWERS = {
         LIVER + "Platelets 150,000/uL",
         LIVER + "PLT 150000 /µL, HbA1c 6.5, room 12",
         LIVER + "AST was 80 U/L and platelets were 150.00.",
-        "A 61-year-old man has an AST of 80 U/L, an ALT of 45 and a platelet count of 150. His fib4?",
+        "A 61-year-old man has an AST of 80 U/L, an ALT of 45 and a platelet count of 150. Fib4?",
         'FIB-4 {"age":61,"ast":80,"alt":45,"platelet_count":150}',
         "FIB-4\nage,61\nAST,80\nALT,45\nPLT,150",
         "FIB-4\n1. Age: 61\n2. AST: 80\n3. ALT: 45\n4. Platelets: 150",

@@ -63,3 +63,15 @@ def test_both_at_four_bits(real, deltas, tmp_path):
             [chat(QUESTION), chat(FIB4), chat("What is the capital of France?")], 12
         )
     assert ours == [GREETING, "FIB-4 = 4.85"] and "Paris" in theirs
+
+
+def test_qwen3_where_it_can_be_downloaded(tmp_path):
+    try:
+        qwen = Host.find("qwen3")
+    except GraftError:
+        pytest.skip("Qwen3-0.6B cannot be downloaded")
+    link([example(name, qwen) for name in ("hello", "fib4")], qwen, tmp_path / "m")
+    linked = Stock(tmp_path / "m")
+    assert linked.ask(QUESTION, FIB4) == [GREETING, "FIB-4 = 4.85"]
+    plain = Stock(qwen.checkpoint.folder, dtype=torch.float32)
+    assert max_kl(plain, linked, "Who maintains this road?") <= 1e-4

@@ -20,7 +20,7 @@ _ONE_LEVEL = 12  # the longest answer counted with one head per token
 
 def reach_within(context: int) -> int:
     """How far back from its answer a program reads."""
-    return min(MAX_REACH, context // 4)
+    return min(MAX_REACH, context // 2)
 
 
 @dataclass(frozen=True)
