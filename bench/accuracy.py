@@ -44,7 +44,7 @@ def together(shop: Workshop, count: int) -> dict[str, Any]:
 
 def alone(shop: Workshop, count: int) -> dict[str, Any]:
     """On the same prompts as `together`. `mortality` comes with the program that it imports."""
-    results = {}
+    results: dict[str, Any] = {}
     for name in FORMULAS:
         folder = shop.linked(
             name, (name, *(item.program for item in shop.delta(name).program.imports))

@@ -12,16 +12,20 @@ import numpy as np
 
 from graftc.arithmetic import RELATIVE_PROMISE
 from graftc.build import Build
+from graftc.digits import Field
 from graftc.evaluate import as_lowered, as_written
 from graftc.expression import Unbounded
 from graftc.instructions import SPLIT, program_contract
 from graftc.simulate import Outcome, Simulator
+from graftc.source import Source
+from graftcore.interpreter import Floats
 from graftcore.library.numerals import limb_weight
 from graftcore.program import MAX_DECIMALS, Input
 from graftcore.vocabulary import Chat
 
 CASES = 24
 _UNRELATED = "Zzz."
+_NUMBER = r"([-+]?[\d,]+(?:\.\d+)?)"
 
 
 @dataclass(frozen=True)
@@ -33,74 +37,93 @@ class Case:
 
 def measure(build: Build, simulator: Simulator) -> dict[str, Any]:
     """Returns the program's figures, and each instruction's by id."""
-    source, program = build.source, build.program
-    cases = _cases(build, simulator)
-    slots = {
-        slot: np.array([case.values[slot] for case in cases]) for slot in range(len(program.inputs))
-    }
-    first = cases[0].chat[-1]
-    later = simulator.ask(
-        [first, {"role": "assistant", "content": _UNRELATED}, first | {"content": _UNRELATED}]
+    source, cases = build.source, _cases(build, simulator)
+    slots = dict(enumerate(np.array([case.values for case in cases], dtype=np.float64).T))
+    figures = _scope_figures(cases, simulator)
+    if source.inputs:
+        figures |= _reading_figures(cases, build.program.inputs) | _let_figures(build, slots)
+    figures["emit"], errors = _answer_errors(source, cases, slots)
+    figures["digits"] = sum(
+        error > max(10.0**-field.decimals, RELATIVE_PROMISE * abs(truth))
+        for field, truth, error in errors
     )
-    unrelated = simulator.ask(_UNRELATED)
-    figures: dict[str, float | None] = {
-        "pins": _shared_codes(simulator),
-        "anchor": sum(not c.outcome.state["trigger"].any() for c in cases)
-        + _found_in_turn(unrelated),
-        "flag": sum(not _asked(c.outcome) for c in cases) + _asked(later) + _asked(unrelated),
-    }
-    if program.inputs:
-        figures["shift"] = sum(_misplaced(case.outcome) for case in cases)
-        figures["bits"] = sum(not _digits_read(case, program.inputs) for case in cases)
-        figures["bind"] = sum(bool(c.outcome.faults) or c.outcome.answer is None for c in cases)
-    for slot, item in enumerate(program.inputs):
-        figures[f"read_{item.name}"] = sum(
-            not _read(item, c.values[slot], c.outcome) for c in cases
-        )
-    bounds = {}
-    for name, expr in source.lets.items() if program.inputs else ():
-        try:
-            error = as_lowered(expr, build.arithmetic.lowering, program.inputs, slots) - as_written(
-                expr, slots
-            )
-        except Unbounded:  # it exists only inside a curve, so that curve's figure covers it
-            continue
-        figures[f"let_{name}"] = _short(np.abs(error).max() / (expr.high - expr.low or 1))
 
-    # What is said, against the formula as written.
-    template = "".join(
-        re.escape(p) if isinstance(p, str) else r"([-+]?[\d,]+(?:\.\d+)?)" + "%" * p.percent
-        for p in source.say
+    contract, sizes = program_contract(source), [error for *_, error in errors] or [0.0]
+    measured = max(sizes) if source.fields else figures["emit"]
+    holds = all(
+        error <= max(contract["bound"], contract["relative_bound"] * abs(truth)) + 1e-9
+        for _, truth, error in errors
     )
-    matches = [re.fullmatch(template, case.outcome.answer or "") for case in cases]
-    figures["emit"] = wrong = matches.count(None)
-    contract = program_contract(source)
-    errors, excused, figures["digits"] = [0.0], [], 0
-    for index, field in enumerate(source.fields, 1):
-        unit = 10.0**-field.decimals
-        value = build.arithmetic.lowering.value(field.expr)
-        bounds[field.name] = {
-            "absolute": _short(value.absolute),
-            "relative": _short(value.relative),
-        }
-        for match, truth in zip(matches, as_written(field.printed, slots), strict=True):
-            error = abs(float(match[index].replace(",", "")) - truth) if match else 0
-            errors.append(error)
-            excused.append(
-                error <= max(contract["bound"], contract["relative_bound"] * abs(truth)) + 1e-9
-            )
-            figures["digits"] += int(error > max(unit, RELATIVE_PROMISE * abs(truth)))  # type: ignore[operator]
-    measured, holds = (max(errors), all(excused)) if source.fields else (wrong, True)
     if contract["metric"] == "mean absolute error":
-        measured = sum(errors) / len(excused)
+        measured = sum(sizes) / len(sizes)
         holds = measured <= contract["bound"]
+    values = {field.name: build.arithmetic.lowering.value(field.expr) for field in source.fields}
     result = {
         "split": SPLIT,
         "cases": len(cases),
         "measured": _short(measured),
-        "pass": bool(holds and not wrong),
+        "pass": holds and not figures["emit"],
+        "error_bounds": {
+            name: {"absolute": _short(value.absolute), "relative": _short(value.relative)}
+            for name, value in values.items()
+        },
     }
-    return {"program": result | {"error_bounds": bounds}, "instructions": figures}
+    return {"program": result, "instructions": figures}
+
+
+def _scope_figures(cases: list[Case], simulator: Simulator) -> dict[str, float]:
+    asking, unrelated = cases[0].chat[-1], simulator.ask(_UNRELATED)
+    reply = {"role": "assistant", "content": _UNRELATED}
+    later = simulator.ask([asking, reply, asking | {"content": _UNRELATED}])
+    outcomes = [case.outcome for case in cases]
+    return {
+        "pins": _shared_codes(simulator),
+        "anchor": sum(not _found_in_turn(o) for o in outcomes) + _found_in_turn(unrelated),
+        "flag": sum(not _asked(o) for o in outcomes) + _asked(later) + _asked(unrelated),
+    }
+
+
+def _reading_figures(cases: list[Case], inputs: tuple[Input, ...]) -> dict[str, float]:
+    figures: dict[str, float] = {
+        "shift": sum(_misplaced(case.outcome) for case in cases),
+        "bits": sum(not _digits_read(case, inputs) for case in cases),
+        "bind": sum(bool(case.outcome.faults) or case.outcome.answer is None for case in cases),
+    }
+    for slot, item in enumerate(inputs):
+        figures[f"read_{item.name}"] = sum(
+            not _read(item, c.values[slot], c.outcome) for c in cases
+        )
+    return figures
+
+
+def _let_figures(build: Build, slots: dict[int, Floats]) -> dict[str, float]:
+    figures = {}
+    for name, expr in build.source.lets.items():
+        try:
+            lowered = as_lowered(expr, build.arithmetic.lowering, build.program.inputs, slots)
+        except Unbounded:  # it exists only inside a curve, so that curve's figure covers it
+            continue
+        error = np.abs(lowered - as_written(expr, slots)).max()
+        figures[f"let_{name}"] = _short(error / (expr.high - expr.low or 1))
+    return figures
+
+
+def _answer_errors(
+    source: Source, cases: list[Case], slots: dict[int, Floats]
+) -> tuple[int, list[tuple[Field, float, float]]]:
+    """How many answers lack the form of `say`; and in the others, each field's truth and error."""
+    form = "".join(
+        re.escape(part) if isinstance(part, str) else _NUMBER + "%" * part.percent
+        for part in source.say
+    )
+    matches = [re.fullmatch(form, case.outcome.answer or "") for case in cases]
+    errors = [
+        (field, truth, abs(float(match[index].replace(",", "")) - truth))
+        for index, field in enumerate(source.fields, 1)
+        for match, truth in zip(matches, as_written(field.printed, slots).tolist(), strict=True)
+        if match
+    ]
+    return matches.count(None), errors
 
 
 def _cases(build: Build, simulator: Simulator) -> list[Case]:

@@ -117,7 +117,7 @@ def _kinks(
             kinks.append((1.0, knot, *(right[index] - left[index] * (index > anchor)).tolist()))
         if index <= anchor and (index > 0 or flat[0]):
             kinks.append((-1.0, knot, *(right[index] * (index < anchor) - left[index]).tolist()))
-    return [kink for kink in kinks if kink[2] or kink[3]]
+    return [(side, knot, slope, bend) for side, knot, slope, bend in kinks if slope or bend]
 
 
 def _rounding(
@@ -135,4 +135,4 @@ def _rounding(
     # The roundings of many small terms mostly cancel.
     lost = ULP * ((3 + log2(len(knot)) / 2) * terms + inner / sqrt(len(knot)))
     lost[1], lost[-2] = lost[:2].max(), lost[-2:].max()
-    return np.maximum(lost[1:-2], lost[2:-1])
+    return np.asarray(np.maximum(lost[1:-2], lost[2:-1]))

@@ -44,10 +44,10 @@ def as_written(expr: Expr, slots: Mapping[int, Floats]) -> Floats:
         if node.op == "product":
             return np.prod(np.broadcast_arrays(*(of(arg) ** p for arg, p in node.terms)), axis=0)
         if node.op == "clamp":
-            return np.clip(of(node.args[0]), *node.numbers)
+            return np.clip(of(node.args[0]), node.numbers[0], node.numbers[1])
         return _PLAIN[node.op](*map(of, node.args))
 
-    return np.zeros(len(slots[0])) + of(expr)
+    return np.full(len(slots[0]), of(expr), dtype=np.float64)
 
 
 def as_lowered(

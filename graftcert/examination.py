@@ -34,7 +34,7 @@ class Settings:
     user_suite: Sequence[Probe] | None = None
 
     def to_json(self) -> dict[str, Any]:
-        probes = self.user_suite and [probe.to_json() for probe in self.user_suite]
+        probes = [probe.to_json() for probe in self.user_suite or ()] or None
         return vars(self) | {"dtypes": list(self.dtypes), "user_suite": probes}
 
 

@@ -16,10 +16,10 @@ from graftcert.subject import Subject
 from graftcore.delta import Delta
 from graftcore.errors import GraftError
 from graftcore.files import file_digest
-from graftcore.gguf_record import linked_in, open_gguf
+from graftcore.gguf_record import Plan, linked_in, open_gguf
 from graftcore.host import Host
 from graftcore.tensors import Tensors
-from graftld.api import link
+from graftld.api import Plan, link
 
 
 class Gguf(Subject):
@@ -104,7 +104,7 @@ class Gguf(Subject):
         self._link([], self.scratch / "base.gguf")
         return self.scratch / "base.gguf"
 
-    def _link(self, deltas: list[Delta], output: Path | None) -> Any:
+    def _link(self, deltas: list[Delta], output: Path | None) -> Plan:
         self.host.name = self.record["base"]["model"]
         held = [delta.program.name for delta in self.host.deltas]
         priority = self.record["priority"] if deltas else []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -16,6 +17,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
+from urllib.error import HTTPError
 
 from graftcert.engine import Comparison
 from graftcert.suite import Probe
@@ -26,6 +28,7 @@ from graftcore.vocabulary import Chat
 _TOP = 64  # the server reports this many tokens' probabilities; the rest count as one
 _START_SECONDS, _REQUEST_SECONDS = 600, 3600
 _CONTEXT = 8192
+_UNDECODABLE = b"Failed to parse input|does not match the expected"
 
 
 def find_program(name: str) -> str:
@@ -39,6 +42,10 @@ def find_program(name: str) -> str:
             fix="run `make llama.cpp`, or set LLAMA_CPP_BIN to its folder",
         )
     return found
+
+
+class _Undecodable(Exception):
+    """The server returns no answer that holds invalid UTF-8 (llama.cpp issue 24327)."""
 
 
 class LlamaCppEngine:
@@ -109,26 +116,24 @@ class LlamaCppEngine:
             theirs, ours = (
                 engine._complete(probe.content, tokens, _TOP) for engine in (base, self)
             )
-            kl, agrees = [], []
+            kl = []
             steps = [result.get("completion_probabilities", []) for result in (theirs, ours)]
             for a, b in zip(*steps, strict=False):  # up to the first token on which they part
                 kl.append(_kl(a["top_logprobs"], b["top_logprobs"]))
-                agrees.append(a["id"] == b["id"])
-                if not agrees[-1]:
+                if a["id"] != b["id"]:
                     break
             first, second = (
                 (e["logprob"] for e in steps[0][0]["top_logprobs"][:2]) if kl else (0, 0)
             )
-            changed = theirs["tokens"] != ours["tokens"]
-            flipped = theirs["tokens"][:1] != ours["tokens"][:1]
+            parted = [a != b for a, b in zip(theirs["tokens"], ours["tokens"], strict=False)]
             results.append(
                 Comparison(
                     sum(kl[:1]),
                     max(kl, default=0),
                     len(kl),
                     first - second,
-                    flipped,
-                    changed,
+                    any(parted[:1]),
+                    any(parted),
                     theirs["content"],
                     ours["content"],
                 )
@@ -141,14 +146,19 @@ class LlamaCppEngine:
             if isinstance(content, str)
             else self._call("apply-template", {"messages": content})["prompt"]
         )
-        request = {
+        request: dict[str, Any] = {
             "prompt": prompt,
             "n_predict": tokens,
             "temperature": 0,
             "n_probs": top,
             "return_tokens": True,
         }
-        return self._call("completion", request)
+        while request["n_predict"]:
+            try:
+                return self._call("completion", request)
+            except _Undecodable:  # keep as much of the answer as the server will give
+                request["n_predict"] //= 2
+        return {"content": "", "tokens": []}
 
     def _is_ready(self) -> bool:
         try:
@@ -166,6 +176,8 @@ class LlamaCppEngine:
             with self._opener.open(request, timeout=_REQUEST_SECONDS) as response:
                 return json.load(response)
         except OSError as error:
+            if isinstance(error, HTTPError) and re.search(_UNDECODABLE, error.read()):
+                raise _Undecodable from error
             raise GraftError(
                 f"llama-server failed on /{route}: {first_line(error)}", str(self._path)
             ) from error

@@ -140,7 +140,7 @@ def _request(
 
 def _data(items: Sequence[Input], rng: random.Random) -> tuple[str, dict[str, float | str]]:
     entry, separator, frame = rng.choice(_LAYOUTS)
-    written, inputs = [], dict[str, float | str]()
+    written, inputs = list[str](), dict[str, float | str]()
     for item in rng.sample(items, len(items)):
         if item.default is not None and written and rng.random() < 0.3:
             inputs[item.name] = item.choices[int(item.default)][0] if item.choices else item.default

@@ -133,7 +133,7 @@ class TransformersEngine:
 
     @torch.inference_mode()
     def _generate(self, prompts: Sequence[Sequence[int]], tokens: int) -> list[str]:
-        answers = {}
+        answers: dict[int, str] = {}
         for batch in progress(list(_batches(prompts, min(tokens, 16))), "generating"):
             some = [tuple(prompts[index]) for index in batch]
             shared, cache = os.path.commonprefix([prompt[:-1] for prompt in some]), None

@@ -104,8 +104,8 @@ class Checkpoint:
         path = self.folder / "generation_config.json"
         settings = read_json(path) if path.exists() else {}
         stops = settings.get("eos_token_id") if isinstance(settings, dict) else None
-        for fallback in (self.config.get("eos_token_id"), tokenizer.eos_token_id, []):
-            stops = fallback if stops is None else stops
+        options = (stops, self.config.get("eos_token_id"), tokenizer.eos_token_id)
+        stops = next((option for option in options if option is not None), [])
         stop_tokens = tuple(stops) if isinstance(stops, list) else (stops,)
         return Vocabulary(tokenizer, self.shape.vocabulary, stop_tokens, self.name)
 

@@ -83,7 +83,7 @@ class Interpreter:
         kernel, positions = fetch.kernel, np.arange(state.shape[1])
         _, shift = self._shifts(head.shifts, state)
         if isinstance(kernel, At):
-            return np.maximum(positions - shift, 0)
+            return np.asarray(np.maximum(positions - shift, 0))
         is_key, head_start = self._shifts(fetch.keys, state)
         keys = np.flatnonzero(is_key)
         if not len(keys):
@@ -106,11 +106,11 @@ class Interpreter:
         self, shifted: Shifted, state: Floats
     ) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
         flags = np.array([self._read(flag, state) for flag, _ in shifted]) > 0.5
-        return flags.any(axis=0), np.array([shift for _, shift in shifted]) @ flags
+        return np.asarray(flags.any(axis=0)), np.array([shift for _, shift in shifted]) @ flags
 
     def _read(self, form: Linear, state: Floats) -> Floats:
         rows = [self._rows[name] for name in form.terms]
-        return np.array(list(form.terms.values())) @ state[rows]
+        return np.asarray(np.array(list(form.terms.values())) @ state[rows])
 
     def _matrix(self, op: Bank | Fetch, part: str, forms: Sequence[Linear]) -> sparse.csr_array:
         if (id(op), part) not in self._matrices:

@@ -16,6 +16,8 @@ from graftld.layout import BLOCK
 from graftld.plan import Plan, plan_link
 from graftld.rules import Named
 
+__all__ = ["Plan", "link"]
+
 
 def link(
     deltas: Sequence[Delta | str | Path],

@@ -82,6 +82,7 @@ def graftld(
     from graftld import linkmap
     from graftld.api import link
 
+    record: dict[str, Any] | None
     if output is None and model and not (deltas or undo):
         record = _record_of(model)
     else:

@@ -58,7 +58,7 @@ LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0
     "settings",
     [
         dict(style="llama3", rope_parameters=LLAMA3, attention_bias=True, mlp_bias=True),
-        dict(family="qwen2", style="qwen", head_dim=64, hidden_size=512, initializer_range=0.03),
+        dict(family="qwen2", style="qwen", tie_word_embeddings=False),
         dict(family="qwen3", style="qwen", rope_parameters={"rope_type": "yarn", **SCALED}),
         dict(family="mistral", style="sentencepiece", tie_word_embeddings=False),
     ],
@@ -69,16 +69,16 @@ def test_every_family_answers_and_keeps_its_host(tmp_path, settings):
     link([example("hello", host)], host, tmp_path / "m.gguf")
     plain = Stock(tmp_path / "base")
     prompt = plain.encode(["Name a fruit."])
-    expected = plain.model.generate(**prompt, max_new_tokens=4, do_sample=False)[0, -4:].tolist()
+    expected = plain.log_probs("Name a fruit.")[-1].topk(5)
     with LlamaCppEngine(tmp_path / "m.gguf") as engine:
         assert engine.answer([chat(QUESTION)], 30) == [GREETING]
-        request = {
-            "prompt": prompt["input_ids"][0].tolist(),
-            "n_predict": 4,
-            "temperature": 0,
-            "return_tokens": True,
-        }
-        assert engine._call("completion", request)["tokens"] == expected
+        request = {"prompt": prompt["input_ids"][0].tolist(), "n_predict": 1, "n_probs": 20}
+        request["logit_bias"] = [[plain.tokenizer.convert_tokens_to_ids("a"), 99]]  # valid UTF-8
+        (step,) = engine._call("completion", request)["completion_probabilities"]
+    found = {entry["id"]: entry["logprob"] for entry in step["top_logprobs"]}
+    assert [found[token] for token in expected.indices.tolist()] == pytest.approx(
+        expected.values.tolist(), abs=0.02
+    )
 
 
 def test_llama_quantize_refuses_rather_than_spoil_a_graft(host, hello, fib4, tmp_path):

@@ -37,7 +37,11 @@ def limb_weight(index: int) -> float:
 def read_numerals(lexer: Lexer, whole_digits: int) -> Numerals:
     numerals = Numerals(
         channels("limb", _DECIMAL_LIMBS + (whole_digits + 1) // 2),
-        *map(channel, ("valid", "start", "negative", "in name", "spoiled")),
+        channel("valid"),
+        channel("start"),
+        channel("negative"),
+        channel("in name"),
+        channel("spoiled"),
         lexer.feature("separator", lambda text: text in (".", ",")),
     )
     _read_value(lexer, numerals, whole_digits + whole_digits % 2)
