@@ -111,7 +111,7 @@ def _let_figures(build: Build, slots: dict[int, Floats]) -> dict[str, float]:
 def _answer_errors(
     source: Source, cases: list[Case], slots: dict[int, Floats]
 ) -> tuple[int, list[tuple[Field, float, float]]]:
-    """How many answers lack the form of `say`; and in the others, each field's truth and error."""
+    """How many answers lack the form of `say`; in the others, each field's truth and error."""
     form = "".join(
         re.escape(part) if isinstance(part, str) else _NUMBER + "%" * part.percent
         for part in source.say

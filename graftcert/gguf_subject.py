@@ -16,7 +16,7 @@ from graftcert.subject import Subject
 from graftcore.delta import Delta
 from graftcore.errors import GraftError
 from graftcore.files import file_digest
-from graftcore.gguf_record import Plan, linked_in, open_gguf
+from graftcore.gguf_record import linked_in, open_gguf
 from graftcore.host import Host
 from graftcore.tensors import Tensors
 from graftld.api import Plan, link

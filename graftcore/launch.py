@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -30,6 +31,8 @@ def launch(tool: str, failure: int = 1) -> NoReturn:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale, JSON and YAML are UTF-8
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     status = failure
     try:
         try:

@@ -76,6 +76,7 @@ ANSWERS = {
     "BMI = 22.1": [
         "BMI weight 154 lbs, height 70 in today",
         "BMI weight in pounds: 154, height in inches: 70",
+        "BMI weight 154\xa0lb, height:\u202f70\u2009inches",
         "BMI weight_lb=154 height_in=70",
         'BMI {"weight": {"value": 154, "unit": "lb"}, "height": {"value": 177.8, "unit": "cm"}}',
     ],
@@ -98,6 +99,11 @@ ANSWERS = {
     "MELD-Na = 6": ["MELD Cr 0.5, bili 1, INR 1, sodium 120"],
     "No result. Missing: dialysis.": [MELD + ", dialysis maybe"],
     "41.84": [PANEL + "PhenoAge (Levine 2018 phenotypic age) in years? Answer with a number."],
+    "79.28": [
+        'PhenoAge {"age_years": 74, "albumin_g_dL": 4.2, "creatinine_mg_dL": 1.55, '
+        '"glucose_mg_dL": 137, "crp_mg_dL": 0.59, "lymphocytes_pct": 26.9, "mcv_fL": 89.6, '
+        '"rdw_pct": 13, "alp_U_L": 82, "wbc_1000_uL": 7.4}'
+    ],
     "2.2%": [PANEL + "10-year mortality risk in percent?"],
     "The monthly payment is $1,798.65.": [
         "Monthly payment on a $300,000 loan at 6% interest over 360 months?"

@@ -18,13 +18,14 @@ from graftcore.vocabulary import QUOTES, is_letter
 
 # Words that may stand between a label and its number, or a number and its unit.
 FILLERS = frozenset(
-    "of is was are were be been has had at in as equals equal about around approximately approx "
+    "of is was are were be been being has had at in as equals equal about around approximately approx "
     "roughly currently now today level levels count value values reading result measured "
     "measures came back showed shows reads stands minus negative e x × 's".split()
 )
 # Words that join two numbers, as in "60 to 65", which makes both suspect.
 JOINERS = frozenset("and or to vs".split())
-_FILLING_MARKS = frozenset(" \t:=*|()[]{_-–—−~≈^/$€£°" + QUOTES)
+_FILLING_MARKS = frozenset(":=+*|()[]{_-–—−~≈^/$€£°" + QUOTES)
+_REOPENERS = ("unit", "units")
 _OPENERS = (*DIGITS, "(", "[", "_", '"', ",", "|")
 FILL, JOIN, COMMA, BARRIER = "fill", "join", "comma", "barrier"
 
@@ -82,7 +83,7 @@ class Events:
         last = {pattern[-1] for pattern in glossary.entries}
         self._kind_of = {kind: _kind(kind, kind, kind in glossary.passable) for kind in last}
         plain = [self._kind_of.get(c, kind) for (_, c), kind in zip(pairs, kinds, strict=True)]
-        reopens = [text.strip().casefold() in ("unit", "units") for text, _ in pairs]
+        reopens = [text.strip().casefold() in _REOPENERS for text, _ in pairs]
         closes = [reopen or kind != FILL for kind, reopen in zip(kinds, reopens, strict=True)]
         flags = [
             ("stops label", [kind != FILL for kind in plain], self.label_key),
@@ -142,6 +143,10 @@ class Events:
             write += self.label_key
         if (entry.label or entry.unit) and not trails and kind in (FILL, JOIN):
             write += self.unit_key
+        word = pattern[-1].strip()
+        is_only_label = entry.label and not (entry.unit or entry.suffix)
+        if is_only_label and kind == FILL and word.isalpha() and word not in _REOPENERS:
+            write += self.number_key  # a unit after this label is not the last number's
         write += self.rounded_off * trails
         if entry.choice:
             return write + self.choice + self.trailer.write(entry.choice, glossary)
@@ -171,8 +176,8 @@ def _kind(text: str, kind: str, passable: bool) -> str:
         return JOIN
     if text in (".", ",", *DIGITS) or word in FILLERS or text.strip() in ("->", "=>"):
         return FILL
-    marks = set(text) - _FILLING_MARKS - (set(kind) if passable else set())
-    if text and not marks or (passable and any(map(str.isalnum, kind))):
+    marks = set("".join(text.split())) - _FILLING_MARKS - (set(kind) if passable else set())
+    if (text and not marks) or (passable and any(map(str.isalnum, kind))):
         return FILL
     return COMMA if marks == {","} else BARRIER
 

@@ -68,6 +68,12 @@ class Glossary:
         }
         self.unit_patterns = set(spelled)
         self.passable = {kind for pattern in (*spelled, *uses[AFTER]) for kind in pattern}
+        # Thin spaces often stand before a unit, and may arrive as several byte tokens.
+        self.passable.update(
+            vocabulary.classes[token]
+            for gap in "\u2009\u202f\xa0"
+            for token in vocabulary.encode(gap)
+        )
         self.tags = Tags(sorted({min(group) for group in self._groups.values()}))
         self.meanings: dict[Slot, list[Meaning]] = {}
         found = {m for e in self.entries.values() for m in (e.label, e.suffix, e.choice) if m}
