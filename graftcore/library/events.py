@@ -18,8 +18,8 @@ from graftcore.vocabulary import QUOTES, is_letter
 
 # Words that may stand between a label and its number, or a number and its unit.
 FILLERS = frozenset(
-    "of is was are were be been being has had at in as equals equal about around approximately approx "
-    "roughly currently now today level levels count value values reading result measured "
+    "of is was are were be been being has had at in as equals equal about around approximately "
+    "approx roughly currently now today level levels count value values reading result measured "
     "measures came back showed shows reads stands minus negative e x × 's".split()
 )
 # Words that join two numbers, as in "60 to 65", which makes both suspect.
