@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import subprocess
 import sys
 import time
@@ -13,6 +12,10 @@ from graftcore.delta import Delta, read_delta
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 FORMULAS = ("fib4", "egfr", "bmi", "meld", "phenoage", "mortality", "loan", "temperature")
+# A child inherits its parent's peak memory, so a small process in between takes the reading.
+_METER = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,12 @@ class Cost:
 def command(tool: str, *arguments: object) -> Cost:
     start = time.perf_counter()
     line = [str(Path(sys.executable).with_name(tool)), *map(str, arguments)]
-    process = subprocess.Popen(line, stdout=sys.stderr)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    result = subprocess.run(
+        [sys.executable, "-c", _METER, *line], stdout=subprocess.PIPE, text=True
+    )
+    if result.returncode:
         raise SystemExit(f"{' '.join(line)} failed")
-    peak = usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+    peak = int(result.stdout) / (2**30 if sys.platform == "darwin" else 2**20)
     return Cost(round(time.perf_counter() - start, 1), round(peak, 2))
 
 

@@ -119,7 +119,7 @@ class TransformersEngine:
         for _ in range(tokens):
             output = self._forward(new, mask, cache)
             states.append(output.last_hidden_state)
-            cache, new = output.past_key_values, self.model.lm_head(states[-1][:, -1:]).argmax(-1)
+            cache, new = output.cache, self.model.lm_head(states[-1][:, -1:]).argmax(-1)
             ids, mask = torch.cat([ids, new], 1), torch.cat([mask, torch.ones_like(new)], 1)
             if torch.isin(ids[:, width:], stops).any(dim=1).all():
                 break
@@ -142,7 +142,7 @@ class TransformersEngine:
             ids, mask = self._padded([prompt[len(shared) :] for prompt in some])
             if shared:  # most prompts open alike, so that part is run once
                 start, ones = self._padded([shared])
-                cache = self._forward(start, ones).past_key_values
+                cache = self._forward(start, ones).cache
                 cache.batch_repeat_interleave(len(some))
                 ids, mask = (
                     torch.cat([a.expand(len(some), -1), b], 1)
