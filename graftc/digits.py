@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from graftc import expression as ex
+from graftc.curves import ULP
 from graftc.expression import Expr
 from graftc.lowering import Lowering
 from graftc.registers import Term
 from graftcore.linear import TRUE, ZERO, Linear
-from graftcore.opcodes import VETO
+from graftcore.opcodes import VETO, sharpening
 from graftcore.program import Piece
 
 MAX_DIGITS = 12
@@ -78,11 +79,10 @@ def spell(field: Field, lowering: Lowering) -> list[Piece]:
 
     negative = ZERO
     if scaled.low < -0.5:
-        above = (
-            add("compare", [(lowering.value(scaled).form, TRUE, 1)], most)
-            if scaled.high > 0
-            else ZERO
-        )
+        # The test turns at a quarter, where the value rounds to 0 on both sides.
+        gain = sharpening(ULP / 4)
+        gate = (lowering.value(scaled).form + 0.25) * gain
+        above = add("compare", [(gate, TRUE, 1 / gain)], most) if scaled.high > 0 else ZERO
         negative = last([(1 - VETO * above, TRUE, 1), (1 - whole - VETO * above, TRUE, -1)])
     pieces = [Piece("-", shown=negative)] if negative else []
     if field.plus:

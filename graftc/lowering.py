@@ -10,8 +10,8 @@ from graftc import expression as ex
 from graftc.curves import ULP, Curve, Quality, fit
 from graftc.expression import Expr
 from graftc.registers import Registers, Value, product_error, sum_error
-from graftcore.linear import TRUE, ZERO, Linear, channel, constant, total
-from graftcore.opcodes import VETO
+from graftcore.linear import TRUE, ZERO, Linear, channel, total
+from graftcore.opcodes import VETO, sharpening
 from graftcore.program import choice_channel, value_channel
 
 INPUT_ERROR = 4 * ULP  # from adding up a number's digits and applying its unit's factor
@@ -26,7 +26,7 @@ class Lowering:
         self.registers = Registers(fuse)
         self.quality = quality
         self.tie_strain = 0.0  # the widest doubtful zone round a jump, as a share of its target
-        self.has_jumps = self.has_curves = False
+        self.has_curves = False
         self._values: dict[Expr, Value] = {}
         for expr, self.quality in settled.items():
             self.value(expr)
@@ -177,15 +177,13 @@ class Lowering:
             doubt = min(doubt, inner.absolute + (inner.relative + ULP) * abs(difference.numbers[0]))
         self._note_jump(doubt / (_COMPARING_TARGET * (difference.high - difference.low)))
         # Values closer than their error are equal: 1.2 as read is not above 1.2 as written.
-        tie = max(1.5 * doubt, _MIN_TIE) * (1 if condition.op == "below 0" else -1)
-        scale = max(1.0, 1e-3 / abs(tie))
-        if x.range.largest * scale > 2**40:
-            scale = 2**40 / float(x.range.largest)
-        bound = float(x.range.largest) * scale
-        return self.registers.add("compare", [(x.form + tie, constant(scale), 1)], bound)
+        size = float(x.range.largest)
+        tie = max(1.5 * doubt, _MIN_TIE, size * 2**-52)
+        gain = sharpening(tie)
+        gate = (x.form + (tie if condition.op == "below 0" else -tie)) * gain
+        return self.registers.add("compare", [(gate, TRUE, 1)], size * gain)
 
     def _note_jump(self, strain: float) -> None:
-        self.has_jumps = True
         self.tie_strain = max(self.tie_strain, strain)
 
 

@@ -123,6 +123,29 @@ def test_signs_carries_commas_and_several_fields(printer, x, expected):
     assert math.isclose(big, float(x.replace(",", "")) * 524288, rel_tol=1e-6, abs_tol=0.1)
 
 
+def test_values_on_a_small_edge_or_threshold(host, tmp_path):
+    body = """inputs: {x: {range: [0.002, 0.03]}, z: {range: [0, 9]}}
+let: {y: (100 if z > 0 else 200) + (10 if x >= 0.01 else 20) + (1 if z == 0 else 2)}
+say: '{y}'"""
+    link([compiled(source(body), host)], host, tmp_path / "m")
+    expected = {
+        "x 0.002, z 0": "221",
+        "x 0.01, z 0.000001": "112",
+        "x 0.009999, z 9": "122",
+        "x 0.03, z -0": "211",
+        "x 0.001999, z -0.000001": "No result. Out of range: x. Out of range: z.",
+    }
+    answers = Stock(tmp_path / "m").ask(*(f"sample {text}" for text in expected), tokens=50)
+    assert answers == list(expected.values())
+
+
+def test_inputs_need_not_be_numbers_nor_be_said(host, tmp_path):
+    body = "inputs: {size: {choices: {s: small, l: large}}}\nsay: Noted."
+    link([compiled(source(body), host)], host, tmp_path / "m")
+    answers = Stock(tmp_path / "m").ask("sample, large", "sample, large or small")
+    assert answers == ["Noted.", "No result. Ambiguous: size."]
+
+
 def test_knots_follow_the_printed_precision():
     def neurons(decimals):
         return built(

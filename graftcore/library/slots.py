@@ -15,7 +15,7 @@ from graftcore.library.scope import Scopes
 from graftcore.library.spelling import label_patterns
 from graftcore.library.turns import Turns
 from graftcore.linear import ZERO, Linear, channel, channels, dot, total
-from graftcore.opcodes import VETO, Bank, Circuit
+from graftcore.opcodes import VETO, Bank, Circuit, sharpening
 from graftcore.program import Input, Program, choice_channel, value_channel
 
 # A slot's status is a sum of these; `verdict` picks the one to report.
@@ -178,10 +178,11 @@ class Slots:
                 if not item.choices:
                     scale = min(1.0, 2.0**36 / self.largest(item))  # it will serve as a veto
                     target = (self._excess[slot] + self.wild) * scale
-                    low, high = item.range
-                    mute = self.unless_on([name])
-                    bank.kink(low - _EDGE * abs(low) - value - mute, target, owners=(name,))
-                    bank.kink(value - high - _EDGE * abs(high) - mute, target, owners=(name,))
+                    for side, end in zip((-1, 1), item.range, strict=True):
+                        step = _EDGE * (abs(end) or min(units.factors(item)))
+                        gain = sharpening(step)
+                        beyond = (side * (value - end) - step) * gain - self.unless_on([name])
+                        bank.kink(beyond, target * (1 / gain), owners=(name,))
 
     def unless_on(self, names: Sequence[str]) -> Linear:
         """Silences a gate while another program is on, and is exactly 0 otherwise."""
