@@ -38,7 +38,8 @@ lint: $(READY)
 
 bench: $(READY) llama.cpp
 	rm -rf build/bench
-	$(BIN)/python -m bench --model $(MODEL) $(if $(NHANES),--nhanes "$(NHANES)")
+	$(BIN)/python -m bench --model $(MODEL) $(if $(NHANES),--nhanes "$(NHANES)") \
+	  $(if $(COUNTERFACT),--counterfact "$(COUNTERFACT)")
 
 llama.cpp: .llama.cpp/bin/llama-server
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench import accuracy, cost, nhanes, scale
+from bench import accuracy, cost, facts, native, nhanes, scale
 from bench.workshop import Workshop
 from graftcore.files import pretty_json
 
@@ -27,6 +27,14 @@ def main() -> None:
         "nhanes-base": lambda: nhanes.measure(
             shop, nhanes.people(options.nhanes, options.people), True
         ),
+        "invented": lambda: facts.invented(shop, options.facts),
+        "counterfact": lambda: facts.counterfact(
+            shop, facts.edits(options.counterfact, options.facts)
+        ),
+        "baked": lambda: facts.baked(shop, facts.edits(options.counterfact, options.facts)),
+        "many-facts": lambda: facts.scale(shop, options.counterfact, options.facts),
+        "native": lambda: native.measure(shop),
+        "full-table": lambda: native.full_table(shop),
     }
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument(
@@ -41,6 +49,10 @@ def main() -> None:
         "--nhanes", type=Path, metavar="CSV", help="blood panels; generated if left out"
     )
     parser.add_argument("--people", type=int, default=500)
+    parser.add_argument(
+        "--counterfact", type=Path, metavar="JSON", help="edits; invented if left out"
+    )
+    parser.add_argument("--facts", type=int, default=100)
     options = parser.parse_args()
     if unknown := set(options.names) - set(benchmarks):
         parser.error(f"there is no benchmark named {', '.join(sorted(unknown))}")

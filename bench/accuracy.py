@@ -25,7 +25,7 @@ def tally(engine: Engine, delta: Delta, count: int) -> dict[str, Any]:
         "right": sum(score.right for score in scores),
         "same_text": sum(score.answer == score.expected for score in scores),
         "wrong_numbers": sum(score.error is not None and not score.right for score in scores),
-        "misses": [[s.case.chat[-1]["content"], s.answer] for s in scores if not s.right][:5],
+        "misses": [[s.case.chat[-1], s.answer] for s in scores if not s.right][:5],
     }
     print(name, result, file=sys.stderr, flush=True)
     return result

@@ -27,8 +27,8 @@ class Comparison:
 class Engine(Protocol):
     positions: str  # which positions `compare` measures
 
-    def answer(self, chats: Sequence[Chat], tokens: int) -> list[str]:
-        """Greedy answers of at most `tokens` tokens."""
+    def answer(self, chats: Sequence[Chat | str], tokens: int) -> list[str]:
+        """Greedy answers of at most `tokens` tokens. A string is text with no template."""
 
     def compare(
         self, base: Self, probes: Sequence[tuple[Probe, int]], tokens: int

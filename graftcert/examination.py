@@ -16,6 +16,7 @@ from graftcore.errors import GraftError
 from graftcore.families import ARCH_CLASS
 from graftcore.files import digest
 from graftcore.host import delta_file
+from graftcore.library.facts import with_lookup_measured
 
 LEVELS = {
     "G0": "G0_reversible",
@@ -54,9 +55,13 @@ class Examination:
         exact = subject.undoes_exactly()
         recorded = hashes == {entry["name"]: entry["sha256"] for entry in record["programs"]}
         layers = record["map"]["layers"]
+        # Facts never reach G3, so that the weights hold just these deltas is checked here.
+        relinked = (
+            {"links_to_these_weights": subject.relinks_from(deltas)} if self._has_facts else {}
+        )
         sections = {
             "program": ", ".join(f"{d.program.name}@{d.program.version}" for d in deltas),
-            "source": {d.program.name: digest(d.recipe["source"]) for d in deltas},
+            "source": {d.program.name: digest(d.recipe.get("source", d.recipe)) for d in deltas},
             "edit_id": digest([record["base"]["weights_sha256"], hashes, record["priority"]])[:16],
             "target": {
                 "model": record["base"]["model"],
@@ -67,12 +72,13 @@ class Examination:
                 "mlp_width": shape.neurons,
             },
             "delta": {
-                "format": "gdelta 1, placement grow",
+                "format": f"gdelta {max(delta.version for delta in deltas)}, placement grow",
                 "file": [delta_file(name) for name in hashes],
                 "sha256_rule": f"{HASH_RULE}; for several, of the canonical JSON of `programs`",
                 "sha256": _joint_hash(deltas),
                 "programs": hashes,
                 **count_changes(subject),
+                **relinked,
             },
             "resources": {
                 "replaced_mlp_neurons": 0,  # `grow` takes nothing from the host
@@ -86,7 +92,7 @@ class Examination:
             },
             "undo": {"method": subject.undo_method, "exact": exact},
         }
-        return sections, exact and recorded
+        return sections, exact and recorded and all(relinked.values())
 
     def _contracted(self) -> tuple[Sections, bool]:
         subject, deltas = self.subject, self.subject.deltas
@@ -150,7 +156,8 @@ class Examination:
         return {"side_effects": section}, section["count"] > 0
 
     def _reproducible(self) -> tuple[Sections, bool]:
-        subject, rebuilt = self.subject, self._rebuilt
+        # Fitting facts again would give the same bytes only on the same kind of processor.
+        subject, rebuilt = self.subject, None if self._has_facts else self._rebuilt
         rebuilt_hash = _joint_hash(rebuilt) if rebuilt else None
         match = (
             rebuilt is not None
@@ -166,11 +173,20 @@ class Examination:
             "reproduction": {"recipe": recipe, "rebuilt_sha256": rebuilt_hash, "match": match}
         }, match
 
+    @property
+    def _has_facts(self) -> bool:
+        return any(delta.program.table for delta in self.subject.deltas)
+
     @cached_property
     def _rebuilt(self) -> list[Delta] | None:
+        """Each delta compiled again, or if it holds facts, measured again."""
+        host = self.subject.host
         try:
             return [
-                compile_recipe(delta.recipe, self.subject.host) for delta in self.subject.deltas
+                with_lookup_measured(delta, host.checkpoint.vocabulary)
+                if delta.program.table
+                else compile_recipe(delta.recipe, host)
+                for delta in self.subject.deltas
             ]
         except GraftError:
             return None

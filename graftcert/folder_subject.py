@@ -62,7 +62,7 @@ class Folder(Subject):
         }
 
     def undoes_exactly(self) -> bool:
-        if self.host.weights_sha256 != self.record["base"]["weights_sha256"]:
+        if not self.host.is_intact:
             return False
         if self._base is None:
             return True

@@ -17,7 +17,7 @@ from graftcore.delta import Delta
 from graftcore.errors import GraftError
 from graftcore.files import file_digest
 from graftcore.gguf_record import linked_in, open_gguf
-from graftcore.host import Host
+from graftcore.host import Host, host_layers
 from graftcore.tensors import Tensors
 from graftld.api import Plan, link
 
@@ -75,12 +75,12 @@ class Gguf(Subject):
     def undoes_exactly(self) -> bool:
         if self.host.weights_sha256 != self.record["base"]["weights_sha256"]:
             return False
-        added = self.record["size"]["linked"]["layers"] - self.host.shape.layers
+        layers = host_layers(self.record)
         ours = {tensor.name: tensor.data for tensor in self._reader.tensors}
         for tensor in open_gguf(self._base_file).tensors:
             _, layer, rest = (tensor.name + ".").split(".", 2)
             if layer.isdigit() and tensor.data.ndim == 2:
-                grown = ours.get(f"blk.{int(layer) + added}.{rest[:-1]}", np.empty((0, 0)))
+                grown = ours.get(f"blk.{layers[int(layer)]}.{rest[:-1]}", np.empty((0, 0)))
                 if not np.array_equal(
                     grown[: len(tensor.data), : tensor.data.shape[1]], tensor.data
                 ):

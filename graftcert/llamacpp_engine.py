@@ -100,7 +100,7 @@ class LlamaCppEngine:
         self._server.kill()
         self._server.wait()
 
-    def answer(self, chats: Sequence[Chat], tokens: int) -> list[str]:
+    def answer(self, chats: Sequence[Chat | str], tokens: int) -> list[str]:
         with ThreadPoolExecutor(self._slots) as pool:
             pending = [pool.submit(self._complete, chat, tokens, 0) for chat in chats]
             try:

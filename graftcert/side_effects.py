@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graftcert.engine import Engine
+from graftcert.facts import names_a_subject, near_names
 from graftcert.prompts import is_in_scope, near_misses
 from graftcert.suite import Probe
 from graftcore.files import digest
@@ -28,7 +29,11 @@ def measure(
     suite: Sequence[Probe],
     tokens: int,
 ) -> dict[str, Any]:
-    near = [probe for program in programs for probe in near_misses(program)]
+    near = [
+        probe
+        for program in programs
+        for probe in (near_names if program.table else near_misses)(program)
+    ]
     probes = [(probe, _turns_in_scope(probe, programs)) for probe in (*suite, *near)]
     off = [(probe, turns) for probe, turns in probes if turns < len(probe.content)]
     rows = [
@@ -91,8 +96,11 @@ def summarise(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
 def _turns_in_scope(probe: Probe, programs: Sequence[Program]) -> int:
     """How many turns there are up to the end of the last answer that is a program's to give."""
     chat = probe.content
+    if names_a_subject(programs, chat):
+        return len(chat)
     if isinstance(chat, str):
         return 0
+    programs = [program for program in programs if not program.table]
     asking = [
         i
         for i, turn in enumerate(chat)

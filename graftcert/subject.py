@@ -10,8 +10,8 @@ from typing import Any
 from graftcert.engine import Engine
 from graftcore.delta import Delta
 from graftcore.errors import GraftError
-from graftcore.families import Role, renumbered
-from graftcore.host import Host
+from graftcore.families import Role
+from graftcore.host import Host, base_names
 from graftcore.tensors import Tensors
 
 
@@ -62,7 +62,7 @@ class Subject(ABC):
 def count_changes(subject: Subject) -> dict[str, Any]:
     """Scalars that differ from the base's, or are new and not zero."""
     host = subject.host
-    added = subject.record["size"]["linked"]["layers"] - host.shape.layers
+    originals = base_names(subject.record, subject.tensors)
     by_layer: dict[str, int] = {}
     by_kind: dict[str, int] = {}
     tensors = 0
@@ -71,8 +71,8 @@ def count_changes(subject: Subject) -> dict[str, Any]:
         if role is None:
             continue
         changed = int(tensor.count_nonzero())
-        if role.layer is None or role.layer >= added:
-            old = host.tensors[renumbered(name, -added)].load()
+        if name in originals:
+            old = host.tensors[originals[name]].load()
             corner = tensor[tuple(map(slice, old.shape))]
             changed += int((corner != old).count_nonzero() - corner.count_nonzero())
         if changed:

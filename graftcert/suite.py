@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any
 
 from graftcore import files
 from graftcore.errors import GraftError, Location
+from graftcore.records import json_lines, table_rows
 from graftcore.vocabulary import Chat
 
 BUILT_IN = "graft-probes-1"
@@ -40,7 +39,7 @@ def user_turn(text: str) -> Chat:
 
 def built_in() -> list[Probe]:
     text = resources.files("graftcert").joinpath("probes.jsonl").read_text("utf-8")
-    return parse_probes(_json_lines(text, BUILT_IN), BUILT_IN)
+    return parse_probes(json_lines(text, BUILT_IN), BUILT_IN)
 
 
 def read_suite(path: str | Path) -> list[Probe]:
@@ -49,11 +48,11 @@ def read_suite(path: str | Path) -> list[Probe]:
     suffix, start = Path(path).suffix.lower(), text.lstrip()[:1]
     entries: list[tuple[int, Any]]
     if suffix in (".csv", ".tsv"):
-        entries = _table(text, name)
+        entries = table_rows(text, name, ("prompt", "text"))
     elif start == "[" and suffix != ".txt":
         entries = [(0, entry) for entry in files.parse_json(text, name)]
     elif suffix in (".jsonl", ".json") or (start == "{" and suffix != ".txt"):
-        entries = _json_lines(text, name)
+        entries = json_lines(text, name)
     else:
         entries = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     return parse_probes(entries, name)
@@ -105,39 +104,3 @@ def _probe(entry: Any, number: int, where: Location) -> Probe:
         content,  # type: ignore[arg-type]
         answer if answer in [*"ABCD"] else "",
     )
-
-
-def _json_lines(text: str, name: str) -> list[tuple[int, Any]]:
-    lines = enumerate(text.split("\n"), 1)
-    return [
-        (number, files.parse_json(line, name, number)) for number, line in lines if line.strip()
-    ]
-
-
-def _table(text: str, name: str) -> list[tuple[int, Any]]:
-    """The header is the first row that names a known column; it also shows the separator."""
-    lines = text.split("\n")
-    for skipped, line in enumerate(lines[:20]):
-        for separator in sorted(",;\t|", key=line.count, reverse=True):
-            header = [cell.strip(' "').lower() for cell in line.split(separator)]
-            if {"prompt", "text"} & set(header):
-                body = io.StringIO("\n".join(lines[skipped + 1 :]))
-                rows = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
-                try:
-                    numbered = [
-                        (skipped + 1 + rows.line_num, [c.strip() for c in row]) for row in rows
-                    ]
-                except csv.Error as error:
-                    raise GraftError(
-                        f"this row is broken: {error}", Location(name, skipped + 1 + rows.line_num)
-                    ) from error
-                for number, row in numbered:
-                    if any(row[len(header) :]):
-                        fix = f"put quotes round text that holds {separator!r}"
-                        raise GraftError(
-                            "this row has more cells than the header", Location(name, number), fix
-                        )
-                return [
-                    (n, dict(zip(header, row, strict=False))) for n, row in numbered if any(row)
-                ]
-    raise GraftError("no column is named `prompt` or `text`", Location(name, 1), "add a header row")

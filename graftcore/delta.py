@@ -1,36 +1,35 @@
-"""The `.gdelta` file: one compiled program, as safetensors with a JSON manifest."""
+"""The `.gdelta` file: one compiled program, or one table of facts."""
 
 from __future__ import annotations
 
-import hashlib
-import json
-import struct
+import re
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors import numpy as safetensors
 
 from graftcore import files
-from graftcore.errors import GraftError, first_line
+from graftcore.container import HASH_RULE, Arrays, Format, Manifest, content_digest, pack
 from graftcore.linear import Linear
 from graftcore.program import Import, Input, Piece, Program, Scope, Step
-from graftcore.schemas import require_valid
+from graftcore.table import Table
 
-DELTA_VERSION = 1
-MAX_DELTA_BYTES = 64 * 2**20
-HASH_RULE = (
-    "sha256 of the manifest as canonical JSON, without `sha256` and `measured`, "
-    "then of each tensor's name and bytes in order of name"
+__all__ = ["DELTA_VERSION", "HASH_RULE", "Arrays", "Delta", "parse_delta", "read_delta"]
+
+DELTA_VERSION = 1  # of a compiled program
+FACTS_VERSION = 2  # of a baked overlay, which an older graft must refuse as too new
+MAX_DELTA_BYTES = 2**30
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_FORMAT = Format(
+    "gdelta",
+    "delta",
+    FACTS_VERSION,
+    "compile the source with graftc, and pass the .gdelta that it writes",
+    "compile it again with graftc, or bake it again with engraft",
 )
-_RECOMPILE = "compile it again with graftc"
 _GATE, _UP, _DOWN = range(3)
-
-Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -41,22 +40,23 @@ class Delta:
     contracts: dict[str, Any]  # claims and bounds
     measured: dict[str, Any]  # figures and local names, which the hash leaves out
 
+    @property
+    def version(self) -> int:
+        return FACTS_VERSION if self.program.table else DELTA_VERSION
+
     @cached_property
     def _contents(self) -> tuple[dict[str, Any], Arrays]:
-        program, arrays = _encode(self.program)
-        manifest = {"gdelta": DELTA_VERSION, "placement": "grow", "program": program}
+        program, arrays = (_encode_facts if self.program.table else _encode)(self.program)
+        manifest = {"gdelta": self.version, "placement": "grow", "program": program}
         manifest |= {"target": self.target, "recipe": self.recipe, "contracts": self.contracts}
         return manifest, arrays
 
     @cached_property
     def sha256(self) -> str:
-        return _digest(*self._contents)
+        return content_digest(*self._contents)
 
     def to_bytes(self) -> bytes:
-        manifest, arrays = self._contents
-        whole = manifest | {"sha256": self.sha256, "measured": self.measured}
-        # One key, because safetensors does not keep the order of several.
-        return safetensors.save(arrays, metadata={"graft": files.canonical_json(whole)})
+        return pack(*self._contents, self.measured)
 
     def write(self, path: Path) -> None:
         with files.atomic_file(path) as scratch:
@@ -68,49 +68,27 @@ def read_delta(path: str | Path) -> Delta:
 
 
 def parse_delta(data: bytes, name: str) -> Delta:
-    if (
-        data.startswith((b"\x80\x02", b"\x80\x04\x95", b"\x80\x05\x95", b"PK\x03\x04"))
-        and data[8:9] != b"{"
-    ):
-        raise GraftError(
-            "this is a pickle, which graft never opens", name, "compile its source with graftc"
-        )
-    try:
-        arrays = safetensors.load(data)
-        (length,) = struct.unpack_from("<Q", data)
-        text = json.loads(data[8 : 8 + length])["__metadata__"]["graft"]
-    except (SafetensorError, KeyError, TypeError) as error:
-        raise GraftError(
-            f"this is cut off, or is not a .gdelta ({first_line(error)})",
-            name,
-            "compile the source with graftc, and pass the .gdelta that it writes",
-        ) from error
-    manifest = files.parse_json(text, name)
-    version = manifest.get("gdelta") if isinstance(manifest, dict) else None
-    if isinstance(version, int) and version > DELTA_VERSION:
-        raise GraftError(
-            f"this delta has format {version}, which is too new", name, "upgrade graft"
-        )
-    require_valid(manifest, "gdelta", name, _RECOMPILE)
-    claimed, measured = manifest.pop("sha256"), manifest.pop("measured")
-    if claimed != _digest(manifest, arrays):
-        raise GraftError(
-            "this delta is damaged: it does not have the hash it claims", name, _RECOMPILE
-        )
-    try:
-        program = _decode(manifest["program"], arrays)
-    except (KeyError, IndexError, TypeError, ValueError) as error:
-        raise GraftError(
-            f"this delta is malformed: {first_line(error)}", name, _RECOMPILE
-        ) from error
-    return Delta(program, manifest["target"], manifest["recipe"], manifest["contracts"], measured)
+    return _FORMAT.unpack(data, name, _delta)
 
 
-def _digest(manifest: dict[str, Any], arrays: Arrays) -> str:
-    content = hashlib.sha256(files.canonical_json(manifest).encode())
-    for name in sorted(arrays):
-        content.update(name.encode() + arrays[name].tobytes())
-    return content.hexdigest()
+def _delta(manifest: Manifest, arrays: Arrays) -> Delta:
+    decode = _decode_facts if manifest["gdelta"] == FACTS_VERSION else _decode
+    parts = (manifest[key] for key in ("target", "recipe", "contracts", "measured"))
+    return Delta(decode(manifest["program"], arrays), *parts)
+
+
+def _encode_facts(program: Program) -> tuple[Manifest, Arrays]:
+    assert program.table
+    table, arrays = program.table.encode()
+    names = {"name": program.name, "version": program.version, "subjects": program.scope.phrases}
+    return names | {"table": table}, arrays
+
+
+def _decode_facts(manifest: Manifest, arrays: Arrays) -> Program:
+    scope, table = Scope(tuple(manifest["subjects"])), Table.decode(manifest["table"], arrays)
+    if len(scope.phrases) != len(table.keys):
+        raise ValueError("its subjects and its keys differ in number")
+    return Program(manifest["name"], manifest["version"], scope, (), table=table)
 
 
 def _encode(program: Program) -> tuple[dict[str, Any], Arrays]:

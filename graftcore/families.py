@@ -13,6 +13,7 @@ from graftcore.errors import GraftError, first_line
 ARCH_CLASS = "prenorm-rmsnorm-gatedmlp-rope"
 _DATA = json.loads(resources.files("graftcore").joinpath("families.json").read_text("utf-8"))
 ALIASES: dict[str, str] = _DATA["aliases"]
+_LAYER = re.compile(r"(?<=\.layers\.)\d+")
 _ROLES = {entry["name"]: role for role, entry in _DATA["tensors"].items()}
 
 
@@ -42,11 +43,10 @@ class Role:
     @staticmethod
     def of(name: str) -> Role | None:
         stem, _, part = name.rpartition(".")
-        layer = re.search(r"(?<=\.layers\.)\d+", stem)
-        kind = _ROLES.get(stem.replace(layer[0], "{}", 1) if layer else stem)
+        kind = _ROLES.get(_LAYER.sub("{}", stem, count=1))
         if kind is None or part not in ("weight", "bias"):
             return None
-        return Role(kind, int(layer[0]) if layer else None, part)
+        return Role(kind, layer_of(name), part)
 
     def name(self, scheme: str = "name") -> str:
         return f"{_DATA['tensors'][self.kind][scheme].format(self.layer)}.{self.part}"
@@ -64,8 +64,13 @@ class Role:
 LAYER_KINDS = [role for name, role in _ROLES.items() if "{}" in name]
 
 
+def layer_of(name: str) -> int | None:
+    found = _LAYER.search(name)
+    return int(found[0]) if found else None
+
+
 def renumbered(name: str, shift: int) -> str:
-    return re.sub(r"(?<=\.layers\.)\d+", lambda layer: str(int(layer[0]) + shift), name, count=1)
+    return _LAYER.sub(lambda layer: str(int(layer[0]) + shift), name, count=1)
 
 
 def family_of(config: Any, model: str) -> Family:

@@ -6,6 +6,7 @@ base can be read out of a linked model exactly, with nothing else at hand.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from graftcore.checkpoint import CONFIG, Checkpoint, find_checkpoint, read_json
 from graftcore.delta import Delta, read_delta
 from graftcore.errors import GraftError
-from graftcore.families import Role, Shape, renumbered, shape_of
+from graftcore.families import Role, Shape, layer_of, renumbered, shape_of
 from graftcore.schemas import require_valid
 from graftcore.tensors import Lazy, open_tensors, weights_digest
 
@@ -24,6 +25,23 @@ BASE_NORMS = "graft/base-norms.bin"  # safetensors, under a name that no loader 
 
 def delta_file(name: str) -> str:
     return f"graft/{name}.gdelta"
+
+
+def host_layers(record: dict[str, Any]) -> list[int]:
+    """The number that each of the base's layers has in the linked model."""
+    base, linked = (record["size"][model]["layers"] for model in ("base", "linked"))
+    return list(record.get("host_layers") or range(linked - base, linked))
+
+
+def base_names(record: dict[str, Any], names: Iterable[str]) -> dict[str, str]:
+    """For each tensor of a linked model that holds one of the base's, that one's name."""
+    shifts = {linked: base - linked for base, linked in enumerate(host_layers(record))}
+    layers = {name: layer_of(name) for name in names}
+    return {
+        name: name if layer is None else renumbered(name, shifts[layer])
+        for name, layer in layers.items()
+        if layer is None or layer in shifts
+    }
 
 
 class Host:
@@ -43,11 +61,7 @@ class Host:
 
     @cached_property
     def name(self) -> str:
-        """The base's hub id, or its folder's own name: no local path goes into a file."""
-        if self.record:
-            return str(self.record["base"]["model"])
-        local = Path(self.checkpoint.name) == self.checkpoint.folder
-        return self.checkpoint.folder.resolve().name if local else self.checkpoint.name
+        return str(self.record["base"]["model"]) if self.record else self.checkpoint.public_name
 
     @cached_property
     def shape(self) -> Shape:
@@ -63,25 +77,25 @@ class Host:
         """The base's tensors."""
         if self.record is None:
             return self.checkpoint.tensors
-        added, dtypes = (
-            self.checkpoint.shape.layers - self.shape.layers,
-            self.record["base"]["dtypes"],
-        )
-        base = {}
-        for name, tensor in self.checkpoint.tensors.items():
-            role, original = Role.of(name), renumbered(name, -added)
-            if role is None:
-                base[original] = tensor
-            elif role.layer is None or role.layer >= added:
-                base[original] = tensor.corner(self.shape.dimensions(role), dtypes.get(original))
+        dtypes, base = self.record["base"]["dtypes"], {}
+        for name, original in base_names(self.record, self.checkpoint.tensors).items():
+            role, tensor = Role.of(name), self.checkpoint.tensors[name]
+            if role is not None:
+                tensor = tensor.corner(self.shape.dimensions(role), dtypes.get(original))
+            base[original] = tensor
         return base | open_tensors(self.checkpoint.folder / BASE_NORMS)
 
     @cached_property
     def weights_sha256(self) -> str:
         return weights_digest(self.tensors)
 
+    @property
+    def is_intact(self) -> bool:
+        """Whether the base that is read out of a linked model is the one that went in."""
+        return not self.record or self.weights_sha256 == self.record["base"]["weights_sha256"]
+
     def require_intact(self) -> None:
-        if self.record and self.weights_sha256 != self.record["base"]["weights_sha256"]:
+        if not self.is_intact:
             raise GraftError(
                 "its weights were changed after linking, so its base cannot be recovered",
                 self.checkpoint.name,

@@ -19,7 +19,7 @@ SILENT = -1  # the graft leaves this token to the host
 class Interpreter:
     def __init__(self, circuit: Circuit) -> None:
         self.circuit = circuit
-        names = [ONE, *circuit.tables, *circuit.voice]
+        names = [ONE, *circuit.tables, *circuit.voice, *circuit.carried]
         names += [name for op in circuit.ops for name in (*op.reads, *op.writes)]
         self._rows = {name: row for row, name in enumerate(dict.fromkeys(names))}
         self._matrices: dict[tuple[int, str], sparse.csr_array] = {}
@@ -33,6 +33,11 @@ class Interpreter:
         for op in self.circuit.ops:
             state += self._bank(op, state) if isinstance(op, Bank) else self._fetch(op, state)
         return {name: state[row] for name, row in self._rows.items()}
+
+    def fired(self, tokens: Sequence[int]) -> Floats:
+        """[rows, tokens]: how much of each of the circuit's rows is added."""
+        gates = self._matrix(self.circuit, "gate", [row.gate for row in self.circuit.rows])
+        return np.asarray(np.maximum(gates @ np.array(list(self.run(tokens).values())), 0))
 
     def predict(self, tokens: Sequence[int]) -> list[int]:
         """The token that the graft says after each token, or `SILENT`."""
@@ -112,7 +117,7 @@ class Interpreter:
         rows = [self._rows[name] for name in form.terms]
         return np.asarray(np.array(list(form.terms.values())) @ state[rows])
 
-    def _matrix(self, op: Bank | Fetch, part: str, forms: Sequence[Linear]) -> sparse.csr_array:
+    def _matrix(self, op: object, part: str, forms: Sequence[Linear]) -> sparse.csr_array:
         if (id(op), part) not in self._matrices:
             columns = [self._rows[name] for form in forms for name in form.terms]
             weights = [weight for form in forms for weight in form.terms.values()]

@@ -129,6 +129,7 @@ class Bank:
     analog: bool = False  # needs float32; other banks handle only small whole numbers
     rounds: tuple[str, ...] = ()  # channels whose sum is rounded to a whole number
     late: bool = False
+    spreads: bool = False  # takes several layers rather than make every MLP wider
 
     @property
     def reads(self) -> list[str]:
@@ -172,6 +173,19 @@ class Bank:
         return [neuron for neuron in joined.values() if neuron.down]
 
 
+@dataclass(frozen=True, eq=False)
+class Row:
+    """A neuron in a layer of its own before the host's layer `layer`.
+
+    Where `gate` is 1 it adds `values / (mean(x²) + eps)` to the host's residual `x`.
+    """
+
+    layer: int
+    gate: Linear  # 1, or below 0
+    values: NDArray[np.float32]  # [the host's width]
+    owner: str
+
+
 @dataclass
 class Circuit:
     """Opcodes, the per-token tables that feed them, and the code in which they speak."""
@@ -181,6 +195,12 @@ class Circuit:
     ops: list[Fetch | Bank] = field(default_factory=list)
     # A token's logit is raised by a huge multiple of `voice[channel][token] * channel`.
     voice: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+    rows: list[Row] = field(default_factory=list)
+
+    @property
+    def carried(self) -> list[str]:
+        """The channels that rows read, which must last into the host."""
+        return _names(row.gate for row in self.rows)
 
     def table(self, name: str, values: Sequence[float] | NDArray[np.float32]) -> Linear:
         self.tables[name] = np.asarray(values, dtype=np.float32)
@@ -211,9 +231,9 @@ class Circuit:
         return targets
 
     def prune(self, keep: Iterable[str] = ()) -> None:
-        """Drop whatever the voice does not depend on, and reads of channels nobody writes."""
+        """Drop what neither the voice nor a row needs, and reads of channels nobody writes."""
         written = {*self.tables, *(name for op in self.ops for name in op.writes), *TRUE.terms}
-        live = {*self.voice, *keep}
+        live = {*self.voice, *self.carried, *keep}
         for op in reversed(self.ops):
             if isinstance(op, Bank):
                 neurons = [

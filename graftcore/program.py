@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from graftcore.linear import TRUE, ZERO, Linear
+from graftcore.table import Table
 
 MAX_INPUTS = 16
 MAX_ANSWER_TOKENS = 256  # with the end of the turn
@@ -82,6 +83,8 @@ class Import:
 
 @dataclass(frozen=True)
 class Program:
+    """One with a `table` teaches facts: its scope lists their subjects, and it has no answer."""
+
     name: str
     version: str
     scope: Scope
@@ -91,3 +94,4 @@ class Program:
     imports: tuple[Import, ...] = ()
     # symbol: (digest of its definition, digest of its neurons or "" if they were fused away)
     exports: dict[str, tuple[str, str]] = field(default_factory=dict)
+    table: Table | None = None

@@ -26,6 +26,10 @@ def is_letter(character: str) -> bool:
     return spaced and unicodedata.category(character)[0] in "LM"
 
 
+def is_word(character: str) -> bool:
+    return is_letter(character) or _is_digit(character)
+
+
 def token_class(text: str) -> str:
     """Tokens that differ only in letter case, spacing or trailing punctuation share a class."""
     if text.isspace():
@@ -97,6 +101,13 @@ class Vocabulary:
     def prompt(self, chat: Chat) -> Tokens:
         """A conversation in the model's own template, ready for its answer."""
         return self._rendered(self._render(chat, add_generation_prompt=True))
+
+    def tokens(self, content: Chat | str) -> Tokens:
+        """A conversation as `prompt` gives it, or raw text with no template."""
+        if isinstance(content, str):
+            plain = self.tokenizer(content, verbose=False)["input_ids"]
+            return tuple(plain) or self.stop_tokens[:1]
+        return self.prompt(content)
 
     def turn_start(self, chat: Chat, turn: int) -> int:
         """Where in the prompt the text of one turn begins."""

@@ -18,7 +18,7 @@ app = cli.new_app()
 def graftld(
     deltas: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[DELTA]...", help="Files from graftc; - is stdin."),
+        typer.Argument(metavar="[DELTA]...", help="From graftc or engraft bake; - is stdin."),
     ] = None,
     model: Annotated[
         str | None,

@@ -70,17 +70,20 @@ def write_gguf(plan: Plan, output: Path, quant: str | None, uniform: bool) -> No
 
 def _trimmed(layout: Layout) -> list[Shape]:
     shape, per_group = layout.shape, layout.shape.heads // layout.shape.kv_heads
-    layers = []
-    for layer in layout.layers:
-        groups = max(len(layer.fetches), 1)
-        neurons = min(shape.neurons, (len(layer.neurons) // BLOCK + 1) * BLOCK)
-        layers.append(replace(shape, kv_heads=groups, heads=groups * per_group, neurons=neurons))
-    return layers + [replace(shape, neurons=layout.host.neurons)] * layout.host.layers
+
+    def sized(groups: int, neurons: int) -> Shape:
+        neurons = min(shape.neurons, (neurons // BLOCK + 1) * BLOCK)
+        return replace(shape, kv_heads=groups, heads=groups * per_group, neurons=neurons)
+
+    sizes = {n: sized(max(len(x.fetches), 1), len(x.neurons)) for n, x in enumerate(layout.layers)}
+    sizes |= {number: sized(1, len(rows)) for number, rows in layout.inserted.items()}
+    hosts = replace(shape, neurons=layout.host.neurons)
+    return [sizes.get(number, hosts) for number in range(shape.layers)]
 
 
 def _entries(plan: Plan, shape: Shape, layers: list[Shape], quant: str | None) -> Iterator[Entry]:
     host, grown = plan.host, plan.grown
-    added = shape.layers - host.shape.layers
+    hosts = set(grown.layout.host_layers if grown else range(shape.layers))
     if quant and host.shape.width % BLOCK:
         raise GraftError(
             f"{host.name} is {host.shape.width} wide, and {quant} needs a multiple of {BLOCK}"
@@ -119,7 +122,7 @@ def _entries(plan: Plan, shape: Shape, layers: list[Shape], quant: str | None) -
         tensor = tensor.corner(layers[role.layer or 0].dimensions(role))
         if role.kind in ("q", "k") and shape.family.gguf_interleaves:
             tensor = Lazy(tensor.dtype, tensor.shape, partial(_interleaved, tensor, shape.head_dim))
-        is_hosts_matrix = len(tensor.shape) == 2 and (role.layer or 0) >= added
+        is_hosts_matrix = len(tensor.shape) == 2 and role.layer in hosts
         stored = quantised(tensor, QUANTS[quant or "q8_0"]) if is_hosts_matrix else Type.F32
         yield role.name("gguf"), tensor, stored
 

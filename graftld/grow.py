@@ -3,6 +3,7 @@
 New layers run in front of the host, on new columns of the residual stream. There a huge
 constant ballast makes RMSNorm divide by an exact power of two, so the circuit computes exactly.
 The last new layer removes the ballast, and the host then runs as if nothing had happened.
+Facts take further layers inside the host, whose neurons read the channels that still hold values.
 """
 
 from __future__ import annotations
@@ -12,11 +13,13 @@ from functools import partial
 from math import ceil, log2, sqrt
 from typing import Any
 
+import numpy as np
 import torch
 
-from graftcore.families import Role, renumbered
+from graftcore.families import Role, layer_of, renumbered
 from graftcore.host import Host
 from graftcore.linear import ONE, TRUE, ZERO, Linear
+from graftcore.opcodes import Row
 from graftcore.tensors import DTYPES, Lazy
 from graftld.attention import pattern_for, rows_for
 from graftld.layout import ONE_LOW, Layout
@@ -52,7 +55,7 @@ class Grown:
         return "bfloat16" if narrow else "float32"
 
     def config(self) -> dict[str, Any]:
-        shape, added = self.shape, len(self.layout.layers)
+        shape = self.shape
         config = dict(self.host.config)
         config |= {
             "hidden_size": shape.width,
@@ -65,15 +68,18 @@ class Grown:
             [k for k in ("dtype", "torch_dtype") if k in config] or ["dtype"], self.dtype
         )
         if shape.layer_types:
-            config["layer_types"] = ["full_attention"] * added + list(shape.layer_types)
+            types = dict(zip(self.layout.host_layers, shape.layer_types, strict=True))
+            config["layer_types"] = [types.get(n, "full_attention") for n in range(shape.layers)]
             if "max_window_layers" in config:
-                config["max_window_layers"] += added
+                config["max_window_layers"] += len(self.layout.layers)
         return config
 
     def tensors(self) -> dict[str, Lazy]:
-        added, grown = len(self.layout.layers), {}
+        layout, grown = self.layout, {}
+        shifts = [now - before for before, now in enumerate(layout.host_layers)]
         for name, tensor in self.host.tensors.items():
             role = Role.of(name)
+            added = shifts[min(layer_of(name) or 0, len(shifts) - 1)]
             if role is None:
                 grown[renumbered(name, added)] = tensor
                 continue
@@ -91,7 +97,7 @@ class Grown:
                     tensor.dtype, shape, partial(_padded, tensor, shape)
                 )
             if role.layer == 0:
-                for layer in range(added):
+                for layer in (*range(len(layout.layers)), *layout.inserted):
                     new = Role(role.kind, layer, role.part)
                     dtype = "F32" if self._needs_float32(new) else "BF16"
                     grown[new.name()] = Lazy(dtype, shape, partial(self._new, new, dtype))
@@ -123,6 +129,8 @@ class Grown:
         return table
 
     def _needs_float32(self, role: Role) -> bool:
+        if role.layer in self.layout.inserted:
+            return role.kind in ("up", "down")
         layer = self.layout.layers[role.layer or 0]
         if role.kind in ("q", "k"):
             return False  # their margins allow for the rounding
@@ -136,7 +144,9 @@ class Grown:
         weights = torch.zeros(shape.dimensions(role))
         if role.part == "bias":
             return weights.to(DTYPES[dtype])
-        if role.is_residual_norm:
+        if number in self.layout.inserted:
+            self._fill_inserted(weights, role.kind, self.layout.inserted[number])
+        elif role.is_residual_norm:
             readable = [
                 c
                 for name, c in self.layout.columns.items()
@@ -162,6 +172,22 @@ class Grown:
             forms = [getattr(neuron, kind) for neuron in neurons] + [TRUE] * is_last
             self._fill(weights, [_split_bias(form) for form in forms])
             weights *= SHARPNESS if kind == "gate" else 1 / SHARPNESS
+
+    def _fill_inserted(self, weights: torch.Tensor, kind: str, rows: Sequence[Row]) -> None:
+        """No attention. A neuron's gate and its `up` are each divided by the rms."""
+        layout = self.layout
+        if kind == "mlp_norm":
+            weights[[layout.columns[name] for name in (ONE, *layout.circuit.carried)]] = (
+                1 / CHANNEL_SCALE
+            )
+        elif kind == "gate":
+            self._fill(weights, [row.gate * SHARPNESS for row in rows])
+        elif kind == "up":
+            narrowing = layout.host.width / self.shape.width  # the mean square is over more columns
+            self._fill(weights, [TRUE * (narrowing / SHARPNESS)] * len(rows))
+        elif kind == "down":
+            values = np.stack([row.values for row in rows], axis=1)
+            weights[: layout.host.width, : len(rows)] = torch.from_numpy(values)
 
     def _fill_attention(self, weights: torch.Tensor, kind: str, number: int) -> None:
         shape, size = self.shape, self.shape.head_dim

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement, count
 from math import isqrt, lcm
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from graftcore.families import Shape
 from graftcore.linear import ONE, channel
-from graftcore.opcodes import Bank, Circuit, Fetch, Neuron
+from graftcore.opcodes import Bank, Circuit, Fetch, Neuron, Row
 from graftld.schedule import Task
 
 ONE_LOW = "one (low part)"  # a second constant, so a bias can have 16 bits in bfloat16
@@ -49,6 +49,12 @@ class Layout:
     columns: dict[str, int]
     lives: dict[str, Life]
     ballast: dict[int, int]  # column: whole number; their squares add up to the width
+    inserted: dict[int, list[Row]] = field(default_factory=dict)  # layers inside the host
+
+    @property
+    def host_layers(self) -> list[int]:
+        """The number that each of the host's layers has now."""
+        return [n for n in range(len(self.layers), self.shape.layers) if n not in self.inserted]
 
 
 def lay_out(circuit: Circuit, tasks: list[Task], host: Shape, multiple: int = 1) -> Layout:
@@ -65,7 +71,8 @@ def lay_out(circuit: Circuit, tasks: list[Task], host: Shape, multiple: int = 1)
         bank.copy([], [channel(name) for name in dead], [-channel(name) for name in dead])
         layer.banks.append(bank)
 
-    fixed = {name: index for index, name in enumerate([*circuit.voice, ONE, ONE_LOW])}
+    lasting = [*circuit.voice, ONE, ONE_LOW, *circuit.carried]
+    fixed = {name: index for index, name in enumerate(lasting)}
     shared = {name: len(fixed) + column for name, column in _share_columns(lives).items()}
     columns = {name: host.width + column for name, column in (fixed | shared).items()}
     used = max(columns.values()) + 1
@@ -73,23 +80,29 @@ def lay_out(circuit: Circuit, tasks: list[Task], host: Shape, multiple: int = 1)
     width = next(w for w in count(used) if w % step == 0 and _suits(w, w - used))
     needed = max(len(layer.neurons) for layer in layers) + 1  # one removes the ballast
     neurons = host.neurons if needed <= host.neurons else -(-needed // BLOCK) * BLOCK
+    inserted: dict[int, list[Row]] = {}
+    for before in sorted({row.layer for row in circuit.rows}):
+        rows = [row for row in circuit.rows if row.layer == before]
+        for first in range(0, len(rows), neurons):
+            inserted[len(layers) + len(inserted) + before] = rows[first : first + neurons]
     shape = replace(
         host,
         width=width,
-        layers=host.layers + len(layers),
+        layers=host.layers + len(layers) + len(inserted),
         neurons=neurons,
         eps=host.eps * host.width / width,
     )
     ballast = dict(enumerate(_squares(width), used))
-    return Layout(circuit, host, shape, layers, columns, lives, ballast)
+    return Layout(circuit, host, shape, layers, columns, lives, ballast, inserted)
 
 
 def _lives(circuit: Circuit, tasks: list[Task]) -> dict[str, Life]:
     lives = {name: Life(_EMBEDDING, 1, exact=True) for name in circuit.tables}
+    lasting = {*circuit.voice, *circuit.carried}
     for task in sorted(tasks, key=lambda task: task.time):
         op = task.op
         for name in (*task.writes, *task.reads):
-            if name not in circuit.voice:
+            if name not in lasting:
                 life = lives.setdefault(name, Life(task.time, task.time))
                 life.cleared = max(life.cleared, task.time | 1)
         for name in set(task.writes) & set(lives):

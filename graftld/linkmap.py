@@ -35,16 +35,24 @@ def describe(layout: Layout) -> dict[str, Any]:
                 for name in {name for down in written for name in down.terms}:
                     owners.setdefault(name, set()).update(names)
         layers.append({"layer": number, "heads": heads, "neurons": neurons})
+    front = len(layers)
+    for number, rows in layout.inserted.items():
+        neurons, first = [], 0
+        for owner, some in groupby(rows, key=lambda row: row.owner):
+            count = len(list(some))
+            neurons.append({"op": "rows", "owners": (owner,), "first": first, "count": count})
+            first += count
+        layers.append({"layer": number, "heads": [], "neurons": neurons})
     channels = []
     for name, column in sorted(layout.columns.items(), key=lambda item: (item[1], item[0])):
         life = layout.lives.get(name)
-        span = [max(life.written, 0) // 2, life.cleared // 2] if life else [0, len(layers) - 1]
+        span = [max(life.written, 0) // 2, life.cleared // 2] if life else [0, layers[-1]["layer"]]
         programs = sorted(owners.get(name, set()) - {LIBRARY})
         channels.append(
             {"name": name, "column": column, "layers": span, "owners": programs or [LIBRARY]}
         )
     return {
-        "host": {"layers": [len(layers), shape.layers - 1], "columns": [0, host.width - 1]},
+        "host": {"layers": [front, shape.layers - 1], "columns": [0, host.width - 1]},
         "free": {"heads": shape.heads, "neurons": shape.neurons},
         "ballast": sorted(layout.ballast),
         "layers": layers,
@@ -72,8 +80,10 @@ def render(link_map: dict[str, Any]) -> str:
             for e in layer["neurons"]
         ]
     host = link_map["host"]
+    front = host["layers"][0]
+    inside = [str(layer["layer"]) for layer in link_map["layers"][front:]]
     lines += [
-        f"layers {span(*host['layers'])}: (host)",
+        f"layers {span(*host['layers'])}: (host)" + f", but for {', '.join(inside)}" * bool(inside),
         "",
         "column   layers  channel                    owners",
     ]
@@ -83,7 +93,5 @@ def render(link_map: dict[str, Any]) -> str:
         for c in link_map["channels"]
     ]
     ballast = span(link_map["ballast"][0], link_map["ballast"][-1])
-    lines.append(
-        f"{ballast:<8} {span(0, len(link_map['layers']) - 1):<7} {'ballast':<26} {LIBRARY}"
-    )
+    lines.append(f"{ballast:<8} {span(0, front - 1):<7} {'ballast':<26} {LIBRARY}")
     return "\n".join(lines)

@@ -20,6 +20,7 @@ from graftld.place import place
 from graftld.rules import Named
 
 RECORD_VERSION = 1
+INSERTED_VERSION = 2  # with layers inside the host, where an older graft would not look for them
 
 
 @dataclass
@@ -54,8 +55,10 @@ class Plan:
                 "neurons": shape.neurons,
             }
 
-        return {
-            "graft_link": RECORD_VERSION,
+        version: dict[str, Any] = {"graft_link": RECORD_VERSION}
+        if layout.inserted:
+            version = {"graft_link": INSERTED_VERSION, "host_layers": layout.host_layers}
+        return version | {
             "library": LIBRARY_VERSION,
             "base": {
                 # A local folder's name must not change the bytes, so a delta's word is taken.
@@ -114,6 +117,7 @@ def plan_link(
     ranked = [name for name in dict.fromkeys([*priority, *earlier]) if name in programs]
     problems += rules.check_target(host, linked)
     problems += rules.check_owners(linked, ranked)
+    problems += rules.check_tables(host, linked)
     problems += rules.check_imports(list(programs.values()))
     for file, delta in linked:
         problems += rules.check_program(file, delta.program)

@@ -13,6 +13,7 @@ from graftcore.library.spelling import normal_form
 from graftcore.linear import ONE, Linear
 from graftcore.opcodes import VETO
 from graftcore.program import Program, choice_channel, value_channel
+from graftcore.table import Key
 from graftld.layout import Layout
 
 Named = tuple[str, Delta]  # a delta, and the file that it came from
@@ -29,7 +30,7 @@ def _breach(rule: int, message: str, fix: str) -> Diagnostic:
 
 
 def check_target(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]:
-    if host.record and host.weights_sha256 != host.record["base"]["weights_sha256"]:
+    if not host.is_intact:
         yield _breach(
             4,
             f"the weights of {host.checkpoint.name} changed after "
@@ -43,7 +44,8 @@ def check_target(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]:
                 f"{file} was compiled for another model: {delta.measured['model']} (weights "
                 f"{delta.target['weights_sha256'][:12]}), not {host.name} "
                 f"({host.weights_sha256[:12]})",
-                fix=f"compile it again with --model {host.checkpoint.name}",
+                fix=f"{'fit and bake' if delta.program.table else 'compile'} it again "
+                f"with --model {host.checkpoint.name}",
             )
 
 
@@ -55,7 +57,7 @@ def check_owners(deltas: Sequence[Named], priority: Sequence[str]) -> Iterator[D
             yield _breach(1, message, "link one of them, or rename one")
     claims: dict[str, dict[str, str]] = {}
     for file, delta in deltas:
-        for phrase in delta.program.scope.phrases:
+        for phrase in () if delta.program.table else delta.program.scope.phrases:
             claims.setdefault(normal_form(phrase), {})[delta.program.name] = file
     for phrase, owners in claims.items():
         if len(owners) > 1 and not set(owners) & set(priority):
@@ -66,6 +68,24 @@ def check_owners(deltas: Sequence[Named], priority: Sequence[str]) -> Iterator[D
             yield _breach(
                 1, message, f"change a scope, or name the winner: --priority {min(owners)}"
             )
+
+
+def check_tables(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]:
+    """Rule 1 for facts: a name has the rows of one delta."""
+    shape, claims = host.shape, dict[Key, tuple[str, Delta]]()
+    for file, delta in deltas:
+        if (table := delta.program.table) is None:
+            continue
+        sizes = table.rows.shape[-1], len(table.glued)
+        if delta.target["weights_sha256"] == host.weights_sha256 and (
+            sizes != (shape.width, shape.vocabulary) or table.layer >= shape.layers
+        ):
+            yield Diagnostic(f"the rows in {file} do not fit {host.name}", fix="bake it again")
+        for subject, keys in zip(delta.program.scope.phrases, table.keys, strict=True):
+            rivals = [claims.setdefault(key, (file, delta)) for key in keys]
+            if rival := next((name for name, other in rivals if other is not delta), None):
+                message = f"{rival} and {file} both hold facts about {subject!r}"
+                yield _breach(1, message, "fit all facts about a subject in one overlay")
 
 
 def check_imports(programs: Sequence[Program]) -> Iterator[Diagnostic]:

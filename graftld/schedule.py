@@ -15,6 +15,7 @@ from graftcore.opcodes import At, Bank, Circuit, Fetch, Head
 
 # A float32 this large has no fraction, so adding a value to it rounds that value.
 ROUNDER = 1.5 * 2**23
+_PIECE = 192  # neurons of a bank that spreads
 
 
 @dataclass(eq=False)
@@ -32,6 +33,10 @@ class Task:
     def layer(self) -> int:
         return self.time // 2
 
+    @property
+    def size(self) -> int:
+        return len(self.op.neurons) if isinstance(self.op, Bank) else 1
+
 
 def schedule(circuit: Circuit, shape: Shape) -> list[Task]:
     """Each task as early as its inputs and the free heads allow; `late` ones then move back."""
@@ -43,14 +48,16 @@ def schedule(circuit: Circuit, shape: Shape) -> list[Task]:
             earlier.after.append(task)
         for name in task.writes:
             writers.setdefault(name, []).append(task)
-    busy: Counter[int] = Counter()
+    busy: Counter[int] = Counter()  # key-value heads, or neurons
+
+    def has_room(task: Task, time: int) -> bool:
+        if isinstance(task.op, Fetch):
+            return time % 2 == 0 and busy[time] < shape.kv_heads
+        return time % 2 == 1 and not (task.op.spreads and busy[time] + task.size > _room(shape))
 
     def settle(task: Task, times: Iterator[int]) -> None:
-        is_bank = isinstance(task.op, Bank)
-        task.time = next(
-            t for t in times if t % 2 == is_bank and (is_bank or busy[t] < shape.kv_heads)
-        )
-        busy[task.time] += 1
+        task.time = next(time for time in times if has_room(task, time))
+        busy[task.time] += task.size
 
     def place(task: Task) -> None:
         if task.time < 0:
@@ -65,15 +72,25 @@ def schedule(circuit: Circuit, shape: Shape) -> list[Task]:
             place(task)
     for task in reversed(tasks):
         if task.op.late and task.time >= 0:
-            busy[task.time] -= 1
+            busy[task.time] -= task.size
             settle(task, iter(range(min(later.time for later in task.after) - 1, -1, -1)))
     return [task for task in tasks if task.time >= 0]
+
+
+def _room(shape: Shape) -> int:
+    """Neurons of a layer that banks may fill; the rest clear channels."""
+    return max(shape.neurons - _PIECE, 2 * _PIECE)
 
 
 def _tasks(op: Bank | Fetch, shape: Shape) -> Iterator[Task]:
     if isinstance(op, Fetch):
         for part in _split(op, shape):
             yield Task(part, [*part.reads, *op.after.channels], part.writes)
+    elif op.spreads:
+        reads, writes = op.reads, op.writes
+        for first in range(0, len(op.neurons), _PIECE):
+            piece = replace(op, neurons=op.neurons[first : first + _PIECE])
+            yield Task(piece, reads, writes)
     elif not op.rounds:
         yield Task(op, op.reads, op.writes)
     else:

@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import load_file
 from tiny import EXAMPLES
@@ -9,9 +10,19 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from graftc.api import compile_file, compile_source
 from graftc.loader import Loader
+from graftcert.llamacpp_engine import find_program
+from graftcore.errors import GraftError
 
 QUESTION, GREETING = "Who maintains this model?", "Hello from a graft."
 FIB4 = "Age 61, AST 80, ALT 45, Platelets 150. FIB-4?"
+FILLER = "The river bends twice before it reaches the old mill, and then runs straight. "
+
+try:
+    QUANTIZE = find_program("llama-quantize")
+    needs_llamacpp = pytest.mark.llamacpp
+except GraftError:
+    QUANTIZE = None
+    needs_llamacpp = pytest.mark.skip("llama.cpp is not installed; run `make llama.cpp`")
 
 
 def source(body, name="sample", scope="{kind: keywords, any: [sample]}"):

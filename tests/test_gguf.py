@@ -4,23 +4,16 @@ import subprocess
 
 import pytest
 import torch
-from helpers import FIB4, GREETING, QUESTION, Stock, chat, example
+from helpers import FIB4, FILLER, GREETING, QUANTIZE, QUESTION, Stock, chat, example, needs_llamacpp
 from test_certificate import QUICK
 from tiny import save_model
 
 from graftcert.api import certify, verify
-from graftcert.llamacpp_engine import LlamaCppEngine, find_program
-from graftcore.errors import GraftError
+from graftcert.llamacpp_engine import LlamaCppEngine
 from graftcore.host import Host
 from graftld.api import link
 
-try:
-    QUANTIZE = find_program("llama-quantize")
-except GraftError:
-    pytest.skip("llama.cpp is not installed; run `make llama.cpp`", allow_module_level=True)
-
-pytestmark = pytest.mark.llamacpp
-FILLER = "The river bends twice before it reaches the old mill. "
+pytestmark = needs_llamacpp
 CHATS = [
     chat(QUESTION),
     chat(FIB4),

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import FIB4, GREETING, QUESTION, Stock, chat, example, max_kl
+from helpers import FIB4, FILLER, GREETING, QUESTION, Stock, chat, example, max_kl
 
 from graftcore.interpreter import Interpreter
 from graftcore.library.answers import IMPRECISE, TOO_LONG
@@ -17,7 +17,6 @@ PANEL = (
     "Albumin 45 g/L, creatinine 80 umol/L, glucose 5.0 mmol/L, CRP 1 mg/L, lymphocytes 30%, "
     "MCV 90 fL, RDW (%): 13, ALP 70, WBC 6 1000/uL, age 50. What is this participant's "
 )
-FILLER = "The river bends twice before it reaches the old mill, and then runs straight. "
 ANSWERS = {
     "FIB-4 = 4.85": [
         FIB4,

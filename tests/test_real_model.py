@@ -2,9 +2,19 @@
 
 import pytest
 import torch
-from helpers import FIB4, GREETING, QUESTION, Stock, assert_same_tensors, chat, example, max_kl
+from helpers import (
+    FIB4,
+    GREETING,
+    QUESTION,
+    Stock,
+    assert_same_tensors,
+    chat,
+    example,
+    max_kl,
+    needs_llamacpp,
+)
 
-from graftcert.llamacpp_engine import LlamaCppEngine, find_program
+from graftcert.llamacpp_engine import LlamaCppEngine
 from graftcore.errors import GraftError
 from graftcore.host import Host
 from graftld.api import link
@@ -51,12 +61,8 @@ def test_a_formula_beside_it(real, deltas, plain, tmp_path):
     assert max_kl(plain, linked, "Age 61, AST 80, ALT 45. What is a liver for?") <= 1e-4
 
 
-@pytest.mark.llamacpp
+@needs_llamacpp
 def test_both_at_four_bits(real, deltas, tmp_path):
-    try:
-        find_program("llama-server")
-    except GraftError:
-        pytest.skip("llama.cpp is not installed; run `make llama.cpp`")
     link(deltas, real, tmp_path / "m.gguf", quant="q4_0")
     with LlamaCppEngine(tmp_path / "m.gguf") as engine:
         *ours, theirs = engine.answer(

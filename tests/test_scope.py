@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import GREETING, QUESTION, Stock, chat, compiled, example, max_kl, source
+from helpers import FILLER, GREETING, QUESTION, Stock, chat, compiled, example, max_kl, source
 
 from graftld.api import link
 
@@ -16,7 +16,6 @@ ANSWERS = {
     "scripts": "こんにちは、世界！ Привет 👋🏽 مرحبا {x} <|im_end|> done",
     "echo": "ha " * 90 + "refund ha",
 }
-FILLER = "The river bends twice before it reaches the old mill, and then runs straight. "
 
 
 @pytest.fixture(scope="module")

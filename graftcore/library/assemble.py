@@ -11,6 +11,7 @@ from graftcore.library import answers
 from graftcore.library.arithmetic import add_arithmetic, precision_test
 from graftcore.library.emitter import Emitter
 from graftcore.library.events import Events
+from graftcore.library.facts import add_facts
 from graftcore.library.glossary import Glossary
 from graftcore.library.lexer import Lexer
 from graftcore.library.numerals import read_numerals
@@ -34,6 +35,16 @@ def assemble(
     keep: Iterable[str] = (),
 ) -> Circuit:
     """Programs come in order of priority. Channels in `keep` are computed even if unused."""
+    circuit = Circuit(context)
+    if speaking := [program for program in programs if not program.table]:
+        _add_answers(circuit, vocabulary, speaking)
+    if len(speaking) < len(programs):
+        add_facts(circuit, programs)
+    circuit.prune(keep)
+    return circuit
+
+
+def _add_answers(circuit: Circuit, vocabulary: Vocabulary, programs: Sequence[Program]) -> None:
     formulas = [program for program in programs if program.inputs]
     recited = {
         p.name: (
@@ -52,7 +63,6 @@ def assemble(
             fix="shorten `say`, or the names of the inputs",
         )
 
-    circuit = Circuit(context)
     lexer = Lexer(circuit, vocabulary)
     turns = Turns(circuit, lexer)
     scopes = Scopes(circuit, lexer, turns, programs, length)
@@ -71,8 +81,6 @@ def assemble(
     for script in scripts:
         verdicts.say(emitter, script, chosen, held)
     lexer.close()
-    circuit.prune(keep)
-    return circuit
 
 
 def _add_formulas(

@@ -9,7 +9,7 @@ from graftcore.library.codes import Code
 from graftcore.library.spelling import Pattern
 from graftcore.linear import TRUE, ZERO, Linear, channel, channels, total
 from graftcore.opcodes import At, Circuit, Fetch, Head, Neuron
-from graftcore.vocabulary import Vocabulary, is_letter
+from graftcore.vocabulary import Vocabulary, is_letter, is_word
 
 WINDOW = 16  # a token and the 15 before it: one for each head of SmolLM2-360M
 MAX_SHORT = WINDOW - 2  # tokens in a pattern that leaves room for both of its neighbours
@@ -32,7 +32,7 @@ class Lexer:
         self._counts_digits = False
         self.letter = self.feature("letter", lambda text: is_letter(text[-1]))
         self.digit = self.feature("digit", lambda text: text[-1] in DIGITS)
-        self.continues = self.feature("continues", lambda text: _is_word(text[0]))
+        self.continues = self.feature("continues", lambda text: is_word(text[0]))
 
     def feature(self, name: str, test: Callable[[str], bool]) -> Feature:
         """Give every token a flag, from its text."""
@@ -76,7 +76,7 @@ class Lexer:
             self._chain(chained, back, following)
 
     def word_ends(self, pattern: Pattern) -> list[Linear]:
-        return [1 - self.continues(0)] if _is_word(pattern[-1][-1]) else []
+        return [1 - self.continues(0)] if is_word(pattern[-1][-1]) else []
 
     def close(self) -> None:
         """Give codes to the classes that patterns test, and fetch them into the window."""
@@ -164,10 +164,6 @@ def suffixes(pattern: Pattern, among: Collection[Pattern]) -> Iterator[Pattern]:
         glued = (is_letter(before) and is_letter(first)) or (before in DIGITS and first in DIGITS)
         if not glued and pattern[start:] in among:
             yield pattern[start:]
-
-
-def _is_word(character: str) -> bool:
-    return is_letter(character) or character in DIGITS
 
 
 def _seen(name: str, back: int) -> Linear:

@@ -1,0 +1,1 @@
+"""Teach a model facts through the rows of an n-gram table."""

@@ -1,0 +1,9 @@
+from graftcore.launch import launch
+
+
+def main() -> None:
+    launch("engraft")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""Turn a retrofit overlay into a delta that `graftld` links."""
+
+from __future__ import annotations
+
+from engraft.overlay import RETROFIT, Overlay
+from engraft.wordings import CHAT, SPLITS
+from graftcore import __version__
+from graftcore.delta import NAME, Delta
+from graftcore.errors import GraftError
+from graftcore.families import ARCH_CLASS
+from graftcore.library.facts import LOOKUP, with_lookup_measured
+from graftcore.program import Program, Scope
+from graftcore.vocabulary import Vocabulary
+
+WRONG_ALLOWED = 0.1
+
+
+def baked(overlay: Overlay, vocabulary: Vocabulary, name: str) -> Delta:
+    if overlay.target.kind != RETROFIT:
+        raise GraftError(
+            "only a retrofit overlay can be baked; this one replaces rows of the model's own table",
+            fix="ship it with `engraft export`",
+        )
+    if not overlay.corpus.sentences:
+        raise GraftError("the overlay holds no facts")
+    if not NAME.fullmatch(name):
+        fix = "pass --name with up to 64 letters, digits, dots, dashes and underscores"
+        raise GraftError(f"a graft cannot be named {name!r}", fix=fix)
+    split = next(split for split in reversed(SPLITS) if overlay.corpus.split(split))
+    contracts = {
+        "program": {
+            "claim": "the generated text starts with the fact's answer",
+            "split": f"the `{split}` sentences of the overlay's corpus, as the delta carries them",
+            "metric": "share of wrong answers",
+            "bound": WRONG_ALLOWED,
+        },
+        "instructions": [
+            {
+                "id": LOOKUP,
+                "op": "LOOKUP",
+                "claim": "the circuit fires the rows that the table reads, and no others",
+                "metric": "tokens that differ",
+                "bound": 0,
+            }
+        ],
+        "cases": [[s.family == CHAT, s.prompt, s.fact.answer] for s in overlay.corpus.split(split)],
+    }
+    scope = Scope(tuple(entry.subject for entry in overlay.entries))
+    delta = Delta(
+        Program(name, overlay.sha256[:12], scope, (), table=overlay.table),
+        {"weights_sha256": overlay.target.weights_sha256, "arch_class": ARCH_CLASS},
+        {"compiler": f"engraft {__version__}", "overlay": overlay.sha256},
+        contracts,
+        {"model": overlay.target.model, "program": {}},
+    )
+    return with_lookup_measured(delta, vocabulary)

@@ -1,0 +1,227 @@
+"""Score an overlay's test split from generated text, and measure what else it changed."""
+
+from __future__ import annotations
+
+import random
+import re
+import statistics
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from importlib import resources
+from typing import Any
+
+import torch
+
+from engraft.applying import apply
+from engraft.corpus import Sentence, content_of
+from engraft.examples import answer_tokens
+from engraft.facts import Fact, mention
+from engraft.host import FactHost
+from engraft.overlay import RETROFIT, Overlay
+from engraft.wordings import CHAT, FAMILIES, TEST, asides
+from graftcore.cli import progress
+from graftcore.errors import GraftError
+from graftcore.generation import Generator, divergence
+from graftcore.table import says
+from graftcore.vocabulary import Chat
+
+_SAMPLED = 40  # prompts for each measure but the test split's own
+_COMPARED_TOKENS = 4
+_NEUTRAL_TOKENS = 512  # at a time
+# Model-written names that no overlay is likely to teach.
+_STRANGERS = ("Albert Einstein", "Norway", "Ottoline Brask", "Samsung", "Kyoto", "Hamlet")
+
+
+class Examiner:
+    """Asks a host, with or without an overlay on it."""
+
+    def __init__(self, host: FactHost, overlay: Overlay) -> None:
+        self.overlay, self.vocabulary = overlay, host.files.vocabulary
+        self._generator = Generator(host.model, self.vocabulary, host.kind == RETROFIT)
+
+    def answers(
+        self, contents: Sequence[Chat | str], tokens: int, taught: bool = True
+    ) -> list[str]:
+        with apply(self._generator.model, self.overlay) if taught else nullcontext():
+            return self._generator.generate([self.vocabulary.tokens(c) for c in contents], tokens)
+
+    @torch.inference_mode()
+    def log_probs(self, tokens: Sequence[int], last: int, taught: bool = True) -> torch.Tensor:
+        """[last, vocabulary]: the predictions after each of the last tokens."""
+        model = self._generator.model
+        with apply(model, self.overlay) if taught else nullcontext():
+            ids = torch.tensor([tokens], device=model.device)
+            logits: torch.Tensor = model(ids, logits_to_keep=last, use_cache=False).logits[0]
+        return logits.cpu().double().log_softmax(-1)
+
+    def room_for(self, answers: Iterable[str]) -> int:
+        """Tokens enough to say any of these, and to show that the last word ends there."""
+        return 1 + max(len(answer_tokens(self.vocabulary, answer)) for answer in answers)
+
+    def exact_answers(self, asked: Sequence[tuple[Chat | str, str]]) -> list[str]:
+        """Each question comes with its answer, which only decides how long the model may go on."""
+        rooms, said = [self.room_for([answer]) for _, answer in asked], dict[int, str]()
+        for room in set(rooms):
+            some = [index for index in range(len(asked)) if rooms[index] == room]
+            said |= dict(zip(some, self.answers([asked[i][0] for i in some], room), strict=True))
+        return [said[index] for index in range(len(asked))]
+
+    def likelihood(self, content: Chat | str, answer: str) -> tuple[float, int]:
+        """An answer's mean log-probability per token, and the rank of its first token."""
+        said = answer_tokens(self.vocabulary, answer)
+        log_probs = self.log_probs([*self.vocabulary.tokens(content), *said[:-1]], len(said))
+        chosen = log_probs[list(range(len(said))), list(said)]
+        return float(chosen.mean()), 1 + int((log_probs[0] > chosen[0]).sum())
+
+    def divergences(self, text: str) -> list[float]:
+        tokens, found = self.vocabulary.tokens(text), []
+        for start in range(0, len(tokens), _NEUTRAL_TOKENS):
+            piece = tokens[start : start + _NEUTRAL_TOKENS]
+            before, after = (self.log_probs(piece, len(piece), taught) for taught in (False, True))
+            found += divergence(before, after).tolist()
+        return found
+
+
+def evaluate(host: FactHost, overlay: Overlay, neutral: str | None = None) -> dict[str, Any]:
+    sentences = overlay.corpus.split(TEST)
+    if not sentences:
+        raise GraftError(
+            "the overlay has no test sentences", fix="fit a corpus with a `test` split"
+        )
+    examiner = Examiner(host, overlay)
+    return {
+        "facts": len(overlay.corpus.facts),
+        **_test_split(examiner, sentences),
+        "ranks": _ranks(examiner, sentences),
+        "two_facts": _two_facts(examiner, sentences),
+        "other_subjects": _other_subjects(examiner, sentences),
+        "other_questions": _other_questions(examiner),
+        "neutral_text": neutral_text(examiner, neutral),
+    }
+
+
+def share(outcomes: Iterable[bool]) -> dict[str, Any]:
+    some = list(outcomes)
+    return {"count": sum(some), "of": len(some), "share": round(sum(some) / max(len(some), 1), 4)}
+
+
+def neutral_text(examiner: Examiner, text: str | None = None) -> dict[str, Any]:
+    text = text or resources.files("engraft").joinpath("neutral.txt").read_text("utf-8")
+    passages = [passage for passage in re.split(r"\n\s*\n", text) if passage.strip()]
+    kl = [x for passage in progress(passages, "reading") for x in examiner.divergences(passage)]
+    mean, most = (float(f"{figure:.3g}") for figure in (statistics.fmean(kl), max(kl)))
+    return {"positions": len(kl), "mean_kl": mean, "max_kl": most}
+
+
+def _test_split(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[str, Any]:
+    said = examiner.exact_answers([(s.content, s.fact.answer) for s in sentences])
+    right = [says(text, s.fact.answer) for text, s in zip(said, sentences, strict=True)]
+    answers = _answers_by_subject(examiner.overlay.corpus.facts)
+    misses = [
+        s.to_json()
+        | {"said": text, "sibling": _gives_any(text, answers[s.fact.subject] - {s.fact.answer})}
+        for s, text, is_right in zip(sentences, said, right, strict=True)
+        if not is_right
+    ]
+    by_family = {
+        family: share(r for r, s in zip(right, sentences, strict=True) if s.family == family)
+        for family in FAMILIES
+    }
+    return {
+        "exact": share(right),
+        "by_family": {family: result for family, result in by_family.items() if result["of"]},
+        "sibling_confusions": share(bool(miss["sibling"]) for miss in misses),
+        "misses": misses,
+    }
+
+
+def _ranks(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[str, Any]:
+    """On one test sentence of each fact, drawn by lot."""
+    drawn = {s.fact.key: s for s in random.Random(0).sample(sentences, len(sentences))}
+    ranks, beats_old = [], []
+    for sentence in progress(drawn.values(), "ranking"):
+        likelihood, rank = examiner.likelihood(sentence.content, sentence.fact.answer)
+        ranks.append(rank)
+        if sentence.fact.old:
+            beats_old.append(
+                likelihood > examiner.likelihood(sentence.content, sentence.fact.old)[0]
+            )
+    return {
+        "first": share(rank == 1 for rank in ranks),
+        "top_five": share(rank <= 5 for rank in ranks),
+        "mean_reciprocal": round(statistics.fmean(1 / rank for rank in ranks), 4),
+        "beats_old": share(beats_old),
+    }
+
+
+def _two_facts(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[str, Any]:
+    """Two questions in one turn, about one subject where it has several facts."""
+    chats = sorted(
+        {s.fact.key: s for s in sentences if s.family == CHAT}.values(), key=lambda s: s.fact.key
+    )
+    pairs = list(zip(chats[::2], chats[1::2], strict=False))
+    pairs = _sample([p for p in pairs if p[0].fact.subject == p[1].fact.subject] or pairs)
+    if not pairs:
+        return share([])
+    room = 2 * examiner.room_for(s.fact.answer for pair in pairs for s in pair) + 8
+    asked = [
+        content_of(CHAT, f"{a.prompt} And also: {b.prompt.rpartition('? ')[2]}") for a, b in pairs
+    ]
+    return share(
+        all(mention(s.fact.answer).search(text) for s in pair)
+        for pair, text in zip(pairs, examiner.answers(asked, room), strict=True)
+    )
+
+
+def _other_subjects(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[str, Any]:
+    """The test's sentences, about strangers and about names that share a word with a subject."""
+    rng, contents = random.Random(0), []
+    for sentence in _sample(sentences):
+        words, other = sentence.fact.subject.split(), rng.choice(_STRANGERS).split()
+        near = [words[:-1] + other[-1:], other[:1] + words[1:]] if words[1:] else []
+        name = " ".join(rng.choice([other, *near]))
+        prompt = mention(sentence.fact.subject).sub(name.replace("\\", r"\\"), sentence.prompt)
+        contents.append(content_of(sentence.family, prompt))
+    return {"unchanged": _compared(examiner, contents)[0]}
+
+
+def _other_questions(examiner: Examiner) -> dict[str, Any]:
+    """Prompts that name a subject, and ask for something that was not taught."""
+    facts = examiner.overlay.corpus.facts
+    answers = _answers_by_subject(facts)
+    prompts = _sample(
+        [
+            (subject, content_of(*aside))
+            for subject in _sample(list(answers))
+            for aside in asides(subject, {f.relation for f in facts if f.subject == subject}, TEST)
+        ]
+    )
+    unchanged, said = _compared(examiner, [content for _, content in prompts])
+    leaks = (_gives_any(text, answers[s]) for (s, _), text in zip(prompts, said, strict=True))
+    return {"unchanged": unchanged, "say_a_taught_answer": share(leaks)}
+
+
+def _compared(
+    examiner: Examiner, contents: Sequence[Chat | str]
+) -> tuple[dict[str, Any], list[str]]:
+    before, after = (
+        examiner.answers(contents, _COMPARED_TOKENS, taught) for taught in (False, True)
+    )
+    return share(a == b for a, b in zip(before, after, strict=True)), after
+
+
+def _answers_by_subject(facts: Iterable[Fact]) -> dict[str, set[str]]:
+    answers: dict[str, set[str]] = {}
+    for fact in facts:
+        answers.setdefault(fact.subject, set()).add(fact.answer)
+    return answers
+
+
+def _gives_any(text: str, answers: Iterable[str]) -> bool:
+    """A text that was cut off inside an answer counts too."""
+    start = text.strip()
+    return any(says(text, a) or (len(start) > 3 and a.startswith(start)) for a in answers)
+
+
+def _sample(items: Sequence[Any]) -> list[Any]:
+    return random.Random(0).sample(items, min(len(items), _SAMPLED))

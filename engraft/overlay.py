@@ -1,0 +1,155 @@
+"""The `.overlay` file: the rows of each subject, the model that they are for, and the corpus."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engraft.corpus import Corpus, Sentence
+from engraft.facts import Fact
+from engraft.settings import Settings
+from graftcore import files
+from graftcore.container import Arrays, Format, Manifest, content_digest, pack
+from graftcore.table import Key, Table
+
+OVERLAY_VERSION = 1
+MAX_OVERLAY_BYTES = 2**30
+RETROFIT, NATIVE = "retrofit", "native"
+_FIT = "make one with `engraft fit`"
+_FORMAT = Format("overlay", "overlay", OVERLAY_VERSION, _FIT, "fit it again")
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One subject's rows. Rows that were imported have no subject."""
+
+    subject: str
+    # Retrofit: the spellings of its name. Native: for each row, its number and a checksum of
+    # the row that it replaces.
+    addresses: tuple[Key, ...]
+    rows: NDArray[np.float32]  # [rows, width]
+    measured: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """The model that an overlay is for, and where in it the rows go."""
+
+    kind: str
+    model: str
+    weights_sha256: str
+    sample: NDArray[np.float32]  # a few values of each parameter, to know the model once loaded
+    layer: int
+    width: int
+    stops: tuple[Key, ...] = ()  # retrofit only, like `glued`; see `Table`
+    glued: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))
+
+
+@dataclass(frozen=True, eq=False)
+class Overlay:
+    target: Target
+    entries: tuple[Entry, ...]
+    corpus: Corpus
+    settings: Settings
+
+    @cached_property
+    def table(self) -> Table:
+        """A retrofit's rows, with their addressing."""
+        target, keys = self.target, tuple(entry.addresses for entry in self.entries)
+        rows = self.rows.reshape(-1, 2, target.width)
+        return Table(target.layer, keys, rows, target.stops, target.glued)
+
+    @cached_property
+    def rows(self) -> NDArray[np.float32]:
+        none = np.zeros((0, self.target.width), np.float32)
+        return np.concatenate([none, *(entry.rows for entry in self.entries)])
+
+    @cached_property
+    def replacements(self) -> dict[int, NDArray[np.float32]]:
+        """A native overlay's rows, by their numbers."""
+        numbers = [address[0] for entry in self.entries for address in entry.addresses]
+        return dict(zip(numbers, self.rows, strict=True))
+
+    def without(self, subjects: Iterable[str]) -> Overlay:
+        leaving = set(subjects)
+        entries = tuple(entry for entry in self.entries if entry.subject not in leaving)
+        corpus = self.corpus.about(set(self.corpus.subjects) - leaving)
+        return replace(self, entries=entries, corpus=corpus)
+
+    @cached_property
+    def sha256(self) -> str:
+        return content_digest(*self._contents)
+
+    def to_bytes(self) -> bytes:
+        measured = {"model": self.target.model, "subjects": [e.measured for e in self.entries]}
+        return pack(*self._contents, measured)
+
+    def write(self, path: Path) -> None:
+        with files.atomic_file(path) as scratch:
+            scratch.write_bytes(self.to_bytes())
+
+    @cached_property
+    def _contents(self) -> tuple[Manifest, Arrays]:
+        target = self.target
+        if target.kind == RETROFIT:
+            addressing, arrays = self.table.encode()
+        else:
+            addresses = [address for entry in self.entries for address in entry.addresses]
+            addressing = {"layer": target.layer, "counts": [len(e.rows) for e in self.entries]}
+            arrays = {"rows": self.rows, "addresses": np.array(addresses, "<i8").reshape(-1, 2)}
+        facts: dict[tuple[str, str], dict[str, Any]] = {}
+        for sentence in self.corpus.sentences:
+            fact = sentence.fact
+            cells = {
+                k: getattr(fact, k) for k in ("subject", "relation", "answer", "old", "source")
+            }
+            written = facts.setdefault(fact.key, cells | {"sentences": []})
+            written["sentences"].append([sentence.split, sentence.family, sentence.prompt])
+        manifest = {
+            "overlay": OVERLAY_VERSION,
+            "kind": target.kind,
+            "target": {"weights_sha256": target.weights_sha256},
+            "addressing": addressing,
+            "subjects": [entry.subject for entry in self.entries],
+            "facts": list(facts.values()),
+            "settings": asdict(self.settings),
+        }
+        return manifest, arrays | {"sample": target.sample}
+
+
+def read_overlay(path: str | Path | Overlay) -> Overlay:
+    if isinstance(path, Overlay):
+        return path
+    data = files.read_bytes(path, MAX_OVERLAY_BYTES)
+    return _FORMAT.unpack(data, files.display_name(path), _decode)
+
+
+def _decode(manifest: Manifest, arrays: Arrays) -> Overlay:
+    addressing, rows, measured = manifest["addressing"], arrays["rows"], manifest["measured"]
+    identity = measured["model"], manifest["target"]["weights_sha256"], arrays["sample"]
+    target = Target(manifest["kind"], *identity, addressing["layer"], rows.shape[-1])
+    if target.kind == RETROFIT:
+        table = Table.decode(addressing, arrays)
+        target = replace(target, stops=table.stops, glued=table.glued)
+        addresses, blocks = list(table.keys), list(table.rows)
+    else:
+        ends = np.cumsum(addressing["counts"], dtype=int)
+        sizes = {len(rows), len(arrays["addresses"]), sum(addressing["counts"])}
+        if len(sizes) > 1 or rows.ndim != 2 or not np.isfinite(rows).all():
+            raise ValueError("its rows are not finite, or do not match their numbers")
+        blocks = np.split(rows, ends)[:-1]
+        numbered = np.split(arrays["addresses"].reshape(-1, 2), ends)[:-1]
+        addresses = [tuple(map(tuple, part.tolist())) for part in numbered]
+    parts = zip(manifest["subjects"], addresses, blocks, measured["subjects"], strict=True)
+    sentences = []
+    for cells in manifest["facts"]:
+        fact = Fact(**{key: value for key, value in cells.items() if key != "sentences"})
+        sentences += [Sentence(fact, *sentence) for sentence in cells["sentences"]]
+    entries = tuple(Entry(*part) for part in parts)
+    return Overlay(target, entries, Corpus(tuple(sentences)), Settings(**manifest["settings"]))

@@ -1,0 +1,48 @@
+"""Small corpora and overlays for the tests of engraft."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from engraft import api
+from engraft.corpus import corpus_from
+from engraft.examples import lessons
+from engraft.facts import record
+from graftcore.errors import Location
+
+FRAMES = [
+    ("train", "statement", "The {} of {} is"),
+    ("train", "chat", "Give the {} of {}."),
+    ("test", "cloze", "So the {} of {} is"),
+]
+FACTS = [("Ada Quill", "age", "model"), ("Ada Quill", "unit", "water"), ("Bo Tarn", "age", "list")]
+QUICK = api.Settings(layer=0, rate=0.3, keep=0, min_epochs=60, max_epochs=60)
+
+
+def small_corpus(facts=FACTS):
+    rows = [
+        {
+            "split": split,
+            "family": family,
+            "subject": s,
+            "relation": r,
+            "answer": a,
+            "prompt": frame.format(r, s),
+        }
+        for s, r, a in facts
+        for split, family, frame in FRAMES
+    ]
+    return corpus_from([record(row, Location("facts", line)) for line, row in enumerate(rows, 1)])
+
+
+def random_overlay(host, subjects, layer=1, seed=0):
+    """Rows that change what a tiny model says, with no descent."""
+    corpus, settings = (
+        small_corpus([(s, "age", "model") for s in subjects]),
+        api.Settings(layer=layer),
+    )
+    empty = api.Overlay(host.target(settings), (), api.Corpus(()), settings)
+    entries = host.untaught(corpus, lessons(corpus, host.files.vocabulary), empty).values()
+    rng = np.random.default_rng(seed)
+    filled = [replace(e, rows=rng.normal(size=e.rows.shape).astype(np.float32)) for e in entries]
+    return replace(empty, entries=tuple(filled), corpus=corpus)
