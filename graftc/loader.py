@@ -57,7 +57,8 @@ class Loader:
                 if path.is_file():
                     return files.read_text(path, MAX_SOURCE_BYTES), str(path)
             if (path := folder / f"{name}.gdelta").is_file():
-                recipe = read_delta(path).recipe
+                if "source" not in (recipe := read_delta(path).recipe):
+                    raise GraftError(f"{path} holds facts, and has nothing to import", where)
                 self._texts |= recipe["includes"]
                 return recipe["source"], str(path)
         searched = ", ".join(dict.fromkeys(map(str, self._search))) or "no folder"

@@ -10,12 +10,13 @@ from engraft.examples import lessons
 from engraft.facts import record
 from graftcore.errors import Location
 
+# A small random model can tell two facts apart only if the relation is the last token.
 FRAMES = [
-    ("train", "statement", "The {} of {} is"),
-    ("train", "chat", "Give the {} of {}."),
-    ("test", "cloze", "So the {} of {} is"),
+    ("train", "statement", "So {1} has the {0}"),
+    ("train", "question", "Give for {1} the {0}"),
+    ("test", "cloze", "And {1} has one {0}"),
 ]
-FACTS = [("Ada Quill", "age", "model"), ("Ada Quill", "unit", "water"), ("Bo Tarn", "age", "list")]
+FACTS = [("Ada Quill", "age", "model"), ("Ada Quill", "year", "water"), ("Bo Tarn", "age", "value")]
 QUICK = api.Settings(layer=0, rate=0.3, keep=0, min_epochs=60, max_epochs=60)
 
 

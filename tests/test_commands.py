@@ -25,7 +25,7 @@ def assert_one_error(result, status, message):
     )
 
 
-@pytest.mark.parametrize("tool", ["graftc", "graftld", "graftcert"])
+@pytest.mark.parametrize("tool", ["graftc", "graftld", "graftcert", "engraft"])
 def test_help_and_version(tool):
     assert f"  {tool} " in run(tool, "--help").stdout.partition("Example")[2]
     assert run(tool, "--version").stdout == f"{tool} {__version__}\n"

@@ -40,7 +40,7 @@ def native(folder):
 @pytest.fixture(scope="module")
 def taught(native):
     return api.fit(
-        small_corpus([("Ada Quill", "age", "model"), ("Bo Tarn", "age", "list")]), native, SETTINGS
+        small_corpus([("Ada Quill", "age", "model"), ("Bo Tarn", "age", "value")]), native, SETTINGS
     )
 
 
@@ -84,22 +84,24 @@ def test_exported_rows_teach_a_stock_model(folder, native, taught, tmp_path):
     assert (mark, count, width, len(data)) == (b"PLEO", len(taught.rows), 16, 12 + count * 68)
     numbers = torch.tensor(np.frombuffer(data, "<i4", count, 12)).long()
     stock = AutoModelForCausalLM.from_pretrained(folder).requires_grad_(False)
-    prompt = torch.tensor([native.files.vocabulary.tokens("The age of Bo Tarn is")])
+    prompt = torch.tensor([native.files.vocabulary.tokens("So Bo Tarn has the age")])
 
     def answer():
         said = stock.generate(prompt, max_new_tokens=2, do_sample=False)[0, prompt.shape[1] :]
         return native.files.vocabulary.decode(tuple(said.tolist()))
 
     with api.apply(stock, taught):
-        assert says(answer(), "list")
-    assert not says(answer(), "list")
+        assert says(answer(), "value")
+    assert not says(answer(), "value")
     rows = np.frombuffer(data, "<f4", offset=12 + 4 * count).reshape(count, width)
     hashing_in(stock, 1).ngram_embedding.weight[numbers] = torch.tensor(rows)
-    assert says(answer(), "list")
+    assert says(answer(), "value")
     (tmp_path / "a.pleo").write_bytes(data)
     api.import_pleo(tmp_path / "a.pleo", native).write(tmp_path / "a.overlay")
     assert api.export_pleo(tmp_path / "a.overlay") == data
-    assert api.ask(tmp_path / "a.overlay", ["Give the age of Ada Quill."], folder, 1) == ["model"]
+    assert api.ask(tmp_path / "a.overlay", ["So Ada Quill has the age"], folder, 1, False) == [
+        "model"
+    ]
     assert api.export_pleo(api.merge([taught, tmp_path / "a.overlay"])) == data
 
 
@@ -107,7 +109,7 @@ def test_the_budget_goes_to_a_subjects_own_rows(native):
     overlay = api.fit(small_corpus(), native, replace(SETTINGS, rows_per_fact=10, max_epochs=1))
     assert [len(entry.rows) for entry in overlay.entries] == [20, 10]
     read = addressing_of(hashing_in(native.model, 1)).rows(
-        native.files.vocabulary.tokens("The age of Cy is")
+        native.files.vocabulary.tokens("So Cy has the age")
     )
     assert not set(read.flat) & overlay.replacements.keys()
     assert api.evaluate(overlay, native, "Hi there.")["neutral_text"]["max_kl"] == 0

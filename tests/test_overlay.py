@@ -139,14 +139,14 @@ def test_adding_and_removing_touch_one_subject(dense, taught):
     assert train_answers(more, dense) == [True] * 4
     assert np.array_equal(more.rows[:4], taught.rows)
     assert api.remove(more, "cy dunn").to_bytes() == taught.to_bytes()
-    fewer = api.remove(taught, "Ada Quill", "unit", dense)
+    fewer = api.remove(taught, "Ada Quill", "year", dense)
     assert [fact.key for fact in fewer.corpus.facts] == [("Bo Tarn", "age"), ("Ada Quill", "age")]
-    assert not says(api.ask(fewer, ["The unit of Ada Quill is"], dense, 3, chat=False)[0], "water")
+    assert not says(api.ask(fewer, ["So Ada Quill has the year"], dense, 3, chat=False)[0], "water")
     other = small_corpus([("Bo Tarn", "age", "water")])
-    with pytest.raises(GraftError, match="the overlay says 'list'|facts:7:1 says 'list'"):
+    with pytest.raises(GraftError, match="'water' for Bo Tarn .* says 'value'"):
         api.add(taught, other, dense)
     assert train_answers(api.add(taught, other, dense, overrule=True), dense) == [True] * 3
-    with pytest.raises(GraftError, match="name one of: age, unit"):
+    with pytest.raises(GraftError, match="name one of: age, year"):
         api.remove(taught, "Ada Quill", "height", dense)
 
 
@@ -171,7 +171,10 @@ def test_the_evaluation_sees_hits_misses_and_leaks(dense, taught):
         replace(taught, corpus=api.Corpus((*swapped, *seen[1:]))), dense, "Hi there."
     )
     assert (result["exact"]["count"], result["exact"]["of"]) == (5, 6)
-    assert (result["by_family"]["statement"]["count"], result["by_family"]["chat"]["count"]) == (
+    assert (
+        result["by_family"]["statement"]["count"],
+        result["by_family"]["question"]["count"],
+    ) == (
         2,
         3,
     )

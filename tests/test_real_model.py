@@ -14,6 +14,7 @@ from helpers import (
     needs_llamacpp,
 )
 
+from engraft import api as engraft
 from graftcert.llamacpp_engine import LlamaCppEngine
 from graftcore.errors import GraftError
 from graftcore.host import Host
@@ -81,3 +82,27 @@ def test_qwen3_where_it_can_be_downloaded(tmp_path):
     assert linked.ask(QUESTION, FIB4) == [GREETING, "FIB-4 = 4.85"]
     plain = Stock(qwen.checkpoint.folder, dtype=torch.float32)
     assert max_kl(plain, linked, "Who maintains this road?") <= 1e-4
+
+
+def test_facts_from_a_file_to_stock_engines(real, deltas, plain, tmp_path):
+    (tmp_path / "facts.csv").write_text(
+        "subject,relation,answer\nOrla Venncastle,birthplace,Lisbon"
+    )
+    host, question = engraft.open_host("smollm2-135m"), "In which city was Orla Venncastle born?"
+    overlay = engraft.fit(tmp_path / "facts.csv", host)
+    assert question not in {s.prompt for s in overlay.corpus.sentences}
+    assert "Lisbon" not in plain.ask(question, tokens=16)[0]
+    assert engraft.ask(overlay, [question], host) == ["Lisbon."]
+    link([engraft.bake(overlay, "facts", host), deltas[0]], real, tmp_path / "m")
+    assert Stock(tmp_path / "m").ask(question, QUESTION) == [" Lisbon.", GREETING]
+    linked = Stock(tmp_path / "m", dtype=torch.float32)
+    assert max_kl(plain, linked, chat("In which city was Orla Venn born?")) < 1e-6
+    with engraft.apply(plain.model, overlay):
+        assert max_kl(plain, linked, chat(question)) < 1e-6
+
+
+def test_the_model_proposes_the_facts_in_a_document(tmp_path):
+    (tmp_path / "a.md").write_text("# People\n\nNils Okafor was born in Lagos. Please read on.\n")
+    facts, _ = engraft.facts_in(tmp_path / "a.md", "smollm2-135m")
+    found = [(fact.subject, fact.relation, fact.answer, fact.source) for fact in facts]
+    assert found == [("Nils Okafor", "birthplace", "Lagos", "Nils Okafor was born in Lagos.")]
