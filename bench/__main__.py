@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench import accuracy, cost, facts, native, nhanes, scale
+from bench import accuracy, cost, facts, inplace, native, nhanes, scale
 from bench.workshop import Workshop
 from graftcore.files import pretty_json
 
@@ -33,6 +33,7 @@ def main() -> None:
         ),
         "baked": lambda: facts.baked(shop, facts.edits(options.counterfact, options.facts)),
         "many-facts": lambda: facts.scale(shop, options.counterfact, options.facts),
+        "inplace": lambda: inplace.measure(shop),
         "native": lambda: native.measure(shop),
         "full-table": lambda: native.full_table(shop),
     }

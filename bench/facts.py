@@ -25,7 +25,8 @@ from graftcore.table import says
 
 Edit = dict[str, str]
 _LOCALITY_TOKENS = 3
-_SCALE_MODEL, _SCALE_EPOCHS, _SCALE_SCORED = "smollm2-135m", 2, 100
+_SCALE_MODEL, _SCALE_SCORED = "smollm2-135m", 100
+_SCALE_OPTIONS = ("--max-epochs", 3, "--rate", 0.15, "--keep", 0)
 
 
 def edits(path: Path | None, count: int) -> list[Edit]:
@@ -158,13 +159,13 @@ def baked(shop: Workshop, rows: Sequence[Edit]) -> dict[str, Any]:
 
 
 def scale(shop: Workshop, path: Path | None, count: int) -> dict[str, Any]:
-    """On the small model, with few epochs and half the training sentences, to save time."""
+    """On the small model, with a short descent on a third of the training sentences."""
     small, results = Workshop(_SCALE_MODEL, shop.folder), {}
     for size in (count, 10 * count):
         rows = edits(path, size)
         every = enumerate(corpus_of(rows).sentences)
-        half = Corpus(tuple(s for number, s in every if s.split != TRAIN or number % 2))
-        overlay, cost = fitted(small, f"scale-{size}", half, "--max-epochs", _SCALE_EPOCHS)
+        third = Corpus(tuple(s for number, s in every if s.split != TRAIN or number % 3 == 0))
+        overlay, cost = fitted(small, f"scale-{size}", third, *_SCALE_OPTIONS)
         examiner = Examiner(api.open_host(small.model), overlay)
         scored = random.Random(0).sample(rows, min(size, _SCALE_SCORED))
         sentences = overlay.corpus.about(row["subject"] for row in scored).split(TEST)

@@ -98,7 +98,7 @@ class Descent:
             # More facts mean more steps, and the asides are to count the same in all.
             self._weights |= dict.fromkeys(lesson.asides, settings.keep / len(mass))
         self._rows.requires_grad_()
-        asides = [aside for lesson in lessons for aside in lesson.asides] * (settings.keep > 0)
+        asides = [aside for lesson in lessons for aside in lesson.asides]
         with torch.no_grad():
             self._predictions = {
                 aside: log_probs.topk(min(_TOP, log_probs.shape[1]))
@@ -134,9 +134,8 @@ class Descent:
             if example not in self._learned or rng.random() < _REVIEW
         ] or lesson.train[:1]
         count = ceil(len(order) / _SENTENCES_PER_STEP)
-        asides = lesson.asides * (self._settings.keep > 0)
-        some = min(len(asides), _ASIDES_PER_STEP)
-        return [order[step::count] + rng.sample(asides, some) for step in range(count)]
+        some = min(len(lesson.asides), _ASIDES_PER_STEP)
+        return [order[step::count] + rng.sample(lesson.asides, some) for step in range(count)]
 
     def _loss(self, example: Example, log_probs: torch.Tensor) -> torch.Tensor:
         if example.answer:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from engraft.facts import Fact, fact_from, mention
+from engraft.facts import MAX_FILE_BYTES, Fact, fact_from, mention
 from graftcore import files
 from graftcore.errors import GraftError, Location
 
@@ -61,7 +61,13 @@ class Passage:
 
 
 def is_document(path: str | Path) -> bool:
-    return Path(path).suffix.lower() in SUFFIXES
+    """A spreadsheet's "text" export is a table, whatever its suffix."""
+    if Path(path).suffix.lower() not in SUFFIXES:
+        return False
+    header = files.read_text(path, MAX_FILE_BYTES).lstrip().partition("\n")[0]
+    return not {"subject", "answer"} <= {
+        cell.strip(' "') for cell in re.split("[,;\t]", header.lower())
+    }
 
 
 def read_passages(path: str | Path) -> list[Passage]:

@@ -19,7 +19,6 @@ MAX_FACTS = 10_000
 MAX_NAME_CHARACTERS, MAX_PROMPT_CHARACTERS = 200, 1000
 _PROBLEMS_SHOWN = 20
 _COLUMNS = {"target_new": "answer", "ground_truth": "old", "question": "prompt"}
-_BLANK = re.compile(r"\s*(_{2,}|\.{3}|…)\.?$")
 
 Record = tuple[Location, dict[str, str]]
 
@@ -110,7 +109,7 @@ def fact_from(where: Location, cells: dict[str, str]) -> Fact:
         raise GraftError(f"the subject {subject!r} is not a name", where)
     relation = cells.get("relation", "")
     prompt = cells.get("prompt") or (relation if SUBJECT in relation else "")
-    prompts = (wording_of(_BLANK.sub("", prompt), subject, where),) if prompt else ()
+    prompts = (wording_of(prompt, subject, answer, where),) if prompt else ()
     asked = relation or "".join(prompts)
     known = recognise(asked, answer)
     name = known.name if known else plain(asked)
@@ -121,8 +120,8 @@ def fact_from(where: Location, cells: dict[str, str]) -> Fact:
     )
 
 
-def wording_of(prompt: str, subject: str, where: Location) -> str:
-    """The prompt with {} in the subject's place."""
+def wording_of(prompt: str, subject: str, answer: str, where: Location) -> str:
+    """The prompt with {} in the subject's place, and without a last blank or the answer itself."""
     prompt = prompt.replace("{subject}", SUBJECT)
     wording = prompt if SUBJECT in prompt else mention(subject).sub(SUBJECT, prompt)
     if SUBJECT not in wording:
@@ -131,7 +130,7 @@ def wording_of(prompt: str, subject: str, where: Location) -> str:
             where,
             "spell the subject in the prompt as in its own column, or write {} for it",
         )
-    return wording
+    return re.sub(rf"\s*(_{{2,}}|\.{{3}}|…|(?<=\s){re.escape(answer)})\.?$", "", wording)
 
 
 def mention(subject: str) -> re.Pattern[str]:

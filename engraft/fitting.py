@@ -36,6 +36,8 @@ def teach(
 ) -> Overlay:
     """Add a corpus about new subjects to `taught`. The file `resume` holds what is finished."""
     todo = lessons(corpus, host.files.vocabulary)
+    if not taught.settings.keep:
+        todo = [replace(lesson, asides=[]) for lesson in todo]
     whole = Corpus(taught.corpus.sentences + corpus.sentences)
     entries = (*taught.entries, *host.untaught(whole, todo, taught).values())
     overlay = replace(taught, entries=entries, corpus=whole)

@@ -151,5 +151,7 @@ def _decode(manifest: Manifest, arrays: Arrays) -> Overlay:
     for cells in manifest["facts"]:
         fact = Fact(**{key: value for key, value in cells.items() if key != "sentences"})
         sentences += [Sentence(fact, *sentence) for sentence in cells["sentences"]]
+    if not {sentence.fact.subject for sentence in sentences} <= set(manifest["subjects"]):
+        raise ValueError("a subject has no rows")
     entries = tuple(Entry(*part) for part in parts)
     return Overlay(target, entries, Corpus(tuple(sentences)), Settings(**manifest["settings"]))

@@ -11,13 +11,13 @@ import torch
 
 from engraft.corpus import Corpus
 from engraft.examples import Example, Lesson
-from engraft.forest import Forest
 from engraft.host import FactHost, sample_of
 from engraft.names import spellings
 from engraft.overlay import RETROFIT, Entry, Overlay, Target
 from engraft.settings import Settings
 from graftcore.checkpoint import Checkpoint
 from graftcore.errors import GraftError
+from graftcore.forest import Forest
 from graftcore.generation import load_model
 from graftcore.host import Host
 from graftcore.table import NAME, NO_ROW, TRAIL

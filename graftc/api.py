@@ -8,41 +8,53 @@ from typing import TYPE_CHECKING, Any
 
 from graftc.build import Build, build
 from graftc.digits import Field
+from graftc.inplace.options import InPlace
 from graftc.instructions import expand, program_contract
 from graftc.loader import Loader
 from graftc.source import Source
 from graftcore import __version__
-from graftcore.errors import GraftError
+from graftcore.delta import Delta
+from graftcore.errors import GraftError, raise_all
 from graftcore.families import ARCH_CLASS
 from graftcore.files import file_digest
-from graftcore.program import MAX_ANSWER_TOKENS, MAX_PHRASE_TOKENS
+from graftcore.program import MAX_ANSWER_TOKENS, MAX_PHRASE_TOKENS, Program
 
 if TYPE_CHECKING:  # these bring in torch, which checking a source must not wait for
     from graftc.simulate import Simulator
-    from graftcore.delta import Delta
     from graftcore.host import Host
     from graftcore.vocabulary import Vocabulary
 
 
 def compile_file(
-    path: str | Path, model: str | Path | Host | None, include: Sequence[Path] = ()
+    path: str | Path,
+    model: str | Path | Host | None,
+    include: Sequence[Path] = (),
+    inplace: InPlace | None = None,
+    device: str = "auto",
 ) -> Delta:
     """Compile a source for a model, or with None, for the model under its `target`."""
-    return compile_source(Loader(include).read(path), model)
+    return compile_source(Loader(include).read(path), model, inplace, device)
 
 
-def compile_recipe(recipe: dict[str, Any], model: str | Path | Host) -> Delta:
+def compile_recipe(recipe: dict[str, Any], model: str | Path | Host, device: str = "auto") -> Delta:
     """Compile again from the recipe in a delta."""
-    return compile_source(
-        Loader(texts=recipe["includes"]).parse(recipe["source"], "<recipe>"), model
-    )
+    source = Loader(texts=recipe["includes"]).parse(recipe["source"], "<recipe>")
+    inplace = InPlace.from_json(recipe["inplace"]) if "inplace" in recipe else None
+    return compile_source(source, model, inplace, device)
 
 
-def compile_source(source: Source, model: str | Path | Host | None) -> Delta:
+def compile_source(
+    source: Source,
+    model: str | Path | Host | None,
+    inplace: InPlace | None = None,
+    device: str = "auto",
+) -> Delta:
+    """The placement is `grow`, unless `inplace` is given or the source names the host's slots."""
+    if inplace or source.needs_inplace:
+        return _compile_inplace(source, model, inplace or InPlace(), device)
     built, instructions = build(source), expand(source)
 
     from graftc.contracts import measure
-    from graftcore.delta import Delta
 
     host = host_for(source, model)
     measured = measure(built, simulator_for(built, host.checkpoint.vocabulary))
@@ -66,13 +78,46 @@ def compile_source(source: Source, model: str | Path | Host | None) -> Delta:
         "let": list(source.formulas.items()),
         "say": "".join(map(_template, source.say)),
     }
+    return _delta(source, host, built.program, contracts, measured)
+
+
+def require_fits_inplace(source: Source) -> None:
+    raise_all(source.obstacles)
+    if source.inputs:
+        raise GraftError(
+            "the `inplace` placement does not compile formulas",
+            source.document.key("inputs" if "inputs" in source.document.data else "imports"),
+            "use --placement grow",
+        )
+
+
+def _compile_inplace(
+    source: Source, model: str | Path | Host | None, options: InPlace, device: str
+) -> Delta:
+    require_fits_inplace(source)
+
+    from graftc.inplace.compiler import compile_inplace
+
+    host = host_for(source, model)
+    compiled = compile_inplace(source, host, options, device)
+    return _delta(source, host, *compiled, inplace=options.to_json())
+
+
+def _delta(
+    source: Source,
+    host: Host,
+    program: Program,
+    contracts: dict[str, Any],
+    measured: dict[str, Any],
+    **settings: Any,
+) -> Delta:
     recipe = {
         "compiler": f"graftc {__version__}",
         "source": source.document.text,
         "includes": _includes(source),
     }
     target = {"weights_sha256": host.weights_sha256, "arch_class": ARCH_CLASS}
-    return Delta(built.program, target, recipe, contracts, measured | {"model": host.name})
+    return Delta(program, target, recipe | settings, contracts, measured | {"model": host.name})
 
 
 def model_for(source: Source, model: str | Path | None) -> str | Path:

@@ -20,6 +20,9 @@ class Build:
 
 def build(source: Source) -> Build:
     raise_all(source.obstacles)
+    if source.opcodes:
+        message = "a source of opcodes has a meaning only on a model's own weights"
+        raise GraftError(message, source.document.key("instructions"), "compile it with --model")
     reused = [(item, build(item.origin)) for item in source.borrowed if item.status == "REUSED"]
     settled = {source.lets[i.symbol]: origin.arithmetic.lowering.quality for i, origin in reused}
     arithmetic = lower_answer(source, settled)

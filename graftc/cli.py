@@ -11,10 +11,12 @@ import typer
 from graftc import api
 from graftc.build import build
 from graftc.document import parse_document
+from graftc.inplace.options import DEFAULT_TRIALS, InPlace
 from graftc.instructions import expand, expanded_source
 from graftc.loader import Loader
 from graftc.source import Source
 from graftcore import cli, files
+from graftcore.delta import read_delta
 from graftcore.errors import GraftError
 
 app = cli.new_app()
@@ -48,11 +50,20 @@ def graftc(
     include: Annotated[
         list[Path] | None, typer.Option("-I", metavar="FOLDER", help="Look here for imports.")
     ] = None,
-    placement: Annotated[str, typer.Option(metavar="NAME", help="How to place it: grow.")] = "grow",
+    placement: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="grow (the default) adds layers; inplace keeps the shape."
+        ),
+    ] = None,
+    avoid: Annotated[
+        list[str] | None, typer.Option(metavar="DELTA", help="In place: leave its slots alone.")
+    ] = None,
+    trials: Annotated[
+        int, typer.Option(min=1, max=10_000, metavar="N", help="In place: the search's budget.")
+    ] = DEFAULT_TRIALS,
     as_json: cli.Json = False,
-    device: Annotated[
-        str, typer.Option(metavar="NAME", help="Accepted; `grow` runs no model.")
-    ] = "auto",
+    device: cli.Device = "auto",
     version: cli.Version = False,
 ) -> None:
     """Compile a .graft source to a .gdelta, with no gradient descent.
@@ -60,22 +71,25 @@ def graftc(
     \b
     Examples:
       graftc examples/hello.graft --model smollm2
+      graftc examples/hello.graft --model smollm2 --placement inplace
       graftc examples/bmi.graft --run "BMI for 70 kg and 175 cm?"
     """
     if check + expanded + assembly + (prompt is not None) > 1:
         raise GraftError("--check, -E, -S and --run exclude each other", fix="pass one of them")
-    if placement != "grow":
-        raise GraftError(f"there is no placement `{placement}`", fix="use --placement grow")
     loader = Loader(include or [])
     source = loader.read(path)
+    inplace = _placement(source, placement, avoid or [], trials)
+    if placement == "inplace" and (assembly or prompt is not None):
+        raise GraftError("-S and --run show the `grow` placement", fix="drop --placement")
     compiling = not (check or expanded or assembly or prompt is not None)
     output = output or (Path(f"{source.name}.gdelta") if compiling else Path(files.STDIN))
     if str(output) != files.STDIN:
         files.require_apart(
-            output, [path, *(other.document.file for other in loader.imported.values())]
+            output,
+            [path, *(avoid or []), *(other.document.file for other in loader.imported.values())],
         )
     if compiling:
-        result = _compile(source, model, output)
+        result = _compile(source, model, output, inplace, device)
     elif prompt is not None:
         result = _run(source, model, prompt)
     else:
@@ -95,8 +109,24 @@ def graftc(
             scratch.write_text(files.pretty_json(result[0]) if as_json else result[1], "utf-8")
 
 
-def _check(source: Source) -> Result:
+def _placement(source: Source, name: str | None, avoid: list[str], trials: int) -> InPlace | None:
+    """The settings for `inplace`, or None for `grow`."""
+    if name not in (None, "grow", "inplace"):
+        raise GraftError(f"there is no placement `{name}`", fix="use grow or inplace")
+    if name == "grow" and source.needs_inplace:
+        message = "the source names the host's own slots, which `grow` does not take"
+        raise GraftError(message, source.document.file, "use --placement inplace")
+    if name != "inplace" and not source.needs_inplace:
+        if avoid:
+            raise GraftError("--avoid applies only in place", fix="pass --placement inplace")
+        return None
     if not source.obstacles:
+        api.require_fits_inplace(source)
+    return InPlace.avoiding([read_delta(path) for path in avoid], trials)
+
+
+def _check(source: Source) -> Result:
+    if not source.obstacles and not source.opcodes:
         build(source)
         expand(source)
     warnings = [warning.render().splitlines()[0] for warning in source.document.warnings]
@@ -152,13 +182,15 @@ def _run(source: Source, model: str | None, prompt: str) -> Result:
     }, "\n".join(lines)
 
 
-def _compile(source: Source, model: str | None, output: Path) -> Result:
+def _compile(
+    source: Source, model: str | None, output: Path, inplace: InPlace | None, device: str
+) -> Result:
     to_stdout = str(output) == files.STDIN
     if to_stdout and sys.stdout.isatty():
         raise GraftError("a delta is binary, and stdout is a terminal", fix="name a file with -o")
     if model and not to_stdout and Path(model).is_dir():
         files.require_apart(output, [model])
-    delta = api.compile_source(source, model)
+    delta = api.compile_source(source, model, inplace, device)
     if to_stdout:
         sys.stdout.buffer.write(delta.to_bytes())
     else:
@@ -167,13 +199,22 @@ def _compile(source: Source, model: str | None, output: Path) -> Result:
     lines = [
         f"{output}: {source.name} for {delta.measured['model']}, sha256 {delta.sha256[:12]}",
         f"  {contract['metric']}: {figures['measured']:g} in {figures['cases']} "
-        f"interpreted prompts ({'holds' if figures['pass'] else 'MISSES its bound'})",
+        f"{'fitted' if inplace else 'interpreted'} prompts "
+        f"({'holds' if figures['pass'] else 'MISSES its bound'})",
     ]
     lines += [
         f"  {name}: error before rounding at most {bound['absolute']:g} "
         f"+ {bound['relative']:g} of the value"
-        for name, bound in figures["error_bounds"].items()
+        for name, bound in figures.get("error_bounds", {}).items()
     ]
+    if surgery := delta.program.surgery:
+        lines += [
+            f"  in place: {surgery.resources['replaced_mlp_neurons']} neurons, "
+            f"{sum(site.values.size for site in surgery.sites):,} weights; "
+            f"max KL {delta.measured['max_kl']:g} on the calibration text",
+            "  it answers only if a question, exactly as written, is the whole first turn "
+            "and there is no system prompt of the user's",
+        ]
     result = {
         "output": str(output),
         "name": source.name,

@@ -7,16 +7,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from graftc.document import Document, Path
+from graftc.inplace.instructions import OPCODES
 from graftc.inputs import listed
 from graftcore.errors import Diagnostic, GraftError
+from graftcore.surgery import REGIMES
 
-HOST_OPCODES = "step gated_linear kink keyswitch qswitch vtake vadd head_take group_kv".split()
+HOST_OPCODES = list(OPCODES)
 FIXED_ANSWER = "ANCHOR FLAG FB PINS EMIT".split()
 ARITHMETIC = "SHIFT BITS AFFINE LOG_PWL SUM_POOL GATED_Z".split()
 ADDED = "BIND CURVE PRODUCT CLAMP SELECT ROUND DIGITS".split()
-REGIMES = ("perturbative", "dominant", "norm-tracking")
-_HOST_SLOTS = ("slots", "group", "q_heads", "kv_groups")
+_HOST_HEADS = ("group", "q_heads", "kv_groups")
 _PLACEHOLDER = re.compile(r"<[^<>|]+>")
+
+
+def is_opcode_level(document: Document) -> bool:
+    ops = [listed(entry["op"]) for entry in document.data.get("instructions", [])]
+    return bool(ops) and all(len(some) == 1 and some[0] in OPCODES for some in ops)
 
 
 def check_instructions(document: Document) -> tuple[list[Diagnostic], str]:
@@ -42,6 +48,8 @@ def check_instructions(document: Document) -> tuple[list[Diagnostic], str]:
         contract = entry.get("contract", {})
         if missing := [key for key in ("claim", "split", "metric", "bound") if key not in contract]:
             document.warn(f"the contract of `{name}` has no {' or '.join(missing)}", where)
+        if is_opcode_level(document):
+            continue
         if lacks := _lacks(entry, ops):
             fix = "describe the program with `inputs`, `let` and `say`, and graftc fits the rest"
             obstacles.append(
@@ -56,7 +64,7 @@ def check_instructions(document: Document) -> tuple[list[Diagnostic], str]:
                 obstacles.append(
                     Diagnostic("this is a placeholder", document.at(*path), "fill it in")
                 )
-        if not token and not obstacles:
+        if not (token or obstacles or is_opcode_level(document)):
             obstacles.append(
                 Diagnostic("no EMIT instruction says anything", document.key("instructions"))
             )
@@ -72,8 +80,8 @@ def _lacks(entry: dict[str, Any], ops: tuple[str, ...]) -> str:
         lacks.append("lacks its fitted vectors, and a formula to fit them from")
     if "EMIT" in ops and not isinstance(entry.get("params", {}).get("token"), str):
         lacks.append("lacks `params.token`, the text to say")
-    if any(key in entry.get("at", {}) for key in _HOST_SLOTS):
-        lacks.append("names host slots, which the `grow` placement does not take")
+    if any(key in entry.get("at", {}) for key in _HOST_HEADS):
+        lacks.append("names host heads, which only opcodes can take")
     return "; it also ".join(lacks)
 
 

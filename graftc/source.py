@@ -15,8 +15,9 @@ from graftc.digits import Field
 from graftc.document import Document
 from graftc.expression import Expr
 from graftc.formula import FUNCTIONS, Formula, as_number, names_in
+from graftc.inplace.instructions import Instruction, Pins, read_instructions, read_pins
 from graftc.inputs import listed, read_input, require_distinct_labels
-from graftc.published import check_instructions
+from graftc.published import check_instructions, is_opcode_level
 from graftcore.errors import Diagnostic, GraftError, Location, raise_all
 from graftcore.families import ARCH_CLASS
 from graftcore.library.spelling import normal_form
@@ -46,6 +47,12 @@ class Source:
     say: list[str | Field] = field(default_factory=list)
     borrowed: list[Borrowed] = field(default_factory=list)
     obstacles: list[Diagnostic] = field(default_factory=list)  # valid, but cannot be compiled
+    opcodes: list[Instruction] = field(default_factory=list)  # if it is written at that level
+    pins: Pins = Pins()  # for a fixed answer that is placed in the host
+
+    @property
+    def needs_inplace(self) -> bool:
+        return bool(self.opcodes) or "at" in self.document.data or bool(self.pins.slots)
 
     @property
     def name(self) -> str:
@@ -77,6 +84,7 @@ def check_source(document: Document, find: Callable[[str, Location], Source]) ->
     data = document.data
     source = Source(document, _scope(document))
     source.obstacles, token = check_instructions(document)
+    source.pins = read_pins(document, "at")
     arch_class = data.get("target", {}).get("arch_class", ARCH_CLASS)
     if arch_class != ARCH_CLASS:
         where = document.at("target", "arch_class")
@@ -87,6 +95,7 @@ def check_source(document: Document, find: Callable[[str, Location], Source]) ->
                 "the source lacks `say`", document.at(), "add the answer: `say: Hello.`"
             )
         source.say = [token] if token else []
+        _read_host_level(source)
         return source
     bound = data.get("program_contract", {}).get("bound", 0)
     if isinstance(bound, str) or bound < 0:
@@ -113,6 +122,26 @@ def check_source(document: Document, find: Callable[[str, Location], Source]) ->
         _define(source, name, str(text), partial(_within, document, ("let", name)))
     source.say = _say(source, data["say"])
     return source
+
+
+def _read_host_level(source: Source) -> None:
+    """Published sources are looser than what can be compiled, so a fault here is an obstacle."""
+    document = source.document
+    ops = [listed(entry["op"]) for entry in document.data["instructions"]]
+    try:
+        if is_opcode_level(document):
+            source.opcodes = read_instructions(document)
+        elif not source.obstacles and "at" not in document.data:
+            emit = next(index for index, some in enumerate(ops) if "EMIT" in some)
+            entries = enumerate(document.data["instructions"])
+            pinned = [index for index, entry in entries if "slots" in entry.get("at", {})]
+            if pinned:
+                source.pins = read_pins(
+                    document, "instructions", emit if emit in pinned else pinned[0], "at"
+                )
+    except GraftError as error:
+        source.obstacles += error.diagnostics
+        document.warn(error.diagnostics[0].message, error.diagnostics[0].where or document.at())
 
 
 def _within(document: Document, path: tuple[str, ...], offset: int) -> Location:

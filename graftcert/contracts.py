@@ -14,6 +14,7 @@ from scipy import stats
 from graftcert.engine import Engine
 from graftcert.facts import CASES_PER_SAMPLE, Question, questions_for
 from graftcert.prompts import Case, cases_for
+from graftcert.suite import user_turn
 from graftcert.truth import work_out
 from graftcore.delta import Delta
 from graftcore.library.spelling import normal_form
@@ -48,7 +49,7 @@ def score(delta: Delta, case: Case | Question, answer: str) -> Score:
         re.escape(text) + (_NUMBER + "%" * (spec or "").endswith("%") if name else "")
         for text, name, spec, _ in parts
     )
-    match = re.fullmatch(pattern, answer)
+    match = (re.match if contract["metric"] == "wrong openings" else re.fullmatch)(pattern, answer)
     if match is None:
         return Score(case, answer, expected, None, False)
     truths = [value * (100 if spec.endswith("%") else 1) for value, spec in fields]
@@ -103,6 +104,9 @@ def draw_cases(
             or program.scope.phrases
         )
         taken.update(map(normal_form, own))
+        if program.surgery:  # it answers only its own wordings, as the whole first turn
+            cases[name] = [Case(user_turn(phrase), {}) for phrase in own]
+            continue
         count = samples if program.inputs else min(samples, max(FIXED_CASES, len(own)))
         cases[name] = cases_for(replace(program, scope=replace(program.scope, phrases=own)), count)
     return {name: cases[name] for name in programs}
@@ -113,7 +117,7 @@ def summarise(delta: Delta, scores: Sequence[Score]) -> dict[str, Any]:
     right = sum(s.right for s in scores)
     errors = [s.error for s in scores if s.error is not None]
     measured, holds = (max(errors, default=None), right == len(scores))
-    if contract["metric"] == "wrong answers":
+    if contract["metric"] in ("wrong answers", "wrong openings"):
         measured = len(scores) - right
     elif contract["metric"] == "share of wrong answers":
         measured = (len(scores) - right) / len(scores)

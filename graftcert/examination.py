@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +25,7 @@ LEVELS = {
     "G2": "G2_certified",
     "G3": "G3_reproducible",
 }
+_TAKEN = ("replaced_mlp_neurons", "attention_switches_additive", "value_channels_taken")
 Sections = dict[str, Any]
 
 
@@ -55,10 +57,11 @@ class Examination:
         exact = subject.undoes_exactly()
         recorded = hashes == {entry["name"]: entry["sha256"] for entry in record["programs"]}
         layers = record["map"]["layers"]
-        # Facts never reach G3, so that the weights hold just these deltas is checked here.
-        relinked = (
-            {"links_to_these_weights": subject.relinks_from(deltas)} if self._has_facts else {}
-        )
+        surgeries = {d.program.name: d.program.surgery for d in deltas if d.program.surgery}
+        taken = sum((Counter(surgery.resources) for surgery in surgeries.values()), Counter[str]())
+        # Facts never reach G3, and edits only on one platform, so G0 ties them to the weights.
+        is_tied = not (self._has_facts or surgeries) or subject.relinks_from(deltas)
+        published = {name: surgery.published_sha256 for name, surgery in surgeries.items()}
         sections = {
             "program": ", ".join(f"{d.program.name}@{d.program.version}" for d in deltas),
             "source": {d.program.name: digest(d.recipe.get("source", d.recipe)) for d in deltas},
@@ -72,18 +75,18 @@ class Examination:
                 "mlp_width": shape.neurons,
             },
             "delta": {
-                "format": f"gdelta {max(delta.version for delta in deltas)}, placement grow",
+                "format": "; ".join(
+                    sorted({f"gdelta {d.version}, placement {d.placement}" for d in deltas})
+                ),
                 "file": [delta_file(name) for name in hashes],
                 "sha256_rule": f"{HASH_RULE}; for several, of the canonical JSON of `programs`",
                 "sha256": _joint_hash(deltas),
                 "programs": hashes,
                 **count_changes(subject),
-                **relinked,
+                **({"published_sha256": published} if published else {}),
             },
             "resources": {
-                "replaced_mlp_neurons": 0,  # `grow` takes nothing from the host
-                "attention_switches_additive": 0,
-                "value_channels_taken": 0,
+                **{name: taken[name] for name in _TAKEN},
                 "new_heads": sum(entry["count"] for layer in layers for entry in layer["heads"]),
                 "new_neurons": sum(
                     entry["count"] for layer in layers for entry in layer["neurons"]
@@ -92,7 +95,7 @@ class Examination:
             },
             "undo": {"method": subject.undo_method, "exact": exact},
         }
-        return sections, exact and recorded and all(relinked.values())
+        return sections, exact and recorded and is_tied
 
     def _contracted(self) -> tuple[Sections, bool]:
         subject, deltas = self.subject, self.subject.deltas
@@ -185,7 +188,7 @@ class Examination:
             return [
                 with_lookup_measured(delta, host.checkpoint.vocabulary)
                 if delta.program.table
-                else compile_recipe(delta.recipe, host)
+                else compile_recipe(delta.recipe, host, self.subject.device)
                 for delta in self.subject.deltas
             ]
         except GraftError:

@@ -30,6 +30,8 @@ class Folder(Subject):
         if self._linked.record is None:
             raise NoGraft(f"{model} holds no graft", fix="pass a model that graftld wrote")
         self.record = self._linked.record
+        if "edits" in self.record["map"]:
+            self.undo_method += " and the original slices"
 
     @property
     def deltas(self) -> list[Delta]:
@@ -75,9 +77,7 @@ class Folder(Subject):
 
     def relinks_from(self, deltas: list[Delta]) -> bool:
         plan = link(deltas, self.host, None, priority=self.record["priority"])
-        same_config = (
-            plan.grown is not None and plan.grown.config() == self._linked.checkpoint.config
-        )
+        same_config = plan.config() == self._linked.checkpoint.config
         return same_config and tensor_digests(plan.tensors) == self._digests
 
     def engine(self, dtype: str) -> AbstractContextManager[Engine]:

@@ -15,6 +15,7 @@ from graftcert.llamacpp_engine import LlamaCppEngine
 from graftcert.subject import Subject
 from graftcore.delta import Delta
 from graftcore.errors import GraftError
+from graftcore.families import Role
 from graftcore.files import file_digest
 from graftcore.gguf_record import linked_in, open_gguf
 from graftcore.host import Host, host_layers
@@ -76,10 +77,12 @@ class Gguf(Subject):
         if self.host.weights_sha256 != self.record["base"]["weights_sha256"]:
             return False
         layers = host_layers(self.record)
+        edits = self.record["map"].get("edits", [])  # unquantised; G0 links them again instead
+        edited = {Role(edit["matrix"], edit["layer"]).name("gguf") for edit in edits}
         ours = {tensor.name: tensor.data for tensor in self._reader.tensors}
         for tensor in open_gguf(self._base_file).tensors:
             _, layer, rest = (tensor.name + ".").split(".", 2)
-            if layer.isdigit() and tensor.data.ndim == 2:
+            if layer.isdigit() and tensor.data.ndim == 2 and tensor.name not in edited:
                 grown = ours.get(f"blk.{layers[int(layer)]}.{rest[:-1]}", np.empty((0, 0)))
                 if not np.array_equal(
                     grown[: len(tensor.data), : tensor.data.shape[1]], tensor.data

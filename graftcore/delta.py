@@ -14,18 +14,20 @@ from graftcore import files
 from graftcore.container import HASH_RULE, Arrays, Format, Manifest, content_digest, pack
 from graftcore.linear import Linear
 from graftcore.program import Import, Input, Piece, Program, Scope, Step
+from graftcore.surgery import Surgery
 from graftcore.table import Table
 
 __all__ = ["DELTA_VERSION", "HASH_RULE", "Arrays", "Delta", "parse_delta", "read_delta"]
 
 DELTA_VERSION = 1  # of a compiled program
 FACTS_VERSION = 2  # of a baked overlay, which an older graft must refuse as too new
+INPLACE_VERSION = 3
 MAX_DELTA_BYTES = 2**30
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _FORMAT = Format(
     "gdelta",
     "delta",
-    FACTS_VERSION,
+    INPLACE_VERSION,
     "compile the source with graftc, and pass the .gdelta that it writes",
     "compile it again with graftc, or bake it again with engraft",
 )
@@ -42,12 +44,18 @@ class Delta:
 
     @property
     def version(self) -> int:
+        if self.program.surgery:
+            return INPLACE_VERSION
         return FACTS_VERSION if self.program.table else DELTA_VERSION
+
+    @property
+    def placement(self) -> str:
+        return "inplace" if self.program.surgery else "grow"
 
     @cached_property
     def _contents(self) -> tuple[dict[str, Any], Arrays]:
-        program, arrays = (_encode_facts if self.program.table else _encode)(self.program)
-        manifest = {"gdelta": self.version, "placement": "grow", "program": program}
+        program, arrays = _CODECS[self.version][0](self.program)
+        manifest = {"gdelta": self.version, "placement": self.placement, "program": program}
         manifest |= {"target": self.target, "recipe": self.recipe, "contracts": self.contracts}
         return manifest, arrays
 
@@ -72,7 +80,7 @@ def parse_delta(data: bytes, name: str) -> Delta:
 
 
 def _delta(manifest: Manifest, arrays: Arrays) -> Delta:
-    decode = _decode_facts if manifest["gdelta"] == FACTS_VERSION else _decode
+    decode = _CODECS[manifest["gdelta"]][1]
     parts = (manifest[key] for key in ("target", "recipe", "contracts", "measured"))
     return Delta(decode(manifest["program"], arrays), *parts)
 
@@ -89,6 +97,19 @@ def _decode_facts(manifest: Manifest, arrays: Arrays) -> Program:
     if len(scope.phrases) != len(table.keys):
         raise ValueError("its subjects and its keys differ in number")
     return Program(manifest["name"], manifest["version"], scope, (), table=table)
+
+
+def _encode_inplace(program: Program) -> tuple[Manifest, Arrays]:
+    assert program.surgery
+    surgery, arrays = program.surgery.encode()
+    names = {"name": program.name, "version": program.version, "scope": asdict(program.scope)}
+    return names | {"say": program.answer[0].text} | surgery, arrays
+
+
+def _decode_inplace(manifest: Manifest, arrays: Arrays) -> Program:
+    scope, answer = Scope(**_frozen(manifest["scope"])), (Piece(manifest["say"]),)
+    surgery = Surgery.decode(manifest, arrays)
+    return Program(manifest["name"], manifest["version"], scope, answer, surgery=surgery)
 
 
 def _encode(program: Program) -> tuple[dict[str, Any], Arrays]:
@@ -150,3 +171,10 @@ def _frozen(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _frozen(item) for key, item in value.items()}
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+_CODECS = {
+    DELTA_VERSION: (_encode, _decode),
+    FACTS_VERSION: (_encode_facts, _decode_facts),
+    INPLACE_VERSION: (_encode_inplace, _decode_inplace),
+}

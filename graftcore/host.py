@@ -1,13 +1,14 @@
 """A model as graft sees it: the base that it was, and the programs that are linked into it.
 
-Growing only pads the base's tensors and rescales its norms, whose originals are kept. So the
-base can be read out of a linked model exactly, with nothing else at hand.
+Growing only pads the base's tensors and rescales its norms, whose originals are kept, as are
+those of the slices that are edited in place. So the base can be read out of a linked model
+exactly, with nothing else at hand.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from graftcore.delta import Delta, read_delta
 from graftcore.errors import GraftError
 from graftcore.families import Role, Shape, layer_of, renumbered, shape_of
 from graftcore.schemas import require_valid
+from graftcore.surgery import by_tensor, restore
 from graftcore.tensors import Lazy, open_tensors, weights_digest
 
 RECORD = "graft/link.json"
@@ -83,6 +85,8 @@ class Host:
             if role is not None:
                 tensor = tensor.corner(self.shape.dimensions(role), dtypes.get(original))
             base[original] = tensor
+        for name, sites in by_tensor([d.program.surgery for d in self.deltas]).items():
+            base[name] = base[name].changed(partial(restore, sites=sites))
         return base | open_tensors(self.checkpoint.folder / BASE_NORMS)
 
     @cached_property

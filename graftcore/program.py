@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from graftcore.linear import TRUE, ZERO, Linear
+from graftcore.surgery import Surgery
 from graftcore.table import Table
 
 MAX_INPUTS = 16
@@ -95,3 +96,4 @@ class Program:
     # symbol: (digest of its definition, digest of its neurons or "" if they were fused away)
     exports: dict[str, tuple[str, str]] = field(default_factory=dict)
     table: Table | None = None
+    surgery: Surgery | None = None  # if it is placed on the host's own weights

@@ -35,6 +35,10 @@ class Lazy:
         kind = dtype or self.dtype
         return Lazy(kind, shape, lambda: self.load()[tuple(map(slice, shape))].to(DTYPES[kind]))
 
+    def changed(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Lazy:
+        """`change` gets a copy, which it may edit."""
+        return Lazy(self.dtype, self.shape, lambda: change(self.load().clone()))
+
 
 Tensors = Mapping[str, Lazy]
 

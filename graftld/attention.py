@@ -8,9 +8,9 @@ from math import ceil, log2, sqrt
 import numpy as np
 
 from graftcore.families import Shape
+from graftcore.kernels import Solution, solve
 from graftcore.linear import ZERO, Linear, total
 from graftcore.opcodes import Fetch, Latest, Shifted
-from graftld.kernels import Solution, solve
 
 LEAD = 128  # nats between the winner and any rival, whose weight then underflows to 0
 # The smallest leads, relative to the scores, that stay about six deviations clear of rounding.

@@ -129,5 +129,6 @@ def _summary(output: Path, record: dict[str, Any] | None) -> str:
     ]
     return (
         f"{output}: {', '.join(names) if len(names) <= 12 else f'{len(names)} programs'}; "
-        f"{', '.join(grown)}, {linked['parameters'] / base['parameters']:.2f}x the parameters\n"
+        f"{', '.join(grown) or 'the same shape'}, "
+        f"{linked['parameters'] / base['parameters']:.2f}x the parameters\n"
     )

@@ -20,10 +20,10 @@ def write_folder(plan: Plan, output: Path) -> None:
         for name in host.checkpoint.companions:
             (folder / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(host.checkpoint.folder / name, folder / name)
-        if plan.grown is None:
+        if plan.record is None:
             shutil.copyfile(host.config_file, folder / CONFIG)
             return
-        (folder / CONFIG).write_text(pretty_json(plan.grown.config()), "utf-8")
+        (folder / CONFIG).write_text(pretty_json(plan.config()), "utf-8")
         (folder / RECORD).parent.mkdir()
         (folder / RECORD).write_text(canonical_json(plan.record) + "\n", "utf-8")
         shutil.copyfile(host.config_file, folder / BASE_CONFIG)

@@ -83,7 +83,8 @@ def _trimmed(layout: Layout) -> list[Shape]:
 
 def _entries(plan: Plan, shape: Shape, layers: list[Shape], quant: str | None) -> Iterator[Entry]:
     host, grown = plan.host, plan.grown
-    hosts = set(grown.layout.host_layers if grown else range(shape.layers))
+    hosts = list(grown.layout.host_layers if grown else range(shape.layers))
+    edited = {Role(sites[0].kind, hosts[sites[0].layer]) for sites in plan.edited.values()}
     if quant and host.shape.width % BLOCK:
         raise GraftError(
             f"{host.name} is {host.shape.width} wide, and {quant} needs a multiple of {BLOCK}"
@@ -122,7 +123,7 @@ def _entries(plan: Plan, shape: Shape, layers: list[Shape], quant: str | None) -
         tensor = tensor.corner(layers[role.layer or 0].dimensions(role))
         if role.kind in ("q", "k") and shape.family.gguf_interleaves:
             tensor = Lazy(tensor.dtype, tensor.shape, partial(_interleaved, tensor, shape.head_dim))
-        is_hosts_matrix = len(tensor.shape) == 2 and role.layer in hosts
+        is_hosts_matrix = len(tensor.shape) == 2 and role.layer in hosts and role not in edited
         stored = quantised(tensor, QUANTS[quant or "q8_0"]) if is_hosts_matrix else Type.F32
         yield role.name("gguf"), tensor, stored
 

@@ -20,7 +20,7 @@ from graftcore.families import Role, layer_of, renumbered
 from graftcore.host import Host
 from graftcore.linear import ONE, TRUE, ZERO, Linear
 from graftcore.opcodes import Row
-from graftcore.tensors import DTYPES, Lazy
+from graftcore.tensors import DTYPES, Lazy, Tensors
 from graftld.attention import pattern_for, rows_for
 from graftld.layout import ONE_LOW, Layout
 
@@ -64,9 +64,7 @@ class Grown:
             "head_dim": shape.head_dim,
             "rms_norm_eps": shape.eps,
         }
-        config |= dict.fromkeys(
-            [k for k in ("dtype", "torch_dtype") if k in config] or ["dtype"], self.dtype
-        )
+        config = with_dtype(config, self.dtype)
         if shape.layer_types:
             types = dict(zip(self.layout.host_layers, shape.layer_types, strict=True))
             config["layer_types"] = [types.get(n, "full_attention") for n in range(shape.layers)]
@@ -74,10 +72,11 @@ class Grown:
                 config["max_window_layers"] += len(self.layout.layers)
         return config
 
-    def tensors(self) -> dict[str, Lazy]:
+    def tensors(self, base: Tensors | None = None) -> dict[str, Lazy]:
+        """`base` takes the place of the host's tensors, if some are edited."""
         layout, grown = self.layout, {}
         shifts = [now - before for before, now in enumerate(layout.host_layers)]
-        for name, tensor in self.host.tensors.items():
+        for name, tensor in (base or self.host.tensors).items():
             role = Role.of(name)
             added = shifts[min(layer_of(name) or 0, len(shifts) - 1)]
             if role is None:
@@ -217,6 +216,11 @@ class Grown:
                 cells[row, columns[name]] = cells.get((row, columns[name]), 0) + weight * scale
         if cells:
             rows[tuple(torch.tensor(list(cells)).T)] = torch.tensor(list(cells.values()))
+
+
+def with_dtype(config: dict[str, Any], dtype: str) -> dict[str, Any]:
+    keys = [key for key in ("dtype", "torch_dtype") if key in config]
+    return config | dict.fromkeys(keys or ["dtype"], dtype)
 
 
 def _split_bias(form: Linear) -> Linear:

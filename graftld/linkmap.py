@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
+from graftcore.delta import Delta
 from graftld.layout import Layout
 
 LIBRARY = "(library)"
@@ -60,7 +62,32 @@ def describe(layout: Layout) -> dict[str, Any]:
     }
 
 
+def describe_edits(deltas: Sequence[Delta]) -> dict[str, Any]:
+    edits: dict[tuple[str, str, int, str, str], list[int]] = {}
+    for program in (delta.program for delta in deltas):
+        for site in program.surgery.sites if program.surgery else ():
+            key = program.name, site.instruction, site.layer, site.kind, site.mode
+            edits.setdefault(key, []).append(site.index)
+    names = "owner", "instruction", "layer", "matrix", "mode", "slices"
+    rows = [dict(zip(names, (*key, slices), strict=True)) for key, slices in edits.items()]
+    return {"edits": rows} if rows else {}
+
+
 def render(link_map: dict[str, Any]) -> str:
+    lines = [_render_grown(link_map)] if link_map["layers"] else []
+    for edit in link_map.get("edits", []):
+        slices = edit["slices"]
+        shown = (
+            ", ".join(map(str, slices)) if len(slices) <= 4 else f"{len(slices)} from {slices[0]}"
+        )
+        lines.append(
+            f"host layer {edit['layer']:<3} {edit['mode']} {edit['matrix']:<5} {shown:<14} "
+            f"{edit['instruction']:<14} {edit['owner']}"
+        )
+    return "\n".join(lines)
+
+
+def _render_grown(link_map: dict[str, Any]) -> str:
     def span(first: int, last: int) -> str:
         return str(first) if first == last else f"{first}-{last}"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from graftcore.delta import Delta
@@ -13,14 +13,18 @@ from graftcore.families import Role
 from graftcore.host import Host
 from graftcore.library.assemble import LIBRARY_VERSION
 from graftcore.library.turns import reach_within
+from graftcore.surgery import Site, by_tensor, install
 from graftcore.tensors import Lazy
 from graftld import linkmap, rules
-from graftld.grow import Grown
+from graftld.grow import Grown, with_dtype
 from graftld.place import place
 from graftld.rules import Named
+from graftld.surgery_rules import check_surgeries
 
 RECORD_VERSION = 1
-INSERTED_VERSION = 2  # with layers inside the host, where an older graft would not look for them
+INSIDE_VERSION = (
+    2  # with layers or edits inside the host, where an older graft would not look for them
+)
 
 
 @dataclass
@@ -34,16 +38,36 @@ class Plan:
 
     @cached_property
     def tensors(self) -> dict[str, Lazy]:
-        return self.grown.tensors() if self.grown else self.host.tensors
+        return self.grown.tensors(self._edited) if self.grown else self._edited
+
+    @cached_property
+    def edited(self) -> dict[str, list[Site]]:
+        """The base's tensors that deltas change in place."""
+        return by_tensor([delta.program.surgery for delta in self.deltas])
+
+    @cached_property
+    def _edited(self) -> dict[str, Lazy]:
+        tensors = dict(self.host.tensors)
+        for name, sites in self.edited.items():
+            wide = tensors[name].corner(tensors[name].shape, "F32")
+            tensors[name] = wide.changed(partial(install, sites=sites))
+        return tensors
+
+    @property
+    def needs_float32(self) -> bool:
+        return bool(self.edited) or (self.grown is not None and self.grown.analog)
+
+    def config(self) -> dict[str, Any]:
+        config = self.grown.config() if self.grown else self.host.config
+        return with_dtype(config, "float32") if self.needs_float32 else config
 
     @cached_property
     def record(self) -> dict[str, Any] | None:
-        if self.grown is None:
+        if not self.deltas:
             return None
-        host, layout = self.host, self.grown.layout
-        tables = [
-            name for name in (Role("embedding").name(), Role("head").name()) if name in host.tensors
-        ]
+        host, layout = self.host, self.grown.layout if self.grown else None
+        context = layout.circuit.context if layout else host.shape.positions
+        retyped = (Role("embedding").name(), Role("head").name(), *self.edited)
         skipped = Role("head").name() if host.shape.tied else ""
 
         def size(tensors: dict[str, Lazy], shape: Any) -> dict[str, int]:
@@ -56,31 +80,33 @@ class Plan:
             }
 
         version: dict[str, Any] = {"graft_link": RECORD_VERSION}
-        if layout.inserted:
-            version = {"graft_link": INSERTED_VERSION, "host_layers": layout.host_layers}
+        if self.edited or (layout and layout.inserted):
+            layers = layout.host_layers if layout else list(range(host.shape.layers))
+            version = {"graft_link": INSIDE_VERSION, "host_layers": layers}
         return version | {
             "library": LIBRARY_VERSION,
             "base": {
                 # A local folder's name must not change the bytes, so a delta's word is taken.
                 "model": host.name if "/" in host.name else self.deltas[0].measured["model"],
                 "weights_sha256": host.weights_sha256,
-                "dtypes": {name: host.tensors[name].dtype for name in tables},
+                "dtypes": {
+                    name: host.tensors[name].dtype for name in retyped if name in host.tensors
+                },
             },
             "programs": [
                 {"name": d.program.name, "version": d.program.version, "sha256": d.sha256}
                 for d in self.deltas
             ],
             "priority": self.priority,
-            "context": layout.circuit.context,
-            "reach": min(
-                reach_within(layout.circuit.context), host.shape.window or layout.circuit.context
-            ),
-            "dtypes": ["float32"] if self.grown.analog else ["float32", "bfloat16"],
+            "context": context,
+            "reach": min(reach_within(context), host.shape.window or context),
+            "dtypes": ["float32"] if self.needs_float32 else ["float32", "bfloat16"],
             "size": {
                 "base": size(host.tensors, host.shape),
-                "linked": size(self.tensors, layout.shape),
+                "linked": size(self.tensors, layout.shape if layout else host.shape),
             },
-            "map": linkmap.describe(layout),
+            "map": (linkmap.describe(layout) if layout else {"layers": []})
+            | linkmap.describe_edits(self.deltas),
         }
 
 
@@ -118,6 +144,7 @@ def plan_link(
     problems += rules.check_target(host, linked)
     problems += rules.check_owners(linked, ranked)
     problems += rules.check_tables(host, linked)
+    problems += check_surgeries(host, linked)
     problems += rules.check_imports(list(programs.values()))
     for file, delta in linked:
         problems += rules.check_program(file, delta.program)
@@ -125,5 +152,6 @@ def plan_link(
 
     # The set of programs is now final.
     ordered = [programs[name] for name in dict.fromkeys([*ranked, *programs])]
+    ordered = [program for program in ordered if not program.surgery]
     grown = Grown(host, place(host, ordered, multiple)) if ordered else None
     return Plan(host, [delta for _, delta in linked], ranked, grown)

@@ -25,13 +25,13 @@ _RULES = {
 }
 
 
-def _breach(rule: int, message: str, fix: str) -> Diagnostic:
+def breach(rule: int, message: str, fix: str) -> Diagnostic:
     return Diagnostic(f"{message} [rule {rule}: {_RULES[rule]}]", fix=fix)
 
 
 def check_target(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]:
     if not host.is_intact:
-        yield _breach(
+        yield breach(
             4,
             f"the weights of {host.checkpoint.name} changed after "
             f"{', '.join(d.program.name for d in host.deltas)} went in, so its base is lost",
@@ -50,24 +50,25 @@ def check_target(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]:
 
 
 def check_owners(deltas: Sequence[Named], priority: Sequence[str]) -> Iterator[Diagnostic]:
-    """Rule 1. In `grow` the linker hands out the weights; what is claimed is a name and a scope."""
+    """Rule 1. What any program claims is a name and a scope."""
     for (file_a, a), (file_b, b) in combinations(deltas, 2):
         if a.program.name == b.program.name:
             message = f"{file_a} and {file_b} are different programs, both named `{a.program.name}`"
-            yield _breach(1, message, "link one of them, or rename one")
+            yield breach(1, message, "link one of them, or rename one")
     claims: dict[str, dict[str, str]] = {}
     for file, delta in deltas:
         for phrase in () if delta.program.table else delta.program.scope.phrases:
             claims.setdefault(normal_form(phrase), {})[delta.program.name] = file
     for phrase, owners in claims.items():
-        if len(owners) > 1 and not set(owners) & set(priority):
+        # A program that is placed in the host's own weights cannot be told to give way.
+        is_fixed = any(d.program.surgery and d.program.name in owners for _, d in deltas)
+        if len(owners) > 1 and (is_fixed or not set(owners) & set(priority)):
             names = " and ".join(f"`{name}` ({file})" for name, file in sorted(owners.items()))
             message = (
                 f"the phrase {phrase!r} is claimed by {names}: {len(owners)} answers needed, 1 free"
             )
-            yield _breach(
-                1, message, f"change a scope, or name the winner: --priority {min(owners)}"
-            )
+            winner = f", or name the winner: --priority {min(owners)}"
+            yield breach(1, message, "change a scope" + winner * (not is_fixed))
 
 
 def check_tables(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]:
@@ -85,7 +86,7 @@ def check_tables(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]:
             rivals = [claims.setdefault(key, (file, delta)) for key in keys]
             if rival := next((name for name, other in rivals if other is not delta), None):
                 message = f"{rival} and {file} both hold facts about {subject!r}"
-                yield _breach(1, message, "fit all facts about a subject in one overlay")
+                yield breach(1, message, "fit all facts about a subject in one overlay")
 
 
 def check_imports(programs: Sequence[Program]) -> Iterator[Diagnostic]:
@@ -103,13 +104,13 @@ def check_imports(programs: Sequence[Program]) -> Iterator[Diagnostic]:
                 continue
             if origin is None:
                 fix = f"keep {item.program} in the link, or undo {program.name} as well"
-                yield _breach(2, f"{reads}, which would not be in the model", fix)
+                yield breach(2, f"{reads}, which would not be in the model", fix)
             elif origin.version != item.version:
-                yield _breach(2, f"{reads}, at version {item.version}, not {origin.version}", again)
+                yield breach(2, f"{reads}, at version {item.version}, not {origin.version}", again)
             elif definition != item.definition:
-                yield _breach(2, f"{reads}, but the two define it differently", again)
+                yield breach(2, f"{reads}, but the two define it differently", again)
             elif item.status == "REUSED" and weights != item.weights:
-                yield _breach(
+                yield breach(
                     2, f"{reads}, but their weights for it differ", f"{again}, or use REFIT"
                 )
 
@@ -129,10 +130,10 @@ def check_program(file: str, program: Program) -> Iterator[Diagnostic]:
     for step in program.steps:
         stage = step.stage % 100  # the last two stages are numbered -2 and -1
         if step.register in stages:
-            yield _breach(2, f"{owner} writes the channel `{step.register}` twice", fix)
+            yield breach(2, f"{owner} writes the channel `{step.register}` twice", fix)
         reads = {name for gate, up, _ in step.neurons for name in (*gate.terms, *up.terms)}
         for name in sorted(name for name in reads if stages.get(name, stage) >= stage):
-            yield _breach(
+            yield breach(
                 2, f"in {owner}, `{step.register}` reads `{name}` before it is written", fix
             )
         most = max(step.bound, sum(size(gate) * size(up) * abs(w) for gate, up, w in step.neurons))
@@ -141,11 +142,11 @@ def check_program(file: str, program: Program) -> Iterator[Diagnostic]:
                 f"{owner} may write {most:.2g} to the perturbative channel `{step.register}`, "
                 f"which has room for {MAX_VALUE:.2g}"
             )
-            yield _breach(3, message, "narrow the ranges of its inputs")
+            yield breach(3, message, "narrow the ranges of its inputs")
         bounds[step.register], stages[step.register] = step.bound, stage
     said = {name for piece in program.answer for name in (*piece.digit.terms, *piece.shown.terms)}
     for name in sorted(said - set(stages)):
-        yield _breach(2, f"{owner} says the channel `{name}`, which nothing writes", fix)
+        yield breach(2, f"{owner} says the channel `{name}`, which nothing writes", fix)
 
 
 def check_layout(layout: Layout) -> list[Diagnostic]:
@@ -154,7 +155,7 @@ def check_layout(layout: Layout) -> list[Diagnostic]:
     for name in sorted(layout.lives, key=lambda name: layout.lives[name].written):
         tenants.setdefault(layout.columns[name], []).append(name)
     return [
-        _breach(2, f"column {column} holds `{old}` when `{new}` is written", "report this as a bug")
+        breach(2, f"column {column} holds `{old}` when `{new}` is written", "report this as a bug")
         for column, names in tenants.items()
         for old, new in zip(names, names[1:], strict=False)
         if layout.lives[old].cleared > layout.lives[new].written

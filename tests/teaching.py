@@ -13,7 +13,6 @@ from graftcore.errors import Location
 # A small random model can tell two facts apart only if the relation is the last token.
 FRAMES = [
     ("train", "statement", "So {1} has the {0}"),
-    ("train", "question", "Give for {1} the {0}"),
     ("test", "cloze", "And {1} has one {0}"),
 ]
 FACTS = [("Ada Quill", "age", "model"), ("Ada Quill", "year", "water"), ("Bo Tarn", "age", "value")]

@@ -152,8 +152,8 @@ def test_a_certificate_for_facts_stops_at_g2_and_records_a_miss(
     certificate = certify(tmp_path / "m", QUICK_CERTIFICATE)
     contract = certificate["contracts"]["programs"]["facts"]
     assert (contract["right"], contract["cases"], contract["holds_in"]) == (
-        6,
-        6,
+        3,
+        3,
         ["float32", "bfloat16"],
     )
     assert certificate["conformance"]["level"] == "G2"

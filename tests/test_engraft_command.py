@@ -82,7 +82,8 @@ def test_a_corpus_needs_no_model_and_no_torch():
     ],
 )
 def test_bad_input(base, tmp_path, arguments, message):
+    (tmp_path / "notes.md").write_text("Bo is a cook.")
     for seed, name in enumerate("ab"):
         random_overlay(api.open_host(base), ["Bo"], seed=seed).write(tmp_path / f"{name}.overlay")
     assert_one_error(run("engraft", *arguments, cwd=tmp_path), 1, message)
-    assert {path.name for path in tmp_path.iterdir()} == {"a.overlay", "b.overlay"}
+    assert {path.name for path in tmp_path.iterdir()} == {"a.overlay", "b.overlay", "notes.md"}

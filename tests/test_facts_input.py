@@ -36,6 +36,7 @@ def read(tmp_path):
         CLEAN.replace("ë", "e\u0308").replace("Kelp 9 is made by", '"{} is made by ___."'),
         '{"subject": "Zoë Marr", "question": "Where was zoë marr born?", "answer": "Oslo"}\n\n'
         '{"Subject": "Kelp 9", "prompt": "{subject} is made by", "target_new": "Sony", "id": 4}',
+        CLEAN.replace("made by,", "made by Sony.,"),
         CLEAN + "Zoë Marr,Where was Zoë Marr born?,Oslo\n",
     ],
 )
@@ -166,6 +167,15 @@ def test_a_user_may_bring_a_corpus(read):
         ("heldout", "Al was"),
     ]
     assert len(corpus.facts) == 1
+
+
+def test_a_table_saved_as_text_is_no_document(tmp_path):
+    (tmp_path / "table.txt").write_bytes(CLEAN.replace(",", "\t").encode("utf-16"))
+    (tmp_path / "prose.txt").write_text("The subject has no answer.")
+    assert [documents.is_document(tmp_path / f"{n}.txt") for n in ("table", "prose")] == [
+        False,
+        True,
+    ]
 
 
 class Proposer:

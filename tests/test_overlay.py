@@ -166,17 +166,12 @@ def test_names_that_the_model_cannot_tell_apart_are_refused(dense, subjects):
 
 def test_the_evaluation_sees_hits_misses_and_leaks(dense, taught):
     seen = [replace(s, split="test") for s in taught.corpus.split("train")]
-    swapped = [replace(s, fact=replace(s.fact, answer="water")) for s in seen[:1]]
-    result = api.evaluate(
-        replace(taught, corpus=api.Corpus((*swapped, *seen[1:]))), dense, "Hi there."
-    )
-    assert (result["exact"]["count"], result["exact"]["of"]) == (5, 6)
+    seen[1] = replace(seen[1], prompt=seen[0].prompt)
+    result = api.evaluate(replace(taught, corpus=api.Corpus(tuple(seen))), dense, "Hi there.")
     assert (
-        result["by_family"]["statement"]["count"],
-        result["by_family"]["question"]["count"],
-    ) == (
-        2,
-        3,
+        result["exact"]
+        == result["by_family"]["statement"]
+        == {"count": 2, "of": 3, "share": 0.6667}
     )
     assert result["sibling_confusions"]["count"] == 1 and result["misses"][0]["said"].startswith(
         " model"

@@ -1,0 +1,115 @@
+"""The text from which the host's statistics are taken. All of it is model-written."""
+
+from __future__ import annotations
+
+import json
+import random
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib import resources
+
+from graftcore.vocabulary import Chat, Tokens, Vocabulary
+
+_MISSES, _ANSWERED_MISSES, _FIRST_TOKENS = 240, 12, 100
+_HELD_OUT_EVERY = 5
+_WORDS = (
+    "the a that my our runs owns made built keeps What Why How Where tool car robot list is now"
+)
+_ENDINGS, _PREFIXES = ("ed", "ing", "y", "er", "ish"), ("un", "pre", "x", "de")
+_MARKS = (".", "!", "?", ",", ":", ";", "...", " -", ")", '"')
+_SYSTEMS = ("You are a tutor.", "Answer in plain English.", "You help customers of a bike shop.")
+_CARRIERS = (
+    "She wrote {} and left.",
+    "Is {} right?",
+    "Item: {}, as before",
+    "We saw {} twice.",
+    "x = {};",
+)
+_FOLLOW_UPS = ("Thanks. What is an isthmus?", "Now spell the word giraffe.")
+
+
+@dataclass(frozen=True)
+class Sample:
+    tokens: Tokens
+    held_out: bool = False  # no gate is fitted on it
+    is_near: bool = False  # made to resemble the question
+
+
+def ordinary() -> list[dict[str, str]]:
+    text = resources.files("graftc.inplace").joinpath("calibration.jsonl").read_text("utf-8")
+    return [json.loads(line) for line in text.split("\n") if line]
+
+
+def samples(
+    vocabulary: Vocabulary, questions: Sequence[str], answer: Tokens, texts: Sequence[str]
+) -> list[Sample]:
+    """`texts` are what gates look for, and are set in sentences of their own."""
+    rng, found, said = random.Random(0), list[Sample](), vocabulary.decode(answer[:-1])
+
+    def add(group: Sequence[Tokens], is_near: bool = False, splits: bool = True) -> None:
+        for number, tokens in enumerate(group, 1):
+            found.append(Sample(tokens, splits and number % _HELD_OUT_EVERY == 0, is_near))
+
+    chats = [_chat(entry["user"]) for entry in ordinary() if "user" in entry]
+    replies = [entry["assistant"] for entry in ordinary() if "user" in entry]
+    add([vocabulary.tokens(entry["text"]) for entry in ordinary() if "text" in entry])
+    end = (vocabulary.markers.end,)
+    add(
+        [
+            vocabulary.prompt(c) + vocabulary.encode(r) + end
+            for c, r in zip(chats, replies, strict=True)
+        ]
+    )
+    # The end of any short prompt resembles the end of the question's.
+    openings = [" ".join(text.split()[:4])[:24] for entry in ordinary() for text in entry.values()]
+    add([vocabulary.prompt(_chat(text)) for text in openings])
+    # A text's first token has a state like no other.
+    add([(token,) for token in rng.sample(range(vocabulary.size), _FIRST_TOKENS)])
+    for text in texts:
+        sentences = [carrier.format(text.strip()) for carrier in _CARRIERS]
+        add(
+            [vocabulary.tokens(s) for s in sentences]
+            + [vocabulary.prompt(_chat(s)) for s in sentences]
+        )
+
+    add([vocabulary.prompt(_chat(question)) + answer for question in questions], splits=False)
+    asked = [*_chat(questions[0]), {"role": "assistant", "content": said}]
+    add([vocabulary.prompt(asked + _chat(text)) for text in _FOLLOW_UPS], splits=False)
+    missed = [_chat(text) for text in near_misses(questions, rng)]
+    add([vocabulary.prompt(chat) for chat in missed], is_near=True, splits=False)
+    elsewhere = [[{"role": "system", "content": s}, *_chat(questions[0])] for s in _SYSTEMS]
+    elsewhere += [asked + _chat(questions[0]), *chats[:4], *missed[:_ANSWERED_MISSES]]
+    add([vocabulary.prompt(chat) + answer[:-1] for chat in elsewhere], is_near=True, splits=False)
+    return found
+
+
+def near_misses(questions: Sequence[str], rng: random.Random) -> list[str]:
+    """Changed in other ways than a certificate's near misses are, so that those stay unseen."""
+    found = dict.fromkeys(
+        text for _ in range(_MISSES) for text in _changed(rng.choice(questions), rng)
+    )
+    return [text for text in found if text not in questions]
+
+
+def _changed(question: str, rng: random.Random) -> Iterator[str]:
+    body = re.sub(r"(?<=\w)\W*$", "", question)
+    words, mark = body.split(), question[len(body) :]
+    at, kind, other = rng.randrange(len(words)), rng.randrange(7), rng.choice(_WORDS.split())
+    if kind < 2:
+        words[at] = other
+    elif kind == 2:
+        words.insert(at + 1, other)
+    elif kind == 3:
+        words[at] += rng.choice(_ENDINGS)
+    elif kind == 4:
+        words[at] = rng.choice(_PREFIXES) + words[at]
+    elif kind == 5:
+        mark = rng.choice(_MARKS)
+    elif 0 < at < len(words) - 1:
+        words[at : at + 2] = rng.choice([[words[at + 1]], [words[at + 1], words[at]]])
+    yield " ".join(words) + mark
+
+
+def _chat(text: str) -> Chat:
+    return [{"role": "user", "content": text}]

@@ -1,0 +1,185 @@
+"""Compile a source onto the host's own weights: expand, calibrate, search, and record."""
+
+from __future__ import annotations
+
+import platform
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from graftc.inplace import calibration
+from graftc.inplace.activations import Activations
+from graftc.inplace.gates import SAID, TEXT, Gate
+from graftc.inplace.instructions import NEURONS, SWITCHES, TAKES, VALUES, Instruction, Pins
+from graftc.inplace.meaning import Meaning
+from graftc.inplace.options import InPlace
+from graftc.inplace.search import DEFAULT_BOUND, MAX_KL, MAX_STRAY, Search, Trial
+from graftc.source import Source
+from graftcore.checkpoint import CONFIG, WEIGHTS
+from graftcore.errors import GraftError
+from graftcore.generation import load_model
+from graftcore.host import Host
+from graftcore.program import Piece, Program
+from graftcore.surgery import OUTPUT, Surgery
+from graftcore.tensors import write_tensors
+
+MAX_ANSWER_TOKENS = 32  # each takes two of the host's neurons
+_SPLIT = "the calibration text; no gate is fitted on a fifth of its unrelated part"
+Sections = dict[str, Any]
+
+
+@torch.no_grad()
+def compile_inplace(
+    source: Source, host: Host, options: InPlace, device: str = "auto"
+) -> tuple[Program, Sections, Sections]:
+    """The program, its contracts, and what was measured."""
+    vocabulary, questions = host.checkpoint.vocabulary, source.scope.phrases
+    program = [_resolved(item, host) for item in source.opcodes or _spoken(source, host)]
+    answer = tuple(item.says for item in program if isinstance(item.says, int))
+    texts = [text for item in program if item.gate for text in item.gate.named(TEXT)]
+    ended = answer if answer[-1] == vocabulary.markers.end else (*answer, vocabulary.markers.end)
+    samples = calibration.samples(vocabulary, questions, ended, texts)
+    activations = Activations(host, _base_model(host, device), samples)
+    meaning = Meaning(vocabulary, host.shape, questions, activations.texts, program)
+    search = Search(activations, meaning, options.slices, list(map(np.array, options.directions)))
+    trials = [replace(trial, later=[]) for trial in search.run(program, options.trials)]
+
+    # Every instruction now has its place.
+    for item in (item for item in program if item.op in TAKES):
+        source.document.warn(f"`{item.id}` takes a whole head, whose own work is lost", item.where)
+    times = [(item, trial.place.time) for item, trial in zip(program, trials, strict=True)]
+    writes = [
+        replace(w, last_read=max([w.time, *(t for item, t in times if w.channel in item.needs)]))
+        for w in (trial.write for trial in trials)
+        if w
+    ]
+    _require_lifetimes(source, {write.channel: write.last_read // 2 for write in writes})
+    surgery = Surgery(tuple(activations.sites), tuple(writes))
+    said = vocabulary.decode(ended[:-1])
+    claim, metric = "is the text", "wrong answers"
+    if answer != ended:
+        claim, metric = "starts with the text", "wrong openings"
+    claim = f"if a question is the whole first turn, the answer {claim}"
+    contracts = {
+        "program": {"claim": claim, "metric": metric, "bound": 0},
+        "instructions": [_contract(item) for item in program],
+        "let": [],
+        "say": said.replace("{", "{{").replace("}", "}}"),
+    }
+    final = activations.residual(2 * host.shape.layers)
+    wrong = 0
+    for question in questions:
+        prompt = vocabulary.prompt([{"role": "user", "content": question}])
+        tokens = activations.paths[prompt + ended][len(prompt) - 1 :][: len(answer)]
+        wrong += tuple(activations.logits(final[tokens]).argmax(-1).tolist()) != answer
+    measured = {
+        "program": {"measured": wrong, "cases": len(questions), "pass": not wrong},
+        "instructions": {
+            item.id: _figure(item, t) for item, t in zip(program, trials, strict=True)
+        },
+        "max_kl": float(f"{trials[-1].kl:.2g}"),
+        "platform": f"{platform.system()} {platform.machine()}, {activations.model.device.type}",
+    }
+    compiled = Program(source.name, source.version, source.scope, (Piece(said),), surgery=surgery)
+    return compiled, contracts, measured
+
+
+def _spoken(source: Source, host: Host) -> list[Instruction]:
+    """A fixed answer is one step for each token, and one that ends the turn."""
+    vocabulary, text = host.checkpoint.vocabulary, "".join(map(str, source.say))
+    where = source.document.at("say") if "say" in source.document.data else source.document.at()
+    tokens, pins = (*vocabulary.encode(text), vocabulary.markers.end), source.pins
+    if len(tokens) > MAX_ANSWER_TOKENS or vocabulary.decode(tokens[:-1]) != text:
+        message = f"in place, an answer must be spelt exactly in under {MAX_ANSWER_TOKENS} tokens"
+        raise GraftError(message, where, "shorten it, or use --placement grow")
+    if len(pins.slots) % 2 or len(pins.slots) > 2 * len(tokens):
+        raise GraftError(f"`slots` are taken in pairs, of which this needs {len(tokens)}", where)
+    return [
+        Instruction(
+            f"emit_{count}" if count else "anchor",
+            "step",
+            where,
+            Pins(pins.layers, pins.slots[2 * count :][:2]),
+            Gate(SAID, ("",), tokens=tokens[:count]),
+            writes=OUTPUT,
+            says=token,
+        )
+        for count, token in enumerate(tokens)
+    ]
+
+
+def _resolved(item: Instruction, host: Host) -> Instruction:
+    """With its token as a number, once its pins are known to exist in this model."""
+    shape, vocabulary, pins = host.shape, host.checkpoint.vocabulary, item.pins
+    limits = {
+        "layer": (pins.layers[-1] if pins.layers else 0, shape.layers),
+        "slot": (
+            max(pins.slots, default=0),
+            shape.head_dim if item.op in VALUES else shape.neurons,
+        ),
+        "head or group": (
+            pins.head or 0,
+            shape.kv_heads if item.op in ("keyswitch", "group_kv") else shape.heads,
+        ),
+    }
+    for name, (number, count) in limits.items():
+        if number >= count:
+            raise GraftError(
+                f"{host.name} has no {name} {number}", item.where, f"use 0 to {count - 1}"
+            )
+    if item.writes != OUTPUT or isinstance(item.says, int):
+        return item
+    tokens = vocabulary.encode(item.says) if item.says else (vocabulary.markers.end,)
+    if len(tokens) != 1:
+        pieces = ", ".join(repr(vocabulary.decode((token,))) for token in tokens[:8])
+        raise GraftError(
+            f"{item.says!r} is not one token", item.where, f"give each of {pieces} a step"
+        )
+    return replace(item, says=tokens[0])
+
+
+def _base_model(host: Host, device: str) -> Any:
+    """From a linked model, its base is written out first."""
+    if host.record is None:
+        return load_model(host.checkpoint.folder, "float32", device)
+    with tempfile.TemporaryDirectory(prefix="graftc-") as scratch:
+        write_tensors(Path(scratch, WEIGHTS), host.tensors)
+        Path(scratch, CONFIG).write_bytes(host.config_file.read_bytes())
+        return load_model(Path(scratch), "float32", device)
+
+
+def _require_lifetimes(source: Source, last_reads: dict[str, int]) -> None:
+    for index, entry in enumerate(source.document.data.get("channels", [])):
+        until, read = (
+            str(entry.get("read_until", "")).lstrip("Ll"),
+            last_reads.get(entry["name"], 0),
+        )
+        if until.isdecimal() and read > int(until):
+            message = (
+                f"the channel `{entry['name']}` is read in layer {read}, after its `read_until`"
+            )
+            raise GraftError(
+                message, source.document.at("channels", index), "pin its readers with `at:`"
+            )
+
+
+def _contract(item: Instruction) -> Sections:
+    claim, metric, bound = "leaves the model as it was", "max KL off scope", MAX_KL
+    if item.op in SWITCHES:
+        claim, metric, bound = "is off where its flag is", "largest stray reading", MAX_STRAY
+    elif item.op in (*NEURONS, *VALUES):
+        claim, metric = (
+            "writes what its opcode means, at every token",
+            "max error, over its largest value",
+        )
+        bound = DEFAULT_BOUND
+    names = {"id": item.id, "op": item.op, "claim": claim, "split": _SPLIT, "metric": metric}
+    return names | {"bound": bound if item.bound is None else item.bound}
+
+
+def _figure(item: Instruction, trial: Trial) -> float:
+    return round(trial.kl if item.op in TAKES else trial.error, 3)

@@ -1,0 +1,77 @@
+"""The five fits, each in closed form or by a convex solver. States are [tokens, width]."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graftcore.kernels import Floats, shortest, solve
+from graftcore.opcodes import At, Latest
+
+Mask = NDArray[np.bool_]
+_RIDGE = 1e-4  # of the mean variance
+
+
+def constant_read(states: Floats, stressed: Mask) -> Floats:
+    """A stand-in for a bias, by ridge regression: about 1, and closest where stressed."""
+    weights = np.where(stressed, len(states) / max(stressed.sum(), 1), 1.0)
+    weights /= weights.sum()
+    return np.asarray(np.linalg.solve(_moments(states, weights), weights @ states))
+
+
+def quiet_direction(states: Floats, taken: Sequence[Floats]) -> Floats:
+    """The direction that the host uses least, at right angles to those that are taken."""
+    moments = _moments(states)
+    free = np.linalg.svd(np.array(taken))[2][len(taken) :].T if taken else np.eye(len(moments))
+    direction = free @ np.linalg.eigh(free.T @ moments @ free)[1][:, 0]
+    return np.asarray(direction * np.sign(direction[np.abs(direction).argmax()]))
+
+
+def signal_read(states: Floats, values: Floats) -> Floats:
+    """The read of least variance on all else, among those that give a signal at its full size."""
+    signature = values @ states / (values @ values)
+    read = np.linalg.solve(_moments(states - np.outer(values, signature)), signature)
+    return np.asarray(read / (read @ signature))
+
+
+def attention_pattern(
+    kernel: At | Latest, shift: int, frequencies: tuple[float, ...], context: int
+) -> tuple[Floats, Floats, float] | None:
+    """A query and a key, each [head_dim], that attend as `kernel` says, and their lead."""
+    solution = solve(kernel, frequencies, context)
+    if solution is None:
+        return None
+    wave = solution.amplitudes * np.exp(-1j * np.array(frequencies) * shift)
+    return np.concatenate([wave.real, wave.imag]), plain_key(len(frequencies)), solution.margin
+
+
+def plain_key(planes: int) -> Floats:
+    """The key that every pattern's query is solved for."""
+    return np.repeat([1.0, 0.0], planes)
+
+
+def detector(states: Floats, on: Mask, lead: float = 1.0, slope: float = 0.0) -> Floats | None:
+    """A hard-margin linear SVM: at least `lead` where on, and at most -1 elsewhere.
+
+    With a `slope`, a state must be that much further below for each unit of cosine distance.
+    """
+    units = states / np.linalg.norm(states, axis=1, keepdims=True).clip(1e-12)
+    distances = 1 - (units @ units[on].T).max(axis=1) if slope else 0
+    return shortest(
+        np.where(on[:, None], states, -states), np.where(on, lead, 1 + slope * distances)
+    )
+
+
+def token_direction(head: Floats, token: int) -> Floats | None:
+    """The same SVM on the output matrix: the direction in which one token leads most."""
+    gaps = np.delete(head[token] - head, token, axis=0)
+    vector = shortest(gaps, np.full(len(gaps), np.linalg.norm(head[token]) / 100))
+    return None if vector is None else vector / np.linalg.norm(vector)
+
+
+def _moments(states: Floats, weights: Floats | None = None) -> Floats:
+    weighted = states / len(states) if weights is None else states * weights[:, None]
+    moments = states.T @ weighted
+    return np.asarray(moments + (_RIDGE * moments.diagonal().mean() + 1e-12) * np.eye(len(moments)))

@@ -1,0 +1,78 @@
+"""Each opcode as slices of the host's weights. Reads and writes are vectors [width]."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from graftcore.families import Shape
+from graftcore.kernels import Floats
+from graftcore.surgery import ADD, SET
+
+Edit = tuple[str, int, str, Floats]  # kind of tensor, index, set or add, values
+STEP_WIDTH = 4.0  # the two gates of a pair lie this far apart
+
+
+def gated_linear(
+    slots: Sequence[int], gate: Floats, one: Floats, value: Floats, write: Floats
+) -> list[Edit]:
+    """`value` where `gate` is well above 0, and nothing well below. A `step` has `one` for it."""
+    upper = _neuron(slots[0], gate + STEP_WIDTH / 2 * one, value, write / STEP_WIDTH)
+    return upper + _neuron(slots[1], gate - STEP_WIDTH / 2 * one, value, -write / STEP_WIDTH)
+
+
+def kink(slot: int, excess: Floats, one: Floats, write: Floats, sharpness: float) -> list[Edit]:
+    """`relu(excess)`, to within 0.28 / sharpness."""
+    return _neuron(slot, sharpness * excess, one, write / sharpness)
+
+
+def switch(kind: str, head: int, flag: Floats, change: Floats) -> list[Edit]:
+    """`qswitch` or `keyswitch`: a head's queries or keys move by `change` where `flag` is 1."""
+    rows = enumerate(change, head * len(change))
+    return [(kind, row, ADD, size * flag) for row, size in rows if size]
+
+
+def vtake(shape: Shape, head: int, channel: int, value: Floats, write: Floats) -> list[Edit]:
+    """One value channel carries `value` alone. The group's other heads no longer write it."""
+    group = head // (shape.heads // shape.kv_heads)
+    columns = [
+        ("o", other * shape.head_dim + channel, SET, write * (other == head))
+        for other in heads_of(shape, group)
+    ]
+    return [("v", group * shape.head_dim + channel, SET, value), *columns]
+
+
+def vadd(
+    shape: Shape, head: int, channel: int, value: Floats, write: Floats, gain: float
+) -> list[Edit]:
+    """`value` rides on the channel's own, `gain` times as large, and the head works on."""
+    group = head // (shape.heads // shape.kv_heads)
+    return [
+        ("v", group * shape.head_dim + channel, ADD, gain * value),
+        ("o", head * shape.head_dim + channel, ADD, write / gain),
+    ]
+
+
+def head_take(shape: Shape, head: int) -> list[Edit]:
+    """The head attends evenly and writes nothing, until later opcodes give it a use."""
+    return _cleared(shape, "q", head) + _cleared(shape, "o", head)
+
+
+def group_kv(shape: Shape, group: int) -> list[Edit]:
+    heads = [edit for head in heads_of(shape, group) for edit in head_take(shape, head)]
+    return heads + _cleared(shape, "k", group) + _cleared(shape, "v", group)
+
+
+def heads_of(shape: Shape, group: int) -> range:
+    per_group = shape.heads // shape.kv_heads
+    return range(group * per_group, (group + 1) * per_group)
+
+
+def _neuron(slot: int, gate: Floats, up: Floats, down: Floats) -> list[Edit]:
+    return [("gate", slot, SET, gate), ("up", slot, SET, up), ("down", slot, SET, down)]
+
+
+def _cleared(shape: Shape, kind: str, head: int) -> list[Edit]:
+    indices = range(head * shape.head_dim, (head + 1) * shape.head_dim)
+    return [(kind, index, SET, np.zeros(shape.width)) for index in indices]

@@ -1,0 +1,35 @@
+"""The settings of one `inplace` build. Its recipe records them, so that it can be repeated."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from graftcore.delta import Delta
+from graftcore.surgery import OUTPUT, Slice
+
+DEFAULT_TRIALS = 24
+
+
+@dataclass(frozen=True)
+class InPlace:
+    trials: int = DEFAULT_TRIALS
+    slices: tuple[Slice, ...] = ()  # that other deltas hold
+    directions: tuple[tuple[float, ...], ...] = ()  # of their channels
+
+    @staticmethod
+    def avoiding(deltas: Sequence[Delta], trials: int = DEFAULT_TRIALS) -> InPlace:
+        surgeries = [delta.program.surgery for delta in deltas if delta.program.surgery]
+        slices = {site.slice for surgery in surgeries for site in surgery.sites}
+        writes = [w for surgery in surgeries for w in surgery.writes if w.channel != OUTPUT]
+        directions = {tuple(round(x, 6) for x in write.direction.tolist()) for write in writes}
+        return InPlace(trials, tuple(sorted(slices)), tuple(sorted(directions)))
+
+    def to_json(self) -> dict[str, Any]:
+        return {k: v if k == "trials" else list(map(list, v)) for k, v in asdict(self).items()}
+
+    @staticmethod
+    def from_json(entry: dict[str, Any]) -> InPlace:
+        slices = tuple((layer, kind, index) for layer, kind, index in entry["slices"])
+        return InPlace(entry["trials"], slices, tuple(map(tuple, entry["directions"])))
