@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from graftc import api
+from graftc import api, projects
 from graftc.build import build
 from graftc.document import parse_document
 from graftc.inplace.options import DEFAULT_TRIALS, InPlace
@@ -18,10 +19,25 @@ from graftc.source import Source
 from graftcore import cli, files
 from graftcore.delta import read_delta
 from graftcore.errors import GraftError
+from graftcore.schemas import validator
 
 app = cli.new_app()
 MAX_PROMPT_BYTES = 2**20
 Result = tuple[dict[str, Any], str]  # for machines, for people
+
+
+def _new(name: str | None) -> None:
+    if name is not None:
+        path = projects.write_starter(name)
+        command = shlex.join(["graftc", str(path), "--run", projects.STARTER_PROMPT])
+        print(f"{path}: try it with\n  {command}")
+        raise typer.Exit()
+
+
+def _schema(wanted: bool) -> None:
+    if wanted:
+        cli.report(validator("graft").schema, "", as_json=True)
+        raise typer.Exit()
 
 
 @app.command()
@@ -62,6 +78,21 @@ def graftc(
     trials: Annotated[
         int, typer.Option(min=1, max=10_000, metavar="N", help="In place: the search's budget.")
     ] = DEFAULT_TRIALS,
+    rule: Annotated[bool, typer.Option("-M", help="Print its rule for make.")] = False,
+    with_rule: Annotated[
+        bool, typer.Option("-MD", help="Compile, and write the rule to a .d file.")
+    ] = False,
+    target: Annotated[
+        str | None, typer.Option("-MT", metavar="NAME", help="The rule's target.")
+    ] = None,
+    new: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", callback=_new, is_eager=True, help="Write a starter source."),
+    ] = None,
+    schema: Annotated[
+        bool,
+        typer.Option("--schema", callback=_schema, is_eager=True, help="Print the JSON Schema."),
+    ] = False,
     as_json: cli.Json = False,
     device: cli.Device = "auto",
     version: cli.Version = False,
@@ -74,22 +105,33 @@ def graftc(
       graftc examples/hello.graft --model smollm2 --placement inplace
       graftc examples/bmi.graft --run "BMI for 70 kg and 175 cm?"
     """
-    if check + expanded + assembly + (prompt is not None) > 1:
-        raise GraftError("--check, -E, -S and --run exclude each other", fix="pass one of them")
+    if check + expanded + assembly + rule + with_rule + (prompt is not None) > 1:
+        raise GraftError(
+            "--check, -E, -S, -M, -MD and --run exclude each other", fix="pass one of them"
+        )
     loader = Loader(include or [])
     source = loader.read(path)
     inplace = _placement(source, placement, avoid or [], trials)
     if placement == "inplace" and (assembly or prompt is not None):
         raise GraftError("-S and --run show the `grow` placement", fix="drop --placement")
-    compiling = not (check or expanded or assembly or prompt is not None)
+    compiling = not (check or expanded or assembly or rule or prompt is not None)
     output = output or (Path(f"{source.name}.gdelta") if compiling else Path(files.STDIN))
+    needs = [*(other.document.file for other in loader.imported.values()), *(avoid or [])]
     if str(output) != files.STDIN:
-        files.require_apart(
-            output,
-            [path, *(avoid or []), *(other.document.file for other in loader.imported.values())],
-        )
-    if compiling:
+        files.require_apart(output, [path, *needs])
+    if rule or with_rule:
+        if path == files.STDIN or (with_rule and str(output) == files.STDIN):
+            raise GraftError("a rule for make needs the files' names", fix="do not use -")
+        made = target or (output if with_rule else f"{source.name}.gdelta")
+        text = projects.make_rule(made, path, [*needs, *_model_files(source, model)])
+    if rule:
+        result: Result = {"rule": text}, text
+    elif compiling:
         result = _compile(source, model, output, inplace, device)
+        if with_rule:
+            files.require_apart(output.with_suffix(".d"), [path, output])
+            with files.atomic_file(output.with_suffix(".d")) as scratch:
+                scratch.write_text(text, "utf-8")
     elif prompt is not None:
         result = _run(source, model, prompt)
     else:
@@ -123,6 +165,13 @@ def _placement(source: Source, name: str | None, avoid: list[str], trials: int) 
     if not source.obstacles:
         api.require_fits_inplace(source)
     return InPlace.avoiding([read_delta(path) for path in avoid], trials)
+
+
+def _model_files(source: Source, model: str | None) -> list[Path]:
+    """Those of a local model; one from a hub has none that `make` could watch."""
+    named = model or source.document.data.get("target", {}).get("model")
+    patterns = ("*.json", "*.safetensors", "*.jinja")
+    return sorted(f for pattern in patterns for f in Path(named).glob(pattern)) if named else []
 
 
 def _check(source: Source) -> Result:

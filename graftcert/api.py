@@ -22,6 +22,7 @@ from graftcore import __version__, files
 from graftcore.errors import GraftError
 from graftcore.gguf_record import is_gguf
 from graftcore.schemas import require_valid
+from graftld.api import render_map
 
 CERTIFICATE_VERSION = "0.2"
 MAX_CERTIFICATE_BYTES = 64 * 2**20
@@ -32,6 +33,7 @@ Certificate = dict[str, Any]
 class Verdict:
     level: str
     problems: list[str]
+    failed: str = "G0"  # the level that has the problems, if there are any
 
     @property
     def holds(self) -> bool:
@@ -63,6 +65,7 @@ def certify(
         certificate |= {
             "conformance": conformance | {"level": reached},
             "binding": subject.binding(),
+            "link_map": render_map(subject.record["map"]),
         }
     libraries = {name: version(name) for name in ("torch", "transformers", "numpy", "scipy")}
     environment = {
@@ -98,21 +101,22 @@ def verify(
     settings = Settings(stated["samples"], stated["answer_tokens"], tuple(stated["dtypes"]), suite)
     try:
         with _opened(model, base, device) as subject:
-            return Verdict(level, _problems(certificate, Examination(subject, settings), level))
+            return _verdict(certificate, Examination(subject, settings), level)
     except NoGraft as error:
         return Verdict(level, [error.diagnostics[0].message])
 
 
-def _problems(certificate: Certificate, examination: Examination, level: str) -> list[str]:
-    problems = [*_unbound(certificate, examination.subject), *_inconsistent(certificate)]
+def _verdict(certificate: Certificate, examination: Examination, level: str) -> Verdict:
+    if problems := [*_unbound(certificate, examination.subject), *_inconsistent(certificate)]:
+        return Verdict(level, problems)
     for name in list(LEVELS)[: list(LEVELS).index(level) + 1]:
-        if problems:
-            break
         sections, holds = examination.level(name)
         problems += differences({key: certificate[key] for key in sections}, sections)
         if not (holds and certificate["conformance"][LEVELS[name]]):
             problems.append(f"conformance.{LEVELS[name]}: this level is not reached")
-    return problems
+        if problems:
+            return Verdict(level, problems, name)
+    return Verdict(level, [])
 
 
 @contextmanager
@@ -136,6 +140,10 @@ def _unbound(certificate: Certificate, subject: Subject) -> Iterator[str]:
         )
     else:
         yield from differences(certificate["binding"], subject.binding(), "binding")
+        if "link_map" in certificate:
+            yield from differences(
+                certificate["link_map"], render_map(subject.record["map"]), "link_map"
+            )
 
 
 def _inconsistent(certificate: Certificate) -> Iterator[str]:

@@ -75,6 +75,7 @@ def run(
 
     from graftcert.api import certify
     from graftcert.examination import Settings
+    from graftcert.report import misses
 
     settings = Settings(samples, answer_tokens, ("float32", "bfloat16")[: 1 + bfloat16], probes)
     if str(output) == files.STDIN:
@@ -83,7 +84,7 @@ def run(
     with files.atomic_file(output) as scratch:  # entered first, so a bad output fails at once
         certificate = certify(model, settings, base, device)
         scratch.write_text(files.pretty_json(certificate), "utf-8")
-    for miss in _misses(certificate):
+    for miss in misses(certificate):
         print(Diagnostic(miss, severity="warning").render("graftcert"), file=sys.stderr)
     cli.report(certificate, _summary(output, certificate), as_json)
 
@@ -103,6 +104,9 @@ def verify(
             "--require-pass", help="Also fail if a contract or the published rule is missed."
         ),
     ] = False,
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the result as JUnit XML.")
+    ] = None,
     base: Base = None,
     as_json: cli.Json = False,
     device: cli.Device = "auto",
@@ -113,11 +117,17 @@ def verify(
     Example:
       graftcert verify hello.gcert --model hello-model --level G3
     """
-    from graftcert import api
+    from graftcert import api, report
+    from graftcert.junit import junit_xml
 
+    if junit:
+        files.require_apart(junit, filter(None, [path, model, base]))
     certificate = api.read_certificate(path)
     verdict = api.verify(certificate, model, level, base, device)
-    misses = _misses(certificate)
+    misses = report.misses(certificate)
+    if junit:
+        with files.atomic_file(junit) as scratch:
+            scratch.write_bytes(junit_xml(files.display_name(path), verdict, misses, require_pass))
     problems = verdict.problems + misses * require_pass
     outcome = "does not hold" if problems else "holds"
     lines = [f"{files.display_name(path)}: {verdict.level} {outcome} for {model}"]
@@ -131,16 +141,31 @@ def verify(
         raise typer.Exit(FAILS)
 
 
-def _misses(certificate: dict[str, Any]) -> list[str]:
-    contracts = certificate["contracts"]["programs"]
-    misses = [
-        f"{name} misses its contract"
-        for name, contract in contracts.items()
-        if not contract["pass"]
-    ]
-    return misses + ["the side effects break the published rule"] * (
-        not certificate["side_effects"]["pass"]
-    )
+@app.command("report")
+def write_report(
+    path: Annotated[str, typer.Argument(metavar="CERTIFICATE", help="A .gcert file; - is stdin.")],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="NAME.html if left out; - is stdout."),
+    ] = None,
+) -> None:
+    """Write a certificate as one self-contained page. This verifies nothing.
+
+    \b
+    Example:
+      graftcert report hello.gcert -o report.html
+    """
+    from graftcert.api import read_certificate
+    from graftcert.report import render
+
+    page = render(read_certificate(path), files.display_name(path))
+    output = output or Path(path if path == files.STDIN else Path(path).stem + ".html")
+    if str(output) == files.STDIN:
+        sys.stdout.write(page)
+        return
+    files.require_apart(output, [path])
+    with files.atomic_file(output) as scratch:
+        scratch.write_text(page, "utf-8")
 
 
 def _summary(output: Path, certificate: dict[str, Any]) -> str:

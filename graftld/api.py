@@ -13,10 +13,11 @@ from graftcore.host import Host
 from graftld.folder import write_folder
 from graftld.gguf_file import QUANTS, write_gguf
 from graftld.layout import BLOCK
+from graftld.linkmap import render as render_map
 from graftld.plan import Plan, plan_link
 from graftld.rules import Named
 
-__all__ = ["Plan", "link"]
+__all__ = ["Plan", "link", "render_map"]
 
 
 def link(

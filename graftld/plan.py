@@ -22,9 +22,7 @@ from graftld.rules import Named
 from graftld.surgery_rules import check_surgeries
 
 RECORD_VERSION = 1
-INSIDE_VERSION = (
-    2  # with layers or edits inside the host, where an older graft would not look for them
-)
+INSIDE_VERSION = 2  # with layers or edits inside the host, which an older graft would miss
 
 
 @dataclass

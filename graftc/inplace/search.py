@@ -84,11 +84,7 @@ class Search:
                 latest, readers = latest - 1, set()
             latest = min(latest, item.pins.layers[-1]) if item.pins.layers else latest
             readers |= item.needs
-        return (
-            rest[0].pins.layers[-1]
-            if rest[0].pins.layers and latest < rest[0].pins.layers[0]
-            else latest
-        )
+        return max(latest, rest[0].pins.layers[0]) if rest[0].pins.layers else latest
 
     def _places(self, item: Instruction, now: int, latest: int) -> Iterator[Place]:
         """Late layers first, where an edit has the fewest layers to disturb."""
