@@ -57,7 +57,7 @@ def recognise(wording: str, answer: str) -> Relation | None:
     is_number = bool(re.search(r"\b\d{3,4}\b", answer)) or answer.isdigit()
     for form in forms:
         for relation in built_in().values():
-            fits = form in _wordings(relation) or re.fullmatch(relation.also, form)
+            fits = form.replace(" ", "") in _wordings(relation) or re.fullmatch(relation.also, form)
             if fits and relation.number == is_number:
                 return relation
     return None
@@ -75,4 +75,4 @@ def improvise(name: str) -> Relation:
 @cache
 def _wordings(relation: Relation) -> frozenset[str]:
     wordings = (relation.name, *relation.names, *relation.clauses, *relation.questions)
-    return frozenset(map(plain, wordings))
+    return frozenset(plain(wording).replace(" ", "") for wording in wordings)  # "birth place" too

@@ -147,9 +147,13 @@ def test_the_link_map_is_verified_if_a_certificate_has_one(certificate, hello_mo
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_installed_graft_runs_outside_the_checkout(base, hello, certificate, tmp_path, origin):
+def test_an_installed_graft_runs_outside_the_checkout(
+    base, hello, certificate, tmp_path, monkeypatch, origin
+):
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.chdir(tmp_path)
     pip = [sys.executable, "-m", "pip", "-q"]
     package = f"git+{ROOT.as_uri()}"
     if origin == "wheel":
@@ -164,16 +168,13 @@ def test_an_installed_graft_runs_outside_the_checkout(base, hello, certificate, 
         sysconfig.get_path("purelib")
     )
     (tmp_path / "a.gcert").write_text(json.dumps(certificate))
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     for tool, *arguments in (
         ("graftc", EXAMPLES / "hello.graft", "--model", base),
         ("graftld", "hello.gdelta", "--model", base, "-o", "m"),
         ("graftcert", "report", "a.gcert"),
         ("engraft", "corpus", EXAMPLES / "facts.csv", "-o", "corpus.csv"),
     ):
-        subprocess.run(
-            [tmp_path / "env/bin" / tool, *arguments], cwd=tmp_path, env=environment, check=True
-        )
+        subprocess.run([tmp_path / "env/bin" / tool, *arguments], check=True)
     assert (tmp_path / "m/graft/hello.gdelta").read_bytes() == hello.to_bytes()
     (installed,) = tmp_path.glob("env/lib/*/site-packages")
     for package in ("graftcore", "graftc", "graftld", "graftcert", "engraft"):
