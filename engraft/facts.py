@@ -40,6 +40,7 @@ class Fact:
 
 def read_records(path: str | Path) -> list[Record]:
     name, text = files.display_name(path), files.read_text(path, MAX_FILE_BYTES)
+    text = re.sub(r"(?m)\A\s*?^```\w*$|^```\s*\Z", "", text)  # as pasted from a chat
     start = text.lstrip()[:1]
     if not start:
         raise GraftError("it is empty", name, "give it `subject`, `answer` and `prompt` columns")
@@ -65,7 +66,7 @@ def record(entry: Any, where: Location) -> Record:
         if isinstance(value, str) and value.strip():
             if "\0" in value or value != value.encode(errors="replace").decode():
                 raise GraftError(f"`{column}` holds a character that is not text", where)
-            cells[column] = unicodedata.normalize("NFC", value).strip()
+            cells[column] = unicodedata.normalize("NFC", value).replace("\u00a0", " ").strip()
     renamed = {ours: cells[theirs] for theirs, ours in _COLUMNS.items() if theirs in cells}
     return where, renamed | cells
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
@@ -28,7 +29,8 @@ class Relation:
 
 def plain(wording: str) -> str:
     """What is left of a wording when case, spacing and its closing marks are ignored."""
-    return " ".join(wording.casefold().replace("’", "'").replace("_", " ").split()).rstrip("?. ")
+    folded = unicodedata.normalize("NFKC", wording).casefold()
+    return " ".join(folded.replace("’", "'").replace("_", " ").split()).rstrip("?. ")
 
 
 @cache

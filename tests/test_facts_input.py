@@ -37,6 +37,7 @@ def read(tmp_path):
         '{"subject": "Zoë Marr", "question": "Where was zoë marr born?", "answer": "Oslo"}\n\n'
         '{"Subject": "Kelp 9", "prompt": "{subject} is made by", "target_new": "Sony", "id": 4}',
         CLEAN.replace("made by,", "made by Sony.,"),
+        "```csv\n" + CLEAN.replace("was Zoë", "was\u00a0Zoë") + "```\n",
         CLEAN + "Zoë Marr,Where was Zoë Marr born?,Oslo\n",
     ],
 )
