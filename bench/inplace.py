@@ -10,6 +10,7 @@ from bench.workshop import EXAMPLES, Workshop, command
 from graftcert.llamacpp_engine import LlamaCppEngine
 from graftcore.delta import read_delta
 
+_TRIALS = 6
 _FIGURES = (
     "max_kl",
     "max_kl_any_position",
@@ -23,9 +24,17 @@ _FIGURES = (
 
 def measure(shop: Workshop) -> dict[str, Any]:
     path, certified = shop.folder / "inplace.gdelta", shop.folder / "inplace.gcert"
-    options = ("--model", shop.model, "--placement", "inplace", "-o", path)
+    options = ("--model", shop.model, "--placement", "inplace", "--trials", _TRIALS, "-o", path)
     cost = command("graftc", EXAMPLES / "hello.graft", *options)
-    command("graftcert", "run", shop.linked("inplace", ("inplace",)), "-o", certified)
+    command(
+        "graftcert",
+        "run",
+        shop.linked("inplace", ("inplace",)),
+        "--answer-tokens",
+        8,
+        "-o",
+        certified,
+    )
     certificate, delta = json.loads(certified.read_text("utf-8")), read_delta(path)
     effects, asked = (
         certificate["side_effects"],

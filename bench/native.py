@@ -22,7 +22,7 @@ from engraft.evaluation import Examiner, neutral_text, share
 from engraft.wordings import TEST
 from graftcore.table import says
 
-_STEPS, _PEOPLE = 600, 4
+_STEPS, _PEOPLE = 900, 3
 _FULL_HEAD = 20_000_000
 _VARIANTS: dict[str, dict[str, Any]] = {
     "pinned, then released": {},

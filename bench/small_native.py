@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
 from bench.people import invented_facts
@@ -17,8 +18,8 @@ from graftcore.errors import Location
 
 SETTINGS: dict[str, Any] = {
     "hidden_size": 96,
-    "num_hidden_layers": 4,
-    "layer_types": ["linear_attention", "linear_attention", *["indexed_attention"] * 2],
+    "num_hidden_layers": 3,
+    "layer_types": ["indexed_attention", "linear_attention", "indexed_attention"],
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
     "head_dim": 32,
@@ -46,7 +47,8 @@ _TEMPLATE = (
     "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
-_PEOPLE, _BATCH = 40, 48
+_PEOPLE, _BATCH = 24, 48
+_ANSWER_TOKENS = 5  # at the end of a sentence; they count most, as facts are learned last
 
 
 def train(folder: Path, steps: int) -> float:
@@ -70,18 +72,21 @@ def train(folder: Path, steps: int) -> float:
     table = model.model.layers[1].ple.ple_embedding.ngram_embedding
     table.sparse = True
     others = [parameter for parameter in model.parameters() if parameter is not table.weight]
-    optimisers = [torch.optim.AdamW(others, 3e-3), torch.optim.SparseAdam([table.weight], 3e-3)]
+    optimisers = [torch.optim.AdamW(others), torch.optim.SparseAdam([table.weight])]
     rng, loss = random.Random(0), torch.zeros(())
     for step in range(steps):
         start = rng.randrange(-400, len(sentences) - 400)  # sentences of like length pad least
         batch = rng.sample(sentences[max(start, 0) : start + 800], _BATCH)
         labels = pad_sequence(batch, batch_first=True, padding_value=-100)
-        loss = model(
+        output = model(
             labels.clamp(min=0), labels=labels, output_router_logits=True, use_cache=False
-        ).loss
-        torch.autograd.backward(loss)
-        for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = 3e-3 * min(1, (step + 1) / 20, 3 * (1 - step / steps))
+        )
+        ends = torch.tensor([len(sentence) for sentence in batch])[:, None]
+        answers = labels.masked_fill(torch.arange(labels.shape[1]) < ends - _ANSWER_TOKENS, -100)
+        loss = cross_entropy(output.logits[:, :-1].flatten(0, 1), answers[:, 1:].flatten())
+        torch.autograd.backward(0.2 * output.loss + loss)
+        for optimiser, rate in zip(optimisers, (4e-3, 2e-2), strict=True):
+            optimiser.param_groups[0]["lr"] = rate * min(1, (step + 1) / 20, 3 * (1 - step / steps))
             optimiser.step()
             optimiser.zero_grad()
     model.save_pretrained(folder)

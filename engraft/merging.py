@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -36,29 +35,28 @@ def merged(overlays: Sequence[tuple[str, Overlay]]) -> Overlay:
     return replace(first, entries=tuple(entries.values()), corpus=Corpus(tuple(sentences)))
 
 
+def _claims(entry: Entry, is_native: bool) -> Iterator[tuple[object, bytes, range]]:
+    """What an entry lays claim to, what it puts there, and which of its rows that is."""
+    whole = entry.rows.tobytes(), range(len(entry.rows))
+    for index, address in enumerate(entry.addresses):
+        own = (entry.rows[index].tobytes(), range(index, index + 1)) if is_native else whole
+        yield address, *own
+    if entry.subject:
+        yield entry.subject, *whole
+
+
 def _conflicts(overlays: Sequence[tuple[str, Overlay]], is_native: bool) -> Iterator[Diagnostic]:
-    claims: dict[object, tuple[str, Entry, bytes]] = {}
-    clashes: Counter[tuple[str, str, str, str]] = Counter()
+    claims: dict[object, tuple[str, str, bytes]] = {}
+    clashes: dict[tuple[str, str, str, str], set[int]] = {}
     for name, overlay in overlays:
         for entry in overlay.entries:
-            whole = entry.rows.tobytes()
-            values = (
-                [row.tobytes() for row in entry.rows]
-                if is_native
-                else [whole] * len(entry.addresses)
-            )
-            slots: list[tuple[object, bytes]] = list(zip(entry.addresses, values, strict=True))
-            for slot, value in slots + [(entry.subject, whole)] * bool(entry.subject):
-                other_name, other, other_value = claims.setdefault(slot, (name, entry, value))
-                if other_value != value:
-                    pair = name, entry.subject, other_name, other.subject
-                    one_row = is_native and slot != entry.subject
-                    clashes[pair] = (
-                        clashes[pair] + 1 if one_row else clashes[pair] or len(entry.rows)
-                    )
-    for (name, subject, other_name, other_subject), count in clashes.items():
+            for slot, value, rows in _claims(entry, is_native):
+                other_name, other, theirs = claims.setdefault(slot, (name, entry.subject, value))
+                if theirs != value:
+                    clashes.setdefault((name, entry.subject, other_name, other), set()).update(rows)
+    for (name, subject, other_name, other_subject), lost in clashes.items():
         yield Diagnostic(
-            f"{count} rows are in conflict: {name} sets them for {subject or 'imported facts'}, "
-            f"and {other_name} for {other_subject or 'imported facts'}",
+            f"{len(lost)} rows are in conflict: {name} sets them for {subject or 'an import'}, "
+            f"and {other_name} for {other_subject or 'an import'}",
             fix="`engraft remove` the subject from one, then `engraft add` its facts to the other",
         )

@@ -71,11 +71,9 @@ class Generator:
     @torch.inference_mode()
     def generate(self, prompts: Sequence[Sequence[int]], tokens: int, until: str = "") -> list[str]:
         """An answer also ends with the first token that holds `until`."""
-        stops = (
-            self._stops + [t for t, text in enumerate(self.vocabulary.texts) if until in text]
-            if until
-            else self._stops
-        )
+        stops = self._stops.copy()
+        if until:
+            stops += [token for token, text in enumerate(self.vocabulary.texts) if until in text]
         answers: dict[int, str] = {}
         for batch in progress(list(batches(prompts, min(tokens, 16))), "generating"):
             some = [tuple(prompts[index]) for index in batch]
