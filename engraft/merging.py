@@ -37,12 +37,14 @@ def merged(overlays: Sequence[tuple[str, Overlay]]) -> Overlay:
 
 def _claims(entry: Entry, is_native: bool) -> Iterator[tuple[object, bytes, range]]:
     """What an entry lays claim to, what it puts there, and which of its rows that is."""
-    whole = entry.rows.tobytes(), range(len(entry.rows))
+    whole, every = entry.rows.tobytes(), range(len(entry.rows))
     for index, address in enumerate(entry.addresses):
-        own = (entry.rows[index].tobytes(), range(index, index + 1)) if is_native else whole
-        yield address, *own
+        if is_native:
+            yield address, entry.rows[index].tobytes(), range(index, index + 1)
+        else:
+            yield address, whole, every
     if entry.subject:
-        yield entry.subject, *whole
+        yield entry.subject, whole, every
 
 
 def _conflicts(overlays: Sequence[tuple[str, Overlay]], is_native: bool) -> Iterator[Diagnostic]:
