@@ -103,11 +103,11 @@ def _own_prompts(examiner: Examiner, rows: Sequence[Edit], column: str) -> dict[
 
     return {
         "by_rank": share(likelihood(r, "target_new") > likelihood(r, "ground_truth") for r in rows),
-        "exact": _exact(examiner, [(row[column], row["target_new"]) for row in rows]),
+        "exact": exact_share(examiner, [(row[column], row["target_new"]) for row in rows]),
     }
 
 
-def _exact(examiner: Examiner, asked: Sequence[tuple[Any, str]]) -> dict[str, Any]:
+def exact_share(examiner: Examiner, asked: Sequence[tuple[Any, str]]) -> dict[str, Any]:
     return share(map(says, examiner.exact_answers(asked), (answer for _, answer in asked)))
 
 
@@ -170,7 +170,7 @@ def scale(shop: Workshop, path: Path | None, count: int) -> dict[str, Any]:
         scored = random.Random(0).sample(rows, min(size, _SCALE_SCORED))
         sentences = overlay.corpus.about(row["subject"] for row in scored).split(TEST)
         results[str(size)] = cost | {
-            "exact": _exact(examiner, [(s.content, s.fact.answer) for s in sentences]),
+            "exact": exact_share(examiner, [(s.content, s.fact.answer) for s in sentences]),
             "locality": _locality(examiner, rows),
             "neutral_text": neutral_text(examiner),
         }

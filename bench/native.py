@@ -14,13 +14,13 @@ from typing import Any
 from safetensors.torch import load_file, save_file
 
 from bench import small_native
-from bench.facts import corpus_of
-from bench.people import invented_facts
+from bench.facts import corpus_of, exact_share
+from bench.people import ANSWERS, invented_facts
 from bench.workshop import Workshop, command
 from engraft import api
-from engraft.evaluation import Examiner, neutral_text, share
+from engraft.evaluation import Examiner, neutral_text
+from engraft.host import FactHost
 from engraft.wordings import TEST
-from graftcore.table import says
 
 _STEPS, _PEOPLE = 900, 3
 _FULL_HEAD = 20_000_000
@@ -39,20 +39,28 @@ def trained(shop: Workshop) -> Path:
 
 
 def measure(shop: Workshop, seeds: int = 2) -> dict[str, Any]:
-    """Exact answers are always generated with free routing, as any engine would run the model."""
     host, corpus = api.open_host(trained(shop)), corpus_of(invented_facts(_PEOPLE))
-    asked = [(sentence.content, sentence.fact.answer) for sentence in corpus.split(TEST)]
-
-    def scored(overlay: api.Overlay) -> dict[str, Any]:
-        examiner = Examiner(host, overlay)
-        exact = share(map(says, examiner.exact_answers(asked), (answer for _, answer in asked)))
-        return exact | {"rows": len(overlay.rows), "neutral_kl": neutral_text(examiner)["mean_kl"]}
-
     results: dict[str, Any] = {}
     for name, changes in _VARIANTS.items():
         overlays = [api.fit(corpus, host, api.Settings(seed, **changes)) for seed in range(seeds)]
-        results[name] = [scored(overlay) for overlay in overlays]
-    return results | {"unedited": scored(replace(overlays[0], entries=()))}
+        results[name] = [_scored(host, overlay) for overlay in overlays]
+    unedited = _scored(host, replace(overlays[0], entries=()))
+    return results | {"unedited": unedited, "one fact each": single_facts(host)}
+
+
+def single_facts(host: FactHost) -> dict[str, Any]:
+    """As many facts, each about another person."""
+    facts = invented_facts(_PEOPLE * len(ANSWERS))
+    people = enumerate(range(0, len(facts), len(ANSWERS)))
+    corpus = corpus_of([facts[first + number % len(ANSWERS)] for number, first in people])
+    return _scored(host, api.fit(corpus, host))
+
+
+def _scored(host: FactHost, overlay: api.Overlay) -> dict[str, Any]:
+    """Answers are always generated with free routing, as any engine would run the model."""
+    examiner = Examiner(host, overlay)
+    exact = exact_share(examiner, [(s.content, s.fact.answer) for s in overlay.corpus.split(TEST)])
+    return exact | {"rows": len(overlay.rows), "neutral_kl": neutral_text(examiner)["mean_kl"]}
 
 
 def full_table(shop: Workshop) -> dict[str, Any]:
