@@ -91,6 +91,10 @@ def graftld(
             deltas, model, output, priority=ranked, undo=undo or [], quant=quant, uniform=uniform
         )
         record = plan.record
+        if output and is_gguf(output) and plan.edited:
+            risk = "llama.cpp rounds the states that gates in place read, which can close them"
+            fix = f"check {output} with graftcert, or compile with --placement grow"
+            print(Diagnostic(risk, None, fix, "warning").render("graftld"), file=sys.stderr)
         if output and plan.host.record and record:
             note = f"certificates of {model} do not cover {output}; run graftcert on it"
             print(Diagnostic(note, severity="note").render("graftld"), file=sys.stderr)
