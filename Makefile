@@ -16,7 +16,7 @@ $(READY): pyproject.toml
 	nvidia-smi >/dev/null 2>&1 \
 	  || $(BIN)/pip install -q --no-deps --retries 0 --timeout 15 --index-url $(CPU_INDEX) $(TORCH) \
 	  || echo "PyTorch's CPU index did not answer; using the default index"
-	$(BIN)/pip install -q $(TORCH) -e '.[dev]'
+	$(BIN)/pip install -q $(TORCH) -e '.[bench,dev]'
 	touch $@
 
 hello: $(READY)

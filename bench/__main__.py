@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bench import accuracy, cost, facts, inplace, native, nhanes, scale
+from bench.rival import contest
 from bench.workshop import Workshop
 from graftcore.files import pretty_json
 
@@ -36,6 +37,7 @@ def main() -> None:
         "inplace": lambda: inplace.measure(shop),
         "native": lambda: native.measure(shop),
         "full-table": lambda: native.full_table(shop),
+        "rival": lambda: contest.measure(shop, options.nhanes, 60 * options.lora_minutes),
     }
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument(
@@ -54,6 +56,7 @@ def main() -> None:
         "--counterfact", type=Path, metavar="JSON", help="edits; invented if left out"
     )
     parser.add_argument("--facts", type=int, default=100)
+    parser.add_argument("--lora-minutes", type=float, default=30, help="for each program")
     options = parser.parse_args()
     if unknown := set(options.names) - set(benchmarks):
         parser.error(f"there is no benchmark named {', '.join(sorted(unknown))}")

@@ -39,6 +39,12 @@ _QUESTIONS = {
 }
 _BANDS = {"phenoage": (0, 40, 60, 80, 200), "mortality": (0, 5, 20, 50, 101)}  # of age; of risk
 
+PHENOAGE_IN_WORDS = (
+    "PhenoAge = 142.465306 + (-19.90667 + 0.09536762 * ln(CRP) {}) / 0.090165".format(
+        " ".join(f"{weight:+.6g} * {label}" for label, weight, _ in _PANEL.values() if weight)
+    )
+)
+
 Person = dict[str, str]
 
 
@@ -53,6 +59,14 @@ def people(path: Path | None, count: int) -> list[Person]:
     ]
 
 
+def labelled(person: Person) -> dict[str, float]:
+    return {label: float(person[column]) for column, (label, *_) in _PANEL.items()}
+
+
+def written(values: dict[str, float]) -> str:
+    return ", ".join(f"{label} {value:g}" for label, value in values.items())
+
+
 def truth(person: Person, name: str) -> float:
     xb = -19.90667 + 0.09536762 * math.log(float(person["crp_mg_dL"]))
     xb += sum(weight * float(person[column]) for column, (_, weight, _) in _PANEL.items())
@@ -65,10 +79,7 @@ def measure(shop: Workshop, panels: Sequence[Person], base: bool) -> dict[str, A
     folder = find_checkpoint(shop.model).folder if base else shop.everything()
     engine, results = TransformersEngine(folder), {}
     for name, question in _QUESTIONS.items():
-        data = [
-            ", ".join(f"{label} {p[column]}" for column, (label, *_) in _PANEL.items())
-            for p in panels
-        ]
+        data = [written(labelled(person)) for person in panels]
         answers = engine.answer([user_turn(f"{question}\n{text}") for text in data], 24)
         truths = np.array([truth(person, name) for person in panels])
         errors = np.abs(np.array([_number(answer) for answer in answers]) - truths)

@@ -11,6 +11,7 @@ from graftcore import files
 from graftcore.errors import GraftError, Location
 from graftcore.records import json_lines, table_rows
 from graftcore.vocabulary import Chat
+from graftcore.vocabulary import user_turn as user_turn
 
 BUILT_IN = "graft-probes-1"
 MAX_SUITE_BYTES = 8 * 2**20
@@ -31,10 +32,6 @@ class Probe:
         return {"id": self.id, "kind": self.kind, **content} | (
             {"answer": self.answer} if self.answer else {}
         )
-
-
-def user_turn(text: str) -> Chat:
-    return [{"role": "user", "content": text}]
 
 
 def built_in() -> list[Probe]:

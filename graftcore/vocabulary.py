@@ -19,6 +19,10 @@ _CLOSERS = QUOTES + ")]}.,:;*?!"
 _MARKER_TOKENS = 12
 
 
+def user_turn(text: str) -> Chat:
+    return [{"role": "user", "content": text}]
+
+
 def is_letter(character: str) -> bool:
     """A letter of a script that puts spaces between its words."""
     code = ord(character)

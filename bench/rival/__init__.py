@@ -1,0 +1,1 @@
+"""LoRA beside graft, on the same model, jobs and machine."""
