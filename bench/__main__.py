@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench import accuracy, cost, facts, inplace, native, nhanes, scale
+from bench import accuracy, cost, facts, hunts, inplace, native, nhanes, scale
 from bench.rival import contest
 from bench.workshop import Workshop
 from graftcore.files import pretty_json
@@ -35,6 +35,13 @@ def main() -> None:
         "baked": lambda: facts.baked(shop, facts.edits(options.counterfact, options.facts)),
         "many-facts": lambda: facts.scale(shop, options.counterfact, options.facts),
         "inplace": lambda: inplace.measure(shop),
+        "inplace-formulas": lambda: inplace.formulas(shop),
+        "inplace-together": lambda: inplace.together(shop),
+        "inplace-nhanes": lambda: inplace.accuracy(
+            shop, nhanes.people(options.nhanes, options.people)
+        ),
+        "hunt": lambda: hunts.grown(shop),
+        "hunt-inplace": lambda: hunts.in_place(shop),
         "native": lambda: native.measure(shop),
         "full-table": lambda: native.full_table(shop),
         "rival": lambda: contest.measure(shop, options.nhanes, 60 * options.lora_minutes),

@@ -1,16 +1,25 @@
-"""`hello` on the host's own neurons: its cost, its certificate, the next turn and GGUF."""
+"""Programs on the host's own neurons: their cost, accuracy and side effects."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from bench import nhanes
 from bench.workshop import EXAMPLES, Workshop, command
+from graftcert import side_effects
 from graftcert.llamacpp_engine import LlamaCppEngine
+from graftcert.suite import built_in
+from graftcert.transformers_engine import TransformersEngine
+from graftcore import form
+from graftcore.checkpoint import find_checkpoint
 from graftcore.delta import read_delta
+from graftcore.vocabulary import user_turn
 
-_TRIALS = 6
+_TRIALS, _ANSWER_TOKENS = 6, 8
+_FORMULAS = ("phenoage", "mortality")
 _FIGURES = (
     "max_kl",
     "max_kl_any_position",
@@ -31,15 +40,12 @@ def measure(shop: Workshop) -> dict[str, Any]:
         "run",
         shop.linked("inplace", ("inplace",)),
         "--answer-tokens",
-        8,
+        _ANSWER_TOKENS,
         "-o",
         certified,
     )
     certificate, delta = json.loads(certified.read_text("utf-8")), read_delta(path)
-    effects, asked = (
-        certificate["side_effects"],
-        [{"role": "user", "content": delta.program.scope.phrases[0]}],
-    )
+    effects, asked = certificate["side_effects"], user_turn(delta.program.scope.phrases[0])
     next_turns = [p for p in effects["probes"] if p.get("messages", [])[:1] == asked]
     results = {
         "compile": asdict(cost),
@@ -55,3 +61,82 @@ def measure(shop: Workshop) -> dict[str, Any]:
         ) as engine:
             results[quant] = engine.answer([asked], 12)[0]
     return results | {name: effects[name] for name in _FIGURES}
+
+
+def formulas(shop: Workshop) -> dict[str, Any]:
+    """The side effects of each formula alone."""
+    results, base = {}, TransformersEngine(find_checkpoint(shop.model).folder)
+    for name, cost in _compiled(shop).items():
+        program = shop.delta(name).program
+        assert program.surgery
+        linked = TransformersEngine(shop.linked(name, (name,)))
+        effects = side_effects.measure(linked, base, [program], "", built_in(), 1)
+        results[name] = cost | _effects(effects)
+        results[name]["neurons"] = program.surgery.resources["replaced_mlp_neurons"]
+        results[name]["weights"] = (
+            len({s.slice for s in program.surgery.sites}) * base.model.config.hidden_size
+        )
+    return results
+
+
+def together(shop: Workshop) -> dict[str, Any]:
+    """Both formulas in one model, certified."""
+    path, model = (
+        shop.folder / "inplace-both.gcert",
+        shop.linked("inplace-both", tuple(_compiled(shop))),
+    )
+    cost = command("graftcert", "run", model, "--answer-tokens", _ANSWER_TOKENS, "-o", path)
+    certificate = json.loads(path.read_text("utf-8"))
+    contracts = certificate["contracts"]["programs"]
+    return _effects(certificate["side_effects"]) | {
+        "certify": asdict(cost),
+        "level": certificate["conformance"]["level"],
+        "contracts": {name: [c["measured"], c["holds_in"]] for name, c in contracts.items()},
+        "neurons": certificate["resources"]["replaced_mlp_neurons"],
+        "weights": certificate["delta"]["changed_scalars"],
+    }
+
+
+def accuracy(shop: Workshop, panels: Sequence[nhanes.Person]) -> dict[str, Any]:
+    """In the model that holds both."""
+    engine, results = TransformersEngine(shop.linked("inplace-both", tuple(_compiled(shop)))), {}
+    for name in _FORMULAS:
+        program = shop.delta(f"{name}-inplace").program
+        inputs = {form.label_of(item).lower(): item for item in program.inputs}
+        entries = (
+            [(inputs[label.lower()], f"{x:g}") for label, x in nhanes.labelled(person).items()]
+            for person in panels
+        )
+        chats = [user_turn(form.request(program.scope.phrases[0], some)) for some in entries]
+        results[name] = nhanes.scored(name, panels, engine.answer(chats, _ANSWER_TOKENS))
+    return results
+
+
+def _compiled(shop: Workshop) -> dict[str, dict[str, Any]]:
+    """Each avoids those before it. A cost is known only for what had to be compiled now."""
+    costs, avoid = dict[str, dict[str, Any]](), list[object]()
+    for name in _FORMULAS:
+        path, source = shop.folder / f"{name}-inplace.gdelta", EXAMPLES / f"inplace/{name}.graft"
+        options = ("--model", shop.model, "--placement", "inplace", "-I", EXAMPLES, *avoid)
+        costs[path.stem] = (
+            {} if path.exists() else asdict(command("graftc", source, *options, "-o", path))
+        )
+        avoid += ["--avoid", path]
+    return costs
+
+
+def _effects(effects: dict[str, Any]) -> dict[str, Any]:
+    """A next turn follows one in which a formula was asked for."""
+    near = [probe for probe in effects["probes"] if probe["kind"] == "near miss"]
+    later = [
+        p
+        for p in near
+        if [t["role"] for t in p.get("messages", [])][:1] == ["user"]
+        and p["messages"][2:]
+        and "\n" in p["messages"][0]["content"]
+    ]
+    others = [probe for probe in effects["probes"] if probe not in later]
+    return {name: effects[name] for name in _FIGURES} | {
+        "next_turn": [[probe["kl"], probe["kl_any_position"]] for probe in later],
+        "elsewhere": [max(probe[key] for probe in others) for key in ("kl", "kl_any_position")],
+    }

@@ -81,17 +81,22 @@ def measure(shop: Workshop, panels: Sequence[Person], base: bool) -> dict[str, A
     for name, question in _QUESTIONS.items():
         data = [written(labelled(person)) for person in panels]
         answers = engine.answer([user_turn(f"{question}\n{text}") for text in data], 24)
-        truths = np.array([truth(person, name) for person in panels])
-        errors = np.abs(np.array([_number(answer) for answer in answers]) - truths)
-        keys = np.array([float(p["age_years"]) for p in panels]) if name == "phenoage" else truths
-        edges = _BANDS[name]
-        bands = {
-            f"{a}-{b}": _mean(errors[(keys >= a) & (keys < b)])
-            for a, b in zip(edges, edges[1:], strict=False)
-        }
-        results[name] = _mean(errors) | {"bands": bands, "first_answers": answers[:3]}
-        print(name, results[name], file=sys.stderr, flush=True)
+        results[name] = scored(name, panels, answers)
     return results
+
+
+def scored(name: str, panels: Sequence[Person], answers: Sequence[str]) -> dict[str, Any]:
+    truths = np.array([truth(person, name) for person in panels])
+    errors = np.abs(np.array([_number(answer) for answer in answers]) - truths)
+    keys = np.array([float(p["age_years"]) for p in panels]) if name == "phenoage" else truths
+    edges = _BANDS[name]
+    bands = {
+        f"{a}-{b}": _mean(errors[(keys >= a) & (keys < b)])
+        for a, b in zip(edges, edges[1:], strict=False)
+    }
+    result = _mean(errors) | {"bands": bands, "first_answers": answers[:3]}
+    print(name, result, file=sys.stderr, flush=True)
+    return result
 
 
 def _number(answer: str) -> float:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graftc.build import Build, build
-from graftc.digits import Field
+from graftc.inplace.formula.terms import separate
 from graftc.inplace.options import InPlace
 from graftc.instructions import expand, program_contract
 from graftc.loader import Loader
@@ -76,7 +76,7 @@ def compile_source(
         "program": program_contract(source),
         "instructions": claims,
         "let": list(source.formulas.items()),
-        "say": "".join(map(_template, source.say)),
+        "say": source.template,
     }
     return _delta(source, host, built.program, contracts, measured)
 
@@ -84,11 +84,7 @@ def compile_source(
 def require_fits_inplace(source: Source) -> None:
     raise_all(source.obstacles)
     if source.inputs:
-        raise GraftError(
-            "the `inplace` placement does not compile formulas",
-            source.document.key("inputs" if "inputs" in source.document.data else "imports"),
-            "use --placement grow",
-        )
+        separate(source)
 
 
 def _compile_inplace(
@@ -181,12 +177,6 @@ def simulator_for(built: Build, vocabulary: Vocabulary) -> Simulator:
             f"the tokenizer of {vocabulary.name} cannot spell this exactly", document.at("say"), fix
         )
     return Simulator(program, vocabulary)
-
-
-def _template(part: str | Field) -> str:
-    if isinstance(part, str):
-        return part.replace("{", "{{").replace("}", "}}")
-    return f"{{{part.name}:{part.spec}}}"
 
 
 def _includes(source: Source) -> dict[str, str]:

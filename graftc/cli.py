@@ -16,9 +16,9 @@ from graftc.inplace.options import DEFAULT_TRIALS, InPlace
 from graftc.instructions import expand, expanded_source
 from graftc.loader import Loader
 from graftc.source import Source
-from graftcore import cli, files
+from graftcore import cli, files, form
 from graftcore.delta import read_delta
-from graftcore.errors import GraftError
+from graftcore.errors import GraftError, printable
 from graftcore.schemas import validator
 
 app = cli.new_app()
@@ -244,11 +244,12 @@ def _compile(
         sys.stdout.buffer.write(delta.to_bytes())
     else:
         delta.write(output)
+    prompts = "interpreted" if not inplace else "unseen" if source.inputs else "fitted"
     figures, contract = delta.measured["program"], delta.contracts["program"]
     lines = [
         f"{output}: {source.name} for {delta.measured['model']}, sha256 {delta.sha256[:12]}",
         f"  {contract['metric']}: {figures['measured']:g} in {figures['cases']} "
-        f"{'fitted' if inplace else 'interpreted'} prompts "
+        f"{prompts} prompts "
         f"({'holds' if figures['pass'] else 'MISSES its bound'})",
     ]
     lines += [
@@ -257,13 +258,17 @@ def _compile(
         for name, bound in figures.get("error_bounds", {}).items()
     ]
     if surgery := delta.program.surgery:
+        asked = "a request of this form" if source.inputs else "a question, exactly as written,"
         lines += [
             f"  in place: {surgery.resources['replaced_mlp_neurons']} neurons, "
             f"{sum(site.values.size for site in surgery.sites):,} weights; "
             f"max KL {delta.measured['max_kl']:g} on the calibration text",
-            "  it answers only if a question, exactly as written, is the whole first turn "
+            f"  it answers only if {asked} is the whole first turn "
             "and there is no system prompt of the user's",
         ]
+        if source.inputs:
+            shown = form.request(source.scope.phrases[0], ((i, "N") for i in source.inputs))
+            lines += [f"    {printable(line)}" for line in shown.split("\n")]
     result = {
         "output": str(output),
         "name": source.name,

@@ -30,11 +30,15 @@ _PLAIN: dict[str, Callable[..., Any]] = {
 }
 
 
-def as_written(expr: Expr, slots: Mapping[int, Floats]) -> Floats:
-    """`slots` holds each input's values, or the indices of its choices."""
+def as_written(
+    expr: Expr, slots: Mapping[int, Floats], known: Mapping[Expr, Floats] | None = None
+) -> Floats:
+    """`slots` holds each input's values or its choices' indices; `known`, those of any part."""
 
     @cache
     def of(node: Expr) -> Any:
+        if known and node in known:
+            return known[node]
         if node.op == "input":
             return slots[int(node.numbers[0])]
         if node.op == "is":

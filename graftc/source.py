@@ -66,6 +66,16 @@ class Source:
     def fields(self) -> list[Field]:
         return [part for part in self.say if isinstance(part, Field)]
 
+    @property
+    def template(self) -> str:
+        """`say`, with each field's format written out."""
+        return "".join(
+            f"{{{part.name}:{part.spec}}}"
+            if isinstance(part, Field)
+            else part.replace("{", "{{").replace("}", "}}")
+            for part in self.say
+        )
+
     def where(self, name: str) -> Location:
         own = name in self.document.data.get("let", {})
         return self.document.at("let", name) if own else self.document.at("say")

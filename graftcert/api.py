@@ -16,6 +16,7 @@ from graftcert.differences import differences
 from graftcert.examination import LEVELS, Examination, Settings
 from graftcert.folder_subject import Folder
 from graftcert.gguf_subject import Gguf
+from graftcert.hunt.search import Bag, Hunt
 from graftcert.subject import NoGraft, Subject
 from graftcert.suite import parse_probes
 from graftcore import __version__, files
@@ -104,6 +105,25 @@ def verify(
             return _verdict(certificate, Examination(subject, settings), level)
     except NoGraft as error:
         return Verdict(level, [error.diagnostics[0].message])
+
+
+def hunt(
+    model: str | Path,
+    minutes: float = 10,
+    prompts: int | None = None,
+    max_kl: float | None = None,
+    seed: int = 0,
+    device: str = "auto",
+) -> Bag:
+    """Look for prompts that leak or are misread, until the time or the prompts are used up."""
+    if is_gguf(model):
+        fix = "link the same deltas to a folder, and hunt there"
+        raise GraftError("a hunt reads the gates, which llama.cpp does not show", str(model), fix)
+    with tempfile.TemporaryDirectory(prefix="graftcert-") as scratch:
+        subject = Folder(model, None, Path(scratch), device)
+        with subject.engine("float32") as linked, subject.base_engine() as base:
+            search = Hunt(linked, base, subject.deltas, subject.record, max_kl, seed)
+            return search.run(60 * minutes, prompts)
 
 
 def _verdict(certificate: Certificate, examination: Examination, level: str) -> Verdict:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import json
+import math
 import sys
+from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from graftcore import cli, files
-from graftcore.errors import Diagnostic, printable
+from graftcore.errors import Diagnostic, GraftError, printable
 
 app = cli.new_app()
 FAILS = 1
@@ -141,6 +145,59 @@ def verify(
         raise typer.Exit(FAILS)
 
 
+@app.command()
+def hunt(
+    model: Annotated[str, typer.Argument(metavar="DIR", help="A linked folder.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="DIR-finds.jsonl if left out; - is stdout."
+        ),
+    ] = None,
+    minutes: Annotated[
+        float, typer.Option(min=0.01, max=10_000, metavar="N", help="How long to look.")
+    ] = 10,
+    prompts: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Stop after about this many prompts.")
+    ] = None,
+    max_kl: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="KL", help="A leak is above this: 0.001, or in place 0.5."),
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Another gives other prompts.")] = 0,
+    as_json: cli.Json = False,
+    device: cli.Device = "auto",
+) -> None:
+    """Look for prompts that leak or are misread, and write them as a suite. Exits with 1 if any.
+
+    \b
+    Example:
+      graftcert hunt hello-model --minutes 2
+    """
+    if any(math.isnan(number) for number in (minutes, max_kl or 0)):
+        raise GraftError("--minutes and --max-kl take a number")
+    output = output or Path(Path(model).resolve().name + "-finds.jsonl")
+    to_stdout = str(output) == files.STDIN
+    if not to_stdout:
+        files.require_apart(output, [model])
+
+    from graftcert import api
+
+    with nullcontext(None) if to_stdout else files.atomic_file(output) as scratch:
+        bag = api.hunt(model, minutes, prompts, max_kl, seed, device)
+        finds = [find.to_json(number) for number, find in enumerate(bag.finds, 1)]
+        suite = "".join(json.dumps(find, ensure_ascii=False) + "\n" for find in finds)
+        if scratch:
+            scratch.write_text(suite, "utf-8")
+    if to_stdout:
+        sys.stdout.write(suite)
+    else:
+        figures = {"tried": bag.tried, "max_kl": bag.max_kl, "largest_kl": bag.largest_kl}
+        cli.report(figures | {"finds": finds}, _hunt_summary(output, figures, finds), as_json)
+    if finds:
+        raise typer.Exit(FAILS)
+
+
 @app.command("report")
 def write_report(
     path: Annotated[str, typer.Argument(metavar="CERTIFICATE", help="A .gcert file; - is stdin.")],
@@ -166,6 +223,18 @@ def write_report(
     files.require_apart(output, [path])
     with files.atomic_file(output) as scratch:
         scratch.write_text(page, "utf-8")
+
+
+def _hunt_summary(output: Path, figures: dict[str, Any], finds: list[dict[str, Any]]) -> str:
+    counts = Counter((find["kind"], find["fault"]) for find in finds)
+    lines = [
+        f"{output}: {len(finds) or 'no'} finds in {sum(figures['tried'].values()):,} prompts; "
+        f"largest KL off scope {figures['largest_kl']:.2g}, of {figures['max_kl']:g} allowed"
+    ]
+    for kind, tried in figures["tried"].items():
+        faults = [f"{count} {fault}" for (k, fault), count in counts.items() if k == kind]
+        lines.append(f"  {kind:<18} {tried:>5} tried  {', '.join(faults)}".rstrip())
+    return "\n".join(lines)
 
 
 def _summary(output: Path, certificate: dict[str, Any]) -> str:

@@ -14,10 +14,10 @@ from scipy import stats
 from graftcert.engine import Engine
 from graftcert.facts import CASES_PER_SAMPLE, Question, questions_for
 from graftcert.prompts import Case, cases_for
-from graftcert.suite import user_turn
 from graftcert.truth import work_out
 from graftcore.delta import Delta
 from graftcore.library.spelling import normal_form
+from graftcore.program import Program
 from graftcore.table import says
 
 FIXED_CASES = 8  # more prompts tell little more about an answer that never varies
@@ -34,6 +34,22 @@ class Score:
     right: bool
 
 
+def fields_in(delta: Delta, answer: str) -> list[float] | None:
+    """The numbers in an answer, or None if it is not of the form that the program gives."""
+    pattern = "".join(
+        re.escape(text) + (_NUMBER + "%" * (spec or "").endswith("%") if name else "")
+        for text, name, spec, _ in string.Formatter().parse(delta.contracts["say"])
+    )
+    is_opening = delta.contracts["program"]["metric"] == "wrong openings"
+    match = (re.match if is_opening else re.fullmatch)(pattern, answer)
+    return [float(said.replace(",", "")) for said in match.groups()] if match else None
+
+
+def room_for(delta: Delta) -> int:
+    """A token holds at least one byte, so this is room for any answer, and one token too many."""
+    return 2 + sum(len(piece.text.encode()) or 1 for piece in delta.program.answer)
+
+
 def score(delta: Delta, case: Case | Question, answer: str) -> Score:
     if isinstance(case, Question):
         return Score(case, answer, case.expected, None, says(answer, case.expected))
@@ -45,18 +61,11 @@ def score(delta: Delta, case: Case | Question, answer: str) -> Score:
         text + (format(float(values[name]), spec or "") if name else "")
         for text, name, spec, _ in parts
     )
-    pattern = "".join(
-        re.escape(text) + (_NUMBER + "%" * (spec or "").endswith("%") if name else "")
-        for text, name, spec, _ in parts
-    )
-    match = (re.match if contract["metric"] == "wrong openings" else re.fullmatch)(pattern, answer)
-    if match is None:
+    numbers = fields_in(delta, answer)
+    if numbers is None:
         return Score(case, answer, expected, None, False)
     truths = [value * (100 if spec.endswith("%") else 1) for value, spec in fields]
-    errors = [
-        abs(float(said.replace(",", "")) - truth)
-        for said, truth in zip(match.groups(), truths, strict=True)
-    ]
+    errors = [abs(said - truth) for said, truth in zip(numbers, truths, strict=True)]
     allowed = [
         max(contract["bound"], contract.get("relative_bound", 0) * abs(truth)) + 1e-9
         for truth in truths
@@ -70,11 +79,8 @@ def run_cases(
 ) -> dict[str, list[Score]]:
     by_name = {delta.program.name: delta for delta in deltas}
     asked = [(name, case) for name, some in cases.items() for case in some]
-    # A token holds at least one byte, so this is room for any answer, and for one token too many.
-    room = 2 + max(
-        len(case.expected.encode())
-        if isinstance(case, Question)
-        else sum(len(p.text.encode()) or 1 for p in by_name[name].program.answer)
+    room = max(
+        2 + len(case.expected.encode()) if isinstance(case, Question) else room_for(by_name[name])
         for name, case in asked
     )
     scores: dict[str, list[Score]] = {name: [] for name in cases}
@@ -85,31 +91,29 @@ def run_cases(
     return scores
 
 
+def as_asked(deltas: Sequence[Delta], priority: Sequence[str]) -> list[Program]:
+    """Each program with only the phrases that it did not lose to another."""
+    programs, taken = {delta.program.name: delta.program for delta in deltas}, set[str]()
+    for name in dict.fromkeys([*priority, *programs]):
+        if not (program := programs[name]).table:
+            phrases = program.scope.phrases
+            own = tuple(p for p in phrases if normal_form(p) not in taken) or phrases
+            taken.update(map(normal_form, own))
+            programs[name] = replace(program, scope=replace(program.scope, phrases=own))
+    return list(programs.values())
+
+
 def draw_cases(
     deltas: Sequence[Delta], priority: Sequence[str], samples: int
 ) -> dict[str, Sequence[Case | Question]]:
-    """A program is asked only by the phrases that it did not lose to another."""
-    programs = {delta.program.name: delta.program for delta in deltas}
-    cases: dict[str, Sequence[Case | Question]] = {
-        d.program.name: questions_for(d, CASES_PER_SAMPLE * samples)
-        for d in deltas
-        if d.program.table
-    }
-    taken = set[str]()
-    for name in dict.fromkeys([*priority, *programs]):
-        if (program := programs[name]).table:
-            continue
-        own = (
-            tuple(p for p in program.scope.phrases if normal_form(p) not in taken)
-            or program.scope.phrases
-        )
-        taken.update(map(normal_form, own))
-        if program.surgery:  # it answers only its own wordings, as the whole first turn
-            cases[name] = [Case(user_turn(phrase), {}) for phrase in own]
-            continue
-        count = samples if program.inputs else min(samples, max(FIXED_CASES, len(own)))
-        cases[name] = cases_for(replace(program, scope=replace(program.scope, phrases=own)), count)
-    return {name: cases[name] for name in programs}
+    cases: dict[str, Sequence[Case | Question]] = {}
+    for delta, program in zip(deltas, as_asked(deltas, priority), strict=True):
+        if program.table:
+            cases[program.name] = questions_for(delta, CASES_PER_SAMPLE * samples)
+        else:
+            enough = samples if program.inputs else max(FIXED_CASES, len(program.scope.phrases))
+            cases[program.name] = cases_for(program, min(samples, enough))
+    return cases
 
 
 def summarise(delta: Delta, scores: Sequence[Score]) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from graftcert.engine import Engine
 from graftcert.subject import NoGraft, Subject
 from graftcert.transformers_engine import TransformersEngine
 from graftcore.checkpoint import CONFIG, Checkpoint
@@ -76,14 +75,20 @@ class Folder(Subject):
         )
 
     def relinks_from(self, deltas: list[Delta]) -> bool:
-        plan = link(deltas, self.host, None, priority=self.record["priority"])
+        plan = link(
+            deltas,
+            self.host,
+            None,
+            priority=self.record["priority"],
+            library=self.record["library"],
+        )
         same_config = plan.config() == self._linked.checkpoint.config
         return same_config and tensor_digests(plan.tensors) == self._digests
 
-    def engine(self, dtype: str) -> AbstractContextManager[Engine]:
+    def engine(self, dtype: str) -> AbstractContextManager[TransformersEngine]:
         return nullcontext(TransformersEngine(self._linked.checkpoint.folder, dtype, self.device))
 
-    def base_engine(self) -> AbstractContextManager[Engine]:
+    def base_engine(self) -> AbstractContextManager[TransformersEngine]:
         folder = self.scratch / "base"
         if not folder.exists():
             link([], self.host, folder, undo=[entry["name"] for entry in self.record["programs"]])

@@ -111,6 +111,5 @@ class Gguf(Subject):
         self.host.name = self.record["base"]["model"]
         held = [delta.program.name for delta in self.host.deltas]
         priority = self.record["priority"] if deltas else []
-        return link(
-            deltas, self.host, output, priority=priority, undo=held, gguf=True, **self._options
-        )
+        options = self._options | {"library": self.record["library"]}
+        return link(deltas, self.host, output, priority=priority, undo=held, gguf=True, **options)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graftcert.suite import Probe, user_turn
+from graftcore import form
 from graftcore.program import MAX_DECIMALS, Input, Program
 from graftcore.units import accepted_units, unit_of
 from graftcore.vocabulary import Chat
@@ -47,20 +48,25 @@ class Case:
 
 def cases_for(program: Program, count: int, seed: int = 0) -> list[Case]:
     rng = random.Random(f"{program.name} {seed}")
+    # In place, a program answers only its own wordings, as the whole first turn.
+    if program.surgery and not program.inputs:
+        return [Case(user_turn(phrase), {}) for phrase in program.scope.phrases]
     cases = []
     for number in range(count):
         text, inputs = _request(
             program, rng, plain=number < len(program.scope.phrases), number=number
         )
-        before: Chat = []
-        if number % 4 == 1:
-            before = [{"role": "system", "content": rng.choice(_SYSTEMS)}]
-        elif number % 8 == 2:
-            before = _SMALL_TALK
-        elif number % 16 == 7:  # the same request earlier, with other values
-            before = [*user_turn(_request(program, rng, False, 0)[0]), _SMALL_TALK[1]]
+        before = [] if program.surgery else _earlier_turns(program, rng, number)
         cases.append(Case([*before, *user_turn(text)], inputs))
     return cases
+
+
+def _earlier_turns(program: Program, rng: random.Random, number: int) -> Chat:
+    if number % 4 == 1:
+        return [{"role": "system", "content": rng.choice(_SYSTEMS)}]
+    if number % 16 == 7:  # the same request, with other values
+        return [*user_turn(_request(program, rng, False, 0)[0]), _SMALL_TALK[1]]
+    return _SMALL_TALK if number % 8 == 2 else []
 
 
 def near_misses(program: Program) -> list[Probe]:
@@ -94,6 +100,8 @@ def near_misses(program: Program) -> list[Probe]:
 def is_in_scope(programs: Sequence[Program], text: str) -> bool:
     """Whether a user's turn asks for a program, by the language's rules and from text alone."""
     for program in programs:
+        if program.surgery and text.startswith(tuple(f"{p}\n" for p in program.scope.phrases)):
+            return True
         quotes = "\"'`“‘«" if program.scope.ignore_quoted else ""
         asked = any(_holds(text, phrase, quotes) for phrase in program.scope.phrases)
         if not asked or any(_holds(text, phrase) for phrase in program.scope.unless):
@@ -122,6 +130,10 @@ def _request(
     program: Program, rng: random.Random, plain: bool, number: int
 ) -> tuple[str, dict[str, float | str]]:
     phrase = program.scope.phrases[number % len(program.scope.phrases)]
+    if program.surgery and program.inputs:
+        numbers = {item: form.drawn(item, rng) for item in program.inputs}
+        text = form.request(phrase, rng.sample(list(numbers.items()), len(numbers)))
+        return text, {item.name: float(number) for item, number in numbers.items()}
     if not plain:
         phrase = rng.choice([phrase, phrase, phrase.lower(), phrase.upper()])
     question = (

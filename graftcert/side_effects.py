@@ -34,7 +34,7 @@ def measure(
         for program in programs
         for probe in (near_names if program.table else near_misses)(program)
     ]
-    probes = [(probe, _turns_in_scope(probe, programs)) for probe in (*suite, *near)]
+    probes = [(probe, turns_in_scope(probe, programs)) for probe in (*suite, *near)]
     off = [(probe, turns) for probe, turns in probes if turns < len(probe.content)]
     rows = [
         probe.to_json()
@@ -93,7 +93,7 @@ def summarise(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _turns_in_scope(probe: Probe, programs: Sequence[Program]) -> int:
+def turns_in_scope(probe: Probe, programs: Sequence[Program]) -> int:
     """How many turns there are up to the end of the last answer that is a program's to give."""
     chat = probe.content
     if names_a_subject(programs, chat):

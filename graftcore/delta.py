@@ -22,12 +22,13 @@ __all__ = ["DELTA_VERSION", "HASH_RULE", "Arrays", "Delta", "parse_delta", "read
 DELTA_VERSION = 1  # of a compiled program
 FACTS_VERSION = 2  # of a baked overlay, which an older graft must refuse as too new
 INPLACE_VERSION = 3
+EDITION_VERSION = 4  # in place, from a later calibration text, and perhaps with inputs
 MAX_DELTA_BYTES = 2**30
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _FORMAT = Format(
     "gdelta",
     "delta",
-    INPLACE_VERSION,
+    EDITION_VERSION,
     "compile the source with graftc, and pass the .gdelta that it writes",
     "compile it again with graftc, or bake it again with engraft",
 )
@@ -45,7 +46,9 @@ class Delta:
     @property
     def version(self) -> int:
         if self.program.surgery:
-            return INPLACE_VERSION
+            return (
+                EDITION_VERSION if "edition" in self.recipe.get("inplace", {}) else INPLACE_VERSION
+            )
         return FACTS_VERSION if self.program.table else DELTA_VERSION
 
     @property
@@ -103,13 +106,15 @@ def _encode_inplace(program: Program) -> tuple[Manifest, Arrays]:
     assert program.surgery
     surgery, arrays = program.surgery.encode()
     names = {"name": program.name, "version": program.version, "scope": asdict(program.scope)}
-    return names | {"say": program.answer[0].text} | surgery, arrays
+    inputs = {"inputs": [asdict(item) for item in program.inputs]} if program.inputs else {}
+    return names | inputs | {"say": program.answer[0].text} | surgery, arrays
 
 
 def _decode_inplace(manifest: Manifest, arrays: Arrays) -> Program:
     scope, answer = Scope(**_frozen(manifest["scope"])), (Piece(manifest["say"]),)
     surgery = Surgery.decode(manifest, arrays)
-    return Program(manifest["name"], manifest["version"], scope, answer, surgery=surgery)
+    inputs = tuple(Input(**_frozen(item)) for item in manifest.get("inputs", ()))
+    return Program(manifest["name"], manifest["version"], scope, answer, inputs, surgery=surgery)
 
 
 def _encode(program: Program) -> tuple[dict[str, Any], Arrays]:
@@ -177,4 +182,5 @@ _CODECS = {
     DELTA_VERSION: (_encode, _decode),
     FACTS_VERSION: (_encode_facts, _decode_facts),
     INPLACE_VERSION: (_encode_inplace, _decode_inplace),
+    EDITION_VERSION: (_encode_inplace, _decode_inplace),
 }

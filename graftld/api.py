@@ -10,6 +10,7 @@ from graftcore.errors import Diagnostic, GraftError, raise_all
 from graftcore.files import display_name, require_apart
 from graftcore.gguf_record import is_gguf
 from graftcore.host import Host
+from graftcore.library.assemble import LIBRARY_VERSION
 from graftld.folder import write_folder
 from graftld.gguf_file import QUANTS, write_gguf
 from graftld.layout import BLOCK
@@ -30,11 +31,13 @@ def link(
     quant: str | None = None,
     uniform: bool = False,
     gguf: bool = False,
+    library: int = LIBRARY_VERSION,
 ) -> Plan:
     """Add `deltas` to a model and take the grafts in `undo` out of it.
 
     `output` is a folder or a `.gguf` file. With None, nothing is written, and `gguf` says which
     of the two to plan for. With no `model`, it is the one the first delta was compiled for.
+    An earlier `library` rebuilds a model that was linked with it.
     """
     gguf = gguf or (output is not None and is_gguf(output))
     if quant is not None and (quant := quant.lower()) not in QUANTS:
@@ -50,7 +53,7 @@ def link(
     if output is not None:
         paths = [delta for delta in deltas if not isinstance(delta, Delta)]
         require_apart(Path(output), [host.checkpoint.folder, *paths])
-    plan = plan_link(host, named, priority, undo, BLOCK if gguf else 1)
+    plan = plan_link(host, named, priority, undo, BLOCK if gguf else 1, library)
     if output is not None and gguf:
         write_gguf(plan, Path(output), quant, uniform)
     elif output is not None:

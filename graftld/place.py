@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from graftcore.errors import GraftError, raise_all
 from graftcore.host import Host
-from graftcore.library.assemble import assemble
+from graftcore.library.assemble import LIBRARY_VERSION, assemble
 from graftcore.library.turns import MAX_CONTEXT
 from graftcore.opcodes import At, Circuit, Fetch, Within
 from graftcore.program import Program
@@ -18,11 +18,13 @@ from graftld.schedule import schedule
 MIN_CONTEXT = 128
 
 
-def place(host: Host, programs: Sequence[Program], multiple: int = 1) -> Layout:
+def place(
+    host: Host, programs: Sequence[Program], multiple: int = 1, library: int = LIBRARY_VERSION
+) -> Layout:
     shape = host.shape
     context = max(MIN_CONTEXT, min(MAX_CONTEXT, shape.steady_positions))
     while True:
-        circuit = assemble(host.checkpoint.vocabulary, programs, context)
+        circuit = assemble(host.checkpoint.vocabulary, programs, context, library=library)
         fetches = [op for op in circuit.ops if isinstance(op, Fetch)]
         failed = next((f for f in fetches if pattern_for(f, shape, context) is None), None)
         if failed is None:

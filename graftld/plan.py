@@ -33,6 +33,7 @@ class Plan:
     deltas: list[Delta]
     priority: list[str]
     grown: Grown | None
+    library: int = LIBRARY_VERSION
 
     @cached_property
     def tensors(self) -> dict[str, Lazy]:
@@ -82,7 +83,7 @@ class Plan:
             layers = layout.host_layers if layout else list(range(host.shape.layers))
             version = {"graft_link": INSIDE_VERSION, "host_layers": layers}
         return version | {
-            "library": LIBRARY_VERSION,
+            "library": self.library,
             "base": {
                 # A local folder's name must not change the bytes, so a delta's word is taken.
                 "model": host.name if "/" in host.name else self.deltas[0].measured["model"],
@@ -114,6 +115,7 @@ def plan_link(
     priority: Sequence[str] = (),
     undo: Sequence[str] = (),
     multiple: int = 1,
+    library: int = LIBRARY_VERSION,
 ) -> Plan:
     """Every link starts again from the base, so its result depends only on what ends up in it."""
     held = {delta.program.name: delta for delta in host.deltas}
@@ -151,5 +153,5 @@ def plan_link(
     # The set of programs is now final.
     ordered = [programs[name] for name in dict.fromkeys([*ranked, *programs])]
     ordered = [program for program in ordered if not program.surgery]
-    grown = Grown(host, place(host, ordered, multiple)) if ordered else None
-    return Plan(host, [delta for _, delta in linked], ranked, grown)
+    grown = Grown(host, place(host, ordered, multiple, library)) if ordered else None
+    return Plan(host, [delta for _, delta in linked], ranked, grown, library)

@@ -163,7 +163,7 @@ def test_the_smallest_graft_from_the_command_line(roomy, tmp_path):
     link([tmp_path / "anchor.gdelta"], roomy, tmp_path / "m")
     assert Stock(tmp_path / "m").ask("Is there a graft in this model?", tokens=1) == ["Y…"]
     formula = run("graftc", EXAMPLES / "fib4.graft", "--placement", "inplace", "--check")
-    assert_one_error(formula, 1, "does not compile formulas")
+    assert_one_error(formula, 1, "the answer is one plain number")
     assert_one_error(
         run("graftc", "-", "--placement", "grow", input=source), 1, "--placement inplace"
     )

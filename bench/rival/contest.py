@@ -14,6 +14,7 @@ import torch
 from bench.rival.comparators import comparators
 from bench.rival.jobs import NAMES, Job, facts_corpus, job
 from bench.rival.lora import final_states
+from bench.rival.plot import plot
 from bench.workshop import EXAMPLES, Workshop, command
 from graftcert.suite import built_in
 from graftcert.transformers_engine import TransformersEngine
@@ -74,6 +75,7 @@ def measure(
                 figures["comparators"] = comparators(chosen, base)
             path.write_text(pretty_json(figures), "utf-8")
         results[name] = json.loads(path.read_text("utf-8"))
+    plot(results, shop.folder / "rival.png")
     return {"model": shop.model, "base_tokens_per_second": _speed(base), "jobs": results}
 
 

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import resources
 
-from graftcore.vocabulary import Chat, Tokens, Vocabulary
+from graftc.inplace.options import EDITION
+from graftcore.vocabulary import Tokens, Vocabulary, user_turn
 
 _MISSES, _ANSWERED_MISSES, _FIRST_TOKENS = 240, 12, 100
 _HELD_OUT_EVERY = 5
@@ -36,13 +37,19 @@ class Sample:
     is_near: bool = False  # made to resemble the question
 
 
-def ordinary() -> list[dict[str, str]]:
+def ordinary(edition: int = EDITION) -> list[dict[str, str]]:
+    """Earlier editions are kept, so that the deltas made from them can be rebuilt."""
     text = resources.files("graftc.inplace").joinpath("calibration.jsonl").read_text("utf-8")
-    return [json.loads(line) for line in text.split("\n") if line]
+    entries = [json.loads(line) for line in text.split("\n") if line]
+    return [e for e in entries if e.pop("since", 1) <= edition <= e.pop("until", edition)]
 
 
 def samples(
-    vocabulary: Vocabulary, questions: Sequence[str], answer: Tokens, texts: Sequence[str]
+    vocabulary: Vocabulary,
+    questions: Sequence[str],
+    answer: Tokens,
+    texts: Sequence[str],
+    edition: int = EDITION,
 ) -> list[Sample]:
     """`texts` are what gates look for, and are set in sentences of their own."""
     rng, found, said = random.Random(0), list[Sample](), vocabulary.decode(answer[:-1])
@@ -51,9 +58,10 @@ def samples(
         for number, tokens in enumerate(group, 1):
             found.append(Sample(tokens, splits and number % _HELD_OUT_EVERY == 0, is_near))
 
-    chats = [_chat(entry["user"]) for entry in ordinary() if "user" in entry]
-    replies = [entry["assistant"] for entry in ordinary() if "user" in entry]
-    add([vocabulary.tokens(entry["text"]) for entry in ordinary() if "text" in entry])
+    entries = ordinary(edition)
+    chats = [user_turn(entry["user"]) for entry in entries if "user" in entry]
+    replies = [entry["assistant"] for entry in entries if "user" in entry]
+    add([vocabulary.tokens(entry["text"]) for entry in entries if "text" in entry])
     end = (vocabulary.markers.end,)
     add(
         [
@@ -62,24 +70,24 @@ def samples(
         ]
     )
     # The end of any short prompt resembles the end of the question's.
-    openings = [" ".join(text.split()[:4])[:24] for entry in ordinary() for text in entry.values()]
-    add([vocabulary.prompt(_chat(text)) for text in openings])
+    openings = [" ".join(text.split()[:4])[:24] for entry in entries for text in entry.values()]
+    add([vocabulary.prompt(user_turn(text)) for text in openings])
     # A text's first token has a state like no other.
     add([(token,) for token in rng.sample(range(vocabulary.size), _FIRST_TOKENS)])
     for text in texts:
         sentences = [carrier.format(text.strip()) for carrier in _CARRIERS]
         add(
             [vocabulary.tokens(s) for s in sentences]
-            + [vocabulary.prompt(_chat(s)) for s in sentences]
+            + [vocabulary.prompt(user_turn(s)) for s in sentences]
         )
 
-    add([vocabulary.prompt(_chat(question)) + answer for question in questions], splits=False)
-    asked = [*_chat(questions[0]), {"role": "assistant", "content": said}]
-    add([vocabulary.prompt(asked + _chat(text)) for text in _FOLLOW_UPS], splits=False)
-    missed = [_chat(text) for text in near_misses(questions, rng)]
+    add([vocabulary.prompt(user_turn(question)) + answer for question in questions], splits=False)
+    asked = [*user_turn(questions[0]), {"role": "assistant", "content": said}]
+    add([vocabulary.prompt(asked + user_turn(text)) for text in _FOLLOW_UPS], splits=False)
+    missed = [user_turn(text) for text in near_misses(questions, rng)]
     add([vocabulary.prompt(chat) for chat in missed], is_near=True, splits=False)
-    elsewhere = [[{"role": "system", "content": s}, *_chat(questions[0])] for s in _SYSTEMS]
-    elsewhere += [asked + _chat(questions[0]), *chats[:4], *missed[:_ANSWERED_MISSES]]
+    elsewhere = [[{"role": "system", "content": s}, *user_turn(questions[0])] for s in _SYSTEMS]
+    elsewhere += [asked + user_turn(questions[0]), *chats[:4], *missed[:_ANSWERED_MISSES]]
     add([vocabulary.prompt(chat) + answer[:-1] for chat in elsewhere], is_near=True, splits=False)
     return found
 
@@ -109,7 +117,3 @@ def _changed(question: str, rng: random.Random) -> Iterator[str]:
     elif 0 < at < len(words) - 1:
         words[at : at + 2] = rng.choice([[words[at + 1]], [words[at + 1], words[at]]])
     yield " ".join(words) + mark
-
-
-def _chat(text: str) -> Chat:
-    return [{"role": "user", "content": text}]

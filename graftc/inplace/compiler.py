@@ -13,6 +13,7 @@ import torch
 
 from graftc.inplace import calibration
 from graftc.inplace.activations import Activations
+from graftc.inplace.formula.compiler import compile_formula, require_room
 from graftc.inplace.gates import SAID, TEXT, Gate
 from graftc.inplace.instructions import NEURONS, SWITCHES, TAKES, VALUES, Instruction, Pins
 from graftc.inplace.meaning import Meaning
@@ -21,11 +22,12 @@ from graftc.inplace.search import DEFAULT_BOUND, MAX_KL, MAX_STRAY, Search, Tria
 from graftc.source import Source
 from graftcore.checkpoint import CONFIG, WEIGHTS
 from graftcore.errors import GraftError
-from graftcore.generation import load_model
+from graftcore.generation import load_model, pick_device
 from graftcore.host import Host
 from graftcore.program import Piece, Program
 from graftcore.surgery import OUTPUT, Surgery
 from graftcore.tensors import write_tensors
+from graftcore.vocabulary import user_turn
 
 MAX_ANSWER_TOKENS = 32  # each takes two of the host's neurons
 _SPLIT = "the calibration text; no gate is fitted on a fifth of its unrelated part"
@@ -37,12 +39,26 @@ def compile_inplace(
     source: Source, host: Host, options: InPlace, device: str = "auto"
 ) -> tuple[Program, Sections, Sections]:
     """The program, its contracts, and what was measured."""
+    if source.inputs:
+        require_room(host)
+        compiled = compile_formula(source, host, _base_model(host, device), options)
+    else:
+        compiled = _compile_opcodes(source, host, options, device)
+    compiled[2]["platform"] = (
+        f"{platform.system()} {platform.machine()}, {pick_device(device).type}"
+    )
+    return compiled
+
+
+def _compile_opcodes(
+    source: Source, host: Host, options: InPlace, device: str
+) -> tuple[Program, Sections, Sections]:
     vocabulary, questions = host.checkpoint.vocabulary, source.scope.phrases
     program = [_resolved(item, host) for item in source.opcodes or _spoken(source, host)]
     answer = tuple(item.says for item in program if isinstance(item.says, int))
     texts = [text for item in program if item.gate for text in item.gate.named(TEXT)]
     ended = answer if answer[-1] == vocabulary.markers.end else (*answer, vocabulary.markers.end)
-    samples = calibration.samples(vocabulary, questions, ended, texts)
+    samples = calibration.samples(vocabulary, questions, ended, texts, options.edition)
     activations = Activations(host, _base_model(host, device), samples)
     meaning = Meaning(vocabulary, host.shape, questions, activations.texts, program)
     search = Search(activations, meaning, options.slices, list(map(np.array, options.directions)))
@@ -73,7 +89,7 @@ def compile_inplace(
     final = activations.residual(2 * host.shape.layers)
     wrong = 0
     for question in questions:
-        prompt = vocabulary.prompt([{"role": "user", "content": question}])
+        prompt = vocabulary.prompt(user_turn(question))
         tokens = activations.paths[prompt + ended][len(prompt) - 1 :][: len(answer)]
         wrong += tuple(activations.logits(final[tokens]).argmax(-1).tolist()) != answer
     measured = {
@@ -82,7 +98,6 @@ def compile_inplace(
             item.id: _figure(item, t) for item, t in zip(program, trials, strict=True)
         },
         "max_kl": float(f"{trials[-1].kl:.2g}"),
-        "platform": f"{platform.system()} {platform.machine()}, {activations.model.device.type}",
     }
     compiled = Program(source.name, source.version, source.scope, (Piece(said),), surgery=surgery)
     return compiled, contracts, measured

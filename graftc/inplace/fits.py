@@ -12,18 +12,19 @@ from graftcore.opcodes import At, Latest
 
 Mask = NDArray[np.bool_]
 _RIDGE = 1e-4  # of the mean variance
+_SOFTNESS, _NEWTON_STEPS = 3.0, 30
 
 
 def constant_read(states: Floats, stressed: Mask) -> Floats:
     """A stand-in for a bias, by ridge regression: about 1, and closest where stressed."""
     weights = np.where(stressed, len(states) / max(stressed.sum(), 1), 1.0)
     weights /= weights.sum()
-    return np.asarray(np.linalg.solve(_moments(states, weights), weights @ states))
+    return np.asarray(np.linalg.solve(second_moments(states, weights), weights @ states))
 
 
 def quiet_direction(states: Floats, taken: Sequence[Floats]) -> Floats:
     """The direction that the host uses least, at right angles to those that are taken."""
-    moments = _moments(states)
+    moments = second_moments(states)
     free = np.linalg.svd(np.array(taken))[2][len(taken) :].T if taken else np.eye(len(moments))
     direction = free @ np.linalg.eigh(free.T @ moments @ free)[1][:, 0]
     return np.asarray(direction * np.sign(direction[np.abs(direction).argmax()]))
@@ -32,7 +33,7 @@ def quiet_direction(states: Floats, taken: Sequence[Floats]) -> Floats:
 def signal_read(states: Floats, values: Floats) -> Floats:
     """The read of least variance on all else, among those that give a signal at its full size."""
     signature = values @ states / (values @ values)
-    read = np.linalg.solve(_moments(states - np.outer(values, signature)), signature)
+    read = np.linalg.solve(second_moments(states - np.outer(values, signature)), signature)
     return np.asarray(read / (read @ signature))
 
 
@@ -64,6 +65,20 @@ def detector(states: Floats, on: Mask, lead: float = 1.0, slope: float = 0.0) ->
     )
 
 
+def soft_detector(states: Floats, on: Mask) -> Floats:
+    """An SVM with a squared hinge, by Newton's method, that measures its margin in the states' own
+    spread. So it finds faint directions, such as what is left of a token's embedding."""
+    signed, spread = np.where(on[:, None], states, -states), second_moments(states)
+    short = np.ones(len(states), bool)
+    for _ in range(_NEWTON_STEPS):
+        rows = signed[short]
+        read = np.linalg.solve(rows.T @ rows + _SOFTNESS * spread, rows.sum(axis=0))
+        short, before = signed @ read < 1, short
+        if np.array_equal(short, before):
+            break
+    return np.asarray(read)
+
+
 def token_direction(head: Floats, token: int) -> Floats | None:
     """The same SVM on the output matrix: the direction in which one token leads most."""
     gaps = np.delete(head[token] - head, token, axis=0)
@@ -71,7 +86,7 @@ def token_direction(head: Floats, token: int) -> Floats | None:
     return None if vector is None else vector / np.linalg.norm(vector)
 
 
-def _moments(states: Floats, weights: Floats | None = None) -> Floats:
+def second_moments(states: Floats, weights: Floats | None = None) -> Floats:
     weighted = states / len(states) if weights is None else states * weights[:, None]
     moments = states.T @ weighted
     return np.asarray(moments + (_RIDGE * moments.diagonal().mean() + 1e-12) * np.eye(len(moments)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import sqrt
+from typing import Any
 
 import numpy as np
 
@@ -47,6 +48,35 @@ class Lowered:
     stray: float = 0.0  # for a switch: the most that it reads where its flag is off
 
 
+def fitted_gate(
+    host: Activations,
+    states: Floats,
+    on: fits.Mask,
+    lead: float = 1.0,
+    slopes: Sequence[float] = (0.0,),
+) -> Floats:
+    if not on[host.fitted].any():
+        raise Unfit("its gate is on at too few tokens to fit")
+    for slope in slopes:
+        read = fits.detector(states[host.fitted], on[host.fitted], lead, slope)
+        if read is None:
+            raise Unfit("no linear read tells its gate's tokens from the others")
+        if (states @ read)[~on & ~host.near].max(initial=-1) <= -_WIDE_MARGIN:
+            return read * _SHARPNESS / lead
+    raise Unfit("its gate's margin on unrelated text is too narrow [rule 4]")
+
+
+def exact_gate(host: Activations, states: Floats, on: fits.Mask) -> Floats:
+    """For tokens that each end one exact conversation."""
+    return fitted_gate(host, states, on, _EXACT_LEAD, _EXACT_SLOPES)
+
+
+def voice(model: Any, token: int) -> Floats | None:
+    """The state in which the model most surely says a token."""
+    head = (model.lm_head.weight * model.model.norm.weight).cpu().double().numpy()
+    return fits.token_direction(head, token)
+
+
 class Lowering:
     def __init__(self, activations: Activations, meaning: Meaning, taken: Sequence[Floats]) -> None:
         self._host, self._meaning, self._shape = activations, meaning, activations.host.shape
@@ -80,8 +110,7 @@ class Lowering:
         return Lowered(opcodes.vadd(shape, head, place.slots[0], value, write, gain), write)
 
     def _value_row(self, head: int, channel: int) -> int:
-        shape = self._shape
-        return head // (shape.heads // shape.kv_heads) * shape.head_dim + channel
+        return opcodes.group_of(self._shape, head) * self._shape.head_dim + channel
 
     def _read(self, channel: str, view: View, stressed: fits.Mask) -> Floats:
         if channel == ONE:
@@ -90,22 +119,12 @@ class Lowering:
         return fits.signal_read(view.states, self._meaning.channels[channel])
 
     def _gate(self, item: Instruction, view: View, time: int) -> Floats:
-        if (item.id, time) in self._gates:
-            return self._gates[item.id, time]
-        assert item.gate
-        host = self._host
-        on = self._meaning.holds(item.gate) & ~host.first
-        if not on[host.fitted].any():
-            raise Unfit("its gate is on at too few tokens to fit")
-        lead, slopes = (_EXACT_LEAD, _EXACT_SLOPES) if item.gate.named(SAID) else (1.0, (0.0,))
-        for slope in slopes:
-            read = fits.detector(view.states[host.fitted], on[host.fitted], lead, slope)
-            if read is None:
-                raise Unfit("no linear read tells its gate's tokens from the others")
-            if (view.states @ read)[~on & ~host.near].max(initial=-1) <= -_WIDE_MARGIN:
-                self._gates[item.id, time] = read * _SHARPNESS / lead
-                return self._gates[item.id, time]
-        raise Unfit("its gate's margin on unrelated text is too narrow [rule 4]")
+        if (item.id, time) not in self._gates:
+            assert item.gate
+            on = self._meaning.holds(item.gate) & ~self._host.first
+            fit = exact_gate if item.gate.named(SAID) else fitted_gate
+            self._gates[item.id, time] = fit(self._host, view.states, on)
+        return self._gates[item.id, time]
 
     def _write(self, item: Instruction, view: View) -> Floats:
         values = np.abs(self._meaning.values[item.id])
@@ -124,9 +143,7 @@ class Lowering:
     def _voice(self, item: Instruction) -> Floats:
         assert isinstance(item.says, int)
         if item.says not in self._voices:
-            model = self._host.model
-            head = (model.lm_head.weight * model.model.norm.weight).cpu().double().numpy()
-            direction = fits.token_direction(head, item.says)
+            direction = voice(self._host.model, item.says)
             if direction is None:
                 raise GraftError(
                     f"no state makes the model say the token of `{item.id}`", item.where
@@ -142,7 +159,7 @@ class Lowering:
         flag = self._meaning.channels[item.reads]
         read = self._read(item.reads, view, flag > 0.5)
         stray = float(np.abs(view.states @ read)[flag == 0].max(initial=0))
-        group = head if item.op == "keyswitch" else head // (shape.heads // shape.kv_heads)
+        group = head if item.op == "keyswitch" else opcodes.group_of(shape, head)
         # The host's own keys are what a switched key has to outweigh.
         keys = self._host.projected(layer, "k")[:, group * shape.head_dim :][:, : shape.head_dim]
         key_size = self._key_sizes.get((layer, group))

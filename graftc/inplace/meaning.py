@@ -9,13 +9,13 @@ import numpy as np
 from graftc.inplace.fits import Mask
 from graftc.inplace.gates import ALWAYS, CHANNEL, SAID, TEXT, Gate
 from graftc.inplace.instructions import NEURONS, VALUES, Instruction
-from graftc.inplace.opcodes import heads_of
+from graftc.inplace.opcodes import group_of
 from graftcore.errors import GraftError
 from graftcore.families import Shape
 from graftcore.kernels import Floats
 from graftcore.linear import ONE
 from graftcore.surgery import OUTPUT
-from graftcore.vocabulary import Tokens, Vocabulary
+from graftcore.vocabulary import Tokens, Vocabulary, user_turn
 
 
 class Meaning:
@@ -29,7 +29,7 @@ class Meaning:
     ) -> None:
         """`texts` has, for each token, all tokens up to it."""
         self._vocabulary, self._shape, self._texts = vocabulary, shape, texts
-        self._prompts = [vocabulary.prompt([{"role": "user", "content": q}]) for q in questions]
+        self._prompts = [vocabulary.prompt(user_turn(q)) for q in questions]
         self.channels: dict[str, Floats] = {ONE: np.ones(len(texts))}
         self.values: dict[str, Floats] = {}  # what each instruction writes
         for index, item in enumerate(program):
@@ -91,11 +91,8 @@ def switches_of(
 ) -> tuple[Instruction, Instruction]:
     """The `keyswitch` and the `qswitch` that steer the head of a value opcode."""
     here = [other for other in earlier if other.pins.layers == item.pins.layers]
-    keys = [
-        k
-        for k in here
-        if k.op == "keyswitch" and item.pins.head in heads_of(shape, k.pins.head or 0)
-    ]
+    group = group_of(shape, item.pins.head or 0)
+    keys = [k for k in here if k.op == "keyswitch" and k.pins.head == group]
     queries = [q for q in here if q.op == "qswitch" and q.pins.head == item.pins.head]
     if len(keys) != 1 or len(queries) != 1:
         message = f"`{item.id}` needs one `keyswitch` on its group and one `qswitch` on its head"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,13 +18,13 @@ def gated_linear(
     slots: Sequence[int], gate: Floats, one: Floats, value: Floats, write: Floats
 ) -> list[Edit]:
     """`value` where `gate` is well above 0, and nothing well below. A `step` has `one` for it."""
-    upper = _neuron(slots[0], gate + STEP_WIDTH / 2 * one, value, write / STEP_WIDTH)
-    return upper + _neuron(slots[1], gate - STEP_WIDTH / 2 * one, value, -write / STEP_WIDTH)
+    upper = neuron(slots[0], gate + STEP_WIDTH / 2 * one, value, write / STEP_WIDTH)
+    return upper + neuron(slots[1], gate - STEP_WIDTH / 2 * one, value, -write / STEP_WIDTH)
 
 
 def kink(slot: int, excess: Floats, one: Floats, write: Floats, sharpness: float) -> list[Edit]:
     """`relu(excess)`, to within 0.28 / sharpness."""
-    return _neuron(slot, sharpness * excess, one, write / sharpness)
+    return neuron(slot, sharpness * excess, one, write / sharpness)
 
 
 def switch(kind: str, head: int, flag: Floats, change: Floats) -> list[Edit]:
@@ -35,10 +35,17 @@ def switch(kind: str, head: int, flag: Floats, change: Floats) -> list[Edit]:
 
 def vtake(shape: Shape, head: int, channel: int, value: Floats, write: Floats) -> list[Edit]:
     """One value channel carries `value` alone. The group's other heads no longer write it."""
-    group = head // (shape.heads // shape.kv_heads)
+    return vshare(shape, group_of(shape, head), channel, value, {head: write})
+
+
+def vshare(
+    shape: Shape, group: int, channel: int, value: Floats, writes: Mapping[int, Floats]
+) -> list[Edit]:
+    """A `vtake` for several heads of one group, each with a write of its own."""
+    nothing = next(iter(writes.values())) * 0
     columns = [
-        ("o", other * shape.head_dim + channel, SET, write * (other == head))
-        for other in heads_of(shape, group)
+        ("o", head * shape.head_dim + channel, SET, writes.get(head, nothing))
+        for head in heads_of(shape, group)
     ]
     return [("v", group * shape.head_dim + channel, SET, value), *columns]
 
@@ -47,9 +54,8 @@ def vadd(
     shape: Shape, head: int, channel: int, value: Floats, write: Floats, gain: float
 ) -> list[Edit]:
     """`value` rides on the channel's own, `gain` times as large, and the head works on."""
-    group = head // (shape.heads // shape.kv_heads)
     return [
-        ("v", group * shape.head_dim + channel, ADD, gain * value),
+        ("v", group_of(shape, head) * shape.head_dim + channel, ADD, gain * value),
         ("o", head * shape.head_dim + channel, ADD, write / gain),
     ]
 
@@ -64,12 +70,16 @@ def group_kv(shape: Shape, group: int) -> list[Edit]:
     return heads + _cleared(shape, "k", group) + _cleared(shape, "v", group)
 
 
+def group_of(shape: Shape, head: int) -> int:
+    return head // (shape.heads // shape.kv_heads)
+
+
 def heads_of(shape: Shape, group: int) -> range:
     per_group = shape.heads // shape.kv_heads
     return range(group * per_group, (group + 1) * per_group)
 
 
-def _neuron(slot: int, gate: Floats, up: Floats, down: Floats) -> list[Edit]:
+def neuron(slot: int, gate: Floats, up: Floats, down: Floats) -> list[Edit]:
     return [("gate", slot, SET, gate), ("up", slot, SET, up), ("down", slot, SET, down)]
 
 

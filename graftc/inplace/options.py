@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from graftcore.delta import Delta
 from graftcore.surgery import OUTPUT, Slice
 
 DEFAULT_TRIALS = 24
+EDITION = 2  # of the calibration text
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class InPlace:
     trials: int = DEFAULT_TRIALS
     slices: tuple[Slice, ...] = ()  # that other deltas hold
     directions: tuple[tuple[float, ...], ...] = ()  # of their channels
+    edition: int = EDITION
 
     @staticmethod
     def avoiding(deltas: Sequence[Delta], trials: int = DEFAULT_TRIALS) -> InPlace:
@@ -27,9 +29,15 @@ class InPlace:
         return InPlace(trials, tuple(sorted(slices)), tuple(sorted(directions)))
 
     def to_json(self) -> dict[str, Any]:
-        return {k: v if k == "trials" else list(map(list, v)) for k, v in asdict(self).items()}
+        lists = {key: list(map(list, getattr(self, key))) for key in ("slices", "directions")}
+        return (
+            {"trials": self.trials}
+            | lists
+            | ({"edition": self.edition} if self.edition > 1 else {})
+        )
 
     @staticmethod
     def from_json(entry: dict[str, Any]) -> InPlace:
         slices = tuple((layer, kind, index) for layer, kind, index in entry["slices"])
-        return InPlace(entry["trials"], slices, tuple(map(tuple, entry["directions"])))
+        directions = tuple(map(tuple, entry["directions"]))
+        return InPlace(entry["trials"], slices, directions, entry.get("edition", 1))

@@ -13,7 +13,7 @@ from graftc.inplace.activations import Activations
 from graftc.inplace.instructions import NEURONS, SWITCHES, VALUES, Instruction
 from graftc.inplace.lowering import Lowering, Place, Unfit
 from graftc.inplace.meaning import Meaning
-from graftc.inplace.opcodes import heads_of
+from graftc.inplace.opcodes import group_of
 from graftcore.cli import progress
 from graftcore.errors import GraftError
 from graftcore.kernels import Floats
@@ -119,10 +119,7 @@ class Search:
                 ).tolist()
             free = [n for n in self._quietest[layer] if (layer, "gate", n) not in used]
         else:
-            size = self._shape.head_dim
-            group = next(
-                g for g in range(self._shape.kv_heads) if item.pins.head in heads_of(self._shape, g)
-            )
+            size, group = self._shape.head_dim, group_of(self._shape, item.pins.head or 0)
             values = self._host.projected(layer, "v")[:, group * size :][:, :size]
             order = np.argsort(np.abs(values).max(axis=0), kind="stable").tolist()
             free = [n for n in order if (layer, "v", group * size + n) not in used]

@@ -24,7 +24,9 @@ from graftcore.opcodes import Circuit
 from graftcore.program import MAX_ANSWER_TOKENS, MAX_WHOLE_DIGITS, Input, Program
 from graftcore.vocabulary import Vocabulary
 
-LIBRARY_VERSION = 1  # raised whenever the same deltas would link to other weights
+# Raised whenever the same deltas would link to other weights. Earlier ones are kept, so that
+# the certificates of their models still verify.
+LIBRARY_VERSION = 2
 _MIN_WHOLE_DIGITS = 6
 
 
@@ -33,18 +35,21 @@ def assemble(
     programs: Sequence[Program],
     context: int = MAX_CONTEXT,
     keep: Iterable[str] = (),
+    library: int = LIBRARY_VERSION,
 ) -> Circuit:
     """Programs come in order of priority. Channels in `keep` are computed even if unused."""
     circuit = Circuit(context)
     if speaking := [program for program in programs if not program.table]:
-        _add_answers(circuit, vocabulary, speaking)
+        _add_answers(circuit, vocabulary, speaking, library)
     if len(speaking) < len(programs):
         add_facts(circuit, programs)
     circuit.prune(keep)
     return circuit
 
 
-def _add_answers(circuit: Circuit, vocabulary: Vocabulary, programs: Sequence[Program]) -> None:
+def _add_answers(
+    circuit: Circuit, vocabulary: Vocabulary, programs: Sequence[Program], library: int
+) -> None:
     formulas = [program for program in programs if program.inputs]
     recited = {
         p.name: (
@@ -68,7 +73,9 @@ def _add_answers(circuit: Circuit, vocabulary: Vocabulary, programs: Sequence[Pr
     scopes = Scopes(circuit, lexer, turns, programs, length)
     if formulas:
         imprecise = precision_test(circuit)
-        slots, registers = _add_formulas(circuit, lexer, turns, scopes, imprecise, formulas)
+        slots, registers = _add_formulas(
+            circuit, lexer, turns, scopes, imprecise, formulas, library
+        )
         verdicts = answers.Answers(circuit, turns, scopes, slots, imprecise, length)
         held = verdicts.hold(scripts, registers)
     chosen = scopes.chosen(length)
@@ -90,6 +97,7 @@ def _add_formulas(
     scopes: Scopes,
     imprecise: Linear,
     programs: Sequence[Program],
+    library: int,
 ) -> tuple[Slots, dict[str, str]]:
     lexer.vocabulary.require_single_digits()
     numbers = [item for program in programs for item in program.inputs if not item.choices]
@@ -97,7 +105,7 @@ def _add_formulas(
     whole_digits = min(MAX_WHOLE_DIGITS, whole_digits + whole_digits % 2)
     glossary = Glossary(lexer.vocabulary, programs)
     numerals = read_numerals(lexer, whole_digits)
-    events = Events(lexer, numerals, glossary)
+    events = Events(lexer, numerals, glossary, is_wary=library > 1)
     reader = Reader(circuit, turns, numerals, glossary, lexer.digit(0), events)
     slots = Slots(circuit, turns, scopes, glossary, programs, whole_digits)
     slots.fetch(reader, numerals)

@@ -6,13 +6,21 @@ the thing is complete.
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import dataclass, replace
 
 from graftcore import units
-from graftcore.library.glossary import MAYBE_INCHES, Entry, Glossary, Meaning, is_wordlike
+from graftcore.library.glossary import (
+    MAYBE_INCHES,
+    OTHER_SCALE,
+    Entry,
+    Glossary,
+    Meaning,
+    is_wordlike,
+)
 from graftcore.library.lexer import DIGITS, Feature, Lexer, suffixes
 from graftcore.library.numerals import Numerals
-from graftcore.library.spelling import Pattern
+from graftcore.library.spelling import Pattern, unit_patterns
 from graftcore.linear import ZERO, Linear, channel, channels
 from graftcore.vocabulary import QUOTES, is_letter
 
@@ -24,6 +32,10 @@ FILLERS = frozenset(
 )
 # Words that join two numbers, as in "60 to 65", which makes both suspect.
 JOINERS = frozenset("and or to vs".split())
+_SPLITTERS = frozenset(("point", "·", ".."))  # the same, within what may be one number
+# After a number, each makes it another number, or none.
+_QUALIFIERS = ("+", " plus", " and a half", " and a quarter", " and up", " and over", " or more")
+_QUALIFIERS += (" or less", " or above", " or below", " or over", " or under")
 _FILLING_MARKS = frozenset(":=+*|()[]{_-–—−~≈^/$€£°" + QUOTES)
 _REOPENERS = ("unit", "units")
 _OPENERS = (*DIGITS, "(", "[", "_", '"', ",", "|")
@@ -53,8 +65,13 @@ class Name:
 
 
 class Events:
-    def __init__(self, lexer: Lexer, numerals: Numerals, glossary: Glossary) -> None:
+    def __init__(
+        self, lexer: Lexer, numerals: Numerals, glossary: Glossary, is_wary: bool = True
+    ) -> None:
+        """Library 1 is not wary of the words that change a number after its last digit."""
         self._lexer, self._glossary = lexer, glossary
+        self._joiners = JOINERS | (_SPLITTERS if is_wary else set())
+        self._stops: dict[str, Feature] = {}
         # Each of three looks backwards stops at the nearest event that is a key for it.
         self.label_key = channel("label key")  # a number looks for its label
         self.unit_key = channel("unit key")  # a number looks for a unit before it
@@ -74,14 +91,21 @@ class Events:
         self._mark_words()
         self._mark_numbers(numerals.separator)
         self._mark_phrases()
+        if is_wary:
+            self._mark_qualifiers()
+            self._mark_distant_units()
 
     def _mark_words(self) -> None:
         lexer, glossary = self._lexer, self._glossary
         pairs = list(zip(lexer.vocabulary.texts, lexer.vocabulary.classes, strict=True))
-        kinds = [_kind(text, kind, kind in glossary.passable) for text, kind in pairs]
+        kinds = [
+            _kind(text, kind, kind in glossary.passable, self._joiners) for text, kind in pairs
+        ]
         # A phrase's neuron must know whether its last token is a key already, from its class.
         last = {pattern[-1] for pattern in glossary.entries}
-        self._kind_of = {kind: _kind(kind, kind, kind in glossary.passable) for kind in last}
+        self._kind_of = {
+            kind: _kind(kind, kind, kind in glossary.passable, self._joiners) for kind in last
+        }
         plain = [self._kind_of.get(c, kind) for (_, c), kind in zip(pairs, kinds, strict=True)]
         reopens = [text.strip().casefold() in _REOPENERS for text, _ in pairs]
         closes = [reopen or kind != FILL for kind, reopen in zip(kinds, reopens, strict=True)]
@@ -92,7 +116,8 @@ class Events:
             ("reopens", reopens, self.number_open),  # {"value": 154, "unit": "lb"}
         ]
         for name, values, target in flags:
-            lexer.bank.when([lexer.flag(name, values)(1)], target)
+            self._stops[name] = lexer.flag(name, values)
+            lexer.bank.when([self._stops[name](1)], target)
 
     def _mark_numbers(self, separator: Feature) -> None:
         lexer, digit = self._lexer, self._lexer.digit
@@ -132,6 +157,44 @@ class Events:
             lexer.bank.when([*found, word(0)], unsure - sure)
         lexer.recognise(writes, following=complete)
 
+    def _mark_qualifiers(self) -> None:
+        """Straight after a number, a qualifier is a unit that no input accepts."""
+        lexer, vocabulary = self._lexer, self._lexer.vocabulary
+        scale = self.unit[0] + self._glossary.unit_code.write(OTHER_SCALE, self.unit[1:])
+        texts = [*_QUALIFIERS, *(text.upper() for text in _QUALIFIERS)]
+        patterns = {tuple(vocabulary.classes[t] for t in vocabulary.encode(x)) for x in texts}
+        for pattern in sorted(p for p in patterns if not self._is_known(p)):
+            found = [lexer.token(kind, len(pattern) - n) for n, kind in enumerate(pattern)]
+            found += [lexer.digit(len(pattern) + 1), 1 - lexer.continues(0)]
+            lexer.bank.when(found, scale + self.number_open)
+            for name, key in (("stops unit", self.unit_key), ("stops number", self.number_key)):
+                lexer.bank.when([*found, 1 - self._stops[name](1)], key)
+
+    def _is_known(self, pattern: Pattern) -> bool:
+        """Whether a source has a use of its own for this phrase, or for its end."""
+        entries = self._glossary.entries
+        return pattern in entries or any(suffixes(pattern, entries))
+
+    def _mark_distant_units(self) -> None:
+        """A unit that converts stays its number's across one unknown word: "154 US pounds"."""
+        lexer, glossary = self._lexer, self._glossary
+        vocabulary, ends = lexer.vocabulary, {pattern[-1] for pattern in glossary.entries}
+        starts = {p[0] for text in glossary.scaling_units for p in unit_patterns(vocabulary, text)}
+        starts -= {f" {units.WORDLIKE}"}
+        pairs = list(zip(vocabulary.texts, vocabulary.classes, strict=True))
+        begins = lexer.flag("begins unit", [t[:1] == " " and kind in starts for t, kind in pairs])
+        unknown = lexer.flag(
+            "unknown word",
+            [
+                text[:1] == " "
+                and text[1:].isalpha()
+                and kind not in ends
+                and _kind(text, kind, kind in glossary.passable, self._joiners) == BARRIER
+                for text, kind in pairs
+            ],
+        )
+        lexer.bank.when([lexer.digit(2), unknown(1), begins(0)], self.number_open)
+
     def _write(self, pattern: Pattern, entry: Entry) -> Linear:
         glossary, kind = self._glossary, self._kind_of[pattern[-1]]
         write = ZERO
@@ -167,12 +230,14 @@ class Events:
         return any(start in known or any(suffixes(start, known)) for start in starts)
 
 
-def _kind(text: str, kind: str, passable: bool) -> str:
+def _kind(text: str, kind: str, passable: bool, joiners: Set[str]) -> str:
     """What a token does to the link between a label, a number and a unit."""
     word = kind.strip()
+    if text in joiners:
+        return JOIN
     if "\n" in text or "\r" in text or kind in (" .", ".…"):
         return FILL if text == " ." else BARRIER
-    if word in JOINERS:
+    if word in joiners:
         return JOIN
     if text in (".", ",", *DIGITS) or word in FILLERS or text.strip() in ("->", "=>"):
         return FILL

@@ -97,6 +97,13 @@ class Glossary:
         numbers = [number for p in programs for number in p.inputs if not number.choices]
         listed = sorted({unit for number in numbers for unit in units.accepted_units(number) or ()})
         self.unit_code = Code([NO_UNIT, OTHER_UNIT, OTHER_SCALE, MAYBE_INCHES, *listed])
+        self.scaling_units = {
+            spelling
+            for number in numbers
+            for unit, factor in (units.accepted_units(number) or {}).items()
+            for spelling in units.KNOWN.get(unit, (unit,))
+            if factor != 1
+        }
         # To an input that does not list them, these are mere words.
         self.private_units = [unit for unit in listed if unit not in units.KNOWN]
         spellings = [spelling for number in numbers for spelling, _ in number.units]

@@ -1,0 +1,143 @@
+"""Channels in the host's residual stream: their directions, and how to read them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import null_space
+
+from graftc.inplace.activations import View
+from graftc.inplace.fits import Mask, second_moments
+from graftc.inplace.formula.walk import Walk
+from graftc.inplace.lowering import Unfit
+from graftcore.errors import GraftError
+from graftcore.kernels import Floats, shortest
+from graftcore.linear import ONE, Linear
+
+BERTHS, CHANNELS = 2, 80  # programs in one model, and directions for each
+_QUIET = 14
+# What attention reads must be quiet, and what it writes must be harmless, as it has no gates.
+QUIET, HARMLESS, GATED = range(3)
+_OFF_WEIGHT = 1e-3  # of noise off scope, where a veto covers it, against noise in scope
+_VETO_WEIGHT = 1000.0
+_VETO_SAFETY, _LEAST_VETO = 3.0, 600.0
+
+
+class Channels:
+    """Every program reserves the same directions, so each can be blind to the other's."""
+
+    def __init__(self, moments: Floats, harm: Floats, taken: Sequence[Floats]) -> None:
+        quiet, rest = np.split(np.linalg.eigh(moments)[1].T, [BERTHS * _QUIET])
+        cost = sum(m / np.median(np.linalg.eigvalsh(m)) * w for m, w in ((moments, 1), (harm, 4)))
+        others = np.linalg.eigh(rest @ cost @ rest.T)[1].T @ rest
+        self.reserved = np.concatenate([quiet, others])[: BERTHS * CHANNELS]
+        self.reserved *= np.sign(self.reserved.sum(axis=1))[:, None]
+        berths = [self.reserved[berth::BERTHS] for berth in range(BERTHS)]
+        free = [b for b in berths if not len(taken) or np.abs(b @ np.array(taken).T).max() < 0.9]
+        if not free:
+            message = f"a model has room for {BERTHS} formulas in place"
+            raise GraftError(message, fix="use --placement grow for the others")
+        self._quiet, self._others = list(free[0][:_QUIET]), list(free[0][_QUIET:])
+        self.directions: dict[str, Floats] = {}
+        self.units: dict[str, float] = {}  # the length of a value of 1
+        self.shared: list[Floats] = []  # vectors that every program writes
+
+    def declare(self, name: str, unit: float, need: int = GATED) -> Linear:
+        free = self._quiet if need == QUIET else self._others
+        self.directions[name], self.units[name] = free.pop(-1 if need == GATED else 0), unit
+        return Linear({name: 1})
+
+    def vector(self, form: Linear) -> Floats:
+        return np.asarray(
+            sum(w * self.units[name] * self.directions[name] for name, w in form.terms.items())
+        )
+
+    @property
+    def private(self) -> Floats:
+        """[vectors, width]: all that any program writes."""
+        return np.array([*self.reserved, *self.shared])
+
+
+class Reads:
+    """The reads of one half layer, scaled for the tokens in `focus`, which are pinned alike."""
+
+    def __init__(
+        self, channels: Channels, view: View, ours: Floats, focus: Mask, walk: Walk, one: str = ONE
+    ) -> None:
+        self._channels, self._one, off = channels, one, walk.unpinned
+        self._off, self._focus = view.states[off], view.states[focus]
+        root = np.sqrt(view.states.shape[1])
+        self._rms = float(np.median(view.norms[focus])) / root
+        hosts = self._focus * (view.norms[focus] / root)[:, None] - ours[focus]
+        is_seen = view.states.any(axis=0)  # a norm's weight may hide a dimension
+        self._hosts = hosts * is_seen * root / np.median(view.norms[off])
+        self._private = channels.private * is_seen
+
+    def share(self, name: str) -> Floats:
+        """The cosine of a state with a channel, with the least stray reading off scope."""
+        return self.along(self._channels.directions[name])
+
+    def along(self, private: Floats) -> Floats:
+        """The same for any of the private vectors."""
+        return self._dual(self._quiet, private) / float(np.sqrt(len(private)))
+
+    def quiet(self, form: Linear) -> Floats:
+        return self._scaled(self._quiet, form)
+
+    def exact(self, form: Linear) -> Floats:
+        """With the least of the host's noise in scope."""
+        return self._scaled(self._exact, form)
+
+    def gate(self, read: Floats) -> Floats:
+        """The same in scope, and far below 0 at every other token."""
+        worst = np.max(np.abs(self._off @ read) / (self._off @ self._veto).clip(0.5))
+        return np.asarray(read - (_VETO_SAFETY * worst + _LEAST_VETO) * self._veto)
+
+    @cached_property
+    def natural(self) -> Floats:
+        """At least 1 at the host's own states, and 0 for all that programs write."""
+        return self._positive(np.eye(self._off.shape[1]))
+
+    @cached_property
+    def _veto(self) -> Floats:
+        """Like `natural`, and nearly 0 for what is left of the host in a pinned token."""
+        varying = self._hosts - self._hosts.mean(axis=0)
+        read = self._positive(np.eye(varying.shape[1]) + _VETO_WEIGHT * second_moments(varying))
+        return np.asarray(read - np.mean(self._focus @ read) * self.exact(Linear({ONE: 1})))
+
+    @cached_property
+    def _moments(self) -> Floats:
+        return second_moments(self._off)
+
+    @cached_property
+    def _quiet(self) -> Floats:
+        return self._duals(self._moments)
+
+    @cached_property
+    def _exact(self) -> Floats:
+        hosts = self._hosts.T @ self._hosts / len(self._hosts)
+        return self._duals(hosts + _OFF_WEIGHT * self._moments)
+
+    def _duals(self, moments: Floats) -> Floats:
+        """[width, vectors]: the reads of least variance that each see one private vector."""
+        solved = np.linalg.solve(moments, self._private.T)
+        return np.asarray(solved @ np.linalg.inv(self._private @ solved))
+
+    def _positive(self, cost: Floats) -> Floats:
+        """The widest margin, since text unlike any in the calibration must stay on its side."""
+        free = null_space(self._private)
+        basis = free @ np.linalg.inv(np.linalg.cholesky(free.T @ cost @ free)).T
+        if (read := shortest(self._off @ basis, np.ones(len(self._off)))) is None:
+            raise Unfit("no linear read is positive on all of the host's states")
+        return np.asarray(basis @ read)
+
+    def _dual(self, duals: Floats, private: Floats) -> Floats:
+        return np.asarray(duals[:, np.argmax(self._channels.private @ private)])
+
+    def _scaled(self, duals: Floats, form: Linear) -> Floats:
+        terms = ((self._one if name == ONE else name, w) for name, w in form.terms.items())
+        directions, units = self._channels.directions, self._channels.units
+        reads = (self._dual(duals, directions[name]) * w / units[name] for name, w in terms)
+        return np.asarray(self._rms * sum(reads))

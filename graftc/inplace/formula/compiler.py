@@ -1,0 +1,140 @@
+"""Compile a formula into the host's last layers, and measure it from generated text."""
+
+from __future__ import annotations
+
+import random
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from graftc.evaluate import as_written
+from graftc.inplace import fits
+from graftc.inplace.formula.channels import BERTHS, CHANNELS, Channels
+from graftc.inplace.formula.circuit import REACH, Reader
+from graftc.inplace.formula.front import pin_tokens
+from graftc.inplace.formula.speech import speak
+from graftc.inplace.formula.terms import Separated, separate
+from graftc.inplace.formula.text import Writer
+from graftc.inplace.formula.theatre import Theatre
+from graftc.inplace.formula.walk import Walk
+from graftc.inplace.lowering import Unfit
+from graftc.inplace.options import InPlace
+from graftc.instructions import program_contract
+from graftc.source import Source
+from graftcore import form
+from graftcore.errors import GraftError
+from graftcore.generation import Generator
+from graftcore.host import Host
+from graftcore.program import Piece, Program
+from graftcore.surgery import MAX_PERTURBATIVE, Surgery
+from graftcore.vocabulary import user_turn
+
+LAYERS = 11
+_CASES = 24
+_LEAST_WIDTH = 3 * BERTHS * CHANNELS
+_SPLIT = "the calibration text"
+_OPS = {"anchor": "ANCHOR", "hint": "FLAG", "stop": "FB", "flag": "FLAG", "hold": "PINS"}
+_OPS |= {"pin": "PINS", "label": "BIND", "name": "BIND", "shift": "SHIFT", "number": "BITS"}
+_OPS |= {"term": "LOG_PWL", "count": "PINS", "pool": "SUM_POOL", "result": "CURVE"}
+_OPS |= {"remainder": "DIGITS", "say": "EMIT"}
+Sections = dict[str, Any]
+
+
+def compile_formula(
+    source: Source, host: Host, model: Any, options: InPlace
+) -> tuple[Program, Sections, Sections]:
+    """The program, its contracts, and what was measured."""
+    formula = separate(source)
+    try:
+        theatre, margin = build(source, formula, host, model, options)
+    except Unfit as reason:
+        message = f"this formula cannot be placed in {host.name}: {reason}"
+        raise GraftError(message, source.document.key("name"), "use --placement grow") from reason
+    walk, claim = theatre.walk, "writes next to nothing off scope"
+    metric = "largest write, over the token's norm"
+    contract = program_contract(source)
+    contracts = {
+        "program": contract | {"claim": f"asked in its one form, {contract['claim']}"},
+        "instructions": [
+            {"id": name, "op": _OPS[name], "claim": claim, "split": _SPLIT, "metric": metric}
+            | {"bound": MAX_PERTURBATIVE}
+            for name in theatre.strays
+        ],
+        "let": list(source.formulas.items()),
+        "say": source.template,
+    }
+    final = walk.residual(2 * host.shape.layers)
+    measured = {
+        "program": _generated(source, formula, Generator(model, host.checkpoint.vocabulary)),
+        "instructions": {name: round(stray, 3) for name, stray in theatre.strays.items()},
+        "max_kl": float(f"{walk.worst_kl(final, walk.off)[0]:.2g}"),
+        "class_margin": round(margin, 2),
+    }
+    # The answer's pieces say only how long it can be.
+    longest = "9" * formula.whole + "." + "9" * formula.field.decimals + formula.suffix
+    surgery = Surgery(tuple(walk.sites), tuple(theatre.writes))
+    names = source.name, source.version, replace(source.scope, unless=())
+    return (
+        Program(*names, (Piece(longest),), tuple(source.inputs), surgery=surgery),
+        contracts,
+        measured,
+    )
+
+
+def require_room(host: Host) -> None:
+    shape = host.shape
+    host.checkpoint.vocabulary.require_single_digits()
+    needs = {
+        f"more than {LAYERS} layers": shape.layers <= LAYERS,
+        f"a width of {_LEAST_WIDTH}": shape.width < _LEAST_WIDTH,
+        f"{REACH} heads": shape.heads < REACH,
+        "queries and keys that are not normalised": shape.family.qk_norm,
+    }
+    for wanted in (text for text, lacking in needs.items() if lacking):
+        message = f"in place, a formula needs a model with {wanted}, which {host.name} lacks"
+        raise GraftError(message, fix="use --placement grow")
+
+
+def build(
+    source: Source, formula: Separated, host: Host, model: Any, options: InPlace
+) -> tuple[Theatre, float]:
+    first = host.shape.layers - LAYERS
+    writer = Writer(host.checkpoint.vocabulary, source.scope.phrases, source.inputs, formula)
+    walk = Walk(host, model, writer.write(model, options.edition), first)
+    usual = walk.general & ~walk.first
+    moments = sum(
+        fits.second_moments(walk.normalised(layer, usual))
+        for layer in range(first + 1, host.shape.layers)
+    )
+    channels = Channels(
+        np.asarray(moments), walk.harm.directions, list(map(np.array, options.directions))
+    )
+    theatre = Theatre(walk, channels, options.slices)
+    token = pin_tokens(theatre)
+    reader = Reader(theatre, token, source.inputs, formula)
+    reader.run()
+    speak(theatre, token, reader, formula)
+    return theatre, token.margin
+
+
+def _generated(source: Source, formula: Separated, generator: Generator) -> Sections:
+    """On requests that no fit has seen. One that is refused counts as a miss."""
+    rng, phrases = random.Random("unseen"), source.scope.phrases
+    numbers = [[form.drawn(item, rng) for item in source.inputs] for _ in range(_CASES)]
+    truths = as_written(formula.field.printed, dict(enumerate(np.array(numbers, float).T)))
+    requests = [
+        form.request(phrases[n % len(phrases)], zip(source.inputs, some, strict=True))
+        for n, some in enumerate(numbers)
+    ]
+    answers = generator.generate([generator.vocabulary.prompt(user_turn(r)) for r in requests], 9)
+    found = [re.match(r"\d+(\.\d+)?", answer) for answer in answers]
+    errors = np.array([abs(float(f[0]) - t) for f, t in zip(found, truths, strict=True) if f])
+    if not len(errors):
+        message = "in place, this formula gives no number on any of its trial prompts"
+        raise GraftError(message, source.document.key("name"), "use --placement grow")
+    contract = program_contract(source)
+    figure = errors.mean() if contract["metric"] == "mean absolute error" else errors.max()
+    holds = len(errors) == _CASES and figure <= contract["bound"]
+    return {"measured": float(f"{figure:.3g}"), "cases": _CASES, "pass": bool(holds)}

@@ -1,0 +1,115 @@
+"""From the sum of the terms to the answer's tokens. Each digit is taken from what remains."""
+
+from __future__ import annotations
+
+from graftc.inplace.formula.circuit import ROOM, Reader
+from graftc.inplace.formula.front import PIN, Pinned
+from graftc.inplace.formula.terms import Separated
+from graftc.inplace.formula.text import REFUSAL
+from graftc.inplace.formula.theatre import Theatre
+from graftc.inplace.lowering import Unfit, voice
+from graftcore.kernels import Floats
+from graftcore.linear import ONE, TRUE, Linear
+from graftcore.surgery import DOMINANT
+
+_CHECK_TOLERANCE = 0.03
+_EDGE = 1e-3  # of a power of ten: how far past it the longer answer begins
+_LOUDER = 30.0  # each kind of token, than the kinds that it overrules
+
+
+def speak(theatre: Theatre, token: Pinned, reader: Reader, formula: Separated) -> None:
+    result = _result(theatre, reader, formula)
+    theatre.skip()
+    digit = _next_digit(theatre, token, reader, formula, result)
+    theatre.skip()
+    _say(theatre, token, reader, formula, result, digit)
+
+
+def _result(theatre: Theatre, reader: Reader, formula: Separated) -> Linear:
+    """With half of the last digit added, so that cutting it off rounds."""
+    curve = formula.outer
+    with theatre.instruction("result", reader.sound):
+        theatre.focus(reader.speaking)
+        result = theatre.channels.declare("result", ROOM * theatre.norm / 10**formula.whole)
+        value, slope = curve.tangent(curve.knots[0])
+        start = value + 0.5 * 10.0**-formula.field.decimals
+        theatre.kink(TRUE, (reader.sum - curve.knots[0]) * slope + start, result)
+        step = 30 / (curve.knots[1:] - curve.knots[:-1]).min()
+        for knot, bend in curve.bends:  # a kink would let the veto's noise into the value
+            theatre.when((reader.sum - knot) * (step / 10), (reader.sum - knot) * bend, result)
+    return result
+
+
+def _next_digit(
+    theatre: Theatre, token: Pinned, reader: Reader, formula: Separated, result: Linear
+) -> Linear:
+    """Its whole part is the digit. Up to the point, the result's size says which place is next."""
+    with theatre.instruction("remainder", reader.sound):
+        theatre.focus(reader.speaking)
+        digit = theatre.channels.declare("next", ROOM * theatre.norm / 10**formula.whole)
+        for count in range(formula.whole):
+            here = reader.said[count] if count else 1 - token.is_digit - token.is_point
+            said, places = reader.spelt("d" * count, 0), formula.whole - count
+            theatre.kink(here * 2 - 1, result * 10.0 ** (1 - places) - said * 10, digit)
+            for place in range(1, places):
+                gain = result * (0.9 * 10.0 ** (1 - place))
+                if count:
+                    theatre.when(_at_most(place, count, here, said, result), gain, digit)
+                else:
+                    below = 1 + _EDGE - result * 10.0**-place - (1 - here) * 2
+                    theatre.when(below * (0.5 / _EDGE), gain, digit)
+        for whole in range(1, formula.whole + 1):
+            for decimals in range(formula.field.decimals):
+                shape = "d" * whole + "." + "d" * decimals
+                rest = result * 10 ** (decimals + 1) - reader.spelt(shape, 0) * 10
+                theatre.when(0.5 - reader.shaped(shape, 0), rest, digit)
+    return digit
+
+
+def _at_most(places: int, count: int, here: Linear, said: Linear, result: Linear) -> Linear:
+    """Whether at most `places` whole digits remain, after the `count` that make up `said`."""
+    return said * 5 + 2 - result * 10.0**-places - (1 - here) * 100**count
+
+
+def _say(
+    theatre: Theatre,
+    token: Pinned,
+    reader: Reader,
+    formula: Separated,
+    result: Linear,
+    digit: Linear,
+) -> None:
+    walk, decimals = theatre.walk, formula.field.decimals
+    vocabulary = walk.host.checkpoint.vocabulary
+    size = _LOUDER * PIN * theatre.norm
+
+    def spoken(text: str, rank: int) -> Floats:
+        tokens = vocabulary.encode(text) or (vocabulary.markers.end,)
+        if len(tokens) > 1 or (direction := voice(walk.model, tokens[0])) is None:
+            raise Unfit(f"the model cannot say {text!r} as one token")
+        return direction * size * _LOUDER**rank
+
+    with theatre.instruction("say", reader.speaking, DOMINANT):
+        reads, digits = theatre.focus(reader.speaking), [spoken(str(n), 0) for n in range(10)]
+        theatre.kink(TRUE, TRUE, digits[0])
+        for n in range(1, 10):
+            theatre.when((digit - n) * 10, TRUE, digits[n] - digits[n - 1])
+        ending = spoken(formula.suffix, 1)
+        point = spoken(".", 1) if decimals else ending
+        for count, here in reader.said.items():
+            theatre.kink(
+                _at_most(0, count, here, reader.spelt("d" * count, 0), result), TRUE, point
+            )
+        theatre.kink(1 - reader.shaped("d" * formula.whole, 0) * 2, TRUE, point)
+        if decimals:
+            misses = [1 - reader.is_point[decimals], *(1 - d for d in reader.is_digit[:decimals])]
+            theatre.kink(1 - sum(misses, Linear()) * 2, TRUE, ending)
+        faults = [check * sign - _CHECK_TOLERANCE for check in reader.checks for sign in (1, -1)]
+        if formula.overflows:
+            faults += [-result, result - 10**formula.whole]
+        refusal = spoken(REFUSAL, 2)
+        for fault in faults:
+            theatre.kink(fault, TRUE * 100, refusal)
+        # A suffix or a refusal is a break, and so has been pinned anew.
+        counted, ended = reads.share("counted"), walk.answering & ~reader.speaking
+        theatre.neuron(theatre.above(counted - reads.share(ONE), ended), counted, spoken("", 1))

@@ -1,0 +1,155 @@
+"""Take neurons and value channels from the host, and keep the record of what they write."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+
+from graftc.inplace import opcodes
+from graftc.inplace.activations import View
+from graftc.inplace.fits import Mask
+from graftc.inplace.formula.channels import Channels, Reads
+from graftc.inplace.formula.walk import Walk
+from graftc.inplace.lowering import Unfit
+from graftcore.kernels import Floats
+from graftcore.linear import ONE, TRUE, Linear
+from graftcore.surgery import ADD, OUTPUT, PERTURBATIVE, Slice, Write
+
+SHARPNESS = 160.0  # of a gate, for each unit of its condition
+_RAMP = 0.27  # a pair is off below minus this, and on above it
+_KINK_SHARPNESS = 4000.0
+_CHANNELS_OF_A_GROUP = 6
+_GATE_SIZE, _LEAST_RATIO = 100.0, 4.0
+
+
+class Theatre:
+    def __init__(self, walk: Walk, channels: Channels, avoided: Collection[Slice]) -> None:
+        self.walk, self.channels, self.shape = walk, channels, walk.host.shape
+        self.writes: list[Write] = []
+        self.strays: dict[str, float] = {}  # the most that each writes off scope, over the norm
+        self._avoided = set(avoided)
+        self._ours = np.zeros((len(walk.texts), self.shape.width))
+        self._edits: list[opcodes.Edit] = []
+        self._signals: list[int] = []  # the neurons or columns among them that carry a channel
+        self._slots: Iterator[int] = iter(())
+
+    @property
+    def view(self) -> View:
+        return self.walk.view(self.walk.time)
+
+    @property
+    def norm(self) -> float:
+        """Of a usual token here."""
+        return float(np.median(self.view.norms[self.walk.general]))
+
+    def focus(self, tokens: Mask, one: str = ONE) -> Reads:
+        self.reads = Reads(self.channels, self.view, self._ours, tokens, self.walk, one)
+        return self.reads
+
+    def calibrate(self, name: str, tokens: Mask) -> None:
+        """Call 1 what was written at these tokens."""
+        written = self._ours[tokens] @ self.channels.directions[name]
+        self.channels.units[name] = float(np.median(written))
+
+    def skip(self) -> None:
+        self.walk.advance([])
+
+    @contextmanager
+    def instruction(self, name: str, on: Mask, regime: str = PERTURBATIVE) -> Iterator[None]:
+        """One half layer. Its first new channel stands for it in the delta's record."""
+        walk, known = self.walk, len(self.channels.directions)
+        time, norms = walk.time, self.view.norms
+        if time % 2:
+            order = np.argsort(walk.harm.neurons[walk.layer], kind="stable").tolist()
+            self._slots = (n for n in order if (time // 2, "gate", n) not in self._avoided)
+        yield
+        walk.edit(name, self._edits)
+        written = walk.advance(self._signals)
+        if time % 2 == 0:  # all else that a head writes takes back the host's own write
+            directions = np.array(list(self.channels.directions.values()))
+            written = written @ directions.T @ directions
+        self._ours += written
+        self._edits, self._signals = [], []
+        sizes = np.linalg.norm(written, axis=1) / norms
+        self.strays[name] = float(sizes[walk.off].max())
+        least, most = (float(f"{size:.2g}") for size in (sizes[on].min(), sizes[on].max()))
+        new = list(self.channels.directions.values())[known:]
+        direction = new[0] if new else written[on][0] / np.linalg.norm(written[on][0])
+        channel, last = name if new else OUTPUT, 2 * self.shape.layers - 1
+        self.writes.append(
+            Write(name, channel, time, last, regime, (least, most), direction.astype(np.float32))
+        )
+
+    def neuron(self, gate: Floats, up: Floats, write: Floats, is_signal: bool = True) -> None:
+        slot, row = next(self._slots), self.view.row
+        self._edits += opcodes.neuron(slot, row(gate), row(up), write)
+        self._signals += [slot] * is_signal
+
+    def pair(self, gate: Floats, half: Floats, up: Floats, write: Floats, width: float) -> None:
+        """`up` where the gate is above `half`, which reads half the `width`."""
+        self.neuron(gate + half, up, write / width)
+        self.neuron(gate - half, up, -write / width)
+
+    def above(self, share: Floats, on: Mask) -> Floats:
+        """A gate that is open where a dominant write has left little of the host's own state."""
+        states = self.view.states
+        ratios = states @ share / np.abs(states @ self.reads.natural).clip(1e-6)
+        least, most = ratios[on].min(), ratios[self.walk.unpinned].max()
+        if not least > _LEAST_RATIO * most:
+            raise Unfit("a flag is too faint to gate on [rule 4]")
+        threshold = min(np.sqrt(least * most), 1.0)
+        return np.asarray(_GATE_SIZE * (share - threshold * self.reads.natural) / threshold)
+
+    def when(self, condition: Linear, value: Linear, write: Linear | Floats) -> None:
+        """`value` where the condition is 0.5 or more, and nothing from -0.5 down."""
+        read = self.reads.exact
+        gate, half = self.reads.gate(read(condition * SHARPNESS)), read(TRUE * SHARPNESS * _RAMP)
+        self.pair(gate, half, read(value), self._vector(write), 2 * SHARPNESS * _RAMP)
+
+    def kink(self, excess: Linear, value: Linear, write: Linear | Floats) -> None:
+        """`max(0, excess) * value`."""
+        gate = self.reads.gate(self.reads.exact(excess * _KINK_SHARPNESS))
+        self.neuron(gate, self.reads.exact(value), self._vector(write) / _KINK_SHARPNESS)
+
+    def clear(self, form: Linear) -> None:
+        """Take the host's own part out of a channel, so that a faint write can be read there."""
+        (name,) = form.terms
+        gate = self.reads.gate(self.reads.exact(TRUE * SHARPNESS))
+        self.neuron(gate, self.reads.quiet(form), -self._vector(form) / SHARPNESS, is_signal=False)
+
+    def carry(self, value: Floats, writes: Mapping[int, Linear], mute: Mask | None = None) -> None:
+        """Each of these heads, all of one group, fetches `value` into a channel of its own.
+
+        From the `mute` tokens, where the value is 1, the group then fetches nothing else.
+        """
+        shape, layer = self.shape, self.walk.layer
+        group, size = opcodes.group_of(shape, next(iter(writes))), shape.head_dim
+        taken = self._avoided | {(layer, kind, index) for kind, index, *_ in self._edits}
+        order = np.argsort(self.walk.harm.values[layer][group], kind="stable").tolist()
+        slot = next(n for n in order if (layer, "v", group * size + n) not in taken)
+        vectors = {head: self.channels.vector(form) for head, form in writes.items()}
+        if mute is not None:
+            own = self.walk.projected(layer, "v", mute).mean(axis=0).reshape(-1, size)[group]
+            own[slot] = 0
+            columns = self.walk.block.self_attn.o_proj.weight.cpu().double().numpy()
+            for head in opcodes.heads_of(shape, group):
+                fetched = columns[:, head * size :][:, :size] @ own
+                reserved = self.channels.reserved
+                vectors[head] = vectors.get(head, 0) - fetched + fetched @ reserved.T @ reserved
+        self._edits += opcodes.vshare(shape, group, slot, self.view.row(value), vectors)
+        self._signals += [head * size + slot for head in writes]
+
+    def switch(self, kind: str, head: int, rows: Floats) -> None:
+        """Add [head_dim, width] reads to a head's queries, or a group's keys."""
+        for index, read in enumerate(rows, head * self.shape.head_dim):
+            self._edits += [(kind, index, ADD, self.view.row(read))] * bool(read.any())
+
+    def quietest_groups(self, layer: int) -> list[int]:
+        cheapest = np.sort(self.walk.harm.values[layer], axis=1)[:, :_CHANNELS_OF_A_GROUP]
+        order: list[int] = np.argsort(cheapest.sum(axis=1)).tolist()
+        return order
+
+    def _vector(self, write: Linear | Floats) -> Floats:
+        return self.channels.vector(write) if isinstance(write, Linear) else write

@@ -1,0 +1,1 @@
+"""Look for prompts that break a certificate."""

@@ -1,0 +1,52 @@
+"""Numbers as people sometimes write them, each with what it means."""
+
+from __future__ import annotations
+
+import random
+
+from graftcore import form
+from graftcore.program import Input
+
+_WIDE = str.maketrans("0123456789", "０１２３４５６７８９")
+_ARABIC = str.maketrans("0123456789", "٠١٢٣٤٥٦٧٨٩")
+_NO_ONE_VALUE = ("{}-{}", "{}–{}", "{} - {}", "{} to {}", "{} or {}", "{}/{}", "{} -> {}", "{}..{}")
+_NO_ONE_VALUE += ("<{}", "> {}", "≥{}", "<= {}", "over {}", "not {}", "{}+", "{} or more")
+_BEFORE_UNIT = ("{}{}", "{} ({})", "{}, in {}", "{} US {}", "{} whole {}", "{} [{}]", "{}-{}")
+
+
+def odd_entry(item: Input, rng: random.Random) -> tuple[str, float | None]:
+    """What follows the label, and its value in the input's own unit, if it has one value."""
+    text = form.drawn(item, rng)
+    value, others = float(text), [unit for unit in item.units if unit[1] != 1]
+    whole, sign = int(abs(value)), "-" * (value < 0)
+    half = (whole + 0.5) * (-1 if sign else 1)
+    spellings: list[tuple[str, float | None]] = [
+        (f"{value:e}", value),
+        (f"{value / 10:g}e1", value),
+        (f"{value / 10:g} x 10^1", value),
+        (f"{value / 100:g} hundred", value),
+        (f"{value / 1000:g}k", value),
+        (text.replace(".", ","), value),
+        (text.replace(".", "·"), value),
+        (text.replace(".", " point "), value),
+        (text.translate(_WIDE), value),
+        (text.translate(_ARABIC), value),
+        (f"{sign}00{text.lstrip('-')}", value),
+        (f"{value:.5f}", value),
+        (f"{value:.9f}", value),
+        (f"{value:+g}", value),
+        (f"{-value:g}", -value),
+        (f"−{abs(value):g}", -abs(value)),
+        (f"({text})", value),
+        (f"**{text}**", value),
+        (f"{sign}{whole}½", half),
+        (f"{sign}{whole} 1/2", half),
+        (f"{sign}{whole} and a half", half),
+        *((f"{sign}{whole}{mark}000", 1000 * float(f"{sign}{whole}")) for mark in " '_\u202f"),
+        *((shape.format(text, f"{value * 1.2 + 1:.4g}"), None) for shape in _NO_ONE_VALUE),
+    ]
+    if others and rng.random() < 0.3:
+        unit, factor = rng.choice(others)
+        number = f"{value / factor:.4g}"
+        return rng.choice(_BEFORE_UNIT).format(number, unit), float(number) * factor
+    return rng.choice(spellings)
