@@ -24,7 +24,7 @@ from engraft.relations import SUBJECT, built_in, plain
 from engraft.wordings import CHAT, FAMILIES, SPLITS, TRAIN, sentences_for
 from graftcore import files
 from graftcore.errors import Diagnostic, GraftError
-from graftcore.vocabulary import Chat
+from graftcore.vocabulary import Chat, user_turn
 
 COLUMNS = ("split", "family", "subject", "relation", "prompt", "answer", "old", "source")
 _SPLIT_NAMES = {"dev": "heldout", "validation": "heldout", "val": "heldout"}
@@ -84,7 +84,7 @@ class Corpus:
 
 
 def content_of(family: str, prompt: str) -> Chat | str:
-    return [{"role": "user", "content": prompt}] if family == CHAT else prompt
+    return user_turn(prompt) if family == CHAT else prompt
 
 
 def read_corpus(path: str | Path) -> Corpus:

@@ -11,7 +11,7 @@ from graftcore.library.answers import REASONS
 from graftcore.library.assemble import assemble
 from graftcore.library.turns import MAX_CONTEXT
 from graftcore.program import Program, choice_channel, value_channel
-from graftcore.vocabulary import Chat, Vocabulary
+from graftcore.vocabulary import Chat, Vocabulary, user_turn
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,7 @@ class Simulator:
         self._interpreter = Interpreter(self.circuit)
 
     def ask(self, chat: Chat | str) -> Outcome:
-        prompt = self.vocabulary.prompt(
-            [{"role": "user", "content": chat}] if isinstance(chat, str) else chat
-        )
+        prompt = self.vocabulary.prompt(user_turn(chat) if isinstance(chat, str) else chat)
         if len(prompt) > MAX_CONTEXT:
             raise GraftError(
                 f"the prompt has {len(prompt):,} tokens, and the limit is {MAX_CONTEXT:,}"

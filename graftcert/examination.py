@@ -18,6 +18,7 @@ from graftcore.families import ARCH_CLASS
 from graftcore.files import digest
 from graftcore.host import delta_file
 from graftcore.library.facts import with_lookup_measured
+from graftcore.surgery import Surgery
 
 LEVELS = {
     "G0": "G0_reversible",
@@ -25,7 +26,6 @@ LEVELS = {
     "G2": "G2_certified",
     "G3": "G3_reproducible",
 }
-_TAKEN = ("replaced_mlp_neurons", "attention_switches_additive", "value_channels_taken")
 Sections = dict[str, Any]
 
 
@@ -86,7 +86,7 @@ class Examination:
                 **({"published_sha256": published} if published else {}),
             },
             "resources": {
-                **{name: taken[name] for name in _TAKEN},
+                **{name: taken[name] for name in Surgery((), ()).resources},
                 "new_heads": sum(entry["count"] for layer in layers for entry in layer["heads"]),
                 "new_neurons": sum(
                     entry["count"] for layer in layers for entry in layer["neurons"]

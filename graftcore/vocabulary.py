@@ -130,9 +130,8 @@ class Vocabulary:
     @cached_property
     def markers(self) -> Markers:
         first, reply, second = "Qfirstq", "Qreplyq", "Qsecondq"
-        opening = [{"role": "user", "content": first}]
-        later = [*opening, {"role": "assistant", "content": reply}]
-        later.append({"role": "user", "content": second})
+        opening = user_turn(first)
+        later = [*opening, {"role": "assistant", "content": reply}, *user_turn(second)]
         text = self._render(later, add_generation_prompt=True)
         if not all(word in text for word in (first, reply, second)):
             raise GraftError(f"the chat template of {self.name} drops earlier turns")

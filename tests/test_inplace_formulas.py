@@ -1,4 +1,4 @@
-"""A formula on the host's own weights. The circuit needs a trained model, so most is on the 135M."""
+"""A formula on the host's own weights. The circuit itself needs a trained model."""
 
 import math
 from dataclasses import replace

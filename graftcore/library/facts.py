@@ -15,7 +15,7 @@ from graftcore.linear import TRUE, Linear, channel, channels
 from graftcore.opcodes import At, Circuit, Fetch, Head, Latest, Row
 from graftcore.program import Program
 from graftcore.table import MAX_KEY_TOKENS, NAME, REACH, TRAIL, Key
-from graftcore.vocabulary import Vocabulary
+from graftcore.vocabulary import Vocabulary, user_turn
 
 LOOKUP = "lookup"  # the one instruction of baked facts
 _CHECKED_CASES = 200
@@ -85,7 +85,7 @@ def with_lookup_measured(delta: Delta, vocabulary: Vocabulary) -> Delta:
     add_facts(circuit, [delta.program])
     interpreter, cases, wrong = Interpreter(circuit), delta.contracts["cases"], 0
     for is_chat, prompt, _ in cases[:: len(cases) // _CHECKED_CASES + 1]:
-        tokens = vocabulary.tokens([{"role": "user", "content": prompt}] if is_chat else prompt)
+        tokens = vocabulary.tokens(user_turn(prompt) if is_chat else prompt)
         expected = np.array(table.lookup(tokens)) == np.arange(len(circuit.rows))[:, None]
         wrong += int((interpreter.fired(tokens) != expected).any(axis=0).sum())
     return replace(delta, measured=delta.measured | {"instructions": {LOOKUP: wrong}})

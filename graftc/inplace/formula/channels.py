@@ -39,14 +39,18 @@ class Channels:
         if not free:
             message = f"a model has room for {BERTHS} formulas in place"
             raise GraftError(message, fix="use --placement grow for the others")
-        self._quiet, self._others = list(free[0][:_QUIET]), list(free[0][_QUIET:])
+        # A berth's first direction is its program's `ONE`, which shuts the gates of the others.
+        self._one, *self._quiet = free[0][:_QUIET]
+        self._others = list(free[0][_QUIET:])
+        self.strangers = [berth[0] for berth in berths if berth is not free[0]]
         self.directions: dict[str, Floats] = {}
         self.units: dict[str, float] = {}  # the length of a value of 1
         self.shared: list[Floats] = []  # vectors that every program writes
 
     def declare(self, name: str, unit: float, need: int = GATED) -> Linear:
         free = self._quiet if need == QUIET else self._others
-        self.directions[name], self.units[name] = free.pop(-1 if need == GATED else 0), unit
+        self.directions[name] = self._one if name == ONE else free.pop(-1 if need == GATED else 0)
+        self.units[name] = unit
         return Linear({name: 1})
 
     def vector(self, form: Linear) -> Floats:
@@ -102,9 +106,10 @@ class Reads:
 
     @cached_property
     def _veto(self) -> Floats:
-        """Like `natural`, and nearly 0 for what is left of the host in a pinned token."""
+        """Like `natural`, but nearly 0 at our pinned tokens, and positive at another program's."""
         varying = self._hosts - self._hosts.mean(axis=0)
         read = self._positive(np.eye(varying.shape[1]) + _VETO_WEIGHT * second_moments(varying))
+        read += sum(map(self.along, self._channels.strangers))
         return np.asarray(read - np.mean(self._focus @ read) * self.exact(Linear({ONE: 1})))
 
     @cached_property
