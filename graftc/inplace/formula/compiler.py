@@ -12,9 +12,10 @@ import numpy as np
 from graftc.evaluate import as_written
 from graftc.inplace import fits
 from graftc.inplace.formula.channels import BERTHS, CHANNELS, Channels
-from graftc.inplace.formula.circuit import REACH, Reader
 from graftc.inplace.formula.front import pin_tokens
+from graftc.inplace.formula.reader import REACH, Reader
 from graftc.inplace.formula.speech import speak
+from graftc.inplace.formula.summer import Summer
 from graftc.inplace.formula.terms import Separated, separate
 from graftc.inplace.formula.text import Writer
 from graftc.inplace.formula.theatre import Theatre
@@ -113,9 +114,8 @@ def build(
     )
     theatre = Theatre(walk, channels, options.slices)
     token = pin_tokens(theatre)
-    reader = Reader(theatre, token, source.inputs, formula)
-    reader.run()
-    speak(theatre, token, reader, formula)
+    reader = Reader(theatre, token, source.inputs, formula.whole)
+    speak(theatre, token, reader, Summer(theatre, token, reader, formula), formula)
     return theatre, token.margin
 
 

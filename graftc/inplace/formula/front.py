@@ -19,6 +19,8 @@ from graftcore.surgery import DOMINANT, MAX_PERTURBATIVE, MIN_DOMINANT
 
 # In usual norms. A larger pin would drown what attention writes in float32's rounding.
 PIN, _HOLD, _ANCHOR = 2000.0, 60.0, 10.0
+ROOM = 0.02 * PIN  # for a neuron's write to a pinned token
+LARGE = (ONE, *(f"bit:{n}" for n in range(8)))  # the channels that make up a pin
 _ONE_SHARE, _BIT_SHARE, _SCORE_SHARE = 0.45, 0.205, 0.005
 _LEAST_MARGIN = 0.1  # of a fitted token's class, where 1 is the aim
 
@@ -101,9 +103,6 @@ def _hold(theatre: Theatre, lure: Floats, cover: Floats) -> tuple[list[Linear], 
     """Give flagged tokens one norm, and keep the scores of their classes."""
     walk, channels, margins = theatre.walk, theatre.channels, []
     codes, plain = np.array([part.code for part in walk.parts]), ~walk.having(Role.STRANGER)
-    unspoilt = np.ones(len(plain), bool)
-    for path in walk.paths.values():
-        unspoilt[path] = np.logical_and.accumulate(plain[path])
     classes = [(walk.having(role), plain) for role in (Role.DIGIT, Role.POINT, Role.LABEL)]
     classes.append((walk.having(Role.BREAK, Role.STRANGER), walk.pinned))
     classes += [(codes >> bit & 1 == 1, plain) for bit in range(4)]
@@ -121,7 +120,9 @@ def _hold(theatre: Theatre, lure: Floats, cover: Floats) -> tuple[list[Linear], 
         for number, (on, known) in enumerate(classes):
             fitted, unseen = (walk.pinned & known & some for some in (walk.fitted, ~walk.fitted))
             read = _classified(states[fitted], on[fitted], "a token's class")
-            margins.append(np.where(on, states @ read, -states @ read)[unseen & unspoilt].min())
+            margins.append(
+                np.where(on, states @ read, -states @ read)[unseen & walk.unspoilt].min()
+            )
             scores.append(channels.declare(f"score:{number}", _SCORE_SHARE * size))
             theatre.neuron(gate, read, channels.vector(scores[-1]) / level)
     theatre.calibrate("held", walk.pinned)

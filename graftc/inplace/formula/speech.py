@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from graftc.inplace.formula.circuit import ROOM, Reader
-from graftc.inplace.formula.front import PIN, Pinned
+from graftc.inplace.formula.front import PIN, ROOM, Pinned
+from graftc.inplace.formula.reader import Reader
+from graftc.inplace.formula.summer import Summer
 from graftc.inplace.formula.terms import Separated
 from graftc.inplace.formula.text import REFUSAL
 from graftc.inplace.formula.theatre import Theatre
@@ -17,35 +18,41 @@ _EDGE = 1e-3  # of a power of ten: how far past it the longer answer begins
 _LOUDER = 30.0  # each kind of token, than the kinds that it overrules
 
 
-def speak(theatre: Theatre, token: Pinned, reader: Reader, formula: Separated) -> None:
-    result = _result(theatre, reader, formula)
+def speak(
+    theatre: Theatre, token: Pinned, reader: Reader, summer: Summer, formula: Separated
+) -> None:
+    result = _result(theatre, summer, formula)
     theatre.skip()
-    digit = _next_digit(theatre, token, reader, formula, result)
+    digit = _next_digit(theatre, token, reader, summer, formula, result)
     theatre.skip()
-    _say(theatre, token, reader, formula, result, digit)
+    _say(theatre, reader, summer, formula, result, digit)
 
 
-def _result(theatre: Theatre, reader: Reader, formula: Separated) -> Linear:
+def _result(theatre: Theatre, summer: Summer, formula: Separated) -> Linear:
     """With half of the last digit added, so that cutting it off rounds."""
     curve = formula.outer
-    with theatre.instruction("result", reader.sound):
-        theatre.focus(reader.speaking)
+    with theatre.instruction("result", summer.sound):
+        theatre.focus(theatre.walk.speaking)
         result = theatre.channels.declare("result", ROOM * theatre.norm / 10**formula.whole)
         value, slope = curve.tangent(curve.knots[0])
         start = value + 0.5 * 10.0**-formula.field.decimals
-        theatre.kink(TRUE, (reader.sum - curve.knots[0]) * slope + start, result)
-        step = 30 / (curve.knots[1:] - curve.knots[:-1]).min()
-        for knot, bend in curve.bends:  # a kink would let the veto's noise into the value
-            theatre.when((reader.sum - knot) * (step / 10), (reader.sum - knot) * bend, result)
+        theatre.kink(TRUE, (summer.sum - curve.knots[0]) * slope + start, result)
+        for knot, bend in curve.bends:
+            theatre.kink(summer.sum - knot, TRUE * bend, result)
     return result
 
 
 def _next_digit(
-    theatre: Theatre, token: Pinned, reader: Reader, formula: Separated, result: Linear
+    theatre: Theatre,
+    token: Pinned,
+    reader: Reader,
+    summer: Summer,
+    formula: Separated,
+    result: Linear,
 ) -> Linear:
     """Its whole part is the digit. Up to the point, the result's size says which place is next."""
-    with theatre.instruction("remainder", reader.sound):
-        theatre.focus(reader.speaking)
+    with theatre.instruction("remainder", summer.sound):
+        theatre.focus(theatre.walk.speaking)
         digit = theatre.channels.declare("next", ROOM * theatre.norm / 10**formula.whole)
         for count in range(formula.whole):
             here = reader.said[count] if count else 1 - token.is_digit - token.is_point
@@ -73,8 +80,8 @@ def _at_most(places: int, count: int, here: Linear, said: Linear, result: Linear
 
 def _say(
     theatre: Theatre,
-    token: Pinned,
     reader: Reader,
+    summer: Summer,
     formula: Separated,
     result: Linear,
     digit: Linear,
@@ -89,8 +96,8 @@ def _say(
             raise Unfit(f"the model cannot say {text!r} as one token")
         return direction * size * _LOUDER**rank
 
-    with theatre.instruction("say", reader.speaking, DOMINANT):
-        reads, digits = theatre.focus(reader.speaking), [spoken(str(n), 0) for n in range(10)]
+    with theatre.instruction("say", theatre.walk.speaking, DOMINANT):
+        reads, digits = theatre.focus(theatre.walk.speaking), [spoken(str(n), 0) for n in range(10)]
         theatre.kink(TRUE, TRUE, digits[0])
         for n in range(1, 10):
             theatre.when((digit - n) * 10, TRUE, digits[n] - digits[n - 1])
@@ -104,12 +111,12 @@ def _say(
         if decimals:
             misses = [1 - reader.is_point[decimals], *(1 - d for d in reader.is_digit[:decimals])]
             theatre.kink(1 - sum(misses, Linear()) * 2, TRUE, ending)
-        faults = [check * sign - _CHECK_TOLERANCE for check in reader.checks for sign in (1, -1)]
+        faults = [check * sign - _CHECK_TOLERANCE for check in summer.checks for sign in (1, -1)]
         if formula.overflows:
             faults += [-result, result - 10**formula.whole]
         refusal = spoken(REFUSAL, 2)
         for fault in faults:
             theatre.kink(fault, TRUE * 100, refusal)
         # A suffix or a refusal is a break, and so has been pinned anew.
-        counted, ended = reads.share("counted"), walk.answering & ~reader.speaking
+        counted, ended = reads.share("counted"), walk.answering & ~theatre.walk.speaking
         theatre.neuron(theatre.above(counted - reads.share(ONE), ended), counted, spoken("", 1))

@@ -53,6 +53,7 @@ class Curve:
 class Separated:
     terms: list[Curve]
     outer: Curve
+    tolerance: float  # of one term
     field: Field
     suffix: str
     whole: int  # the most digits before the answer's point
@@ -106,7 +107,7 @@ def separate(source: Source) -> Separated:
             source.where(field.name),
             f"raise `program_contract.bound`, narrow the ranges, or {_GROW}",
         )
-    return Separated(terms, outer, field, suffix, whole, not said.all())
+    return Separated(terms, outer, float(in_sum), field, suffix, whole, not said.all())
 
 
 def _answer(source: Source) -> tuple[Field, str]:

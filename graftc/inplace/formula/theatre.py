@@ -81,6 +81,10 @@ class Theatre:
         self.writes.append(
             Write(name, channel, time, last, regime, (least, most), direction.astype(np.float32))
         )
+        if not self.writes[-1].keeps_regime:
+            raise Unfit(
+                f"`{name}` writes {least} to {most} of the norm, which is not {regime} [rule 3]"
+            )
 
     def neuron(self, gate: Floats, up: Floats, write: Floats, is_signal: bool = True) -> None:
         slot, row = next(self._slots), self.view.row

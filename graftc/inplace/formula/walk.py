@@ -29,6 +29,11 @@ class Walk(Activations):
         self.off, self.pinned = self.having(Role.OFF), self.having(*_PINNED)
         self.unpinned = self.having(Role.OFF, Role.LATER)
         self.answering = np.array([part.answering for part in self.parts])
+        self.breaks = self.having(Role.BREAK) & ~self.answering  # of a request
+        self.speaking = self.answering & ~self.having(Role.BREAK)
+        self.unspoilt = ~self.having(Role.STRANGER)  # with no stranger up to here
+        for path in self.paths.values():
+            self.unspoilt[path] = np.logical_and.accumulate(self.unspoilt[path])
         self.general = np.zeros(len(self.parts), bool)
         self.general[[token for tokens in text.general for token in self.paths[tokens]]] = True
         paths = [self.paths[tokens] for tokens in text.general]

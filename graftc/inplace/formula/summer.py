@@ -1,0 +1,148 @@
+"""Three layers that turn each number into its term, and bring their sum to the answer."""
+
+from __future__ import annotations
+
+from math import cos, pi, sin, sqrt
+
+import numpy as np
+
+from graftc.inplace import opcodes
+from graftc.inplace.fits import Mask
+from graftc.inplace.formula import heads
+from graftc.inplace.formula.channels import HARMLESS, QUIET
+from graftc.inplace.formula.front import LARGE, PIN, ROOM, Pinned
+from graftc.inplace.formula.lures import COVER_SHARE
+from graftc.inplace.formula.reader import Reader
+from graftc.inplace.formula.terms import Separated
+from graftc.inplace.formula.text import Role
+from graftc.inplace.formula.theatre import Theatre
+from graftcore.linear import TRUE, Linear, channel, dot
+from graftcore.surgery import DOMINANT
+
+# In usual norms. The mean is written as large as the tolerance needs, up to what the host bears.
+_NOISE, _LARGEST_MEAN, _CHECK = 4e-4, 3.0, 0.2
+_RECOUNT = 1000.0
+_TERM_SHARE, _CHECK_SHARE = 0.3, 0.2
+_PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47)
+
+
+class Summer:
+    """Leaves `sum` at every token of the answer. `checks` are 0 if each input came just once."""
+
+    def __init__(self, theatre: Theatre, token: Pinned, reader: Reader, formula: Separated) -> None:
+        self._theatre, self._token, self._inputs, self._formula = (
+            theatre,
+            token,
+            reader.inputs,
+            formula,
+        )
+        self._walk, self._declare = theatre.walk, theatre.channels.declare
+        # Points on a circle, at angles such that no part of them has the mean of all.
+        angles = [2 * pi * sqrt(prime) for prime in _PRIMES[: len(reader.inputs)]]
+        self._marks = [[cos(a) for a in angles], [sin(a) for a in angles]]
+        ends = [(min(term.values), max(term.values)) for term in formula.terms]
+        self._middles = [(low + high) / 2 for low, high in ends]
+        self._swing = max((high - low) / 2 for low, high in ends)
+        labels, numbers = reader.labels, (reader.under, reader.over)
+        theatre.skip()
+        self._valid = self._in_range(labels, *numbers)
+        term, fault = self._terms(labels, *numbers)
+        theatre.skip()
+        mean, *marks = self._pool(*self._count(term, fault, labels))
+        self.sum = mean * len(labels) + sum(self._middles)
+        self.checks = [m - float(np.mean(all_)) for m, all_ in zip(marks, self._marks, strict=True)]
+
+    def _terms(self, labels: list[Linear], under: Linear, over: Linear) -> tuple[Linear, Linear]:
+        """Every curve starts from its value at 10, and its kinks open away from there."""
+        theatre, curves = self._theatre, self._formula.terms
+        with theatre.instruction("term", self._valid):
+            theatre.focus(self._valid)
+            term = self._declare("term", ROOM * theatre.norm / self._swing)
+            values, slopes = np.array([curve.tangent(10) for curve in curves]).T
+            theatre.kink(TRUE, dot(labels, values - self._middles), term)
+            theatre.kink(over - 1, dot(labels, slopes), term)
+            theatre.kink(under - 1, dot(labels, -slopes), term)
+            for label, curve in zip(labels, curves, strict=True):
+                for knot, bend in curve.bends:
+                    excess = over + 9 - knot if knot > 10 else under - 11 + knot
+                    theatre.kink(excess, label * bend, term)
+            fault = self._declare("fault", theatre.norm)
+            for excess in (
+                self._token.is_break * 0.5 - under - over,
+                *self._excesses(labels, under, over),
+            ):
+                theatre.kink(excess, TRUE * 10, fault)
+        return term, fault
+
+    def _excesses(self, labels: list[Linear], under: Linear, over: Linear) -> list[Linear]:
+        """Above 0 where a number is clearly outside its range."""
+        lows, highs = np.array([item.range for item in self._inputs]).T
+        lows, highs = lows * 0.98 - 0.1, highs * 1.02 + 0.1
+        return [
+            over - dot(labels, np.maximum(highs - 9, 0)) - 0.5,
+            under - dot(labels, np.maximum(11 - lows, 0)) - 0.02,
+            dot(labels, np.maximum(lows - 9, 0)) - over - 0.5,
+            dot(labels, np.maximum(11 - highs, 0)) - under - 0.02,
+        ]
+
+    def _in_range(self, labels: list[Linear], under: Linear, over: Linear) -> Mask:
+        reads, states = self._theatre.focus(self._walk.pinned), self._theatre.view.states
+        faults = [0.5 - under - over, *self._excesses(labels, under, over)]
+        holds = np.all([states @ reads.exact(fault) < 0 for fault in faults], axis=0)
+        return np.asarray(self._walk.breaks & self._walk.unspoilt & holds)
+
+    def _count(
+        self, term: Linear, fault: Linear, labels: list[Linear]
+    ) -> tuple[list[Linear], list[Linear]]:
+        """Pin each break anew, with its term large enough for attention to fetch."""
+        theatre, channels, token = self._theatre, self._theatre.channels, self._token
+        with theatre.instruction("count", self._valid, DOMINANT):
+            theatre.focus(self._valid)
+            size, norm = _RECOUNT * PIN * theatre.norm, theatre.norm
+            counted = self._declare("counted", sqrt(1 - COVER_SHARE**2) * size, QUIET)
+            pin = channels.vector(counted) + COVER_SHARE * size * token.cover
+            large = [self._declare("large", _TERM_SHARE * size / self._swing, QUIET)]
+            share, is_on = term * (_TERM_SHARE / self._swing), token.is_break * 2 - 1
+            theatre.kink(is_on, TRUE, pin)
+            # The pin gives up half the term's square, so that the norm stays as it is.
+            theatre.kink(is_on + share, share, -pin / 2)
+            theatre.kink(
+                is_on, term, channels.vector(large[0]) + pin / 2 * _TERM_SHARE / self._swing
+            )
+            for axis, marks in enumerate(self._marks):
+                large.append(self._declare(f"mark:{axis}", _CHECK_SHARE * size, QUIET))
+                theatre.when(token.is_break - 0.5 - fault, dot(labels, marks), large[-1])
+            theatre.kink(fault - 1, TRUE, large[1] * 0.5)  # a mark that no input has
+            unit = min(_NOISE * len(labels) / self._formula.tolerance, _LARGEST_MEAN / self._swing)
+            pooled = [self._declare("mean", unit * norm, HARMLESS)]
+            theatre.clear(pooled[0])
+        return large, pooled
+
+    def _pool(self, large: list[Linear], pooled: list[Linear]) -> list[Linear]:
+        """All breaks have a key of exactly 0, and so equal weights."""
+        theatre, walk = self._theatre, self._walk
+        with theatre.instruction("pool", walk.answering):
+            pooled += [
+                self._declare(f"check:{n}", _CHECK * theatre.norm, HARMLESS) for n in range(2)
+            ]
+            head, query, key = heads.shunning_query(theatre)
+            group = opcodes.group_of(theatre.shape, head)
+            reads = theatre.focus(self._walk.speaking)
+            names = [*LARGE, "counted", *(name for form in large for name in form.terms)]
+            is_other = reads.quiet(TRUE - channel("counted"))
+            heads.steer(theatre, "q", head, reads.quiet(TRUE), query, names)
+            heads.steer(theatre, "k", group, is_other, key, names, whole=True)
+            reads = theatre.focus(self._valid)
+            for value, mean in zip(large, pooled, strict=True):
+                theatre.carry(reads.quiet(value), {head: mean})
+        return pooled
+
+    @property
+    def sound(self) -> Mask:
+        """The tokens that begin the answer to a request with nothing wrong in it."""
+        walk, found = self._walk, np.zeros(len(self._valid), bool)
+        faulty = walk.having(Role.STRANGER) | self._walk.breaks & ~self._valid
+        for path in walk.paths.values():
+            first = np.flatnonzero(walk.answering[path])[:1]
+            found[np.array(path)[first]] = len(first) and not faulty[path[: first[0]]].any()
+        return found
