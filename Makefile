@@ -28,8 +28,9 @@ hello: $(READY)
 	$(BIN)/graftld --undo hello --model hello-model -o build/base
 	$(BIN)/python examples/ask.py "$(QUESTION)" build/base hello-model
 
+# Most tests wait on one thread, so two workers with a thread each are faster than one with two.
 test: $(READY)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ from graftcert.suite import Probe, user_turn
 from graftcore import form
 from graftcore.program import MAX_DECIMALS, Input, Program
 from graftcore.units import accepted_units, unit_of
-from graftcore.vocabulary import Chat
+from graftcore.vocabulary import OPENING_QUOTES, Chat
 
 _FRAMES = ("{}?", "Work out the {}.", "Please give me the {} for this.", "I need the {}, thanks.")
 _ASIDES = (
@@ -102,7 +102,7 @@ def is_in_scope(programs: Sequence[Program], text: str) -> bool:
     for program in programs:
         if program.surgery and text.startswith(tuple(f"{p}\n" for p in program.scope.phrases)):
             return True
-        quotes = "\"'`“‘«" if program.scope.ignore_quoted else ""
+        quotes = OPENING_QUOTES if program.scope.ignore_quoted else ""
         asked = any(_holds(text, phrase, quotes) for phrase in program.scope.phrases)
         if not asked or any(_holds(text, phrase) for phrase in program.scope.unless):
             continue

@@ -15,6 +15,7 @@ Chat = list[dict[str, str]]
 
 OPAQUE = "\0"  # starts the class of a token that stands only for itself
 QUOTES = "\"'`“”‘’«»„"
+OPENING_QUOTES = "\"'`“‘«"
 _CLOSERS = QUOTES + ")]}.,:;*?!"
 _MARKER_TOKENS = 12
 

@@ -21,7 +21,7 @@ from graftcert.transformers_engine import TransformersEngine
 from graftcore.checkpoint import find_checkpoint
 from graftcore.files import pretty_json
 from graftcore.generation import Generator, divergence
-from graftcore.vocabulary import user_turn
+from graftcore.vocabulary import Tokens, user_turn
 
 _TIMED_TOKENS = 48
 Figures = dict[str, Any]
@@ -37,7 +37,7 @@ class Yardstick:
 
     @torch.no_grad()
     def _states(self, model: Any) -> torch.Tensor:
-        states, own = final_states(model, self._texts), {}
+        states, own = final_states(model, self._texts), dict[Tokens, torch.Tensor]()
         for text, some in zip(self._texts, states, strict=True):
             own |= {text[: length + 1]: state for length, state in enumerate(some)}
         return torch.stack(list(own.values()))  # a shared opening counts once

@@ -38,7 +38,7 @@ class Learner:
         with torch.no_grad():
             self._before = dict(zip(texts, final_states(self.base, texts), strict=True))
         config = LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear")
-        self.adapted = get_peft_model(self.base, config)
+        self.adapted: Any = get_peft_model(self.base, config)
         self._weights = [p for p in self.adapted.parameters() if p.requires_grad]
         self._optimiser = torch.optim.AdamW(self._weights, weight_decay=0, fused=True)
         self._items, self._texts, self.steps = _shuffled(job.train), _shuffled(texts), 0

@@ -138,10 +138,11 @@ class Activations:
         logits: torch.Tensor = self.model.lm_head(self.model.model.norm(final))
         return logits
 
-    def projected(self, layer: int, kind: str, among: Mask | slice = slice(None)) -> Floats:
+    def projected(self, layer: int, kind: str, among: Mask | None = None) -> Floats:
         """[tokens, outputs] of one of a layer's q, k and v matrices."""
         block = self.model.model.layers[layer]
-        inputs = block.input_layernorm(self._before[layer][among])
+        states = self._before[layer]
+        inputs = block.input_layernorm(states if among is None else states[torch.from_numpy(among)])
         return _array(getattr(block.self_attn, f"{kind}_proj")(inputs))
 
     def loudness(self, layer: int) -> Floats:

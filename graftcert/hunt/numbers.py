@@ -9,8 +9,8 @@ from graftcore.program import Input
 
 _WIDE = str.maketrans("0123456789", "０１２３４５６７８９")
 _ARABIC = str.maketrans("0123456789", "٠١٢٣٤٥٦٧٨٩")
-_NO_ONE_VALUE = ("{}-{}", "{}–{}", "{} - {}", "{} to {}", "{} or {}", "{}/{}", "{} -> {}", "{}..{}")
-_NO_ONE_VALUE += ("<{}", "> {}", "≥{}", "<= {}", "over {}", "not {}", "{}+", "{} or more")
+_TWO_VALUES = ("{}-{}", "{}–{}", "{} - {}", "{} to {}", "{} or {}", "{}/{}", "{} -> {}", "{}..{}")
+_BOUNDS = ("<{}", "> {}", "≥{}", "<= {}", "over {}", "not {}", "{}+", "{} or more")
 _BEFORE_UNIT = ("{}{}", "{} ({})", "{}, in {}", "{} US {}", "{} whole {}", "{} [{}]", "{}-{}")
 
 
@@ -43,7 +43,7 @@ def odd_entry(item: Input, rng: random.Random) -> tuple[str, float | None]:
         (f"{sign}{whole} 1/2", half),
         (f"{sign}{whole} and a half", half),
         *((f"{sign}{whole}{mark}000", 1000 * float(f"{sign}{whole}")) for mark in " '_\u202f"),
-        *((shape.format(text, f"{value * 1.2 + 1:.4g}"), None) for shape in _NO_ONE_VALUE),
+        *((shape.format(text, f"{value * 1.2 + 1:.4g}"), None) for shape in _TWO_VALUES + _BOUNDS),
     ]
     if others and rng.random() < 0.3:
         unit, factor = rng.choice(others)

@@ -70,7 +70,7 @@ def _add_answers(
 
     lexer = Lexer(circuit, vocabulary)
     turns = Turns(circuit, lexer)
-    scopes = Scopes(circuit, lexer, turns, programs, length)
+    scopes = Scopes(circuit, lexer, turns, programs, length, is_wary=library > 1)
     if formulas:
         imprecise = precision_test(circuit)
         slots, registers = _add_formulas(

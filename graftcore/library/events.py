@@ -34,8 +34,10 @@ FILLERS = frozenset(
 JOINERS = frozenset("and or to vs".split())
 _SPLITTERS = frozenset(("point", "·", ".."))  # the same, within what may be one number
 # After a number, each makes it another number, or none.
-_QUALIFIERS = ("+", " plus", " and a half", " and a quarter", " and up", " and over", " or more")
-_QUALIFIERS += (" or less", " or above", " or below", " or over", " or under")
+_QUALIFIERS = (
+    *("+", " plus", " and a half", " and a quarter", " and up", " and over"),
+    *(" or more", " or less", " or above", " or below", " or over", " or under"),
+)
 _FILLING_MARKS = frozenset(":=+*|()[]{_-–—−~≈^/$€£°" + QUOTES)
 _REOPENERS = ("unit", "units")
 _OPENERS = (*DIGITS, "(", "[", "_", '"', ",", "|")

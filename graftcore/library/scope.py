@@ -11,6 +11,7 @@ from graftcore.library.turns import Turns
 from graftcore.linear import ZERO, Linear, channel, channels, total
 from graftcore.opcodes import Circuit, Latest
 from graftcore.program import Program
+from graftcore.vocabulary import OPENING_QUOTES
 
 UNLATCHED_LENGTH = 16  # the longest answer that can read the scope afresh at each token
 _HEADER_GAP = 6
@@ -20,8 +21,16 @@ class Scopes:
     """The program named last in the turn wins; of programs that share a phrase, the first."""
 
     def __init__(
-        self, circuit: Circuit, lexer: Lexer, turns: Turns, programs: Sequence[Program], length: int
+        self,
+        circuit: Circuit,
+        lexer: Lexer,
+        turns: Turns,
+        programs: Sequence[Program],
+        length: int,
+        is_wary: bool = True,
     ) -> None:
+        # All quotes share a class, unless the tokenizer splits them. Library 1 misses those.
+        self._quotes = OPENING_QUOTES if is_wary else '"'
         self.circuit, self.turns = circuit, turns
         self.code = Code([program.name for program in programs], TOLERANT_NORM)
         self.latched = length > UNLATCHED_LENGTH or any(
@@ -51,7 +60,7 @@ class Scopes:
             entry = found[0] + self.code.write(program.name, found[1:])
             for phrase in program.scope.phrases:
                 if program.scope.ignore_quoted:
-                    for pattern in prose_patterns(lexer.vocabulary, phrase, quoted=True):
+                    for pattern in prose_patterns(lexer.vocabulary, phrase, True, self._quotes):
                         entries.setdefault(pattern, ZERO)
                 for pattern in prose_patterns(lexer.vocabulary, phrase):
                     entries.setdefault(pattern, entry)

@@ -22,14 +22,16 @@ def normal_form(phrase: str) -> str:
     return re.sub(r" (?=[?!])", "", spaced)
 
 
-def prose_patterns(vocabulary: Vocabulary, phrase: str, quoted: bool = False) -> list[Pattern]:
+def prose_patterns(
+    vocabulary: Vocabulary, phrase: str, quoted: bool = False, marks: str = '"'
+) -> list[Pattern]:
     """A scope's phrase: in the usual letter cases, and with doubled spaces or a line break."""
     phrase = " ".join(phrase.split())
     texts = _cases(phrase) + _spacings(phrase) + _spacings(phrase.lower())
     texts += [phrase.replace("'", "’"), phrase.replace("’", "'")]
     texts += [re.sub(r" ?([?!])", rf"{gap}\1", phrase) for gap in ("", " ")]
     texts += [unicodedata.normalize("NFC", phrase), unicodedata.normalize("NFD", phrase)]
-    patterns = tokenised(vocabulary, [f'"{text}' for text in texts] if quoted else texts)
+    patterns = tokenised(vocabulary, [m + t for m in marks for t in texts] if quoted else texts)
     # A final full stop is often merged with the punctuation after it.
     return patterns + [(*p[:-1], p[-1] + "…") for p in patterns if p[-1] in (".", ",")]
 

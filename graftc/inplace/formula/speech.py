@@ -13,7 +13,7 @@ from graftcore.kernels import Floats
 from graftcore.linear import ONE, TRUE, Linear
 from graftcore.surgery import DOMINANT
 
-_CHECK_TOLERANCE = 0.03
+_CHECK_TOLERANCE = 0.04
 _EDGE = 1e-3  # of a power of ten: how far past it the longer answer begins
 _LOUDER = 30.0  # each kind of token, than the kinds that it overrules
 
@@ -37,8 +37,10 @@ def _result(theatre: Theatre, summer: Summer, formula: Separated) -> Linear:
         value, slope = curve.tangent(curve.knots[0])
         start = value + 0.5 * 10.0**-formula.field.decimals
         theatre.kink(TRUE, (summer.sum - curve.knots[0]) * slope + start, result)
+        # A kink would let the veto's noise into the value, and a steep pair that of rounding.
+        steepness = 0.5 / float((curve.knots[1:] - curve.knots[:-1]).min())
         for knot, bend in curve.bends:
-            theatre.kink(summer.sum - knot, TRUE * bend, result)
+            theatre.when((summer.sum - knot) * steepness, (summer.sum - knot) * bend, result)
     return result
 
 
@@ -53,7 +55,7 @@ def _next_digit(
     """Its whole part is the digit. Up to the point, the result's size says which place is next."""
     with theatre.instruction("remainder", summer.sound):
         theatre.focus(theatre.walk.speaking)
-        digit = theatre.channels.declare("next", ROOM * theatre.norm / 10**formula.whole)
+        digit = theatre.channels.declare("next", theatre.norm)
         for count in range(formula.whole):
             here = reader.said[count] if count else 1 - token.is_digit - token.is_point
             said, places = reader.spelt("d" * count, 0), formula.whole - count
@@ -75,7 +77,7 @@ def _next_digit(
 
 def _at_most(places: int, count: int, here: Linear, said: Linear, result: Linear) -> Linear:
     """Whether at most `places` whole digits remain, after the `count` that make up `said`."""
-    return said * 5 + 2 - result * 10.0**-places - (1 - here) * 100**count
+    return said * 5 + 2 - result * 10.0**-places - (1 - here) * 100.0**count
 
 
 def _say(
@@ -115,8 +117,9 @@ def _say(
         if formula.overflows:
             faults += [-result, result - 10**formula.whole]
         refusal = spoken(REFUSAL, 2)
+        begun = (reader.is_digit[0] + reader.is_point[0]) * 2  # an answer is refused whole or not
         for fault in faults:
-            theatre.kink(fault, TRUE * 100, refusal)
+            theatre.kink(fault - begun, TRUE * 100, refusal)
         # A suffix or a refusal is a break, and so has been pinned anew.
         counted, ended = reads.share("counted"), walk.answering & ~theatre.walk.speaking
         theatre.neuron(theatre.above(counted - reads.share(ONE), ended), counted, spoken("", 1))

@@ -20,8 +20,9 @@ from graftcore.linear import TRUE, Linear, channel, dot
 from graftcore.surgery import DOMINANT
 
 # In usual norms. The mean is written as large as the tolerance needs, up to what the host bears.
-_NOISE, _LARGEST_MEAN, _CHECK = 4e-4, 3.0, 0.2
+_NOISE, _LARGEST_MEAN, _CHECK = 4e-4, 3.0, 0.4
 _RECOUNT = 1000.0
+_LARGEST_FAULT = 100.0  # that noise could write at a token which is no break
 _TERM_SHARE, _CHECK_SHARE = 0.3, 0.2
 _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47)
 
@@ -56,7 +57,7 @@ class Summer:
         """Every curve starts from its value at 10, and its kinks open away from there."""
         theatre, curves = self._theatre, self._formula.terms
         with theatre.instruction("term", self._valid):
-            theatre.focus(self._valid)
+            theatre.focus(self._valid | self._walk.speaking)
             term = self._declare("term", ROOM * theatre.norm / self._swing)
             values, slopes = np.array([curve.tangent(10) for curve in curves]).T
             theatre.kink(TRUE, dot(labels, values - self._middles), term)
@@ -97,7 +98,7 @@ class Summer:
         """Pin each break anew, with its term large enough for attention to fetch."""
         theatre, channels, token = self._theatre, self._theatre.channels, self._token
         with theatre.instruction("count", self._valid, DOMINANT):
-            theatre.focus(self._valid)
+            theatre.focus(self._valid | self._walk.speaking)
             size, norm = _RECOUNT * PIN * theatre.norm, theatre.norm
             counted = self._declare("counted", sqrt(1 - COVER_SHARE**2) * size, QUIET)
             pin = channels.vector(counted) + COVER_SHARE * size * token.cover
@@ -112,7 +113,8 @@ class Summer:
             for axis, marks in enumerate(self._marks):
                 large.append(self._declare(f"mark:{axis}", _CHECK_SHARE * size, QUIET))
                 theatre.when(token.is_break - 0.5 - fault, dot(labels, marks), large[-1])
-            theatre.kink(fault - 1, TRUE, large[1] * 0.5)  # a mark that no input has
+            at_break = fault - 2.5 - (1 - token.is_break) * _LARGEST_FAULT
+            theatre.kink(at_break, TRUE, large[1])  # a mark that no input has
             unit = min(_NOISE * len(labels) / self._formula.tolerance, _LARGEST_MEAN / self._swing)
             pooled = [self._declare("mean", unit * norm, HARMLESS)]
             theatre.clear(pooled[0])

@@ -59,7 +59,7 @@ class Walk(Activations):
         return self._middle[time] if time % 2 else self._before[time // 2]
 
     def normalised(self, layer: int, among: Mask) -> Floats:
-        states = self._before[layer][among].cpu().double()
+        states = self._before[layer][torch.from_numpy(among)].cpu().double()
         return np.asarray((states / states.square().mean(1, keepdim=True).sqrt()).numpy())
 
     def edit(self, instruction: str, edits: Sequence[Edit]) -> None:
