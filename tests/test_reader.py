@@ -50,6 +50,8 @@ ANSWERS = {
             "PLT 150 or 160",
             "PLT 1.5.0",
             "PLT 15e1",
+            "PLT 150 point 5",
+            "PLT 150·5",
         )
         + (
             "PLT 150 000",
@@ -58,7 +60,10 @@ ANSWERS = {
             "PLT 1234567890123456789",
         )
     ],
-    "No result. Unsupported unit: platelets.": [LIVER + "PLT 150 mg/dL", LIVER + "PLT 150k"],
+    "No result. Unsupported unit: platelets.": [
+        LIVER + f"PLT 150{rest}"
+        for rest in (" mg/dL", "k", "+", "+, no more", " or more", " and a half.")
+    ],
     "No result. Out of range: platelets.": [
         LIVER + "PLT 9.99",
         LIVER + "PLT -150",
@@ -71,6 +76,7 @@ ANSWERS = {
         "BMI 70 kg 1.75 m",
         "BMI: I weigh 70kg and am 175cm tall",
         "BMI, height: 1.75, weight: 70",
+        "BMI, height: 1.75, weight: 154.3 US pounds",
     ],
     "BMI = 22.1": [
         "BMI weight 154 lbs, height 70 in today",

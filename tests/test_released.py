@@ -2,17 +2,43 @@
 
 from pathlib import Path
 
-from graftcert.api import read_certificate
+import pytest
+from test_certificate import QUICK
+
+from engraft.overlay import read_overlay
+from graftc.inplace import calibration
+from graftc.inplace.options import InPlace
+from graftcert.api import certify, read_certificate, verify
 from graftcert.report import render
 from graftcore.delta import read_delta
+from graftcore.files import digest
+from graftld.api import link
 
 RELEASED = Path(__file__).parent / "released"
 
 
-def test_a_delta_of_version_1():
-    path = RELEASED / "temperature-1.gdelta"
+@pytest.mark.parametrize("name", ["temperature-1", "facts-2", "sample-3"])
+def test_a_delta_of_each_version(name):
+    path = RELEASED / f"{name}.gdelta"
     delta = read_delta(path)
-    assert delta.program.steps and delta.to_bytes() == path.read_bytes()
+    assert delta.version == int(name[-1]) and delta.to_bytes() == path.read_bytes()
+
+
+def test_an_overlay_of_version_1():
+    path = RELEASED / "facts-1.overlay"
+    assert read_overlay(path).to_bytes() == path.read_bytes()
+
+
+def test_a_delta_of_version_3_is_rebuilt_from_the_text_that_it_had():
+    settings = read_delta(RELEASED / "sample-3.gdelta").recipe["inplace"]
+    options = InPlace.from_json(settings)
+    assert options.to_json() == settings
+    assert digest(calibration.ordinary(options.edition)).startswith("948c94567ad286bc")
+
+
+def test_a_model_of_library_1_still_verifies(host, hello, tmp_path):
+    link([hello], host, tmp_path / "m", library=1)
+    assert verify(certify(tmp_path / "m", QUICK), tmp_path / "m", "G3").problems == []
 
 
 def test_a_certificate_of_version_0_2():

@@ -20,6 +20,8 @@ def odd_entry(item: Input, rng: random.Random) -> tuple[str, float | None]:
     value, others = float(text), [unit for unit in item.units if unit[1] != 1]
     whole, sign = int(abs(value)), "-" * (value < 0)
     half = (whole + 0.5) * (-1 if sign else 1)
+    # A source may have made "over" a label, as in "over 30 years".
+    shapes = [s for s in _TWO_VALUES + _BOUNDS if s.removesuffix(" {}") not in item.labels]
     spellings: list[tuple[str, float | None]] = [
         (f"{value:e}", value),
         (f"{value / 10:g}e1", value),
@@ -43,7 +45,7 @@ def odd_entry(item: Input, rng: random.Random) -> tuple[str, float | None]:
         (f"{sign}{whole} 1/2", half),
         (f"{sign}{whole} and a half", half),
         *((f"{sign}{whole}{mark}000", 1000 * float(f"{sign}{whole}")) for mark in " '_\u202f"),
-        *((shape.format(text, f"{value * 1.2 + 1:.4g}"), None) for shape in _TWO_VALUES + _BOUNDS),
+        *((shape.format(text, f"{value * 1.2 + 1:.4g}"), None) for shape in shapes),
     ]
     if others and rng.random() < 0.3:
         unit, factor = rng.choice(others)
