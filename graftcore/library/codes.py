@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
 from itertools import combinations, count
 from math import comb, isqrt
@@ -64,7 +64,7 @@ def _sphere(needed: int, max_norm: int, counted: int) -> tuple[int, list[Point]]
         for norm in np.flatnonzero(counts[1:] >= max(needed, 1)) + 1:
             if norm < (counted - 1) ** 2 and counted:
                 continue
-            points = list(_points(width, int(norm)))
+            points = _points(width, int(norm))
             by_first = {point[0]: point for point in points}
             if all(number in by_first for number in range(counted)):
                 first = [by_first[number] for number in range(counted)]
@@ -72,12 +72,10 @@ def _sphere(needed: int, max_norm: int, counted: int) -> tuple[int, list[Point]]
         counts, width = np.convolve(counts, line)[: max_norm + 1], width + 1
 
 
-def _points(width: int, norm: int) -> Iterator[Point]:
+@cache  # most branches are dead ends, and the same ones come up again and again
+def _points(width: int, norm: int) -> tuple[Point, ...]:
     root = isqrt(norm)
     if width == 1:
-        if root * root == norm:
-            yield from dict.fromkeys([(root,), (-root,)])
-        return
-    for first in range(root, -root - 1, -1):
-        for rest in _points(width - 1, norm - first * first):
-            yield (first, *rest)
+        return tuple(dict.fromkeys([(root,), (-root,)])) if root * root == norm else ()
+    firsts = range(root, -root - 1, -1)
+    return tuple((n, *rest) for n in firsts for rest in _points(width - 1, norm - n * n))
