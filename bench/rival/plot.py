@@ -17,7 +17,9 @@ def plot(jobs: dict[str, Any], path: Path) -> None:
     for panel, (name, job) in zip(panels, jobs.items(), strict=True):
         ours, lora = job["graft"], job["lora"]
         curve = [*lora["curve"], [lora["seconds"], lora["error"]]]
-        panel.plot(*zip(*curve, strict=True), "o-", color=_THEIRS, label="LoRA", markersize=4)
+        panel.plot(
+            *zip(*curve, strict=True), "o-", color=_THEIRS, label="LoRA", markersize=4, zorder=3
+        )
         panel.plot(ours["seconds"], ours["error"], "*", color=_OURS, label="graft", markersize=13)
         panel.set(title=_TITLES[name], xscale="log", xlim=(8, 3000), xlabel="seconds to build")
         if "comparators" in job:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from graftc.inplace.formula.front import PIN, ROOM, Pinned
 from graftc.inplace.formula.reader import Reader
 from graftc.inplace.formula.summer import Summer
@@ -38,9 +40,10 @@ def _result(theatre: Theatre, summer: Summer, formula: Separated) -> Linear:
         start = value + 0.5 * 10.0**-formula.field.decimals
         theatre.kink(TRUE, (summer.sum - curve.knots[0]) * slope + start, result)
         # A kink would let the veto's noise into the value, and a steep pair that of rounding.
-        steepness = 0.5 / float((curve.knots[1:] - curve.knots[:-1]).min())
-        for knot, bend in curve.bends:
-            theatre.when((summer.sum - knot) * steepness, (summer.sum - knot) * bend, result)
+        gaps = np.diff(curve.knots)
+        for (knot, bend), gap in zip(curve.bends, np.minimum(gaps[1:], gaps[:-1]), strict=True):
+            past = summer.sum - knot
+            theatre.when(past * float(0.4 / gap), past * bend, result)
     return result
 
 
