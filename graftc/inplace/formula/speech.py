@@ -101,7 +101,9 @@ def _say(
             raise Unfit(f"the model cannot say {text!r} as one token")
         return direction * size * _LOUDER**rank
 
-    with theatre.instruction("say", theatre.walk.speaking, DOMINANT):
+    # The calibration's answers are random, so a few remainders are huge enough to move the norm.
+    usual = theatre.view.norms < 2 * np.median(theatre.view.norms[walk.speaking])
+    with theatre.instruction("say", walk.speaking & usual, DOMINANT):
         reads, digits = theatre.focus(theatre.walk.speaking), [spoken(str(n), 0) for n in range(10)]
         theatre.kink(TRUE, TRUE, digits[0])
         for n in range(1, 10):
