@@ -20,6 +20,7 @@ CONTEXT = 256  # tokens from the conversation's start to the end of the answer
 COVER_SHARE = 0.68  # of a pinned state
 _SHUNNED = 14.0  # nats below a query's best key; many tokens are pinned, and their bits add noise
 _STRIDE, _ROUNDS = 40, 8
+_SURE_LEAD = 5.0  # nats
 _DRAW = 2.0  # of a lured head, against how much the other groups are repelled
 _MOST_TURN = 0.3  # radians within the context, for a plane to count as still
 
@@ -60,13 +61,16 @@ def lure(walk: Walk, reserved: Floats, layer: int, is_strong: bool) -> tuple[Flo
     keys, values = (_weights(walk, layer, kind) for kind in "kv")
     queries, rivals, found = _queries(walk, layer), _best_scores(walk, layer), []
     pulls, groups = _pulls(walk, layer), _groups(walk)
-    for head, group in enumerate(groups):
-        rows = np.array([pulls[head] / _DRAW, *([] if is_strong else -pulls[groups != group])])
-        silent = np.concatenate(values if is_strong else values[[group]])
-        vector = _least(_without(rows, np.array([*reserved, *silent, *keys[group][~still]])))
-        key = keys[group] @ vector * sqrt(shape.width / 2 / shape.head_dim)  # half of a state
-        found.append((np.min(queries[:, head] @ key - rivals[:, head]), head, vector))
-    _, head, vector = max(found, key=lambda entry: entry[0])
+    for silences_all in (True, False) if is_strong else (False,):
+        for head, group in enumerate(groups):
+            rows = np.array([pulls[head] / _DRAW, *([] if is_strong else -pulls[groups != group])])
+            silent = np.concatenate(values if silences_all else values[[group]])
+            vector = _least(_without(rows, np.array([*reserved, *silent, *keys[group][~still]])))
+            key = keys[group] @ vector * sqrt(shape.width / 2 / shape.head_dim)  # half of a state
+            found.append((np.min(queries[:, head] @ key - rivals[:, head]), head, vector))
+        lead, head, vector = max(found, key=lambda entry: entry[0])
+        if lead >= _SURE_LEAD:  # a narrow model has too few dimensions to spare
+            break
     return vector, head
 
 

@@ -102,9 +102,9 @@ def _say(
         return direction * size * _LOUDER**rank
 
     # The calibration's answers are random, so a few remainders are huge enough to move the norm.
-    usual = theatre.view.norms < 2 * np.median(theatre.view.norms[walk.speaking])
+    usual = theatre.view.norms < 1.1 * np.median(theatre.view.norms[walk.speaking])
     with theatre.instruction("say", walk.speaking & usual, DOMINANT):
-        reads, digits = theatre.focus(theatre.walk.speaking), [spoken(str(n), 0) for n in range(10)]
+        reads, digits = theatre.focus(walk.speaking & usual), [spoken(str(n), 0) for n in range(10)]
         theatre.kink(TRUE, TRUE, digits[0])
         for n in range(1, 10):
             theatre.when((digit - n) * 10, TRUE, digits[n] - digits[n - 1])
@@ -125,6 +125,9 @@ def _say(
         begun = (reader.is_digit[0] + reader.is_point[0]) * 2  # an answer is refused whole or not
         for fault in faults:
             theatre.kink(fault - begun, TRUE * 100, refusal)
-        # A suffix or a refusal is a break, and so has been pinned anew.
-        counted, ended = reads.share("counted"), walk.answering & ~theatre.walk.speaking
-        theatre.neuron(theatre.above(counted - reads.share(ONE), ended), counted, spoken("", 1))
+        # A suffix or a refusal is a faulty break, and so has been pinned anew and marked.
+        counted, ended = (
+            reads.share("counted") + reads.share("mark:0"),
+            walk.answering & ~walk.speaking,
+        )
+        theatre.neuron(theatre.above(counted - reads.share(ONE), ended), counted, spoken("", 2))

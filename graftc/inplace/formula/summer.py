@@ -114,7 +114,7 @@ class Summer:
                 large.append(self._declare(f"mark:{axis}", _CHECK_SHARE * size, QUIET))
                 theatre.when(token.is_break - 0.5 - fault, dot(labels, marks), large[-1])
             at_break = fault - 2.5 - (1 - token.is_break) * _LARGEST_FAULT
-            theatre.when(at_break * 0.4, TRUE, large[1] * 2)  # a mark that no input has
+            theatre.kink(at_break, TRUE, large[1])  # a mark that no input has
             unit = min(_NOISE * len(labels) / self._formula.tolerance, _LARGEST_MEAN / self._swing)
             pooled = [self._declare("mean", unit * norm, HARMLESS)]
             theatre.clear(pooled[0])
