@@ -7,8 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import needs_llamacpp
-from tiny import EXAMPLES
+from tiny import EXAMPLES, save_model
 
 ROOT = EXAMPLES.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,14 +17,23 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
 
 
+@pytest.fixture(scope="module")
+def model(worldly, base):
+    """Of a width that GGUF can quantise."""
+    shape = {"hidden_size": 64, "num_attention_heads": 16, "num_key_value_heads": 4}
+    sizes = {"num_hidden_layers": 1, "max_position_embeddings": 8192}
+    tokenizer = worldly.checkpoint.vocabulary.tokenizer
+    return save_model(base.with_name("manual"), style=tokenizer, **shape, **sizes)
+
+
 @pytest.fixture
-def shell(worldly, tmp_path):
+def shell(model, tmp_path):
     (tmp_path / "examples").symlink_to(EXAMPLES)
     (tmp_path / "suite.txt").write_text("Name a fruit.\n")
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
     def run(script, program=("sh", "-ec")):
-        script = script.replace("smollm2", str(worldly.checkpoint.folder))
+        script = script.replace("smollm2", str(model))
         script = script.replace("graftcert run", "graftcert run --suite suite.txt --samples 2")
         options = {"cwd": tmp_path, "env": os.environ | path, "text": True}
         return subprocess.check_output([*program, script], **options)
@@ -33,7 +41,6 @@ def shell(worldly, tmp_path):
     return run
 
 
-@needs_llamacpp
 def test_the_tutorial(shell, tmp_path):
     (tmp_path / "pace.graft").write_text(blocks("docs/tutorial.md", "yaml")[0])
     (transcript,) = blocks("docs/tutorial.md", "console")

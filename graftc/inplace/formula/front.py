@@ -45,8 +45,8 @@ class Pinned:
 def pin_tokens(theatre: Theatre) -> Pinned:
     """Four layers. Only neurons make the large writes, since only they have gates."""
     walk, channels = theatre.walk, theatre.channels
-    first_lure, near = lures.lure(walk, channels.reserved, walk.layer + 1, is_strong=False)
-    lure, far = lures.lure(walk, channels.reserved, walk.layer + 2, is_strong=True)
+    first_lure, near, _ = lures.lure(walk, channels.reserved, walk.layer + 1, is_strong=False)
+    lure, far, is_sure = lures.lure(walk, channels.reserved, walk.layer + 2, is_strong=True)
     cover = lures.cover(walk, channels.reserved)
     channels.shared += [first_lure, lure, cover]
     anchors, stops = walk.having(Role.ANCHOR), walk.having(Role.STOP)
@@ -79,7 +79,7 @@ def pin_tokens(theatre: Theatre) -> Pinned:
     theatre.calibrate("anchor", anchors)
 
     with theatre.instruction("flag", walk.pinned, DOMINANT):
-        size = 1.1 * MIN_DOMINANT * theatre.view.norms[walk.pinned].max()
+        size = (1.1 if is_sure else 2.0) * MIN_DOMINANT * theatre.view.norms[walk.pinned].max()
         anchor = theatre.focus(anchors).quiet(Linear({"anchor": 1}))
         theatre.carry(anchor, {far: channels.declare("flag", size, HARMLESS)})
     scores, margin = _hold(theatre, lure, cover)

@@ -52,8 +52,8 @@ def _nearest(rows: Floats, leads: Floats, length: float) -> Floats:
     return np.asarray(vector / np.linalg.norm(vector))
 
 
-def lure(walk: Walk, reserved: Floats, layer: int, is_strong: bool) -> tuple[Floats, int]:
-    """Draws the head that it can draw most surely.
+def lure(walk: Walk, reserved: Floats, layer: int, is_strong: bool) -> tuple[Floats, int, bool]:
+    """A lure, the head that it draws most surely, and whether that is sure at every token.
 
     A weak lure repels the other groups. A strong one cannot, and gives them nothing to fetch.
     """
@@ -71,7 +71,7 @@ def lure(walk: Walk, reserved: Floats, layer: int, is_strong: bool) -> tuple[Flo
         lead, head, vector = max(found, key=lambda entry: entry[0])
         if lead >= _SURE_LEAD:  # a narrow model has too few dimensions to spare
             break
-    return vector, head
+    return vector, head, bool(lead >= _SURE_LEAD and silences_all)
 
 
 def _least(rows: Floats) -> Floats:
