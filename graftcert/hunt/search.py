@@ -1,4 +1,4 @@
-"""Try leads of each kind for equal times, and shrink those that break something."""
+"""Try leads of each kind in turn, and shrink those that break something."""
 
 from __future__ import annotations
 

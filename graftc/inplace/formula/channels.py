@@ -14,7 +14,7 @@ from graftc.inplace.formula.walk import Walk
 from graftc.inplace.lowering import Unfit
 from graftcore.errors import GraftError
 from graftcore.kernels import Floats, shortest
-from graftcore.linear import ONE, Linear
+from graftcore.linear import ONE, TRUE, Linear, channel
 
 BERTHS, CHANNELS = 2, 80  # programs in one model, and directions for each
 _QUIET = 14
@@ -51,7 +51,7 @@ class Channels:
         free = self._quiet if need == QUIET else self._others
         self.directions[name] = self._one if name == ONE else free.pop(-1 if need == GATED else 0)
         self.units[name] = unit
-        return Linear({name: 1})
+        return channel(name)
 
     def vector(self, form: Linear) -> Floats:
         return np.asarray(
@@ -110,7 +110,7 @@ class Reads:
         varying = self._hosts - self._hosts.mean(axis=0)
         read = self._positive(np.eye(varying.shape[1]) + _VETO_WEIGHT * second_moments(varying))
         read += sum(map(self.along, self._channels.strangers))
-        return np.asarray(read - np.mean(self._focus @ read) * self.exact(Linear({ONE: 1})))
+        return np.asarray(read - np.mean(self._focus @ read) * self.exact(TRUE))
 
     @cached_property
     def _moments(self) -> Floats:

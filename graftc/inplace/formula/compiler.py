@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -76,7 +75,7 @@ def compile_formula(
     # The answer's pieces say only how long it can be.
     longest = "9" * formula.whole + "." + "9" * formula.field.decimals + formula.suffix
     surgery = Surgery(tuple(walk.sites), tuple(theatre.writes))
-    names = source.name, source.version, replace(source.scope, unless=())
+    names = source.name, source.version, source.scope
     return (
         Program(*names, (Piece(longest),), tuple(source.inputs), surgery=surgery),
         contracts,

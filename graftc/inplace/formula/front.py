@@ -14,7 +14,7 @@ from graftc.inplace.formula.text import Role
 from graftc.inplace.formula.theatre import SHARPNESS, Theatre
 from graftc.inplace.lowering import Unfit, exact_gate
 from graftcore.kernels import Floats
-from graftcore.linear import ONE, TRUE, Linear, dot, total
+from graftcore.linear import ONE, TRUE, Linear, channel, dot, total
 from graftcore.surgery import DOMINANT, MAX_PERTURBATIVE, MIN_DOMINANT
 
 # In usual norms. A larger pin would drown what attention writes in float32's rounding.
@@ -60,7 +60,7 @@ def pin_tokens(theatre: Theatre) -> Pinned:
     # A faint flag first, so that the next turn can be told and left alone.
     with theatre.instruction("hint", stops):
         size = 0.8 * MAX_PERTURBATIVE * theatre.view.norms[stops].min()
-        anchor = theatre.focus(anchors).quiet(Linear({"anchor": 1}))
+        anchor = theatre.focus(anchors).quiet(channel("anchor"))
         theatre.carry(anchor, {near: channels.declare("hint", size, HARMLESS)}, anchors)
     with theatre.instruction("stop", stops, DOMINANT):
         size = _ANCHOR * theatre.view.norms[stops].max()
@@ -80,7 +80,7 @@ def pin_tokens(theatre: Theatre) -> Pinned:
 
     with theatre.instruction("flag", walk.pinned, DOMINANT):
         size = (1.1 if is_sure else 2.0) * MIN_DOMINANT * theatre.view.norms[walk.pinned].max()
-        anchor = theatre.focus(anchors).quiet(Linear({"anchor": 1}))
+        anchor = theatre.focus(anchors).quiet(channel("anchor"))
         theatre.carry(anchor, {far: channels.declare("flag", size, HARMLESS)})
     scores, margin = _hold(theatre, lure, cover)
 

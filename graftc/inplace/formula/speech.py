@@ -12,7 +12,7 @@ from graftc.inplace.formula.text import REFUSAL
 from graftc.inplace.formula.theatre import Theatre
 from graftc.inplace.lowering import Unfit, voice
 from graftcore.kernels import Floats
-from graftcore.linear import ONE, TRUE, Linear
+from graftcore.linear import ONE, TRUE, Linear, total
 from graftcore.surgery import DOMINANT
 
 _CHECK_TOLERANCE = 0.04
@@ -117,7 +117,7 @@ def _say(
         theatre.kink(1 - reader.shaped("d" * formula.whole, 0) * 2, TRUE, point)
         if decimals:
             misses = [1 - reader.is_point[decimals], *(1 - d for d in reader.is_digit[:decimals])]
-            theatre.kink(1 - sum(misses, Linear()) * 2, TRUE, ending)
+            theatre.kink(1 - total(misses) * 2, TRUE, ending)
         faults = [check * sign - _CHECK_TOLERANCE for check in summer.checks for sign in (1, -1)]
         if formula.overflows:
             faults += [-result, result - 10**formula.whole]
