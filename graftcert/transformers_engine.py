@@ -13,6 +13,7 @@ from graftcert.suite import Probe
 from graftcore.checkpoint import Checkpoint
 from graftcore.cli import progress
 from graftcore.generation import Generator, batches, divergence, load_model, pick_device
+from graftcore.products import fast_products
 from graftcore.vocabulary import Chat
 
 __all__ = ["TransformersEngine", "pick_device"]
@@ -31,6 +32,7 @@ class TransformersEngine(Generator):
         return self.generate([self.vocabulary.tokens(chat) for chat in chats], tokens)
 
     @torch.inference_mode()
+    @fast_products()
     def compare(
         self, base: Self, probes: Sequence[tuple[Probe, int]], tokens: int
     ) -> list[Comparison]:

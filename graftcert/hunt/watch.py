@@ -12,6 +12,7 @@ import torch
 from graftcert.transformers_engine import TransformersEngine
 from graftcore.forest import Forest
 from graftcore.generation import divergence
+from graftcore.products import fast_products
 from graftcore.vocabulary import Tokens
 
 _ROWS_AT_ONCE = 256
@@ -34,6 +35,7 @@ class Watch:
         self._nearest: torch.Tensor | None = None
 
     @torch.inference_mode()
+    @fast_products()
     def look(self, prompts: Sequence[tuple[Tokens, int]]) -> list[Sighting]:
         """Each prompt comes with the first of its tokens that is off scope."""
         if not prompts:
