@@ -6,7 +6,6 @@ import json
 import math
 import sys
 from collections import Counter
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -75,22 +74,18 @@ def run(
     inputs = [model if Path(model).is_file() else None, suite, base]
     if output.suffix != ".gcert":  # a certificate may lie in its model's folder
         inputs.append(model)
-    files.require_apart(output, filter(None, inputs))
+    with files.text_output(output, filter(None, inputs)) as stream:
+        from graftcert.api import certify
+        from graftcert.examination import Settings
+        from graftcert.report import misses
 
-    from graftcert.api import certify
-    from graftcert.examination import Settings
-    from graftcert.report import misses
-
-    settings = Settings(samples, answer_tokens, ("float32", "bfloat16")[: 1 + bfloat16], probes)
-    if str(output) == files.STDIN:
-        cli.report(certify(model, settings, base, device), "", as_json=True)
-        return
-    with files.atomic_file(output) as scratch:  # entered first, so a bad output fails at once
+        settings = Settings(samples, answer_tokens, ("float32", "bfloat16")[: 1 + bfloat16], probes)
         certificate = certify(model, settings, base, device)
-        scratch.write_text(files.pretty_json(certificate), "utf-8")
+        stream.write(files.pretty_json(certificate))
     for miss in misses(certificate):
         print(Diagnostic(miss, severity="warning").render("graftcert"), file=sys.stderr)
-    cli.report(certificate, _summary(output, certificate), as_json)
+    if str(output) != files.STDIN:
+        cli.report(certificate, _summary(output, certificate), as_json)
 
 
 @app.command()
@@ -177,21 +172,13 @@ def hunt(
     if any(math.isnan(number) for number in (minutes, max_kl or 0)):
         raise GraftError("--minutes and --max-kl take a number")
     output = output or Path(Path(model).resolve().name + "-finds.jsonl")
-    to_stdout = str(output) == files.STDIN
-    if not to_stdout:
-        files.require_apart(output, [model])
+    with files.text_output(output, [model]) as stream:
+        from graftcert import api
 
-    from graftcert import api
-
-    with nullcontext(None) if to_stdout else files.atomic_file(output) as scratch:
         bag = api.hunt(model, minutes, prompts, max_kl, seed, device)
         finds = [find.to_json(number) for number, find in enumerate(bag.finds, 1)]
-        suite = "".join(json.dumps(find, ensure_ascii=False) + "\n" for find in finds)
-        if scratch:
-            scratch.write_text(suite, "utf-8")
-    if to_stdout:
-        sys.stdout.write(suite)
-    else:
+        stream.writelines(json.dumps(find, ensure_ascii=False) + "\n" for find in finds)
+    if str(output) != files.STDIN:
         figures = {"tried": bag.tried, "max_kl": bag.max_kl, "largest_kl": bag.largest_kl}
         cli.report(figures | {"finds": finds}, _hunt_summary(output, figures, finds), as_json)
     if finds:
@@ -217,12 +204,8 @@ def write_report(
 
     page = render(read_certificate(path), files.display_name(path))
     output = output or Path(path if path == files.STDIN else Path(path).stem + ".html")
-    if str(output) == files.STDIN:
-        sys.stdout.write(page)
-        return
-    files.require_apart(output, [path])
-    with files.atomic_file(output) as scratch:
-        scratch.write_text(page, "utf-8")
+    with files.text_output(output, [path]) as stream:
+        stream.write(page)
 
 
 def _hunt_summary(output: Path, figures: dict[str, Any], finds: list[dict[str, Any]]) -> str:

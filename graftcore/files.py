@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from graftcore.errors import GraftError, Location
 
@@ -105,6 +105,17 @@ def atomic_file(path: Path) -> Iterator[Path]:
         else:
             _flush(scratch)
             scratch.replace(path)
+
+
+@contextmanager
+def text_output(path: Path, inputs: Iterable[str | Path]) -> Iterator[TextIO]:
+    """An `atomic_file`, or stdout for `-`. Entered before long work, a bad path fails at once."""
+    if str(path) == STDIN:
+        yield sys.stdout
+        return
+    require_apart(path, inputs)
+    with atomic_file(path) as scratch, scratch.open("w", encoding="utf-8") as stream:
+        yield stream
 
 
 @contextmanager

@@ -33,6 +33,12 @@ def test_a_leak_is_found_shrunk_and_written_as_a_suite(base, leaky, tmp_path):
     assert max_kl(Stock(base), Stock(leaky), shortest) > 1
 
 
+def test_finds_go_to_stdout_alone(leaky, tmp_path):
+    result = run("graftcert", "hunt", leaky, "--prompts", 64, "-o", "-", cwd=tmp_path)
+    assert result.returncode == 1 and list(tmp_path.iterdir()) == []
+    assert {json.loads(line)["fault"] for line in result.stdout.splitlines()} == {"leak"}
+
+
 def test_a_sound_graft_gives_no_find(hello_model):
     bag = hunt(hello_model, prompts=200)
     assert bag.finds == [] and bag.largest_kl < 1e-5
