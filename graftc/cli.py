@@ -269,6 +269,7 @@ def _compile(
         if source.inputs:
             shown = form.request(source.scope.phrases[0], ((i, "N") for i in source.inputs))
             lines += [f"    {printable(line)}" for line in shown.split("\n")]
+            lines.append("  it disturbs later turns, so start a new conversation after its answer")
     result = {
         "output": str(output),
         "name": source.name,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import random
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,20 +49,12 @@ def measure(build: Build, simulator: Simulator) -> dict[str, Any]:
         for field, truth, error in errors
     )
 
-    contract, sizes = program_contract(source), [error for *_, error in errors] or [0.0]
-    measured = max(sizes) if source.fields else figures["emit"]
-    holds = all(
-        error <= max(contract["bound"], contract["relative_bound"] * abs(truth)) + 1e-9
-        for _, truth, error in errors
-    )
-    if contract["metric"] == "mean absolute error":
-        measured = sum(sizes) / len(sizes)
-        holds = measured <= contract["bound"]
+    measured, holds = judged(source, [(truth, error) for _, truth, error in errors])
     values = {field.name: build.arithmetic.lowering.value(field.expr) for field in source.fields}
     result = {
         "split": SPLIT,
         "cases": len(cases),
-        "measured": _short(measured),
+        "measured": _short(measured if source.fields else figures["emit"]),
         "pass": holds and not figures["emit"],
         "error_bounds": {
             name: {"absolute": _short(value.absolute), "relative": _short(value.relative)}
@@ -69,6 +62,18 @@ def measure(build: Build, simulator: Simulator) -> dict[str, Any]:
         },
     }
     return {"program": result, "instructions": figures}
+
+
+def judged(source: Source, errors: Sequence[tuple[float, float]]) -> tuple[float, bool]:
+    """The contract's figure and whether it holds, from each true value and its error."""
+    contract, sizes = program_contract(source), [error for _, error in errors] or [0.0]
+    if contract["metric"] == "mean absolute error":
+        mean = sum(sizes) / len(sizes)
+        return mean, bool(mean <= contract["bound"])
+    return max(sizes), all(
+        error <= max(contract["bound"], contract["relative_bound"] * abs(truth)) + 1e-9
+        for truth, error in errors
+    )
 
 
 def _scope_figures(cases: list[Case], simulator: Simulator) -> dict[str, float]:

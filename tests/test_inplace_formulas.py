@@ -10,6 +10,7 @@ from helpers import Stock, assert_same_tensors, chat, max_kl, source
 from tiny import EXAMPLES
 
 from graftc.api import compile_source, require_fits_inplace
+from graftc.contracts import judged
 from graftc.inplace.formula.terms import separate
 from graftc.inplace.options import InPlace
 from graftc.loader import Loader
@@ -20,7 +21,6 @@ from graftcore.errors import GraftError
 from graftcore.host import Host
 from graftld.api import link
 
-REFUSES_WRONGLY = pytest.mark.xfail(reason="on the 135M model, some sound requests are refused")
 BMI = """
 inputs:
   weight: {labels: [weight], range: [30, 200]}
@@ -49,6 +49,13 @@ def test_a_product_is_separated_through_its_logarithms():
 def test_a_looser_bound_takes_fewer_knots():
     tight, loose = (separate(parsed(BMI.replace("1.5}", b))) for b in ("1}", "8}"))
     assert len(loose.outer.bends) < len(tight.outer.bends) / 2
+
+
+def test_a_bound_is_on_the_mean_error_only_if_the_source_says_so():
+    errors = [(20, 0.5), (30, 2.0)]
+    assert judged(parsed(BMI), errors) == (1.25, True)
+    assert judged(parsed(BMI), [*errors, (40, 3.5)]) == (2.0, False)
+    assert judged(parsed(BMI.replace("metric: mae, ", "")), errors) == (2.0, False)
 
 
 def test_the_mortality_example_is_a_curve_of_one_sum():
@@ -103,13 +110,32 @@ def linked(real, bmi, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def scores(bmi, linked):
+    cases = contracts.draw_cases([bmi], [], 24)
+    return contracts.run_cases(TransformersEngine(linked), cases, [bmi])["bmi"]
+
+
 @pytest.mark.real
-@REFUSES_WRONGLY
-def test_it_computes_and_refuses(real, linked):
+def test_the_typical_answer_is_within_the_bound(bmi, scores):
+    errors = [math.inf if score.error is None else score.error for score in scores]
+    assert bmi.version == 4 and np.median(errors) < 1.5
+
+
+@pytest.mark.real
+@pytest.mark.xfail(reason="on the 135M model, rounding moves some answers by several per cent")
+def test_its_contract_holds(bmi, linked, scores):
+    said = Stock(linked).ask(
+        "BMI\nweight 70, height 1.75", "BMI\nheight 1.5, weight 120.5", tokens=8
+    )
+    assert list(map(float, said)) == pytest.approx([22.9, 53.6], abs=1.5)
+    assert contracts.summarise(bmi, scores)["pass"]
+
+
+@pytest.mark.real
+def test_it_refuses_faulty_requests_and_leaves_other_talk_alone(real, linked):
     stock, plain = Stock(linked), Stock(real.checkpoint.folder, dtype=torch.float32)
     assert stock.model.num_parameters() == plain.model.num_parameters()
-    said = stock.ask("BMI\nweight 70, height 1.75", "BMI\nheight 1.5, weight 120.5", tokens=8)
-    assert list(map(float, said)) == pytest.approx([22.9, 53.6], abs=1.5)
     faulty = [
         "weight 70",
         "weight 70, height 175",
@@ -119,14 +145,6 @@ def test_it_computes_and_refuses(real, linked):
     assert stock.ask(*(f"BMI\n{data}" for data in faulty), tokens=8) == ["?"] * 4
     for text in ("Where is Peru?", "BMX\nweight 70, height 1.75"):
         assert max_kl(plain, stock, chat(text), last=1) < 0.5
-
-
-@pytest.mark.real
-@REFUSES_WRONGLY
-def test_its_contract_is_measured_in_its_own_form(bmi, linked):
-    cases = contracts.draw_cases([bmi], [], 12)
-    scores = contracts.run_cases(TransformersEngine(linked), cases, [bmi])["bmi"]
-    assert bmi.version == 4 and contracts.summarise(bmi, scores)["pass"]
 
 
 @pytest.mark.real

@@ -7,7 +7,7 @@ from test_certificate import QUICK
 
 from engraft.overlay import read_overlay
 from graftc.inplace import calibration
-from graftc.inplace.options import InPlace
+from graftc.inplace.options import STEADY_SINCE, InPlace
 from graftcert.api import certify, read_certificate, verify
 from graftcert.report import render
 from graftcore.delta import read_delta
@@ -17,7 +17,7 @@ from graftld.api import link
 RELEASED = Path(__file__).parent / "released"
 
 
-@pytest.mark.parametrize("name", ["temperature-1", "facts-2", "sample-3"])
+@pytest.mark.parametrize("name", ["temperature-1", "facts-2", "sample-3", "sample-4"])
 def test_a_delta_of_each_version(name):
     path = RELEASED / f"{name}.gdelta"
     delta = read_delta(path)
@@ -29,11 +29,12 @@ def test_an_overlay_of_version_1():
     assert read_overlay(path).to_bytes() == path.read_bytes()
 
 
-def test_a_delta_of_version_3_is_rebuilt_from_the_text_that_it_had():
-    settings = read_delta(RELEASED / "sample-3.gdelta").recipe["inplace"]
+@pytest.mark.parametrize(("version", "text"), [(3, "948c94567ad286bc"), (4, "10a226a7c53d7f23")])
+def test_a_delta_in_place_is_rebuilt_from_the_text_that_it_had(version, text):
+    settings = read_delta(RELEASED / f"sample-{version}.gdelta").recipe["inplace"]
     options = InPlace.from_json(settings)
-    assert options.to_json() == settings
-    assert digest(calibration.ordinary(options.edition)).startswith("948c94567ad286bc")
+    assert options.to_json() == settings and options.edition < STEADY_SINCE
+    assert digest(calibration.ordinary(options.edition)).startswith(text)
 
 
 def test_a_model_of_library_1_still_verifies(host, hello, tmp_path):

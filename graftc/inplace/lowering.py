@@ -71,10 +71,14 @@ def exact_gate(host: Activations, states: Floats, on: fits.Mask) -> Floats:
     return fitted_gate(host, states, on, _EXACT_LEAD, _EXACT_SLOPES)
 
 
+def output_matrix(model: Any) -> Floats:
+    """[tokens, width]: the read of a normalised state that gives each logit."""
+    return np.asarray((model.lm_head.weight * model.model.norm.weight).cpu().double().numpy())
+
+
 def voice(model: Any, token: int) -> Floats | None:
     """The state in which the model most surely says a token."""
-    head = (model.lm_head.weight * model.model.norm.weight).cpu().double().numpy()
-    return fits.token_direction(head, token)
+    return fits.token_direction(output_matrix(model), token)
 
 
 class Lowering:
@@ -96,7 +100,7 @@ class Lowering:
         on = self._meaning.values[item.id] != 0
         write, value = self._write(item, view), view.row(self._read(item.reads or ONE, view, on))
         if item.op in NEURONS:
-            one = view.row(self._read(ONE, view, on))
+            one = view.row(self._read(ONE, view, on)) if item.reads else value
             if item.op == "kink":
                 excess = value - item.params.get("threshold", 0) * one
                 sharpness = 10 * _SHARPNESS / self._meaning.values[item.id].max()

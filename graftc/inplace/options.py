@@ -10,7 +10,8 @@ from graftcore.delta import Delta
 from graftcore.surgery import OUTPUT, Slice
 
 DEFAULT_TRIALS = 24
-EDITION = 2  # of the calibration text
+EDITION = 3  # of the calibration: its text, and how a formula is fitted to it
+STEADY_SINCE = 3  # before, a formula's reads did not allow for another program in the model
 
 
 @dataclass(frozen=True)

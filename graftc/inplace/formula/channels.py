@@ -10,6 +10,7 @@ from scipy.linalg import null_space
 
 from graftc.inplace.activations import View
 from graftc.inplace.fits import Mask, second_moments
+from graftc.inplace.formula.noise import Noise
 from graftc.inplace.formula.walk import Walk
 from graftc.inplace.lowering import Unfit
 from graftcore.errors import GraftError
@@ -20,6 +21,7 @@ BERTHS, CHANNELS = 2, 80  # programs in one model, and directions for each
 _QUIET = 14
 # What attention reads must be quiet, and what it writes must be harmless, as it has no gates.
 QUIET, HARMLESS, GATED = range(3)
+VETO = "veto"  # a channel that cancels what the veto reads of the host in scope
 _OFF_WEIGHT = 1e-3  # of noise off scope, where a veto covers it, against noise in scope
 _VETO_WEIGHT = 1000.0
 _VETO_SAFETY, _LEAST_VETO = 3.0, 600.0
@@ -68,16 +70,29 @@ class Reads:
     """The reads of one half layer, scaled for the tokens in `focus`, which are pinned alike."""
 
     def __init__(
-        self, channels: Channels, view: View, ours: Floats, focus: Mask, walk: Walk, one: str = ONE
+        self, channels: Channels, view: View, noise: Noise, focus: Mask, walk: Walk, one: str = ONE
     ) -> None:
         self._channels, self._one, off = channels, one, walk.unpinned
         self._off, self._focus = view.states[off], view.states[focus]
         root = np.sqrt(view.states.shape[1])
         self._rms = float(np.median(view.norms[focus])) / root
-        hosts = self._focus * (view.norms[focus] / root)[:, None] - ours[focus]
+        hosts = self._focus * (view.norms[focus] / root)[:, None] - noise.known[focus]
         is_seen = view.states.any(axis=0)  # a norm's weight may hide a dimension
         self._hosts = hosts * is_seen * root / np.median(view.norms[off])
-        self._private = channels.private * is_seen
+        losses = noise.losses(focus) * is_seen * root / np.median(view.norms[off])
+        self._losses, self._private = losses.T @ losses, channels.private * is_seen
+
+    def adopt(self, other: Reads, names: Sequence[str]) -> None:
+        """Read these channels, and the veto, as `other` does."""
+        for name in names:
+            column = np.argmax(self._channels.private @ self._channels.directions[name])
+            self._exact[:, column] = other._exact[:, column]
+        if VETO in names:
+            self.raw_veto = other.raw_veto + other.exact(channel(VETO))
+
+    def like(self, later: Reads, read: Floats) -> Floats:
+        """A later layer's read, for this one, whose norm may hide other dimensions."""
+        return np.asarray(read + self._exact @ ((later._private - self._private) @ read))
 
     def share(self, name: str) -> Floats:
         """The cosine of a state with a channel, with the least stray reading off scope."""
@@ -105,12 +120,15 @@ class Reads:
         return self._positive(np.eye(self._off.shape[1]))
 
     @cached_property
+    def raw_veto(self) -> Floats:
+        """Like `natural`, but steady at our pinned tokens, and positive at another program's."""
+        varying = second_moments(self._hosts - self._hosts.mean(axis=0)) + self._losses
+        read = self._positive(np.eye(len(varying)) + _VETO_WEIGHT * varying)
+        return np.asarray(read + sum(map(self.along, self._channels.strangers)))
+
+    @cached_property
     def _veto(self) -> Floats:
-        """Like `natural`, but nearly 0 at our pinned tokens, and positive at another program's."""
-        varying = self._hosts - self._hosts.mean(axis=0)
-        read = self._positive(np.eye(varying.shape[1]) + _VETO_WEIGHT * second_moments(varying))
-        read += sum(map(self.along, self._channels.strangers))
-        return np.asarray(read - np.mean(self._focus @ read) * self.exact(TRUE))
+        return np.asarray(self.raw_veto - np.mean(self._focus @ self.raw_veto) * self.exact(TRUE))
 
     @cached_property
     def _moments(self) -> Floats:
@@ -122,7 +140,7 @@ class Reads:
 
     @cached_property
     def _exact(self) -> Floats:
-        hosts = self._hosts.T @ self._hosts / len(self._hosts)
+        hosts = self._hosts.T @ self._hosts / len(self._hosts) + self._losses
         return self._duals(hosts + _OFF_WEIGHT * self._moments)
 
     def _duals(self, moments: Floats) -> Floats:

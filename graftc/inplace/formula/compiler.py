@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import random
 import re
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
+from graftc.contracts import judged
 from graftc.evaluate import as_written
 from graftc.inplace import fits
 from graftc.inplace.formula.channels import BERTHS, CHANNELS, Channels
@@ -20,13 +22,14 @@ from graftc.inplace.formula.text import Writer
 from graftc.inplace.formula.theatre import Theatre
 from graftc.inplace.formula.walk import Walk
 from graftc.inplace.lowering import Unfit
-from graftc.inplace.options import InPlace
+from graftc.inplace.options import STEADY_SINCE, InPlace
 from graftc.instructions import program_contract
 from graftc.source import Source
 from graftcore import form
 from graftcore.errors import GraftError
 from graftcore.generation import Generator
 from graftcore.host import Host
+from graftcore.products import fast_products
 from graftcore.program import Piece, Program
 from graftcore.surgery import MAX_PERTURBATIVE, Surgery
 from graftcore.vocabulary import user_turn
@@ -48,7 +51,9 @@ def compile_formula(
     """The program, its contracts, and what was measured."""
     formula = separate(source)
     try:
-        theatre, margin = build(source, formula, host, model, options)
+        # An earlier edition must round as it did, to give the same bytes.
+        with fast_products() if options.edition >= STEADY_SINCE else nullcontext():
+            theatre, margin = build(source, formula, host, model, options)
     except Unfit as reason:
         message = f"this formula cannot be placed in {host.name}: {reason}"
         raise GraftError(message, source.document.key("name"), "use --placement grow") from reason
@@ -111,9 +116,9 @@ def build(
     channels = Channels(
         np.asarray(moments), walk.harm.directions, list(map(np.array, options.directions))
     )
-    theatre = Theatre(walk, channels, options.slices)
+    theatre = Theatre(walk, channels, options.slices, options.edition >= STEADY_SINCE)
     token = pin_tokens(theatre)
-    reader = Reader(theatre, token, source.inputs, formula.whole)
+    reader = Reader(theatre, token, source.inputs, formula)
     speak(theatre, token, reader, Summer(theatre, token, reader, formula), formula)
     return theatre, token.margin
 
@@ -128,12 +133,12 @@ def _generated(source: Source, formula: Separated, generator: Generator) -> Sect
         for n, some in enumerate(numbers)
     ]
     answers = generator.generate([generator.vocabulary.prompt(user_turn(r)) for r in requests], 9)
-    found = [re.match(r"\d+(\.\d+)?", answer) for answer in answers]
-    errors = np.array([abs(float(f[0]) - t) for f, t in zip(found, truths, strict=True) if f])
-    if not len(errors):
+    pattern = rf"(\d+(?:\.\d+)?){re.escape(formula.suffix)}"
+    found = zip((re.fullmatch(pattern, answer) for answer in answers), truths, strict=True)
+    errors = [(truth, abs(float(said[1]) - truth)) for said, truth in found if said]
+    if not errors:
         message = "in place, this formula gives no number on any of its trial prompts"
         raise GraftError(message, source.document.key("name"), "use --placement grow")
-    contract = program_contract(source)
-    figure = errors.mean() if contract["metric"] == "mean absolute error" else errors.max()
-    holds = len(errors) == _CASES and figure <= contract["bound"]
-    return {"measured": float(f"{figure:.3g}"), "cases": _CASES, "pass": bool(holds)}
+    figure, holds = judged(source, errors)
+    holds = holds and len(errors) == _CASES
+    return {"measured": float(f"{figure:.3g}"), "cases": _CASES, "pass": holds}

@@ -119,7 +119,9 @@ def _hold(theatre: Theatre, lure: Floats, cover: Floats) -> tuple[list[Linear], 
         level, scores = float(np.median(states[walk.pinned] @ gate)), []
         for number, (on, known) in enumerate(classes):
             fitted, unseen = (walk.pinned & known & some for some in (walk.fitted, ~walk.fitted))
-            read = _classified(states[fitted], on[fitted], "a token's class")
+            # After a stranger the request is refused, whatever its later tokens are taken for.
+            vital = walk.unspoilt | walk.having(Role.STRANGER)
+            read = _classified(states[fitted], on[fitted], "a token's class", vital[fitted])
             margins.append(
                 np.where(on, states @ read, -states @ read)[unseen & walk.unspoilt].min()
             )
@@ -129,9 +131,10 @@ def _hold(theatre: Theatre, lure: Floats, cover: Floats) -> tuple[list[Linear], 
     return scores, float(min(margins))
 
 
-def _classified(states: Floats, on: fits.Mask, what: str) -> Floats:
+def _classified(states: Floats, on: fits.Mask, what: str, vital: fits.Mask | None = None) -> Floats:
     read = fits.soft_detector(states, on)
-    if np.where(on, states @ read, -states @ read).min() < _LEAST_MARGIN:
+    margins = np.where(on, states @ read, -states @ read)
+    if (margins if vital is None else margins[vital]).min() < _LEAST_MARGIN:
         raise Unfit(f"no linear read of the host's state tells {what} [rule 4]")
     return read
 

@@ -8,6 +8,7 @@ from graftc.inplace import opcodes
 from graftc.inplace.formula import heads
 from graftc.inplace.formula.channels import HARMLESS
 from graftc.inplace.formula.front import LARGE, ROOM, Pinned
+from graftc.inplace.formula.terms import Separated
 from graftc.inplace.formula.theatre import Theatre
 from graftcore.form import MAX_CHARACTERS, MAX_WHOLE
 from graftcore.linear import TRUE, Linear, total
@@ -17,6 +18,7 @@ from graftcore.program import Input
 REACH = MAX_CHARACTERS + 1  # so the token before a number is seen
 # In usual norms. Attention has no gate, so its writes stray off scope in proportion to their size.
 _FLAG, _DIGITS = 0.3, 0.7
+_SHUT = 20.0
 
 
 class Reader:
@@ -26,7 +28,7 @@ class Reader:
     """
 
     def __init__(
-        self, theatre: Theatre, token: Pinned, inputs: Sequence[Input], whole: int
+        self, theatre: Theatre, token: Pinned, inputs: Sequence[Input], formula: Separated
     ) -> None:
         self._theatre, self._token, self.inputs = theatre, token, inputs
         self._walk, self._declare = theatre.walk, theatre.channels.declare
@@ -36,7 +38,7 @@ class Reader:
         self.said: dict[int, Linear] = {}  # in the answer: that many digits, and no point yet
         self.labels, self.over = self._labels()
         self._shift()
-        self.under = self._numbers(whole)
+        self.under = self._numbers(formula)
 
     def shaped(self, shape: str, first: int) -> Linear:
         """0 if a number such as `dd.d` ends `first` tokens back, and otherwise 1 or more."""
@@ -75,7 +77,9 @@ class Reader:
                 theatre.clear(self.digits[-1])
             most = max(10, *(item.range[1] for item in self.inputs))
             over = self._declare("over", 2 * ROOM * norm / most)
-            theatre.clear(over)
+            if not theatre.is_steady:
+                theatre.clear(over)
+            theatre.clear_veto()
         return labels, over
 
     def _shift(self) -> None:
@@ -102,18 +106,26 @@ class Reader:
                 if not backs:
                     break
 
-    def _numbers(self, answer_digits: int) -> Linear:
+    def _numbers(self, formula: Separated) -> Linear:
         theatre = self._theatre
         with theatre.instruction("number", self._walk.speaking):
+            theatre.settle(self._walk.breaks | self._walk.speaking)
             theatre.focus(self._walk.breaks | self._walk.speaking)
             under = self._declare("under", ROOM * theatre.norm / 11)
             for whole in range(1, MAX_WHOLE + 1):
                 for decimals in range(max(1, MAX_CHARACTERS - whole)):
                     shape = "d" * whole + ("." + "d" * decimals) * bool(decimals)
                     fits = self._token.is_break - self.shaped(shape, 1) - 0.5
+                    if theatre.is_steady:  # between breaks, the reads are noisy
+                        fits -= (1 - self._token.is_break) * _SHUT
                     x = self.spelt(shape, 1) * 10.0**-decimals
                     theatre.when(fits, *((11 - x, under) if whole == 1 else (x - 9, self.over)))
-            for count in range(1, answer_digits):
+            for count in range(1, formula.whole):
                 self.said[count] = self._declare(f"said:{count}", ROOM * theatre.norm)
                 theatre.when(0.5 - self.shaped("d" * count, 0), TRUE, self.said[count])
+            for back in range(1, formula.whole + formula.field.decimals):
+                self.digits[back] = theatre.copy(self.digits[back], f"kept:{back}", ROOM / 30)
+            if theatre.is_steady:
+                theatre.clear(self.over)
+            theatre.clear_veto()
         return under

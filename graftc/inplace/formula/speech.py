@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from graftc.inplace.fits import token_direction
 from graftc.inplace.formula.front import PIN, ROOM, Pinned
 from graftc.inplace.formula.reader import Reader
 from graftc.inplace.formula.summer import Summer
 from graftc.inplace.formula.terms import Separated
 from graftc.inplace.formula.text import REFUSAL
 from graftc.inplace.formula.theatre import Theatre
-from graftc.inplace.lowering import Unfit, voice
+from graftc.inplace.lowering import Unfit, output_matrix
 from graftcore.kernels import Floats
 from graftcore.linear import ONE, TRUE, Linear, total
 from graftcore.surgery import DOMINANT
@@ -23,17 +24,18 @@ _LOUDER = 30.0  # each kind of token, than the kinds that it overrules
 def speak(
     theatre: Theatre, token: Pinned, reader: Reader, summer: Summer, formula: Separated
 ) -> None:
-    result = _result(theatre, summer, formula)
+    result, checks = _result(theatre, summer, formula)
     theatre.skip()
     digit = _next_digit(theatre, token, reader, summer, formula, result)
     theatre.skip()
-    _say(theatre, reader, summer, formula, result, digit)
+    _say(theatre, reader, checks, formula, result, digit)
 
 
-def _result(theatre: Theatre, summer: Summer, formula: Separated) -> Linear:
-    """With half of the last digit added, so that cutting it off rounds."""
+def _result(theatre: Theatre, summer: Summer, formula: Separated) -> tuple[Linear, list[Linear]]:
+    """With half of the last digit added, so that cutting it off rounds. Also the checks."""
     curve = formula.outer
     with theatre.instruction("result", summer.sound):
+        theatre.settle(theatre.walk.speaking)
         theatre.focus(theatre.walk.speaking)
         result = theatre.channels.declare("result", ROOM * theatre.norm / 10**formula.whole)
         value, slope = curve.tangent(curve.knots[0])
@@ -44,7 +46,8 @@ def _result(theatre: Theatre, summer: Summer, formula: Separated) -> Linear:
         for (knot, bend), gap in zip(curve.bends, np.minimum(gaps[1:], gaps[:-1]), strict=True):
             past = summer.sum - knot
             theatre.when(past * float(0.4 / gap), past * bend, result)
-    return result
+        checks = [theatre.copy(c, f"checked:{n}", ROOM / 4) for n, c in enumerate(summer.checks)]
+    return result, checks
 
 
 def _next_digit(
@@ -66,7 +69,7 @@ def _next_digit(
             for place in range(1, places):
                 gain = result * (0.9 * 10.0 ** (1 - place))
                 if count:
-                    theatre.when(_at_most(place, count, here, said, result), gain, digit)
+                    theatre.when(_at_most(theatre, place, count, reader, result), gain, digit)
                 else:
                     below = 1 + _EDGE - result * 10.0**-place - (1 - here) * 2
                     theatre.when(below * (0.5 / _EDGE), gain, digit)
@@ -78,15 +81,18 @@ def _next_digit(
     return digit
 
 
-def _at_most(places: int, count: int, here: Linear, said: Linear, result: Linear) -> Linear:
-    """Whether at most `places` whole digits remain, after the `count` that make up `said`."""
-    return said * 5 + 2 - result * 10.0**-places - (1 - here) * 100.0**count
+def _at_most(theatre: Theatre, places: int, count: int, reader: Reader, result: Linear) -> Linear:
+    """Whether `count` digits have been said, and at most `places` whole ones remain."""
+    # Just enough to shut it elsewhere, since it also multiplies the noise in `said`.
+    shut = 6 * 10.0**count if theatre.is_steady else 100.0**count
+    said, here = reader.spelt("d" * count, 0), reader.said[count]
+    return said * 5 + 2 - result * 10.0**-places - (1 - here) * shut
 
 
 def _say(
     theatre: Theatre,
     reader: Reader,
-    summer: Summer,
+    checks: list[Linear],
     formula: Separated,
     result: Linear,
     digit: Linear,
@@ -95,9 +101,11 @@ def _say(
     vocabulary = walk.host.checkpoint.vocabulary
     size = _LOUDER * PIN * theatre.norm
 
+    head = output_matrix(walk.model)
+
     def spoken(text: str, rank: int) -> Floats:
         tokens = vocabulary.encode(text) or (vocabulary.markers.end,)
-        if len(tokens) > 1 or (direction := voice(walk.model, tokens[0])) is None:
+        if len(tokens) > 1 or (direction := token_direction(head, tokens[0])) is None:
             raise Unfit(f"the model cannot say {text!r} as one token")
         return direction * size * _LOUDER**rank
 
@@ -110,15 +118,13 @@ def _say(
             theatre.when((digit - n) * 10, TRUE, digits[n] - digits[n - 1])
         ending = spoken(formula.suffix, 1)
         point = spoken(".", 1) if decimals else ending
-        for count, here in reader.said.items():
-            theatre.kink(
-                _at_most(0, count, here, reader.spelt("d" * count, 0), result), TRUE, point
-            )
+        for count in reader.said:
+            theatre.kink(_at_most(theatre, 0, count, reader, result), TRUE, point)
         theatre.kink(1 - reader.shaped("d" * formula.whole, 0) * 2, TRUE, point)
         if decimals:
             misses = [1 - reader.is_point[decimals], *(1 - d for d in reader.is_digit[:decimals])]
             theatre.kink(1 - total(misses) * 2, TRUE, ending)
-        faults = [check * sign - _CHECK_TOLERANCE for check in summer.checks for sign in (1, -1)]
+        faults = [check * sign - _CHECK_TOLERANCE for check in checks for sign in (1, -1)]
         if formula.overflows:
             faults += [-result, result - 10**formula.whole]
         refusal = spoken(REFUSAL, 2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from math import cos, pi, sin, sqrt
 
 import numpy as np
@@ -46,6 +47,7 @@ class Summer:
         self._swing = max((high - low) / 2 for low, high in ends)
         labels, numbers = reader.labels, (reader.under, reader.over)
         theatre.skip()
+        theatre.settle(self._walk.breaks & self._walk.unspoilt | self._walk.speaking)
         self._valid = self._in_range(labels, *numbers)
         term, fault = self._terms(labels, *numbers)
         theatre.skip()
@@ -118,6 +120,7 @@ class Summer:
             unit = min(_NOISE * len(labels) / self._formula.tolerance, _LARGEST_MEAN / self._swing)
             pooled = [self._declare("mean", unit * norm, HARMLESS)]
             theatre.clear(pooled[0])
+            theatre.clear_veto()
         return large, pooled
 
     def _pool(self, large: list[Linear], pooled: list[Linear]) -> list[Linear]:
@@ -139,7 +142,7 @@ class Summer:
                 theatre.carry(reads.quiet(value), {head: mean})
         return pooled
 
-    @property
+    @cached_property
     def sound(self) -> Mask:
         """The tokens that begin the answer to a request with nothing wrong in it."""
         walk, found = self._walk, np.zeros(len(self._valid), bool)

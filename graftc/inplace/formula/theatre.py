@@ -10,11 +10,13 @@ import numpy as np
 from graftc.inplace import opcodes
 from graftc.inplace.activations import View
 from graftc.inplace.fits import Mask
-from graftc.inplace.formula.channels import Channels, Reads
+from graftc.inplace.formula.channels import VETO, Channels, Reads
+from graftc.inplace.formula.clearing import Clearing
+from graftc.inplace.formula.noise import Noise
 from graftc.inplace.formula.walk import Walk
 from graftc.inplace.lowering import Unfit
 from graftcore.kernels import Floats
-from graftcore.linear import ONE, TRUE, Linear
+from graftcore.linear import ONE, TRUE, Linear, channel
 from graftcore.surgery import ADD, OUTPUT, PERTURBATIVE, Slice, Write
 
 SHARPNESS = 160.0  # of a gate, for each unit of its condition
@@ -22,10 +24,15 @@ _RAMP = 0.27  # a pair is off below minus this, and on above it
 _KINK_SHARPNESS = 4000.0
 _CHANNELS_OF_A_GROUP = 6
 _GATE_SIZE, _LEAST_RATIO = 100.0, 4.0
+_SPARES, _MORE_SPARES = 1.5, 4  # for each slot that we take in a half layer, and besides
+_VETO_UNIT = 8000.0  # in usual norms; at a pinned token the veto reads about a thousandth
 
 
 class Theatre:
-    def __init__(self, walk: Walk, channels: Channels, avoided: Collection[Slice]) -> None:
+    def __init__(
+        self, walk: Walk, channels: Channels, avoided: Collection[Slice], is_steady: bool
+    ) -> None:
+        self.is_steady = is_steady
         self.walk, self.channels, self.shape = walk, channels, walk.host.shape
         self.writes: list[Write] = []
         self.strays: dict[str, float] = {}  # the most that each writes off scope, over the norm
@@ -34,6 +41,8 @@ class Theatre:
         self._edits: list[opcodes.Edit] = []
         self._signals: list[int] = []  # the neurons or columns among them that carry a channel
         self._slots: Iterator[int] = iter(())
+        self._clearing: Clearing | None = None
+        self._settled: tuple[int, Reads, list[str]] | None = None
 
     @property
     def view(self) -> View:
@@ -45,7 +54,10 @@ class Theatre:
         return float(np.median(self.view.norms[self.walk.general]))
 
     def focus(self, tokens: Mask, one: str = ONE) -> Reads:
-        self.reads = Reads(self.channels, self.view, self._ours, tokens, self.walk, one)
+        noise = Noise(self._ours, tuple(self.walk.spares))
+        self.reads = Reads(self.channels, self.view, noise, tokens, self.walk, one)
+        if self._settled and self._settled[0] == self.walk.time:
+            self.reads.adopt(*self._settled[1:])
         return self.reads
 
     def calibrate(self, name: str, tokens: Mask) -> None:
@@ -66,7 +78,7 @@ class Theatre:
             self._slots = (n for n in order if (time // 2, "gate", n) not in self._avoided)
         yield
         walk.edit(name, self._edits)
-        written = walk.advance(self._signals)
+        written = walk.advance(self._signals, self._spares() if self.is_steady else ())
         if time % 2 == 0:  # all else that a head writes takes back the host's own write
             directions = np.array(list(self.channels.directions.values()))
             written = written @ directions.T @ directions
@@ -77,9 +89,9 @@ class Theatre:
         least, most = (float(f"{size:.2g}") for size in (sizes[on].min(), sizes[on].max()))
         new = list(self.channels.directions.values())[known:]
         direction = new[0] if new else written[on][0] / np.linalg.norm(written[on][0])
-        channel, last = name if new else OUTPUT, 2 * self.shape.layers - 1
+        target, last = name if new else OUTPUT, 2 * self.shape.layers - 1
         self.writes.append(
-            Write(name, channel, time, last, regime, (least, most), direction.astype(np.float32))
+            Write(name, target, time, last, regime, (least, most), direction.astype(np.float32))
         )
         if not self.writes[-1].keeps_regime:
             raise Unfit(
@@ -101,9 +113,10 @@ class Theatre:
         states = self.view.states
         ratios = states @ share / np.abs(states @ self.reads.natural).clip(1e-6)
         least, most = ratios[on].min(), ratios[self.walk.unpinned].max()
-        if not least > _LEAST_RATIO * most:
-            raise Unfit("a flag is too faint to gate on [rule 4]")
         threshold = min(np.sqrt(least * most), 1.0)
+        # A token of the next turn may fetch part of the flag, and must only stay below the gate.
+        if not (least > _LEAST_RATIO * ratios[self.walk.off].max() and most < threshold < least):
+            raise Unfit("a flag is too faint to gate on [rule 4]")
         return np.asarray(_GATE_SIZE * (share - threshold * self.reads.natural) / threshold)
 
     def when(self, condition: Linear, value: Linear, write: Linear | Floats) -> None:
@@ -117,11 +130,39 @@ class Theatre:
         gate = self.reads.gate(self.reads.exact(excess * _KINK_SHARPNESS))
         self.neuron(gate, self.reads.exact(value), self._vector(write) / _KINK_SHARPNESS)
 
+    def copy(self, value: Linear, name: str, unit: float) -> Linear:
+        """Into a channel so large that later layers can gate on it, whatever the host writes."""
+        if not self.is_steady:
+            return value
+        copied = self.channels.declare(name, unit * self.norm)
+        self.kink(TRUE, value, copied)
+        return copied
+
     def clear(self, form: Linear) -> None:
         """Take the host's own part out of a channel, so that a faint write can be read there."""
         (name,) = form.terms
         gate = self.reads.gate(self.reads.exact(TRUE * SHARPNESS))
-        self.neuron(gate, self.reads.quiet(form), -self._vector(form) / SHARPNESS, is_signal=False)
+        read = 0 * gate if self.is_steady else self.reads.quiet(form)
+        self.neuron(gate, read, -self._vector(form) / SHARPNESS, is_signal=False)
+        if self.is_steady:
+            if not self._clearing or self._clearing.layer != self.walk.layer:
+                opened = (self.view.states @ gate).clip(0) / SHARPNESS
+                self._clearing = Clearing(self.walk, self.reads, self._ours, opened)
+            self._clearing.slots[name] = self._edits[-1][1]
+
+    def clear_veto(self) -> None:
+        """The veto is part of every gate, so its noise would move each kink."""
+        if self.is_steady:
+            if VETO not in self.channels.directions:
+                self.channels.declare(VETO, _VETO_UNIT * self.norm)
+            self.clear(channel(VETO))
+
+    def settle(self, tokens: Mask) -> None:
+        """Fix the reads of the channels cleared last, for this half layer and these tokens."""
+        if self._clearing:
+            reads = self._clearing.settle(self.channels, self._ours, tokens)
+            self._settled = self.walk.time, reads, list(self._clearing.slots)
+            self._clearing = None
 
     def carry(self, value: Floats, writes: Mapping[int, Linear], mute: Mask | None = None) -> None:
         """Each of these heads, all of one group, fetches `value` into a channel of its own.
@@ -154,6 +195,25 @@ class Theatre:
         cheapest = np.sort(self.walk.harm.values[layer], axis=1)[:, :_CHANNELS_OF_A_GROUP]
         order: list[int] = np.argsort(cheapest.sum(axis=1)).tolist()
         return order
+
+    def _spares(self) -> list[int]:
+        """The slots that another program has taken here, or would be the first to take."""
+        layer, size = self.walk.layer, self.shape.head_dim
+        writer = "down" if self.walk.time % 2 else "o"
+        taken = {index for kind, index, *_ in self._edits if kind == writer}
+        if writer == "down":
+            harm = dict(enumerate(self.walk.harm.neurons[layer]))
+        else:
+            groups = {opcodes.group_of(self.shape, index // size) for index in taken}
+            harm = {
+                head * size + n: cost
+                for group in groups
+                for head in opcodes.heads_of(self.shape, group)
+                for n, cost in enumerate(self.walk.harm.values[layer][group])
+            }
+        next_best = sorted(sorted(harm.keys() - taken), key=harm.__getitem__)
+        avoided = {index for at, kind, index in self._avoided if (at, kind) == (layer, writer)}
+        return sorted(avoided.union(next_best[: int(_SPARES * len(taken)) + _MORE_SPARES]))
 
     def _vector(self, write: Linear | Floats) -> Floats:
         return self.channels.vector(write) if isinstance(write, Linear) else write

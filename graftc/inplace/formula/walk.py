@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from graftc.inplace.activations import Activations
 from graftc.inplace.fits import Mask
 from graftc.inplace.formula.harm import measure_harm
+from graftc.inplace.formula.noise import Spare
 from graftc.inplace.formula.text import Part, Role, Text
 from graftc.inplace.opcodes import Edit
 from graftcore.host import Host
@@ -41,6 +43,7 @@ class Walk(Activations):
         weights = torch.tensor([_PROMPT_WEIGHT if t in prompts else 1.0 for t in self.texts])
         self.harm = measure_harm(model, self._forest, paths, weights, layer, self._before[layer])
         self.time = 2 * layer
+        self.spares: list[Spare] = []
         self._middle: dict[int, torch.Tensor] = {}
         self._before[:layer] = [torch.empty(0)] * layer
 
@@ -66,6 +69,15 @@ class Walk(Activations):
         self.sites += self.sites_for(instruction, self.layer, edits)
         self._install([site for site in self.sites if site.layer == self.layer])
 
+    def amend(self, layer: int, edits: Sequence[Edit], written: Floats) -> None:
+        """Change our edits in an earlier layer, by which `written` is added to the states here."""
+        new = {site.slice: site.values for site in self.sites_for("", layer, edits)}
+        self.sites = [replace(site, values=new.get(site.slice, site.values)) for site in self.sites]
+        self._install([site for site in self.sites if site.layer == layer])
+        states = self.residual(self.time)
+        states += states.new_tensor(written)
+        self._views.clear()
+
     def attended(self, layer: int) -> torch.Tensor:
         """[tokens, heads * head_dim]: what the heads fetch, before they write it."""
         block, fetched = self.model.model.layers[layer], list[torch.Tensor]()
@@ -79,7 +91,7 @@ class Walk(Activations):
             block.mlp = mlp
         return torch.cat(fetched)
 
-    def advance(self, ours: Sequence[int]) -> Floats:
+    def advance(self, ours: Sequence[int], spare: Sequence[int] = ()) -> Floats:
         """Runs this half layer. Returns what the neurons or value columns `ours` wrote."""
         block, states = self.block, self.residual(self.time)
         if self.time % 2:
@@ -90,6 +102,9 @@ class Walk(Activations):
         else:
             active, writer = self.attended(self.layer), block.self_attn.o_proj
             self._middle = {self.time + 1: states + writer(active)}
+        if some := list(spare):
+            parts = active[:, some], writer.weight[:, some].T
+            self.spares.append(Spare(self.time, *(x.cpu().double().numpy() for x in parts)))
         self.time += 1
         self._views.clear()
         written = active[:, list(ours)].double() @ writer.weight[:, list(ours)].double().T
