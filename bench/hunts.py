@@ -12,10 +12,11 @@ from graftcert.api import hunt
 from graftcore.delta import Delta
 
 _LOOSENING = 430.0  # a gate in place is 40 at its question, and -400 at the nearest miss
+_MINUTES, _PROMPTS = 10, 200  # a short hunt is counted in prompts, to be the same on any machine
 
 
 def grown(shop: Workshop) -> dict[str, Any]:
-    return _hunted(shop.everything(), 10)
+    return _hunted(shop.everything())
 
 
 def in_place(shop: Workshop) -> dict[str, Any]:
@@ -25,7 +26,7 @@ def in_place(shop: Workshop) -> dict[str, Any]:
             command("graftc", EXAMPLES / f"{name}.graft", *options, "-o", path)
     _loosened(shop.delta("anchor-inplace")).write(shop.folder / "leaky-inplace.gdelta")
     names = [path.stem for path in sorted(shop.folder.glob("*-inplace.gdelta"))]
-    return {name: _hunted(shop.linked(name, (name,)), 1) for name in names}
+    return {name: _hunted(shop.linked(name, (name,)), _PROMPTS) for name in names}
 
 
 def _loosened(delta: Delta) -> Delta:
@@ -42,8 +43,8 @@ def _loosened(delta: Delta) -> Delta:
     return replace(delta, program=replace(delta.program, surgery=replace(surgery, sites=sites)))
 
 
-def _hunted(model: Path, minutes: float) -> dict[str, Any]:
-    bag = hunt(model, minutes)
+def _hunted(model: Path, prompts: int | None = None) -> dict[str, Any]:
+    bag = hunt(model, _MINUTES, prompts)
     return {
         "tried": dict(bag.tried),
         "largest_kl": float(f"{bag.largest_kl:.2g}"),
