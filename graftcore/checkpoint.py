@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from graftcore.errors import GraftError, first_line
 from graftcore.families import ALIASES, LAYER_KINDS, Role, Shape, family_of, shape_of
 from graftcore.files import parse_json, read_text
+from graftcore.hub import begin_snapshot, extend_snapshot
 from graftcore.tensors import Lazy, open_tensors
 from graftcore.vocabulary import Vocabulary
 
@@ -149,18 +150,7 @@ def find_model(model: str | Path, opened: Callable[[Path, str], T], weights: boo
             f"there is no model folder {name}",
             fix=f"name a folder, a hub id (owner/model) or one of {', '.join(ALIASES)}",
         )
-    opened(_download(name, [CONFIG]), name)
+    snapshot = begin_snapshot(name, CONFIG)
+    opened(snapshot, name)
     patterns = [CONFIG, *COMPANIONS] + [INDEX, "model*.safetensors", "graft/*"] * weights
-    return opened(_download(name, patterns), name)
-
-
-def _download(name: str, patterns: list[str]) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(name, allow_patterns=patterns))
-    except Exception as error:  # the hub's client has many kinds
-        raise GraftError(
-            f"{name} is not a folder, and cannot be downloaded: {first_line(error)}",
-            fix="check the name and the network, or pass a local folder",
-        ) from error
+    return opened(extend_snapshot(name, snapshot, patterns), name)

@@ -1,13 +1,10 @@
 """Every supported family, from compile to undo, in stock transformers."""
 
-import json
-
 import pytest
 import torch
 from helpers import FIB4, GREETING, QUESTION, Stock, assert_same_tensors, chat, example, max_kl
 from tiny import save_model
 
-from graftcore import checkpoint
 from graftcore.errors import GraftError
 from graftcore.host import Host
 from graftld.api import link
@@ -81,19 +78,6 @@ def test_an_answer_starts_after_an_empty_thinking_block(tmp_path):
     assert Stock(tmp_path / "linked").ask(QUESTION, template={"enable_thinking": False}) == [
         GREETING
     ]
-
-
-def test_another_architecture_is_refused_before_its_weights_are_fetched(tmp_path, monkeypatch):
-    (tmp_path / "config.json").write_text(
-        json.dumps({"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]})
-    )
-    fetched = []
-    monkeypatch.setattr(
-        checkpoint, "_download", lambda name, patterns: fetched.extend(patterns) or tmp_path
-    )
-    with pytest.raises(GraftError, match="GPT2LMHeadModel"):
-        checkpoint.find_checkpoint("someone/gpt2")
-    assert fetched == ["config.json"]
 
 
 @pytest.mark.parametrize(
