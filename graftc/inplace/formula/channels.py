@@ -10,7 +10,7 @@ from scipy.linalg import null_space
 
 from graftc.inplace.activations import View
 from graftc.inplace.fits import Mask, second_moments
-from graftc.inplace.formula.noise import Noise
+from graftc.inplace.formula.spare import Spare
 from graftc.inplace.formula.walk import Walk
 from graftc.inplace.lowering import Unfit
 from graftcore.errors import GraftError
@@ -70,22 +70,30 @@ class Reads:
     """The reads of one half layer, scaled for the tokens in `focus`, which are pinned alike."""
 
     def __init__(
-        self, channels: Channels, view: View, noise: Noise, focus: Mask, walk: Walk, one: str = ONE
+        self,
+        channels: Channels,
+        view: View,
+        ours: Floats,
+        focus: Mask,
+        walk: Walk,
+        one: str = ONE,
+        spares: Sequence[Spare] = (),
     ) -> None:
         self._channels, self._one, off = channels, one, walk.unpinned
         self._off, self._focus = view.states[off], view.states[focus]
         root = np.sqrt(view.states.shape[1])
         self._rms = float(np.median(view.norms[focus])) / root
-        hosts = self._focus * (view.norms[focus] / root)[:, None] - noise.known[focus]
+        hosts = self._focus * (view.norms[focus] / root)[:, None] - ours[focus]
         is_seen = view.states.any(axis=0)  # a norm's weight may hide a dimension
         self._hosts = hosts * is_seen * root / np.median(view.norms[off])
-        losses = noise.losses(focus) * is_seen * root / np.median(view.norms[off])
+        losses = np.concatenate([hosts[:0], *(spare.losses(focus) for spare in spares)])
+        losses = losses * is_seen * root / np.median(view.norms[off])
         self._losses, self._private = losses.T @ losses, channels.private * is_seen
 
     def adopt(self, other: Reads, names: Sequence[str]) -> None:
         """Read these channels, and the veto, as `other` does."""
         for name in names:
-            column = np.argmax(self._channels.private @ self._channels.directions[name])
+            column = self._column(self._channels.directions[name])
             self._exact[:, column] = other._exact[:, column]
         if VETO in names:
             self.raw_veto = other.raw_veto + other.exact(channel(VETO))
@@ -156,8 +164,11 @@ class Reads:
             raise Unfit("no linear read is positive on all of the host's states")
         return np.asarray(basis @ read)
 
+    def _column(self, private: Floats) -> int:
+        return int(np.argmax(self._channels.private @ private))
+
     def _dual(self, duals: Floats, private: Floats) -> Floats:
-        return np.asarray(duals[:, np.argmax(self._channels.private @ private)])
+        return np.asarray(duals[:, self._column(private)])
 
     def _scaled(self, duals: Floats, form: Linear) -> Floats:
         terms = ((self._one if name == ONE else name, w) for name, w in form.terms.items())

@@ -6,7 +6,6 @@ import numpy as np
 
 from graftc.inplace.fits import Mask
 from graftc.inplace.formula.channels import VETO, Channels, Reads
-from graftc.inplace.formula.noise import Noise
 from graftc.inplace.formula.walk import Walk
 from graftc.inplace.opcodes import Edit
 from graftcore.kernels import Floats
@@ -33,9 +32,10 @@ class Clearing:
         At pinned tokens the host writes few different things, so a read can be blind to them all.
         """
         walk, view = self._walk, self._view
-        spares = tuple(spare for spare in walk.spares if spare.time > 2 * self.layer)
-        noise = Noise(ours + self._hosts, spares)
-        reads = Reads(channels, walk.view(walk.time), noise, tokens, walk)
+        spares = [spare for spare in walk.spares if spare.time > 2 * self.layer]
+        reads = Reads(
+            channels, walk.view(walk.time), ours + self._hosts, tokens, walk, spares=spares
+        )
         edits, written = list[Edit](), np.zeros_like(ours)
         for name, slot in self.slots.items():
             read = reads.exact(channel(name)) + (reads.raw_veto if name == VETO else 0)

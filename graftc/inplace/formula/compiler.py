@@ -118,7 +118,7 @@ def build(
     )
     theatre = Theatre(walk, channels, options.slices, options.edition >= STEADY_SINCE)
     token = pin_tokens(theatre)
-    reader = Reader(theatre, token, source.inputs, formula)
+    reader = Reader(theatre, token, source.inputs, formula.whole, formula.field.decimals)
     speak(theatre, token, reader, Summer(theatre, token, reader, formula), formula)
     return theatre, token.margin
 

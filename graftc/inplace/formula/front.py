@@ -117,10 +117,10 @@ def _hold(theatre: Theatre, lure: Floats, cover: Floats) -> tuple[list[Linear], 
         covering = _ANCHOR * theatre.view.norms[lured].max() * cover
         theatre.neuron(theatre.above(luring, lured), luring, covering)
         level, scores = float(np.median(states[walk.pinned] @ gate)), []
+        # After a stranger the request is refused, whatever its later tokens are taken for.
+        vital = walk.unspoilt | walk.having(Role.STRANGER)
         for number, (on, known) in enumerate(classes):
             fitted, unseen = (walk.pinned & known & some for some in (walk.fitted, ~walk.fitted))
-            # After a stranger the request is refused, whatever its later tokens are taken for.
-            vital = walk.unspoilt | walk.having(Role.STRANGER)
             read = _classified(states[fitted], on[fitted], "a token's class", vital[fitted])
             margins.append(
                 np.where(on, states @ read, -states @ read)[unseen & walk.unspoilt].min()

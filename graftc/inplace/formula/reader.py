@@ -8,7 +8,6 @@ from graftc.inplace import opcodes
 from graftc.inplace.formula import heads
 from graftc.inplace.formula.channels import HARMLESS
 from graftc.inplace.formula.front import LARGE, ROOM, Pinned
-from graftc.inplace.formula.terms import Separated
 from graftc.inplace.formula.theatre import Theatre
 from graftcore.form import MAX_CHARACTERS, MAX_WHOLE
 from graftcore.linear import TRUE, Linear, total
@@ -28,7 +27,12 @@ class Reader:
     """
 
     def __init__(
-        self, theatre: Theatre, token: Pinned, inputs: Sequence[Input], formula: Separated
+        self,
+        theatre: Theatre,
+        token: Pinned,
+        inputs: Sequence[Input],
+        whole: int,
+        decimals: int = 0,
     ) -> None:
         self._theatre, self._token, self.inputs = theatre, token, inputs
         self._walk, self._declare = theatre.walk, theatre.channels.declare
@@ -38,7 +42,7 @@ class Reader:
         self.said: dict[int, Linear] = {}  # in the answer: that many digits, and no point yet
         self.labels, self.over = self._labels()
         self._shift()
-        self.under = self._numbers(formula)
+        self.under = self._numbers(whole, decimals)
 
     def shaped(self, shape: str, first: int) -> Linear:
         """0 if a number such as `dd.d` ends `first` tokens back, and otherwise 1 or more."""
@@ -106,7 +110,7 @@ class Reader:
                 if not backs:
                     break
 
-    def _numbers(self, formula: Separated) -> Linear:
+    def _numbers(self, answer_digits: int, answer_decimals: int) -> Linear:
         theatre = self._theatre
         with theatre.instruction("number", self._walk.speaking):
             theatre.settle(self._walk.breaks | self._walk.speaking)
@@ -120,10 +124,10 @@ class Reader:
                         fits -= (1 - self._token.is_break) * _SHUT
                     x = self.spelt(shape, 1) * 10.0**-decimals
                     theatre.when(fits, *((11 - x, under) if whole == 1 else (x - 9, self.over)))
-            for count in range(1, formula.whole):
+            for count in range(1, answer_digits):
                 self.said[count] = self._declare(f"said:{count}", ROOM * theatre.norm)
                 theatre.when(0.5 - self.shaped("d" * count, 0), TRUE, self.said[count])
-            for back in range(1, formula.whole + formula.field.decimals):
+            for back in range(1, answer_digits + answer_decimals):
                 self.digits[back] = theatre.copy(self.digits[back], f"kept:{back}", ROOM / 30)
             if theatre.is_steady:
                 theatre.clear(self.over)

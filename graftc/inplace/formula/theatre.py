@@ -12,7 +12,6 @@ from graftc.inplace.activations import View
 from graftc.inplace.fits import Mask
 from graftc.inplace.formula.channels import VETO, Channels, Reads
 from graftc.inplace.formula.clearing import Clearing
-from graftc.inplace.formula.noise import Noise
 from graftc.inplace.formula.walk import Walk
 from graftc.inplace.lowering import Unfit
 from graftcore.kernels import Floats
@@ -30,7 +29,7 @@ _VETO_UNIT = 8000.0  # in usual norms; at a pinned token the veto reads about a 
 
 class Theatre:
     def __init__(
-        self, walk: Walk, channels: Channels, avoided: Collection[Slice], is_steady: bool
+        self, walk: Walk, channels: Channels, avoided: Collection[Slice], is_steady: bool = False
     ) -> None:
         self.is_steady = is_steady
         self.walk, self.channels, self.shape = walk, channels, walk.host.shape
@@ -54,9 +53,9 @@ class Theatre:
         return float(np.median(self.view.norms[self.walk.general]))
 
     def focus(self, tokens: Mask, one: str = ONE) -> Reads:
-        noise = Noise(self._ours, tuple(self.walk.spares))
-        self.reads = Reads(self.channels, self.view, noise, tokens, self.walk, one)
-        if self._settled and self._settled[0] == self.walk.time:
+        walk = self.walk
+        self.reads = Reads(self.channels, self.view, self._ours, tokens, walk, one, walk.spares)
+        if self._settled and self._settled[0] == walk.time:
             self.reads.adopt(*self._settled[1:])
         return self.reads
 

@@ -12,7 +12,7 @@ import torch
 from graftc.inplace.activations import Activations
 from graftc.inplace.fits import Mask
 from graftc.inplace.formula.harm import measure_harm
-from graftc.inplace.formula.noise import Spare
+from graftc.inplace.formula.spare import Spare
 from graftc.inplace.formula.text import Part, Role, Text
 from graftc.inplace.opcodes import Edit
 from graftcore.host import Host
