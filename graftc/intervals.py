@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,10 @@ class Interval:
     def smallest(self) -> Floats:
         return np.maximum(0, np.maximum(self.low, -self.high))
 
+    @property
+    def _ends(self) -> tuple[Floats, ...]:
+        return (self.low,) if self.low is self.high else (self.low, self.high)
+
     def __add__(self, other: Interval) -> Interval:
         return Interval(self.low + other.low, self.high + other.high)
 
@@ -30,11 +35,10 @@ class Interval:
         # An exact zero times an infinite slope is zero: that term is simply absent.
         ends = [
             np.where((a == 0) | (b == 0), 0.0, np.multiply(a, b))
-            for a in (self.low, self.high)
-            for b in (other.low, other.high)
+            for a in self._ends
+            for b in other._ends
         ]
-        ends = list(np.broadcast_arrays(*ends))
-        return Interval(np.min(ends, axis=0), np.max(ends, axis=0))
+        return Interval(reduce(np.minimum, ends), reduce(np.maximum, ends))
 
     def times(self, factor: float) -> Interval:
         return self * Interval(factor, factor)

@@ -23,6 +23,7 @@ class Interpreter:
         names += [name for op in circuit.ops for name in (*op.reads, *op.writes)]
         self._rows = {name: row for row, name in enumerate(dict.fromkeys(names))}
         self._matrices: dict[tuple[int, str], sparse.csr_array] = {}
+        self._writers: dict[int, tuple[NDArray[np.int64], sparse.csc_array]] = {}
 
     def run(self, tokens: Sequence[int]) -> dict[str, Floats]:
         """Every channel at every token."""
@@ -68,8 +69,9 @@ class Interpreter:
     def _bank(self, bank: Bank, state: Floats) -> Floats:
         gate = self._matrix(bank, "gate", [neuron.gate for neuron in bank.neurons])
         up = self._matrix(bank, "up", [neuron.up for neuron in bank.neurons])
-        down = self._matrix(bank, "down", [neuron.down for neuron in bank.neurons])
-        written: Floats = down.T @ (np.maximum(gate @ state, 0) * (up @ state))
+        rows, down = self._writer(bank, [neuron.down for neuron in bank.neurons])
+        written = np.zeros_like(state)
+        written[rows] = down @ (np.maximum(gate @ state, 0) * (up @ state))
         for name in bank.rounds:
             written[self._rows[name]] = np.rint(written[self._rows[name]])
         return written
@@ -77,10 +79,10 @@ class Interpreter:
     def _fetch(self, fetch: Fetch, state: Floats) -> Floats:
         values = self._matrix(fetch, "values", fetch.values) @ state  # [values, tokens]
         written = np.zeros_like(state)
-        for number, head in enumerate(fetch.heads):
+        for head in fetch.heads:
             chosen = self._choose(fetch, head, state)
-            fetched = np.where(chosen >= 0, values[:, chosen], 0)
-            written += self._matrix(fetch, f"head {number}", head.writes).T @ fetched
+            rows, writes = self._writer(head, head.writes)
+            written[rows] += np.where(chosen >= 0, (writes @ values)[:, chosen], 0)
         return written
 
     def _choose(self, fetch: Fetch, head: Head, state: Floats) -> NDArray[np.int64]:
@@ -110,12 +112,22 @@ class Interpreter:
     def _shifts(
         self, shifted: Shifted, state: Floats
     ) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
-        flags = np.array([self._read(flag, state) for flag, _ in shifted]) > 0.5
+        flags = self._matrix(shifted, "flags", [flag for flag, _ in shifted]) @ state > 0.5
         return np.asarray(flags.any(axis=0)), np.array([shift for _, shift in shifted]) @ flags
 
     def _read(self, form: Linear, state: Floats) -> Floats:
         rows = [self._rows[name] for name in form.terms]
         return np.asarray(np.array(list(form.terms.values())) @ state[rows])
+
+    def _writer(
+        self, op: object, forms: Sequence[Linear]
+    ) -> tuple[NDArray[np.int64], sparse.csc_array]:
+        """The few channels that an op writes, and the matrix onto those alone."""
+        if id(op) not in self._writers:
+            matrix = self._matrix(op, "writes", forms)
+            rows = np.unique(matrix.indices)
+            self._writers[id(op)] = rows, matrix.T[rows]
+        return self._writers[id(op)]
 
     def _matrix(self, op: object, part: str, forms: Sequence[Linear]) -> sparse.csr_array:
         if (id(op), part) not in self._matrices:

@@ -85,12 +85,16 @@ class Vocabulary:
             for token, text in enumerate(self.texts)
         ]
 
+    @cached_property
+    def _anchors(self) -> dict[str, Tokens]:
+        return {anchor: self._plain(anchor) for anchor in ("0", "\n", "§", "a")}
+
     def encode(self, text: str) -> Tokens:
         """Tokens for `text` in the middle of a turn. Control tokens in it stay text."""
         if text not in self._encoded:
             # Some tokenizers put a space before a text; an anchor in front takes that space.
-            for anchor in ("0", "\n", "§", "a"):
-                head, whole = self._plain(anchor), self._plain(anchor + text)
+            for anchor, head in self._anchors.items():
+                whole = self._plain(anchor + text)
                 if whole[: len(head)] == head:
                     self._encoded[text] = whole[len(head) :]
                     break
@@ -99,7 +103,7 @@ class Vocabulary:
         return self._encoded[text]
 
     def decode(self, tokens: Tokens) -> str:
-        backend, anchor = self.tokenizer.backend_tokenizer, self._plain("a")[-1]
+        backend, anchor = self.tokenizer.backend_tokenizer, self._anchors["a"][-1]
         text: str = backend.decode([anchor, *tokens], skip_special_tokens=False)
         return text[len(backend.decode([anchor])) :]
 
