@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import io
 import os
@@ -39,6 +40,7 @@ def launch(tool: str, failure: int = 1) -> NoReturn:
             # Imported only now, so that Ctrl-C during the slow imports is handled too.
             importlib.import_module(f"{tool}.cli").app(prog_name=tool)
         finally:
+            gc.freeze()  # or Python spends a second at exit on collecting all that torch imported
             sys.stdout.flush()
         sys.exit(0)
     except GraftError as error:
