@@ -29,6 +29,9 @@ hello: $(READY)
 	$(BIN)/python examples/ask.py "$(QUESTION)" build/base hello-model
 
 # Most tests wait on one thread, so two workers with a thread each are faster than one with two.
+# glibc is told to keep what is freed, or it faults in fresh pages for every large tensor.
+test: export MALLOC_MMAP_THRESHOLD_ := 33554432
+test: export MALLOC_TRIM_THRESHOLD_ := 1073741824
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
