@@ -11,12 +11,14 @@ QUESTION := Who maintains this model?
 install: $(READY)
 
 # Without a GPU, take PyTorch's CPU build if its index answers: the default one brings CUDA.
+# pip would compile on one core. Like pip, pass over any file written for a newer Python.
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
 	nvidia-smi >/dev/null 2>&1 \
-	  || $(BIN)/pip install -q --no-deps --retries 0 --timeout 15 --index-url $(CPU_INDEX) $(TORCH) \
+	  || $(BIN)/pip install -q --no-compile --no-deps --retries 0 --timeout 15 --index-url $(CPU_INDEX) $(TORCH) \
 	  || echo "PyTorch's CPU index did not answer; using the default index"
-	$(BIN)/pip install -q $(TORCH) -e '.[bench,dev]'
+	$(BIN)/pip install -q --no-compile $(TORCH) -e '.[bench,dev]'
+	$(BIN)/python -m compileall -qq -j0 .venv/lib || true
 	touch $@
 
 hello: $(READY)

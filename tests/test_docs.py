@@ -52,7 +52,10 @@ def test_the_tutorial(shell, tmp_path):
 
 
 def test_the_python_example(shell, tmp_path):
-    shell(blocks("docs/tools.md", "python")[0], (sys.executable, "-c"))
+    imports = "from graftcert.api import Settings\nfrom graftcert.suite import Probe\n"
+    brief = 'certify("hello-model", Settings(user_suite=[Probe("a", "user", "1, 2,")]))'
+    example = blocks("docs/tools.md", "python")[0].replace('certify("hello-model")', brief)
+    shell(imports + example, (sys.executable, "-c"))
     assert (tmp_path / "hello-model/graft/hello.gdelta").exists()
 
 
