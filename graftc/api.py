@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,10 +38,11 @@ def compile_file(
 
 
 def compile_recipe(recipe: dict[str, Any], model: str | Path | Host, device: str = "auto") -> Delta:
-    """Compile again from the recipe in a delta."""
+    """Compile again from the recipe in a delta, which goes on naming its first compiler."""
     source = Loader(texts=recipe["includes"]).parse(recipe["source"], "<recipe>")
     inplace = InPlace.from_json(recipe["inplace"]) if "inplace" in recipe else None
-    return compile_source(source, model, inplace, device)
+    delta = compile_source(source, model, inplace, device)
+    return replace(delta, recipe=delta.recipe | {"compiler": recipe["compiler"]})
 
 
 def compile_source(

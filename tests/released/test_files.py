@@ -14,7 +14,7 @@ from graftcore.delta import read_delta
 from graftcore.files import digest
 from graftld.api import link
 
-RELEASED = Path(__file__).parent / "released"
+RELEASED = Path(__file__).parent
 
 
 @pytest.mark.parametrize("name", ["temperature-1", "facts-2", "sample-3", "sample-4"])
