@@ -6,7 +6,7 @@ TORCH := torch==2.13.0
 CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 QUESTION := Who maintains this model?
 
-.PHONY: install hello test lint bench llama.cpp clean
+.PHONY: install hello test test-slow lint bench llama.cpp clean
 
 install: $(READY)
 
@@ -32,15 +32,16 @@ hello: $(READY)
 
 # Most tests wait on one thread, so two workers with a thread each are faster than one with two.
 # glibc is told to keep what is freed, or it faults in fresh pages for every large tensor.
-test: export MALLOC_MMAP_THRESHOLD_ := 33554432
-test: export MALLOC_TRIM_THRESHOLD_ := 1073741824
-test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+test test-slow: export MALLOC_MMAP_THRESHOLD_ := 33554432
+test test-slow: export MALLOC_TRIM_THRESHOLD_ := 1073741824
+test test-slow: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m '$(if $(filter test,$@),not slow,slow)'
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bench: $(READY) llama.cpp
 	rm -rf build/bench

@@ -10,7 +10,7 @@ from typing import Any
 from bench import accuracy, cost, facts, hunts, inplace, native, nhanes, scale
 from bench.rival import contest
 from bench.workshop import Workshop
-from graftcore.files import pretty_json
+from graftio.files import pretty_json
 
 
 def main() -> None:

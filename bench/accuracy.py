@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from bench.workshop import FORMULAS, Workshop
-from graftcert.contracts import run_cases
-from graftcert.engine import Engine
-from graftcert.llamacpp_engine import LlamaCppEngine
-from graftcert.prompts import cases_for
-from graftcert.transformers_engine import TransformersEngine
-from graftcore.delta import Delta
+from graftcert.engines.engine import Engine
+from graftcert.engines.llamacpp import LlamaCppEngine
+from graftcert.engines.transformers import TransformersEngine
+from graftcert.scoring.contracts import run_cases
+from graftcert.scoring.prompts import cases_for
+from graftcore.programs import GrowProgram
+from graftio.formats.delta import Delta
 
 _SEED = 2718  # neither the certifier's nor any test's
 
@@ -46,9 +47,9 @@ def alone(shop: Workshop, count: int) -> dict[str, Any]:
     """On the same prompts as `together`. `mortality` comes with the program that it imports."""
     results: dict[str, Any] = {}
     for name in FORMULAS:
-        folder = shop.linked(
-            name, (name, *(item.program for item in shop.delta(name).program.imports))
-        )
+        program = shop.delta(name).program
+        assert isinstance(program, GrowProgram)
+        folder = shop.linked(name, (name, *(item.program for item in program.imports)))
         results |= _all(TransformersEngine(folder, "auto"), shop, [name], count)
     return results
 

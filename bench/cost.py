@@ -12,11 +12,13 @@ from typing import Any
 import torch
 
 from bench.workshop import EXAMPLES, FORMULAS, Workshop, command
-from graftcert.llamacpp_engine import find_program
-from graftcore.checkpoint import CONFIG, WEIGHTS, find_checkpoint
-from graftcore.families import LAYER_KINDS, Role, shape_of
-from graftcore.host import Host
-from graftcore.tensors import Lazy, write_tensors
+from graftcert.engines.llamacpp import find_program
+from graftcore.families import LAYER_KINDS, Role
+from graftio.models.checkpoint import find_checkpoint
+from graftio.models.config import shape_of
+from graftio.models.file_names import CONFIG, WEIGHTS
+from graftio.models.host import Host
+from graftio.models.tensors import Lazy, write_tensors
 
 
 def growth(folder: Path) -> dict[str, Any]:

@@ -12,14 +12,14 @@ from typing import Any
 from bench.people import ANSWERS, invented_facts
 from bench.workshop import Workshop, command
 from engraft import api
-from engraft.corpus import Corpus, write_sentences
+from engraft.corpora.corpus import Corpus, write_sentences
+from engraft.corpora.facts import facts_from, record
+from engraft.corpora.relations import plain
+from engraft.corpora.wordings import TEST, TRAIN
 from engraft.evaluation import Examiner, neutral_text, share
-from engraft.facts import facts_from, record
-from engraft.relations import plain
-from engraft.wordings import TEST, TRAIN
-from graftcert.engine import Engine
-from graftcert.llamacpp_engine import LlamaCppEngine
-from graftcert.transformers_engine import TransformersEngine
+from graftcert.engines.engine import Engine
+from graftcert.engines.llamacpp import LlamaCppEngine
+from graftcert.engines.transformers import TransformersEngine
 from graftcore.errors import Location
 from graftcore.table import says
 

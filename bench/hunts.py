@@ -9,7 +9,8 @@ from typing import Any
 
 from bench.workshop import EXAMPLES, Workshop, command
 from graftcert.api import hunt
-from graftcore.delta import Delta
+from graftcore.programs import InPlaceProgram
+from graftio.formats.delta import Delta
 
 _LOOSENING = 430.0  # a gate in place is 40 at its question, and -400 at the nearest miss
 _MINUTES, _PROMPTS = 10, 200  # a short hunt is counted in prompts, to be the same on any machine
@@ -31,6 +32,7 @@ def in_place(shop: Workshop) -> dict[str, Any]:
 
 def _loosened(delta: Delta) -> Delta:
     """Each gate's threshold is lowered, by adding the constant read that is its neuron's `up`."""
+    assert isinstance(delta.program, InPlaceProgram)
     surgery = delta.program.surgery
     assert surgery
     ones = {(site.layer, site.index): site.values for site in surgery.sites if site.kind == "up"}

@@ -9,14 +9,15 @@ from typing import Any
 
 from bench import nhanes
 from bench.workshop import EXAMPLES, Workshop, command
-from graftcert import side_effects
-from graftcert.llamacpp_engine import LlamaCppEngine
-from graftcert.suite import built_in
-from graftcert.transformers_engine import TransformersEngine
-from graftcore import form
-from graftcore.checkpoint import find_checkpoint
-from graftcore.delta import read_delta
-from graftcore.vocabulary import user_turn
+from graftcert.engines.llamacpp import LlamaCppEngine
+from graftcert.engines.transformers import TransformersEngine
+from graftcert.scoring import side_effects
+from graftcert.scoring.suite import built_in
+from graftcore.programs import InPlaceProgram
+from graftio.formats.delta import read_delta
+from graftio.models.checkpoint import find_checkpoint
+from graftio.models.vocabulary import user_turn
+from graftlang import fixed_form
 
 _TRIALS, _ANSWER_TOKENS = 6, 8
 _FORMULAS = ("phenoage", "mortality")
@@ -68,7 +69,7 @@ def formulas(shop: Workshop) -> dict[str, Any]:
     results, base = {}, TransformersEngine(find_checkpoint(shop.model).folder)
     for name, cost in _compiled(shop).items():
         program = shop.delta(name).program
-        assert program.surgery
+        assert isinstance(program, InPlaceProgram)
         linked = TransformersEngine(shop.linked(name, (name,)))
         effects = side_effects.measure(linked, base, [program], "", built_in(), 1)
         results[name] = cost | _effects(effects)
@@ -102,12 +103,12 @@ def accuracy(shop: Workshop, panels: Sequence[nhanes.Person]) -> dict[str, Any]:
     engine, results = TransformersEngine(shop.linked("inplace-both", tuple(_compiled(shop)))), {}
     for name in _FORMULAS:
         program = shop.delta(f"{name}-inplace").program
-        inputs = {form.label_of(item).lower(): item for item in program.inputs}
+        inputs = {fixed_form.label_of(item).lower(): item for item in program.inputs}
         entries = (
             [(inputs[label.lower()], f"{x:g}") for label, x in nhanes.labelled(person).items()]
             for person in panels
         )
-        chats = [user_turn(form.request(program.scope.phrases[0], some)) for some in entries]
+        chats = [user_turn(fixed_form.request(program.scope.phrases[0], some)) for some in entries]
         results[name] = nhanes.scored(name, panels, engine.answer(chats, _ANSWER_TOKENS))
     return results
 

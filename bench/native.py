@@ -18,9 +18,9 @@ from bench.facts import corpus_of, exact_share
 from bench.people import ANSWERS, invented_facts
 from bench.workshop import Workshop, command
 from engraft import api
+from engraft.corpora.wordings import TEST
 from engraft.evaluation import Examiner, neutral_text
-from engraft.host import FactHost
-from engraft.wordings import TEST
+from engraft.hosts.host import FactHost
 
 _STEPS, _PEOPLE = 900, 3
 _FULL_HEAD = 20_000_000

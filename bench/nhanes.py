@@ -15,9 +15,9 @@ import numpy as np
 from scipy import stats
 
 from bench.workshop import Workshop
-from graftcert.suite import user_turn
-from graftcert.transformers_engine import TransformersEngine
-from graftcore.checkpoint import find_checkpoint
+from graftcert.engines.transformers import TransformersEngine
+from graftcert.scoring.suite import user_turn
+from graftio.models.checkpoint import find_checkpoint
 
 # column: label, weight per US unit (Levine 2018), and a usual value
 _PANEL = {

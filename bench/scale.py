@@ -10,11 +10,11 @@ from typing import Any
 from bench.cost import growth
 from bench.workshop import Workshop, command
 from graftc.api import compile_source
-from graftc.loader import Loader
-from graftcert.contracts import run_cases
-from graftcert.prompts import cases_for
-from graftcert.transformers_engine import TransformersEngine
-from graftcore.host import Host
+from graftc.front.loader import Loader
+from graftcert.engines.transformers import TransformersEngine
+from graftcert.scoring.contracts import run_cases
+from graftcert.scoring.prompts import cases_for
+from graftio.models.host import Host
 
 _COLOURS = "red blue green amber violet silver golden black white grey".split()
 _THINGS = "harbour orchard bridge tower market garden library station theatre meadow".split()

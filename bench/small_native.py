@@ -11,9 +11,9 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
 from bench.people import invented_facts
-from engraft.corpus import write_sentences
-from engraft.facts import facts_from, record
-from engraft.wordings import CHAT
+from engraft.corpora.corpus import write_sentences
+from engraft.corpora.facts import facts_from, record
+from engraft.corpora.wordings import CHAT
 from graftcore.errors import Location
 
 SETTINGS: dict[str, Any] = {

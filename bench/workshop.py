@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from graftcore.delta import Delta, read_delta
+from graftio.formats.delta import Delta, read_delta
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 FORMULAS = ("fib4", "egfr", "bmi", "meld", "phenoage", "mortality", "loan", "temperature")

@@ -9,26 +9,27 @@ from typing import Any
 
 import numpy as np
 
-from engraft import documents, evaluation, pleo
-from engraft.applying import Applied, apply
+from engraft import evaluation, pleo
 from engraft.baking import baked
-from engraft.corpus import Corpus, content_of, read_corpus, write_sentences
-from engraft.facts import Fact, contradictions, raise_some
-from engraft.fitting import Progress, teach
-from engraft.host import FactHost
+from engraft.corpora import documents
+from engraft.corpora.corpus import Corpus, content_of, read_corpus, write_sentences
+from engraft.corpora.facts import Fact, contradictions, raise_some
+from engraft.corpora.relations import plain, recognise
+from engraft.corpora.wordings import CHAT
+from engraft.fit.fitting import Progress, teach
+from engraft.fit.settings import Settings
+from engraft.hosts.applying import Applied, apply
+from engraft.hosts.host import FactHost
+from engraft.hosts.native import Native
+from engraft.hosts.native_model import MODEL_TYPES, NativeFiles
+from engraft.hosts.retrofit import Retrofit
 from engraft.merging import merged
-from engraft.native import Native
-from engraft.native_model import MODEL_TYPES, NativeFiles
 from engraft.overlay import NATIVE, Overlay, read_overlay
-from engraft.relations import plain, recognise
-from engraft.retrofit import Retrofit
-from engraft.settings import Settings
-from engraft.wordings import CHAT
-from graftcore import files
-from graftcore.checkpoint import Checkpoint, ModelFiles, find_model
-from graftcore.delta import Delta
 from graftcore.errors import GraftError
-from graftcore.generation import Generator
+from graftio import files
+from graftio.formats.delta import Delta
+from graftio.inference.generation import Generator
+from graftio.models.checkpoint import Checkpoint, ModelFiles, find_model
 
 __all__ = [
     "Applied",

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from engraft.corpora.wordings import CHAT, SPLITS
 from engraft.overlay import RETROFIT, Overlay
-from engraft.wordings import CHAT, SPLITS
 from graftcore import __version__
-from graftcore.delta import NAME, Delta
+from graftcore.contracts import Metric
 from graftcore.errors import GraftError
 from graftcore.families import ARCH_CLASS
-from graftcore.library.facts import LOOKUP, with_lookup_measured
-from graftcore.program import Program, Scope
-from graftcore.vocabulary import Vocabulary
+from graftcore.programs import Facts, Scope
+from graftio.formats.delta import NAME, Delta
+from graftio.models.vocabulary import Vocabulary
+from graftreleased.float32.library.facts import LOOKUP, with_lookup_measured
 
 WRONG_ALLOWED = 0.1
 
@@ -31,7 +32,7 @@ def baked(overlay: Overlay, vocabulary: Vocabulary, name: str) -> Delta:
         "program": {
             "claim": "the generated text starts with the fact's answer",
             "split": f"the `{split}` sentences of the overlay's corpus, as the delta carries them",
-            "metric": "share of wrong answers",
+            "metric": Metric.WRONG_SHARE.value,
             "bound": WRONG_ALLOWED,
         },
         "instructions": [
@@ -47,7 +48,7 @@ def baked(overlay: Overlay, vocabulary: Vocabulary, name: str) -> Delta:
     }
     scope = Scope(tuple(entry.subject for entry in overlay.entries))
     delta = Delta(
-        Program(name, overlay.sha256[:12], scope, (), table=overlay.table),
+        Facts(name, overlay.sha256[:12], scope, overlay.table),
         {"weights_sha256": overlay.target.weights_sha256, "arch_class": ARCH_CLASS},
         {"compiler": f"engraft {__version__}", "overlay": overlay.sha256},
         contracts,

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from engraft import running, summaries
-from engraft.corpus import write_sentences
-from engraft.facts import facts_from, record
+from engraft.corpora.corpus import write_sentences
+from engraft.corpora.facts import facts_from, record
+from engraft.fit.settings import ROUTINGS, Settings
 from engraft.overlay import Overlay, read_overlay
-from engraft.settings import ROUTINGS, Settings
-from graftcore import cli, files
 from graftcore.errors import GraftError, Location, printable
+from graftio import cli, files, outputs
 
 if TYPE_CHECKING:  # this brings in torch, which reading a user's file must not wait for
-    from engraft.host import FactHost
+    from engraft.hosts.host import FactHost
 
 app = cli.new_app()
 _DEFAULT = Settings()
@@ -301,7 +301,7 @@ def export(path: Source, output: NamedAfterInput = None, as_json: cli.Json = Fal
 
     output = _output(output, path, ".pleo")
     data = api.export_pleo(path)
-    with files.atomic_file(output) as scratch:
+    with outputs.atomic_file(output) as scratch:
         scratch.write_bytes(data)
     cli.report(
         {"output": str(output), "bytes": len(data)}, f"{output}: {len(data):,} bytes", as_json

@@ -12,18 +12,18 @@ from typing import Any
 
 import torch
 
-from engraft.applying import apply
-from engraft.corpus import Sentence, content_of
-from engraft.examples import answer_tokens
-from engraft.facts import Fact, mention
-from engraft.host import FactHost
+from engraft.corpora.corpus import Sentence, content_of
+from engraft.corpora.facts import Fact, mention
+from engraft.corpora.wordings import CHAT, FAMILIES, TEST, asides
+from engraft.fit.examples import answer_tokens
+from engraft.hosts.applying import apply
+from engraft.hosts.host import FactHost
 from engraft.overlay import RETROFIT, Overlay
-from engraft.wordings import CHAT, FAMILIES, TEST, asides
-from graftcore.cli import progress
 from graftcore.errors import GraftError
-from graftcore.generation import Generator, divergence
 from graftcore.table import says
-from graftcore.vocabulary import Chat
+from graftio.cli import progress
+from graftio.inference.generation import Generator, divergence
+from graftio.models.vocabulary import Chat
 
 _SAMPLED = 40  # prompts for each measure but the test split's own
 _COMPARED_TOKENS = 4

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from engraft.corpus import Corpus
-from engraft.facts import raise_some
+from engraft.corpora.corpus import Corpus
+from engraft.corpora.facts import raise_some
 from engraft.overlay import NATIVE, Entry, Overlay
 from graftcore.errors import Diagnostic, GraftError
 from graftcore.table import Key

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engraft.corpus import Corpus, Sentence
-from engraft.facts import Fact
-from engraft.settings import Settings
-from graftcore import files
-from graftcore.container import Arrays, Format, Manifest, content_digest, pack
+from engraft.corpora.corpus import Corpus, Sentence
+from engraft.corpora.facts import Fact
+from engraft.fit.settings import Settings
 from graftcore.table import Key, Table
+from graftio import files, outputs
+from graftio.formats.container import Arrays, Format, Manifest, content_digest, pack
 
 OVERLAY_VERSION = 1
 MAX_OVERLAY_BYTES = 2**30
@@ -91,7 +91,7 @@ class Overlay:
         return pack(*self._contents, measured)
 
     def write(self, path: Path) -> None:
-        with files.atomic_file(path) as scratch:
+        with outputs.atomic_file(path) as scratch:
             scratch.write_bytes(self.to_bytes())
 
     @cached_property

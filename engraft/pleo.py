@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engraft.overlay import MAX_OVERLAY_BYTES
-from graftcore import files
 from graftcore.errors import GraftError
+from graftio import files
 
 _HEADER = struct.Struct("<4sII")  # the mark, the number of rows, their width
 _MARK = b"PLEO"

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from engraft import summaries
-from engraft.corpus import Corpus, improvised, read_corpus, write_sentences
-from engraft.documents import is_document
+from engraft.corpora.corpus import Corpus, improvised, read_corpus, write_sentences
+from engraft.corpora.documents import is_document
 from engraft.overlay import Overlay
-from graftcore import cli, files
 from graftcore.errors import Diagnostic, GraftError
+from graftio import cli, outputs
 
 if TYPE_CHECKING:
     from engraft.api import OnProgress
-    from engraft.fitting import Progress
+    from engraft.fit.fitting import Progress
 
 _WEAK = 0.6  # of a subject's held-out answers
 _NAMES_SHOWN = 5
@@ -57,7 +57,7 @@ def _from_document(path: str, model: str | None, device: str) -> Corpus:
 
 
 def require_apart(output: Path, inputs: Iterable[str | None]) -> None:
-    files.require_apart(output, (name for name in inputs if name and Path(name).exists()))
+    outputs.require_apart(output, (name for name in inputs if name and Path(name).exists()))
 
 
 def write_fitted(
@@ -76,7 +76,7 @@ def write_fitted(
             print(line.ljust(50 * is_live), end=end, file=sys.stderr, flush=True)
 
     try:
-        with files.atomic_file(output) as scratch:  # entered first, so a bad output fails at once
+        with outputs.atomic_file(output) as scratch:  # entered first, so a bad output fails at once
             overlay = fit(resume, show)
             scratch.write_bytes(overlay.to_bytes())
         resume.unlink(missing_ok=True)

@@ -7,23 +7,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graftc.build import Build, build
-from graftc.inplace.formula.terms import separate
+from graftc.front.loader import Loader
+from graftc.front.source import Source
+from graftc.inplace.circuit.terms import separate
 from graftc.inplace.options import InPlace
-from graftc.instructions import expand, program_contract
-from graftc.loader import Loader
-from graftc.source import Source
 from graftcore import __version__
-from graftcore.delta import Delta
 from graftcore.errors import GraftError, raise_all
 from graftcore.families import ARCH_CLASS
-from graftcore.files import file_digest
-from graftcore.program import MAX_ANSWER_TOKENS, MAX_PHRASE_TOKENS, Program
+from graftcore.programs import Program
+from graftio.files import file_digest
+from graftio.formats.delta import Delta
+from graftreleased.float32.compiler.build import build
+from graftreleased.float32.compiler.instructions import expand
 
 if TYPE_CHECKING:  # these bring in torch, which checking a source must not wait for
-    from graftc.simulate import Simulator
-    from graftcore.host import Host
-    from graftcore.vocabulary import Vocabulary
+    from graftio.models.host import Host
 
 
 def compile_file(
@@ -54,33 +52,13 @@ def compile_source(
     """The placement is `grow`, unless `inplace` is given or the source names the host's slots."""
     if inplace or source.needs_inplace:
         return _compile_inplace(source, model, inplace or InPlace(), device)
-    built, instructions = build(source), expand(source)
+    built = build(source)
+    expand(source)
 
-    from graftc.contracts import measure
+    from graftreleased.float32.compiler.driver import compile_float32
 
     host = host_for(source, model)
-    measured = measure(built, simulator_for(built, host.checkpoint.vocabulary))
-    claims = [
-        {"id": entry["id"], "op": entry["op"], **entry["contract"]}
-        for entry in instructions
-        if entry["id"] in measured["instructions"]
-    ]
-    measured["instructions"] = {
-        claim["id"]: measured["instructions"][claim["id"]] for claim in claims
-    }
-    missed = [c["id"] for c in claims if measured["instructions"][c["id"]] > c["bound"]]
-    if missed or not measured["program"]["pass"]:
-        names = ", ".join(missed or ["the program"])
-        source.document.warn(
-            f"in the interpreter, these miss their contracts: {names}", source.document.key("name")
-        )
-    contracts = {
-        "program": program_contract(source),
-        "instructions": claims,
-        "let": list(source.formulas.items()),
-        "say": source.template,
-    }
-    return _delta(source, host, built.program, contracts, measured)
+    return _delta(source, host, *compile_float32(built, host.checkpoint.vocabulary))
 
 
 def require_fits_inplace(source: Source) -> None:
@@ -129,7 +107,7 @@ def model_for(source: Source, model: str | Path | None) -> str | Path:
 
 def host_for(source: Source, model: str | Path | Host | None) -> Host:
     """The model, once it is known to be the one that the source pins."""
-    from graftcore.host import Host
+    from graftio.models.host import Host
 
     host = model if isinstance(model, Host) else Host.find(model_for(source, model))
     host.require_intact()
@@ -144,41 +122,6 @@ def host_for(source: Source, model: str | Path | Host | None) -> Host:
             "use the pinned model, or update or remove `weights_sha256`",
         )
     return host
-
-
-def simulator_for(built: Build, vocabulary: Vocabulary) -> Simulator:
-    """Checks the limits that depend on the tokenizer, and reports them at their lines."""
-    from graftc.simulate import Simulator
-    from graftcore.library.lexer import MAX_SHORT
-
-    program, document = built.program, built.source.document
-    said = "".join(piece.text for piece in program.answer)
-    limits = [(said, MAX_ANSWER_TOKENS - 1, document.at("say"))]
-    limits += [
-        (p, MAX_PHRASE_TOKENS, document.key("scope"))
-        for p in program.scope.phrases + program.scope.unless
-    ]
-    for item in program.inputs:
-        phrases = [
-            *item.labels,
-            *(u for u, _ in item.units),
-            *(p for _, some in item.choices for p in some),
-        ]
-        limits += [
-            (phrase.replace("{}", ""), MAX_SHORT, document.key("inputs", item.name))
-            for phrase in phrases
-        ]
-    for text, limit, where in limits:
-        if (count := len(vocabulary.encode(text))) > limit:
-            raise GraftError(
-                f"{text[:40]!r} takes {count} tokens, and the limit is {limit}", where, "shorten it"
-            )
-    if vocabulary.decode(vocabulary.encode(said)) != said:
-        fix = "remove the characters that it lacks or rewrites"
-        raise GraftError(
-            f"the tokenizer of {vocabulary.name} cannot spell this exactly", document.at("say"), fix
-        )
-    return Simulator(program, vocabulary)
 
 
 def _includes(source: Source) -> dict[str, str]:

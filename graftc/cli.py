@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from graftc import api, projects
-from graftc.build import build
-from graftc.document import parse_document
+from graftc import api, projects, summaries
+from graftc.front.document import parse_document
+from graftc.front.loader import Loader
+from graftc.front.source import Source
 from graftc.inplace.options import DEFAULT_TRIALS, InPlace
-from graftc.instructions import expand, expanded_source
-from graftc.loader import Loader
-from graftc.source import Source
-from graftcore import cli, files, form
-from graftcore.delta import read_delta
-from graftcore.errors import GraftError, printable
-from graftcore.schemas import validator
+from graftc.summaries import Result
+from graftcore.errors import GraftError, raise_all
+from graftio import cli, files, outputs
+from graftio.formats.delta import read_delta
+from graftio.formats.schemas import validator
+from graftio.models.file_names import CONFIG
+from graftreleased.float32.compiler.build import build
+from graftreleased.float32.compiler.instructions import expand, expanded_source
 
 app = cli.new_app()
 MAX_PROMPT_BYTES = 2**20
-Result = tuple[dict[str, Any], str]  # for machines, for people
 
 
 def _new(name: str | None) -> None:
@@ -93,6 +95,7 @@ def graftc(
         bool,
         typer.Option("--schema", callback=_schema, is_eager=True, help="Print the JSON Schema."),
     ] = False,
+    strict: Annotated[bool, typer.Option("-Werror", help="Make every warning an error.")] = False,
     as_json: cli.Json = False,
     device: cli.Device = "auto",
     version: cli.Version = False,
@@ -118,37 +121,51 @@ def graftc(
     output = output or (Path(f"{source.name}.gdelta") if compiling else Path(files.STDIN))
     needs = [*(other.document.file for other in loader.imported.values()), *(avoid or [])]
     if str(output) != files.STDIN:
-        files.require_apart(output, [path, *needs])
+        outputs.require_apart(output, [path, *needs, *_model_folder(source, model)])
     if rule or with_rule:
         if path == files.STDIN or (with_rule and str(output) == files.STDIN):
             raise GraftError("a rule for make needs the files' names", fix="do not use -")
         made = target or (output if with_rule else f"{source.name}.gdelta")
         text = projects.make_rule(made, path, [*needs, *_model_files(source, model)])
+    if compiling:
+        if str(output) == files.STDIN and sys.stdout.isatty():
+            raise GraftError(
+                "a delta is binary, and stdout is a terminal", fix="name a file with -o"
+            )
+        if strict:  # those of the front end need not wait for a model
+            _warn(loader, source, strict)
+        delta = api.compile_source(source, model, inplace, device)
+        _warn(loader, source, strict)
+        if with_rule:
+            outputs.require_apart(output.with_suffix(".d"), [path, output, *needs])
+            projects.write_rule(output.with_suffix(".d"), text)
+        if str(output) == files.STDIN:
+            sys.stdout.buffer.write(delta.to_bytes())
+        else:
+            delta.write(output)
+            cli.report(*summaries.compiled(delta, output), as_json)
+        return
     if rule:
         result: Result = {"rule": text}, text
-    elif compiling:
-        result = _compile(source, model, output, inplace, device)
-        if with_rule:
-            files.require_apart(output.with_suffix(".d"), [path, output])
-            with files.atomic_file(output.with_suffix(".d")) as scratch:
-                scratch.write_text(text, "utf-8")
     elif prompt is not None:
         result = _run(source, model, prompt)
     else:
-        result = (
-            _check(source)
-            if check
-            else _expand(source, model)
-            if expanded
-            else _list(source, model)
+        result = _check(source) if check else (_expand if expanded else _list)(source, model)
+    _warn(loader, source, strict)
+    with outputs.text_output(output, []) as stream:
+        stream.write(files.pretty_json(result[0]) if as_json else result[1].rstrip("\n") + "\n")
+
+
+def _warn(loader: Loader, source: Source, is_strict: bool) -> None:
+    """Those of its imports too, since their mistakes become its own."""
+    sources = (*loader.imported.values(), source)
+    warnings = list(dict.fromkeys(w for each in sources for w in each.document.warnings))
+    if is_strict:
+        raise_all(
+            [replace(w, message=f"{w.message} [-Werror]", severity="error") for w in warnings]
         )
-    for warning in dict.fromkeys(source.document.warnings):
+    for warning in warnings:
         print(warning.render(), file=sys.stderr)
-    if compiling != (str(output) == files.STDIN):
-        cli.report(*result, as_json)
-    elif not compiling:
-        with files.atomic_file(output) as scratch:
-            scratch.write_text(files.pretty_json(result[0]) if as_json else result[1], "utf-8")
 
 
 def _placement(source: Source, name: str | None, avoid: list[str], trials: int) -> InPlace | None:
@@ -167,11 +184,17 @@ def _placement(source: Source, name: str | None, avoid: list[str], trials: int) 
     return InPlace.avoiding([read_delta(path) for path in avoid], trials)
 
 
+def _model_folder(source: Source, model: str | None) -> list[Path]:
+    named = model or source.document.data.get("target", {}).get("model")
+    return [Path(named)] if named and Path(named, CONFIG).exists() else []
+
+
 def _model_files(source: Source, model: str | None) -> list[Path]:
     """Those of a local model; one from a hub has none that `make` could watch."""
-    named = model or source.document.data.get("target", {}).get("model")
-    patterns = ("*.json", "*.safetensors", "*.jinja")
-    return sorted(f for pattern in patterns for f in Path(named).glob(pattern)) if named else []
+    patterns, folders = ("*.json", "*.safetensors", "*.jinja"), _model_folder(source, model)
+    return sorted(
+        file for folder in folders for pattern in patterns for file in folder.glob(pattern)
+    )
 
 
 def _check(source: Source) -> Result:
@@ -195,14 +218,15 @@ def _simulator(source: Source, model: str | None) -> Any:
     """Only the tokenizer is needed, so any source can be tried without naming a model."""
     built = build(source)
 
-    from graftcore.checkpoint import find_checkpoint
+    from graftio.models.checkpoint import find_checkpoint
+    from graftreleased.float32.compiler.driver import simulator_for
 
     named = model or source.document.data.get("target", {}).get("model") or "smollm2"
-    return api.simulator_for(built, find_checkpoint(named, weights=False).vocabulary)
+    return simulator_for(built, find_checkpoint(named, weights=False).vocabulary)
 
 
 def _list(source: Source, model: str | None) -> Result:
-    from graftc import listing
+    from graftc.grow import listing
 
     opcodes = listing.opcodes(_simulator(source, model).circuit)
     return {"name": source.name, "opcodes": opcodes}, "\n".join(listing.render(opcodes)) + "\n"
@@ -211,69 +235,6 @@ def _list(source: Source, model: str | None) -> Result:
 def _run(source: Source, model: str | None, prompt: str) -> Result:
     if prompt == files.STDIN:
         prompt = files.read_text(prompt, MAX_PROMPT_BYTES)
-    outcome = _simulator(source, model).ask(prompt.encode(errors="replace").decode())
-    lines = ["(off: the host model answers)" if outcome.answer is None else outcome.answer]
-    for name, value in outcome.inputs.items():
-        shown = (
-            ""
-            if value is None
-            else f" = {value:.10g}"
-            if isinstance(value, float)
-            else f" = {value}"
-        )
-        lines.append(
-            f"  {name}{shown}" + (f" ({outcome.faults[name]})" if name in outcome.faults else "")
-        )
-    return {
-        "answer": outcome.answer,
-        "inputs": outcome.inputs,
-        "faults": outcome.faults,
-    }, "\n".join(lines)
-
-
-def _compile(
-    source: Source, model: str | None, output: Path, inplace: InPlace | None, device: str
-) -> Result:
-    to_stdout = str(output) == files.STDIN
-    if to_stdout and sys.stdout.isatty():
-        raise GraftError("a delta is binary, and stdout is a terminal", fix="name a file with -o")
-    if model and not to_stdout and Path(model).is_dir():
-        files.require_apart(output, [model])
-    delta = api.compile_source(source, model, inplace, device)
-    if to_stdout:
-        sys.stdout.buffer.write(delta.to_bytes())
-    else:
-        delta.write(output)
-    prompts = "interpreted" if not inplace else "unseen" if source.inputs else "fitted"
-    figures, contract = delta.measured["program"], delta.contracts["program"]
-    lines = [
-        f"{output}: {source.name} for {delta.measured['model']}, sha256 {delta.sha256[:12]}",
-        f"  {contract['metric']}: {figures['measured']:g} in {figures['cases']} "
-        f"{prompts} prompts "
-        f"({'holds' if figures['pass'] else 'MISSES its bound'})",
-    ]
-    lines += [
-        f"  {name}: error before rounding at most {bound['absolute']:g} "
-        f"+ {bound['relative']:g} of the value"
-        for name, bound in figures.get("error_bounds", {}).items()
-    ]
-    if surgery := delta.program.surgery:
-        asked = "a request of this form" if source.inputs else "a question, exactly as written,"
-        lines += [
-            f"  in place: {surgery.resources['replaced_mlp_neurons']} neurons, "
-            f"{sum(site.values.size for site in surgery.sites):,} weights; "
-            f"max KL {delta.measured['max_kl']:g} on the calibration text",
-            f"  it answers only if {asked} is the whole first turn "
-            "and there is no system prompt of the user's",
-        ]
-        if source.inputs:
-            shown = form.request(source.scope.phrases[0], ((i, "N") for i in source.inputs))
-            lines += [f"    {printable(line)}" for line in shown.split("\n")]
-            lines.append("  it disturbs later turns, so start a new conversation after its answer")
-    result = {
-        "output": str(output),
-        "name": source.name,
-        "sha256": delta.sha256,
-        "target": delta.target,
-    }
-    return result | {"contracts": delta.contracts, "measured": delta.measured}, "\n".join(lines)
+    return summaries.answered(
+        _simulator(source, model).ask(prompt.encode(errors="replace").decode())
+    )

@@ -1,4 +1,4 @@
-from graftcore.launch import launch
+from graftio.launch import launch
 
 
 def main() -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import platform
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,18 +10,19 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from graftcert import contracts, side_effects
 from graftcert.differences import differences
 from graftcert.examination import LEVELS, Examination, Settings
-from graftcert.folder_subject import Folder
-from graftcert.gguf_subject import Gguf
-from graftcert.hunt.search import Bag, Hunt
-from graftcert.subject import NoGraft, Subject
-from graftcert.suite import parse_probes
-from graftcore import __version__, files
+from graftcert.hunt.search import Findings, Hunt
+from graftcert.scoring import contracts, side_effects
+from graftcert.scoring.suite import parse_probes
+from graftcert.subjects.folder import Folder
+from graftcert.subjects.gguf_file import Gguf
+from graftcert.subjects.subject import NoGraft, Subject
+from graftcore import __version__
 from graftcore.errors import GraftError
-from graftcore.gguf_record import is_gguf
-from graftcore.schemas import require_valid
+from graftio import files, outputs
+from graftio.formats.gguf_record import is_gguf
+from graftio.formats.schemas import require_valid
 from graftld.api import render_map
 
 CERTIFICATE_VERSION = "0.2"
@@ -114,13 +114,13 @@ def hunt(
     max_kl: float | None = None,
     seed: int = 0,
     device: str = "auto",
-) -> Bag:
+) -> Findings:
     """Look for prompts that leak or are misread, until the time or the prompts are used up."""
     if is_gguf(model):
         fix = "link the same deltas to a folder, and hunt there"
         raise GraftError("a hunt reads the gates, which llama.cpp does not show", str(model), fix)
-    with tempfile.TemporaryDirectory(prefix="graftcert-") as scratch:
-        subject = Folder(model, None, Path(scratch), device)
+    with outputs.scratch_folder() as scratch:
+        subject = Folder(model, None, scratch, device)
         with subject.engine("float32") as linked, subject.base_engine() as base:
             search = Hunt(linked, base, subject.deltas, subject.record, max_kl, seed)
             return search.run(60 * minutes, prompts)
@@ -141,11 +141,11 @@ def _verdict(certificate: Certificate, examination: Examination, level: str) -> 
 
 @contextmanager
 def _opened(model: str | Path, base: str | Path | None, device: str) -> Iterator[Subject]:
-    with tempfile.TemporaryDirectory(prefix="graftcert-") as scratch:
+    with outputs.scratch_folder() as scratch:
         if is_gguf(model):
-            yield Gguf(Path(model), base, Path(scratch), device)
+            yield Gguf(Path(model), base, scratch, device)
         else:
-            yield Folder(model, base, Path(scratch), device)
+            yield Folder(model, base, scratch, device)
 
 
 def _unbound(certificate: Certificate, subject: Subject) -> Iterator[str]:

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 
 import typer
 
-from graftcore import cli, files
 from graftcore.errors import Diagnostic, GraftError, printable
+from graftio import cli, files, outputs
 
 app = cli.new_app()
 FAILS = 1
@@ -67,14 +67,14 @@ def run(
     Example:
       graftcert run hello-model -o hello.gcert
     """
-    from graftcert.suite import read_suite
+    from graftcert.scoring.suite import read_suite
 
     probes = read_suite(suite) if suite else None
     output = output or Path(Path(model).resolve().name.removesuffix(".gguf") + ".gcert")
     inputs = [model if Path(model).is_file() else None, suite, base]
     if output.suffix != ".gcert":  # a certificate may lie in its model's folder
         inputs.append(model)
-    with files.text_output(output, filter(None, inputs)) as stream:
+    with outputs.text_output(output, filter(None, inputs)) as stream:
         from graftcert.api import certify
         from graftcert.examination import Settings
         from graftcert.report import misses
@@ -120,12 +120,12 @@ def verify(
     from graftcert.junit import junit_xml
 
     if junit:
-        files.require_apart(junit, filter(None, [path, model, base]))
+        outputs.require_apart(junit, filter(None, [path, model, base]))
     certificate = api.read_certificate(path)
     verdict = api.verify(certificate, model, level, base, device)
     misses = report.misses(certificate)
     if junit:
-        with files.atomic_file(junit) as scratch:
+        with outputs.atomic_file(junit) as scratch:
             scratch.write_bytes(junit_xml(files.display_name(path), verdict, misses, require_pass))
     problems = verdict.problems + misses * require_pass
     outcome = "does not hold" if problems else "holds"
@@ -172,7 +172,7 @@ def hunt(
     if any(math.isnan(number) for number in (minutes, max_kl or 0)):
         raise GraftError("--minutes and --max-kl take a number")
     output = output or Path(Path(model).resolve().name + "-finds.jsonl")
-    with files.text_output(output, [model]) as stream:
+    with outputs.text_output(output, [model]) as stream:
         from graftcert import api
 
         bag = api.hunt(model, minutes, prompts, max_kl, seed, device)
@@ -204,7 +204,7 @@ def write_report(
 
     page = render(read_certificate(path), files.display_name(path))
     output = output or Path(path if path == files.STDIN else Path(path).stem + ".html")
-    with files.text_output(output, [path]) as stream:
+    with outputs.text_output(output, [path]) as stream:
         stream.write(page)
 
 

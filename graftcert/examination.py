@@ -9,16 +9,18 @@ from functools import cached_property
 from typing import Any
 
 from graftc.api import compile_recipe
-from graftcert import contracts, side_effects
-from graftcert.subject import Subject, count_changes
-from graftcert.suite import BUILT_IN, Probe, built_in
-from graftcore.delta import HASH_RULE, Delta
+from graftcert.scoring import contracts, side_effects
+from graftcert.scoring.suite import BUILT_IN, Probe, built_in
+from graftcert.subjects.subject import Subject, count_changes
 from graftcore.errors import GraftError
 from graftcore.families import ARCH_CLASS
-from graftcore.files import digest
-from graftcore.host import delta_file
-from graftcore.library.facts import with_lookup_measured
+from graftcore.hashing import digest
+from graftcore.programs import Facts
 from graftcore.surgery import Surgery
+from graftio.formats.delta import HASH_RULE, Delta, surgeries_in
+from graftio.models.file_names import delta_file
+from graftld.api import require_known
+from graftreleased.float32.library.facts import with_lookup_measured
 
 LEVELS = {
     "G0": "G0_reversible",
@@ -44,6 +46,7 @@ class Settings:
 class Examination:
     def __init__(self, subject: Subject, settings: Settings) -> None:
         self.subject, self.settings = subject, settings
+        require_known(subject.record["library"], "the linked model")
 
     def level(self, name: str) -> tuple[Sections, bool]:
         """What a level adds to the certificate, and whether that level's own condition holds."""
@@ -57,7 +60,7 @@ class Examination:
         exact = subject.undoes_exactly()
         recorded = hashes == {entry["name"]: entry["sha256"] for entry in record["programs"]}
         layers = record["map"]["layers"]
-        surgeries = {d.program.name: d.program.surgery for d in deltas if d.program.surgery}
+        surgeries = surgeries_in(deltas)
         taken = sum((Counter(surgery.resources) for surgery in surgeries.values()), Counter[str]())
         # Facts never reach G3, and edits only on one platform, so G0 ties them to the weights.
         is_tied = not (self._has_facts or surgeries) or subject.relinks_from(deltas)
@@ -178,7 +181,7 @@ class Examination:
 
     @property
     def _has_facts(self) -> bool:
-        return any(delta.program.table for delta in self.subject.deltas)
+        return any(isinstance(delta.program, Facts) for delta in self.subject.deltas)
 
     @cached_property
     def _rebuilt(self) -> list[Delta] | None:
@@ -187,7 +190,7 @@ class Examination:
         try:
             return [
                 with_lookup_measured(delta, host.checkpoint.vocabulary)
-                if delta.program.table
+                if isinstance(delta.program, Facts)
                 else compile_recipe(delta.recipe, host, self.subject.device)
                 for delta in self.subject.deltas
             ]

@@ -8,7 +8,7 @@ from typing import Any
 
 from jinja2 import Environment, TemplateError
 
-from graftcert.side_effects import MAX_KL
+from graftcert.scoring.side_effects import MAX_KL
 from graftcore.errors import GraftError, first_line
 
 _LEAST_KL, _MOST_KL = 1e-12, 100.0  # the chart's range

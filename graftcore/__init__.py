@@ -1,3 +1,7 @@
-"""What the graft tools share: opcodes, file formats, model families and diagnostics."""
+"""What the four tools share: opcodes, typed expressions, the kinds of program, and errors."""
+
+from graftcore import moved
 
 __version__ = "0.1.0"
+
+moved.install()

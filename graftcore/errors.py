@@ -66,3 +66,16 @@ def first_line(error: BaseException) -> str:
     """The gist of another library's exception."""
     lines = str(error).strip().splitlines()
     return lines[0][:200] if lines else type(error).__name__
+
+
+_RULES = {
+    1: "a slice has one owner",
+    2: "a channel has one writer, and is read while it holds its value",
+    3: "the declared regime holds at every write",
+    4: "a graft is subtracted before it is installed again",
+}
+
+
+def breach(rule: int, message: str, fix: str) -> Diagnostic:
+    """Of one of the linker's rules."""
+    return Diagnostic(f"{message} [rule {rule}: {_RULES[rule]}]", fix=fix)

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from graftcore.linear import ONE, Linear
 from graftcore.opcodes import At, Bank, Beyond, Circuit, Fetch, Head, Shifted, Within
-from graftcore.program import MAX_ANSWER_TOKENS
+from graftcore.programs import MAX_ANSWER_TOKENS
 
 Floats = NDArray[np.float64]
 SILENT = -1  # the graft leaves this token to the host

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -140,7 +140,7 @@ def restore(matrix: Any, sites: Iterable[Site]) -> Any:
     return matrix
 
 
-def by_tensor(surgeries: Sequence[Surgery | None]) -> dict[str, list[Site]]:
+def by_tensor(surgeries: Iterable[Surgery | None]) -> dict[str, list[Site]]:
     sites: dict[str, list[Site]] = {}
     for site in (site for surgery in surgeries if surgery for site in surgery.sites):
         sites.setdefault(site.tensor, []).append(site)

@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from graftcore.delta import Delta, read_delta
 from graftcore.errors import Diagnostic, GraftError, raise_all
-from graftcore.files import display_name, require_apart
-from graftcore.gguf_record import is_gguf
-from graftcore.host import Host
-from graftcore.library.assemble import LIBRARY_VERSION
-from graftld.folder import write_folder
-from graftld.gguf_file import QUANTS, write_gguf
-from graftld.layout import BLOCK
+from graftio.files import display_name
+from graftio.formats.delta import Delta, read_delta
+from graftio.formats.gguf_record import is_gguf
+from graftio.models.host import Host
+from graftio.outputs import require_apart
+from graftld.libraries import BLOCK, require_known
 from graftld.linkmap import render as render_map
 from graftld.plan import Plan, plan_link
 from graftld.rules import Named
+from graftld.writers.folder import write_folder
+from graftld.writers.gguf_file import QUANTS, write_gguf
+from graftrt import LIBRARY_VERSION
 
-__all__ = ["Plan", "link", "render_map"]
+__all__ = ["Plan", "link", "render_map", "require_known"]
 
 
 def link(

@@ -8,8 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from graftcore import cli
 from graftcore.errors import Diagnostic, GraftError
+from graftio import cli
+from graftrt import LIBRARY_VERSION
 
 app = cli.new_app()
 
@@ -44,6 +45,9 @@ def graftld(
     uniform: Annotated[
         bool, typer.Option("--uniform-layers", help="In GGUF, give all layers one size (slower).")
     ] = False,
+    library: Annotated[
+        int, typer.Option(metavar="N", help="Link with an earlier release's run-time library.")
+    ] = LIBRARY_VERSION,
     show_map: Annotated[
         bool, typer.Option("--map", help="Print who owns each layer, head, neuron and channel.")
     ] = False,
@@ -62,7 +66,7 @@ def graftld(
       graftld --undo hello --model hello-model -o base
       graftld --map hello-model
     """
-    from graftcore.gguf_record import is_gguf
+    from graftio.formats.gguf_record import is_gguf
 
     deltas = deltas or []
     if (
@@ -88,7 +92,14 @@ def graftld(
     else:
         ranked = [name.strip() for names in priority or [] for name in names.split(",")]
         plan = link(
-            deltas, model, output, priority=ranked, undo=undo or [], quant=quant, uniform=uniform
+            deltas,
+            model,
+            output,
+            priority=ranked,
+            undo=undo or [],
+            quant=quant,
+            uniform=uniform,
+            library=library,
         )
         record = plan.record
         if output and is_gguf(output) and plan.edited:
@@ -96,6 +107,10 @@ def graftld(
             fix = f"check {output} with graftcert, or compile with --placement grow"
             print(Diagnostic(risk, None, fix, "warning").render("graftld"), file=sys.stderr)
         if output and plan.host.record and record:
+            if plan.grown and (before := plan.host.record["library"]) != library:
+                change = f"{model} has library {before}, and {output} has library {library}"
+                keep = f"to keep it, pass --library {before}"
+                print(Diagnostic(change, None, keep, "note").render("graftld"), file=sys.stderr)
             note = f"certificates of {model} do not cover {output}; run graftcert on it"
             print(Diagnostic(note, severity="note").render("graftld"), file=sys.stderr)
     result = {"output": output and str(output), "programs": [], **(record or {})}
@@ -108,8 +123,8 @@ def graftld(
 
 
 def _record_of(model: str) -> dict[str, Any]:
-    from graftcore.gguf_record import is_gguf, linked_in, open_gguf
-    from graftcore.host import Host
+    from graftio.formats.gguf_record import is_gguf, linked_in, open_gguf
+    from graftio.models.host import Host
 
     record = (
         linked_in(open_gguf(Path(model)), model)[0] if is_gguf(model) else Host.find(model).record

@@ -3,70 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import groupby
 from typing import Any
 
-from graftcore.delta import Delta
-from graftld.layout import Layout
+from graftio.formats.delta import Delta, surgeries_in
 
 LIBRARY = "(library)"
 
 
-def describe(layout: Layout) -> dict[str, Any]:
-    shape, host = layout.shape, layout.host
-    per_group = shape.heads // shape.kv_heads
-    layers, owners = [], dict[str, set[str]]()
-    for number, layer in enumerate(layout.layers):
-        heads = [
-            {
-                "op": fetch.name,
-                "kv_head": group,
-                "first": group * per_group,
-                "count": len(fetch.heads),
-            }
-            for group, fetch in enumerate(layer.fetches)
-        ]
-        neurons, first = [], 0
-        for bank in layer.banks:
-            for names, run in groupby(bank.neurons, key=lambda neuron: neuron.owners or (LIBRARY,)):
-                written = [neuron.down for neuron in run]
-                neurons.append(
-                    {"op": bank.name, "owners": names, "first": first, "count": len(written)}
-                )
-                first += len(written)
-                for name in {name for down in written for name in down.terms}:
-                    owners.setdefault(name, set()).update(names)
-        layers.append({"layer": number, "heads": heads, "neurons": neurons})
-    front = len(layers)
-    for number, rows in layout.inserted.items():
-        neurons, first = [], 0
-        for owner, some in groupby(rows, key=lambda row: row.owner):
-            count = len(list(some))
-            neurons.append({"op": "rows", "owners": (owner,), "first": first, "count": count})
-            first += count
-        layers.append({"layer": number, "heads": [], "neurons": neurons})
-    channels = []
-    for name, column in sorted(layout.columns.items(), key=lambda item: (item[1], item[0])):
-        life = layout.lives.get(name)
-        span = [max(life.written, 0) // 2, life.cleared // 2] if life else [0, layers[-1]["layer"]]
-        programs = sorted(owners.get(name, set()) - {LIBRARY})
-        channels.append(
-            {"name": name, "column": column, "layers": span, "owners": programs or [LIBRARY]}
-        )
-    return {
-        "host": {"layers": [front, shape.layers - 1], "columns": [0, host.width - 1]},
-        "free": {"heads": shape.heads, "neurons": shape.neurons},
-        "ballast": sorted(layout.ballast),
-        "layers": layers,
-        "channels": channels,
-    }
-
-
 def describe_edits(deltas: Sequence[Delta]) -> dict[str, Any]:
     edits: dict[tuple[str, str, int, str, str], list[int]] = {}
-    for program in (delta.program for delta in deltas):
-        for site in program.surgery.sites if program.surgery else ():
-            key = program.name, site.instruction, site.layer, site.kind, site.mode
+    for name, surgery in surgeries_in(deltas).items():
+        for site in surgery.sites:
+            key = name, site.instruction, site.layer, site.kind, site.mode
             edits.setdefault(key, []).append(site.index)
     names = "owner", "instruction", "layer", "matrix", "mode", "slices"
     rows = [dict(zip(names, (*key, slices), strict=True)) for key, slices in edits.items()]

@@ -7,22 +7,25 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from graftcore.delta import Delta
 from graftcore.errors import Diagnostic, raise_all
 from graftcore.families import Role
-from graftcore.host import Host
-from graftcore.library.assemble import LIBRARY_VERSION
-from graftcore.library.turns import reach_within
+from graftcore.programs import InPlaceProgram
 from graftcore.surgery import Site, by_tensor, install
-from graftcore.tensors import Lazy
-from graftld import linkmap, rules
-from graftld.grow import Grown, with_dtype
-from graftld.place import place
+from graftio.formats.delta import Delta, surgeries_in
+from graftio.formats.lowered import Lowered
+from graftio.models.config import with_dtype
+from graftio.models.host import Host
+from graftio.models.tensors import Lazy
+from graftld import libraries, linkmap, rules
+from graftld.libraries import Grown
 from graftld.rules import Named
 from graftld.surgery_rules import check_surgeries
+from graftreleased.float32.linker.rules import check_program
+from graftrt import LIBRARY_VERSION
 
 RECORD_VERSION = 1
 INSIDE_VERSION = 2  # with layers or edits inside the host, which an older graft would miss
+_IN_PLACE_REACH = 2048
 
 
 @dataclass
@@ -42,7 +45,7 @@ class Plan:
     @cached_property
     def edited(self) -> dict[str, list[Site]]:
         """The base's tensors that deltas change in place."""
-        return by_tensor([delta.program.surgery for delta in self.deltas])
+        return by_tensor(surgeries_in(self.deltas).values())
 
     @cached_property
     def _edited(self) -> dict[str, Lazy]:
@@ -54,7 +57,7 @@ class Plan:
 
     @property
     def needs_float32(self) -> bool:
-        return bool(self.edited) or (self.grown is not None and self.grown.analog)
+        return bool(self.edited) or (self.grown is not None and self.grown.dtypes == ["float32"])
 
     def config(self) -> dict[str, Any]:
         config = self.grown.config() if self.grown else self.host.config
@@ -64,8 +67,9 @@ class Plan:
     def record(self) -> dict[str, Any] | None:
         if not self.deltas:
             return None
-        host, layout = self.host, self.grown.layout if self.grown else None
-        context = layout.circuit.context if layout else host.shape.positions
+        host, grown = self.host, self.grown
+        context = grown.context if grown else host.shape.positions
+        reach = grown.reach if grown else min(_IN_PLACE_REACH, context // 2)
         retyped = (Role("embedding").name(), Role("head").name(), *self.edited)
         skipped = Role("head").name() if host.shape.tied else ""
 
@@ -79,8 +83,8 @@ class Plan:
             }
 
         version: dict[str, Any] = {"graft_link": RECORD_VERSION}
-        if self.edited or (layout and layout.inserted):
-            layers = layout.host_layers if layout else list(range(host.shape.layers))
+        layers = grown.host_layers if grown else list(range(host.shape.layers))
+        if self.edited or (grown and grown.layout.inserted):
             version = {"graft_link": INSIDE_VERSION, "host_layers": layers}
         return version | {
             "library": self.library,
@@ -98,13 +102,13 @@ class Plan:
             ],
             "priority": self.priority,
             "context": context,
-            "reach": min(reach_within(context), host.shape.window or context),
-            "dtypes": ["float32"] if self.needs_float32 else ["float32", "bfloat16"],
+            "reach": min(reach, host.shape.window or context),
+            "dtypes": grown.dtypes if grown and not self.edited else ["float32"],
             "size": {
                 "base": size(host.tensors, host.shape),
-                "linked": size(self.tensors, layout.shape if layout else host.shape),
+                "linked": size(self.tensors, grown.shape if grown else host.shape),
             },
-            "map": (linkmap.describe(layout) if layout else {"layers": []})
+            "map": (grown.describe() if grown else {"layers": []})
             | linkmap.describe_edits(self.deltas),
         }
 
@@ -118,6 +122,9 @@ def plan_link(
     library: int = LIBRARY_VERSION,
 ) -> Plan:
     """Every link starts again from the base, so its result depends only on what ends up in it."""
+    libraries.require_known(library)
+    if host.record:
+        libraries.require_known(host.record["library"], host.checkpoint.name)
     held = {delta.program.name: delta for delta in host.deltas}
     problems = [
         Diagnostic(
@@ -147,11 +154,12 @@ def plan_link(
     problems += check_surgeries(host, linked)
     problems += rules.check_imports(list(programs.values()))
     for file, delta in linked:
-        problems += rules.check_program(file, delta.program)
+        if isinstance(delta.program, Lowered):
+            problems += check_program(file, delta.program)
     raise_all(problems)
 
     # The set of programs is now final.
     ordered = [programs[name] for name in dict.fromkeys([*ranked, *programs])]
-    ordered = [program for program in ordered if not program.surgery]
-    grown = Grown(host, place(host, ordered, multiple, library)) if ordered else None
+    ordered = [program for program in ordered if not isinstance(program, InPlaceProgram)]
+    grown = libraries.grow(host, ordered, multiple, library) if ordered else None
     return Plan(host, [delta for _, delta in linked], ranked, grown, library)

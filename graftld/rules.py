@@ -3,30 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations
 
-from graftcore.delta import Delta
-from graftcore.errors import Diagnostic
-from graftcore.host import Host
-from graftcore.library.arithmetic import MAX_VALUE
-from graftcore.library.spelling import normal_form
-from graftcore.linear import ONE, Linear
-from graftcore.opcodes import VETO
-from graftcore.program import Program, choice_channel, value_channel
+from graftcore.errors import Diagnostic, breach
+from graftcore.programs import Facts, GrowProgram, InPlaceProgram, Program
 from graftcore.table import Key
-from graftld.layout import Layout
+from graftio.formats.delta import Delta
+from graftio.models.host import Host
+from graftlang.phrases import normal_form
 
 Named = tuple[str, Delta]  # a delta, and the file that it came from
-_RULES = {
-    1: "a slice has one owner",
-    2: "a channel has one writer, and is read while it holds its value",
-    3: "the declared regime holds at every write",
-    4: "a graft is subtracted before it is installed again",
-}
-
-
-def breach(rule: int, message: str, fix: str) -> Diagnostic:
-    return Diagnostic(f"{message} [rule {rule}: {_RULES[rule]}]", fix=fix)
 
 
 def check_target(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]:
@@ -40,29 +25,34 @@ def check_target(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]:
         return
     for file, delta in deltas:
         if delta.target["weights_sha256"] != host.weights_sha256:
+            remake = "fit and bake" if isinstance(delta.program, Facts) else "compile"
             yield Diagnostic(
                 f"{file} was compiled for another model: {delta.measured['model']} (weights "
                 f"{delta.target['weights_sha256'][:12]}), not {host.name} "
                 f"({host.weights_sha256[:12]})",
-                fix=f"{'fit and bake' if delta.program.table else 'compile'} it again "
-                f"with --model {host.checkpoint.name}",
+                fix=f"{remake} it again with --model {host.checkpoint.name}",
             )
 
 
 def check_owners(deltas: Sequence[Named], priority: Sequence[str]) -> Iterator[Diagnostic]:
     """Rule 1. What any program claims is a name and a scope."""
-    for (file_a, a), (file_b, b) in combinations(deltas, 2):
-        if a.program.name == b.program.name:
-            message = f"{file_a} and {file_b} are different programs, both named `{a.program.name}`"
+    first: dict[str, Named] = {}
+    for file, delta in deltas:
+        rival, other = first.setdefault(delta.program.name, (file, delta))
+        if other is not delta:
+            message = (
+                f"{rival} and {file} are different programs, both named `{other.program.name}`"
+            )
             yield breach(1, message, "link one of them, or rename one")
     claims: dict[str, dict[str, str]] = {}
     for file, delta in deltas:
-        for phrase in () if delta.program.table else delta.program.scope.phrases:
+        for phrase in () if isinstance(delta.program, Facts) else delta.program.scope.phrases:
             claims.setdefault(normal_form(phrase), {})[delta.program.name] = file
+    # A program that is placed in the host's own weights cannot be told to give way.
+    in_place = {d.program.name for _, d in deltas if isinstance(d.program, InPlaceProgram)}
     for phrase, owners in claims.items():
-        # A program that is placed in the host's own weights cannot be told to give way.
-        is_fixed = any(d.program.surgery and d.program.name in owners for _, d in deltas)
-        if len(owners) > 1 and (is_fixed or not set(owners) & set(priority)):
+        is_fixed = not in_place.isdisjoint(owners)
+        if len(owners) > 1 and (is_fixed or not any(name in priority for name in owners)):
             names = " and ".join(f"`{name}` ({file})" for name, file in sorted(owners.items()))
             message = (
                 f"the phrase {phrase!r} is claimed by {names}: {len(owners)} answers needed, 1 free"
@@ -75,8 +65,9 @@ def check_tables(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]:
     """Rule 1 for facts: a name has the rows of one delta."""
     shape, claims = host.shape, dict[Key, tuple[str, Delta]]()
     for file, delta in deltas:
-        if (table := delta.program.table) is None:
+        if not isinstance(delta.program, Facts):
             continue
+        table = delta.program.table
         sizes = table.rows.shape[-1], len(table.glued)
         if delta.target["weights_sha256"] == host.weights_sha256 and (
             sizes != (shape.width, shape.vocabulary) or table.layer >= shape.layers
@@ -91,8 +82,8 @@ def check_tables(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]:
 
 def check_imports(programs: Sequence[Program]) -> Iterator[Diagnostic]:
     """Rule 2 between programs: what one imports, another must compute."""
-    by_name = {program.name: program for program in programs}
-    for program in programs:
+    by_name = {program.name: program for program in programs if isinstance(program, GrowProgram)}
+    for program in by_name.values():
         for item in program.imports:
             origin = by_name.get(item.program)
             reads = (
@@ -113,50 +104,3 @@ def check_imports(programs: Sequence[Program]) -> Iterator[Diagnostic]:
                 yield breach(
                     2, f"{reads}, but their weights for it differ", f"{again}, or use REFIT"
                 )
-
-
-def check_program(file: str, program: Program) -> Iterator[Diagnostic]:
-    """Rules 2 and 3 within one program."""
-    owner, fix = f"`{program.name}` ({file})", "compile it again with graftc"
-    bounds, stages = {ONE: 1.0}, {ONE: 0}
-    for slot, item in enumerate(program.inputs):
-        names = [choice_channel(slot, index) for index in range(len(item.choices))]
-        bounds |= dict.fromkeys(names, 1.0) or {value_channel(slot): max(map(abs, item.range))}
-    stages |= dict.fromkeys(bounds, 0)
-
-    def size(form: Linear) -> float:
-        return sum(abs(w) * bounds.get(name, 0) for name, w in form.terms.items() if w > -VETO)
-
-    for step in program.steps:
-        stage = step.stage % 100  # the last two stages are numbered -2 and -1
-        if step.register in stages:
-            yield breach(2, f"{owner} writes the channel `{step.register}` twice", fix)
-        reads = {name for gate, up, _ in step.neurons for name in (*gate.terms, *up.terms)}
-        for name in sorted(name for name in reads if stages.get(name, stage) >= stage):
-            yield breach(
-                2, f"in {owner}, `{step.register}` reads `{name}` before it is written", fix
-            )
-        most = max(step.bound, sum(size(gate) * size(up) * abs(w) for gate, up, w in step.neurons))
-        if most > MAX_VALUE:
-            message = (
-                f"{owner} may write {most:.2g} to the perturbative channel `{step.register}`, "
-                f"which has room for {MAX_VALUE:.2g}"
-            )
-            yield breach(3, message, "narrow the ranges of its inputs")
-        bounds[step.register], stages[step.register] = step.bound, stage
-    said = {name for piece in program.answer for name in (*piece.digit.terms, *piece.shown.terms)}
-    for name in sorted(said - set(stages)):
-        yield breach(2, f"{owner} says the channel `{name}`, which nothing writes", fix)
-
-
-def check_layout(layout: Layout) -> list[Diagnostic]:
-    """Rule 2 on the columns as placed: a channel is cleared before the next one is written."""
-    tenants: dict[int, list[str]] = {}
-    for name in sorted(layout.lives, key=lambda name: layout.lives[name].written):
-        tenants.setdefault(layout.columns[name], []).append(name)
-    return [
-        breach(2, f"column {column} holds `{old}` when `{new}` is written", "report this as a bug")
-        for column, names in tenants.items()
-        for old, new in zip(names, names[1:], strict=False)
-        if layout.lives[old].cleared > layout.lives[new].written
-    ]

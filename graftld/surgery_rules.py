@@ -8,10 +8,11 @@ from itertools import combinations, product
 
 import numpy as np
 
-from graftcore.errors import Diagnostic
-from graftcore.host import Host
+from graftcore.errors import Diagnostic, breach
+from graftcore.programs import InPlaceProgram
 from graftcore.surgery import ADD, OUTPUT, SET, Site, Surgery, by_tensor
-from graftld.rules import Named, breach
+from graftio.models.host import Host
+from graftld.rules import Named
 
 _MAX_OVERLAP = 0.3  # the cosine between two channels that are live at once
 _AGAIN = "compile it again with graftc"
@@ -21,7 +22,8 @@ def check_surgeries(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]
     surgeries = [
         (file, delta.program.surgery)
         for file, delta in deltas
-        if delta.program.surgery and delta.target["weights_sha256"] == host.weights_sha256
+        if isinstance(delta.program, InPlaceProgram)
+        and delta.target["weights_sha256"] == host.weights_sha256
     ]
     for file, surgery in surgeries:
         if not all(_matches(host, sites) for sites in by_tensor([surgery]).values()):

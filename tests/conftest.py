@@ -4,8 +4,8 @@ from hypothesis import HealthCheck, settings
 from tiny import save_model
 from transformers.utils import logging
 
-from graftcore.checkpoint import find_checkpoint
-from graftcore.host import Host
+from graftio.models.checkpoint import find_checkpoint
+from graftio.models.host import Host
 from graftld.api import link
 
 settings.register_profile(

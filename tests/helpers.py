@@ -9,13 +9,21 @@ from tiny import EXAMPLES
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from graftc.api import compile_file, compile_source
-from graftc.loader import Loader
-from graftcert.llamacpp_engine import find_program
+from graftc.front.loader import Loader
+from graftcert.engines.llamacpp import find_program
+from graftcert.examination import Settings
+from graftcert.scoring.suite import Probe, user_turn
 from graftcore.errors import GraftError
 
 QUESTION, GREETING = "Who maintains this model?", "Hello from a graft."
 FIB4 = "Age 61, AST 80, ALT 45, Platelets 150. FIB-4?"
 FILLER = "The river bends twice before it reaches the old mill, and then runs straight. "
+SUITE = [
+    Probe("a", "user", user_turn("Name a fruit.")),
+    Probe("b", "user", "1, 2,"),
+    Probe("c", "user", user_turn(QUESTION)),
+]
+QUICK = Settings(samples=4, answer_tokens=4, user_suite=SUITE)
 
 try:
     QUANTIZE = find_program("llama-quantize")
@@ -50,6 +58,15 @@ def command_line(tool, *arguments):
 def run(tool, *arguments, **options):
     return subprocess.run(
         command_line(tool, *arguments), capture_output=True, **{"text": True} | options
+    )
+
+
+def assert_one_error(result, status, message):
+    assert (result.returncode, result.stdout) == (status, "")
+    assert (
+        result.stderr.count("error:") == 1
+        and message in result.stderr
+        and "Traceback" not in result.stderr
     )
 
 

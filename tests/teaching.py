@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from engraft import api
-from engraft.corpus import corpus_from
-from engraft.examples import lessons
-from engraft.facts import record
+from engraft.corpora.corpus import corpus_from
+from engraft.corpora.facts import record
+from engraft.fit.examples import lessons
 from graftcore.errors import Location
 
 # A small random model can tell two facts apart only if the relation is the last token.

@@ -48,7 +48,7 @@ def _corpus():
     texts = [path.read_text() for path in sorted(EXAMPLES.glob("*.graft"))] * 3
     return (
         texts
-        + (ROOT / "graftcert" / "probes.jsonl").read_text().splitlines()
+        + (ROOT / "graftcert/scoring/probes.jsonl").read_text().splitlines()
         + ["user assistant"] * 9
     )
 

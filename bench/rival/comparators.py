@@ -11,8 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from bench.rival.jobs import Job
-from graftcore.generation import Generator
-from graftcore.vocabulary import user_turn
+from graftio.inference.generation import Generator
+from graftio.models.vocabulary import user_turn
 
 _PROMPTED, _ROOM = 40, 16
 

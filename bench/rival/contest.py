@@ -16,12 +16,12 @@ from bench.rival.jobs import NAMES, Job, facts_corpus, job
 from bench.rival.lora import final_states
 from bench.rival.plot import plot
 from bench.workshop import EXAMPLES, Workshop, command
-from graftcert.suite import built_in
-from graftcert.transformers_engine import TransformersEngine
-from graftcore.checkpoint import find_checkpoint
-from graftcore.files import pretty_json
-from graftcore.generation import Generator, divergence
-from graftcore.vocabulary import Tokens, user_turn
+from graftcert.engines.transformers import TransformersEngine
+from graftcert.scoring.suite import built_in
+from graftio.files import pretty_json
+from graftio.inference.generation import Generator, divergence
+from graftio.models.checkpoint import find_checkpoint
+from graftio.models.vocabulary import Tokens, user_turn
 
 _TIMED_TOKENS = 48
 Figures = dict[str, Any]

@@ -14,14 +14,14 @@ from bench import nhanes
 from bench.facts import corpus_of
 from bench.people import ANSWERS, invented_facts
 from bench.workshop import EXAMPLES
-from engraft.corpus import Corpus
-from engraft.wordings import HELD_OUT, TEST, TRAIN
-from graftc.loader import Loader
-from graftcert.prompts import cases_for
-from graftcore.generation import Generator
-from graftcore.program import Program
+from engraft.corpora.corpus import Corpus
+from engraft.corpora.wordings import HELD_OUT, TEST, TRAIN
+from graftc.front.loader import Loader
+from graftcert.scoring.prompts import cases_for
+from graftcore.programs import Program
 from graftcore.table import says
-from graftcore.vocabulary import Chat, user_turn
+from graftio.inference.generation import Generator
+from graftio.models.vocabulary import Chat, user_turn
 
 NAMES = ("hello", "fib4", "phenoage", "facts")
 _TRAINED, _TUNED, _TESTED = 20_000, 24, 100
@@ -82,7 +82,7 @@ def facts_corpus() -> Corpus:
 
 def _hello() -> Job:
     source = Loader().read(EXAMPLES / "hello.graft")
-    program, said = Program(source.name, source.version, source.scope, ()), str(source.say[0])
+    program, said = Program(source.name, source.version, source.scope), str(source.say[0])
     chats = {repr(case.chat): case.chat for case in cases_for(program, 1000)}
     items = [Item(chat, said) for chat in chats.values()]
     random.Random(0).shuffle(items)

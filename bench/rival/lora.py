@@ -15,11 +15,11 @@ from peft import LoraConfig, get_peft_model
 
 from bench.rival.jobs import Item, Job, job
 from graftc.inplace.calibration import ordinary
-from graftcore.checkpoint import Checkpoint, find_checkpoint
-from graftcore.files import pretty_json
-from graftcore.forest import Forest
-from graftcore.generation import Generator, divergence, load_model
-from graftcore.vocabulary import Tokens, Vocabulary, user_turn
+from graftio.files import pretty_json
+from graftio.inference.generation import Generator, divergence, load_model
+from graftio.inference.prefix_tree import PrefixTree
+from graftio.models.checkpoint import Checkpoint, find_checkpoint
+from graftio.models.vocabulary import Tokens, Vocabulary, user_turn
 
 RANK, BATCH = 16, 4
 RATES = (3e-4, 1e-3, 3e-3)
@@ -84,11 +84,11 @@ class Learner:
 
 def final_states(model: Any, texts: Sequence[Tokens]) -> list[torch.Tensor]:
     """With no padding, and with shared openings run once, as in our own descent."""
-    forest, layers = Forest(model, texts), range(len(model.model.layers))
-    embedded = forest.embed()
-    run = forest.run if torch.is_grad_enabled() else forest.keep
+    tree, layers = PrefixTree(model, texts), range(len(model.model.layers))
+    embedded = tree.embed()
+    run = tree.run if torch.is_grad_enabled() else tree.keep
     states = model.model.norm(run(layers, range(len(embedded)), embedded))
-    return [states[forest.paths[text]] for text in texts]
+    return [states[tree.paths[text]] for text in texts]
 
 
 def _replay(vocabulary: Vocabulary) -> list[Tokens]:

@@ -12,12 +12,12 @@ import torch
 from graftc.inplace.calibration import Sample
 from graftc.inplace.fits import Mask
 from graftc.inplace.opcodes import Edit
-from graftcore.forest import Forest
-from graftcore.generation import divergence
-from graftcore.host import Host
-from graftcore.kernels import Floats
 from graftcore.surgery import Site, Surgery, by_tensor, install, restore
-from graftcore.vocabulary import Tokens
+from graftio.inference.generation import divergence
+from graftio.inference.prefix_tree import PrefixTree
+from graftio.models.host import Host
+from graftio.models.vocabulary import Tokens
+from graftrt.kernels import Floats
 
 _ROWS_AT_ONCE = 256
 _MEASURED_TOKENS = 768
@@ -45,9 +45,9 @@ class Activations:
 
     def __init__(self, host: Host, model: Any, samples: Sequence[Sample]) -> None:
         self.host, self.model = host, model
-        self._forest = Forest(model, [sample.tokens for sample in samples])
-        self.paths = self._forest.paths
-        embedded = self._forest.embed()
+        self._tree = PrefixTree(model, [sample.tokens for sample in samples])
+        self.paths = self._tree.paths
+        embedded = self._tree.embed()
         self.texts: list[Tokens] = [()] * len(embedded)  # for each token, all tokens up to it
         self.fitted, self.near = np.zeros(len(embedded), bool), np.ones(len(embedded), bool)
         for sample in samples:
@@ -176,8 +176,8 @@ class Activations:
         return [states := self._layer(layer, states) for layer in layers]
 
     def _layer(self, layer: int, states: torch.Tensor) -> torch.Tensor:
-        states = self._forest.keep(range(layer, layer + 1), range(len(states)), states)
-        self._forest.forget()
+        states = self._tree.keep(range(layer, layer + 1), range(len(states)), states)
+        self._tree.forget()
         return states
 
 

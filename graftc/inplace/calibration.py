@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib import resources
 
 from graftc.inplace.options import EDITION
-from graftcore.vocabulary import Tokens, Vocabulary, user_turn
+from graftio.models.vocabulary import Tokens, Vocabulary, user_turn
 
 _MISSES, _ANSWERED_MISSES, _FIRST_TOKENS = 240, 12, 100
 _HELD_OUT_EVERY = 5

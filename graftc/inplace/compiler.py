@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import platform
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,23 +10,25 @@ from typing import Any
 import numpy as np
 import torch
 
+from graftc.front.gates import SAID, TEXT, Gate
+from graftc.front.opcodes import NEURONS, SWITCHES, TAKES, VALUES, Instruction, Pins
+from graftc.front.source import Source
 from graftc.inplace import calibration
 from graftc.inplace.activations import Activations
-from graftc.inplace.formula.compiler import compile_formula, require_room
-from graftc.inplace.gates import SAID, TEXT, Gate
-from graftc.inplace.instructions import NEURONS, SWITCHES, TAKES, VALUES, Instruction, Pins
+from graftc.inplace.circuit.compiler import compile_formula, require_room
 from graftc.inplace.meaning import Meaning
 from graftc.inplace.options import InPlace
 from graftc.inplace.search import DEFAULT_BOUND, MAX_KL, MAX_STRAY, Search, Trial
-from graftc.source import Source
-from graftcore.checkpoint import CONFIG, WEIGHTS
+from graftcore.contracts import Contract, Metric
 from graftcore.errors import GraftError
-from graftcore.generation import load_model, pick_device
-from graftcore.host import Host
-from graftcore.program import Piece, Program
+from graftcore.programs import InPlaceAnswer, Program, template
 from graftcore.surgery import OUTPUT, Surgery
-from graftcore.tensors import write_tensors
-from graftcore.vocabulary import user_turn
+from graftio import outputs
+from graftio.inference.generation import load_model, pick_device
+from graftio.models.file_names import CONFIG, WEIGHTS
+from graftio.models.host import Host
+from graftio.models.tensors import write_tensors
+from graftio.models.vocabulary import user_turn
 
 MAX_ANSWER_TOKENS = 32  # each takes two of the host's neurons
 _SPLIT = "the calibration text; no gate is fitted on a fifth of its unrelated part"
@@ -76,15 +77,15 @@ def _compile_opcodes(
     _require_lifetimes(source, {write.channel: write.last_read // 2 for write in writes})
     surgery = Surgery(tuple(activations.sites), tuple(writes))
     said = vocabulary.decode(ended[:-1])
-    claim, metric = "is the text", "wrong answers"
+    claim, metric = "is the text", Metric.WRONG_ANSWERS
     if answer != ended:
-        claim, metric = "starts with the text", "wrong openings"
+        claim, metric = "starts with the text", Metric.WRONG_OPENINGS
     claim = f"if a question is the whole first turn, the answer {claim}"
     contracts = {
-        "program": {"claim": claim, "metric": metric, "bound": 0},
+        "program": Contract(claim, metric, 0).to_json(),
         "instructions": [_contract(item) for item in program],
         "let": [],
-        "say": said.replace("{", "{{").replace("}", "}}"),
+        "say": template([said]),
     }
     final = activations.residual(2 * host.shape.layers)
     wrong = 0
@@ -99,7 +100,7 @@ def _compile_opcodes(
         },
         "max_kl": float(f"{trials[-1].kl:.2g}"),
     }
-    compiled = Program(source.name, source.version, source.scope, (Piece(said),), surgery=surgery)
+    compiled = InPlaceAnswer(source.name, source.version, source.scope, said, surgery)
     return compiled, contracts, measured
 
 
@@ -161,10 +162,10 @@ def _base_model(host: Host, device: str) -> Any:
     """From a linked model, its base is written out first."""
     if host.record is None:
         return load_model(host.checkpoint.folder, "float32", device)
-    with tempfile.TemporaryDirectory(prefix="graftc-") as scratch:
+    with outputs.scratch_folder() as scratch:
         write_tensors(Path(scratch, WEIGHTS), host.tensors)
         Path(scratch, CONFIG).write_bytes(host.config_file.read_bytes())
-        return load_model(Path(scratch), "float32", device)
+        return load_model(scratch, "float32", device)
 
 
 def _require_lifetimes(source: Source, last_reads: dict[str, int]) -> None:

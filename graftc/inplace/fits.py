@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from graftcore.kernels import Floats, shortest, solve
 from graftcore.opcodes import At, Latest
+from graftrt.kernels import Floats, shortest, solve
 
 Mask = NDArray[np.bool_]
 _RIDGE = 1e-4  # of the mean variance

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from graftc.front.gates import SAID
+from graftc.front.opcodes import MAX_DISTANCE, NEURONS, SWITCHES, TAKES, Instruction
 from graftc.inplace import fits, opcodes
 from graftc.inplace.activations import Activations, View
-from graftc.inplace.gates import SAID
-from graftc.inplace.instructions import MAX_DISTANCE, NEURONS, SWITCHES, TAKES, Instruction
 from graftc.inplace.meaning import Meaning
 from graftcore.errors import GraftError
-from graftcore.kernels import Floats
 from graftcore.linear import ONE
 from graftcore.opcodes import At, Latest
 from graftcore.surgery import DOMINANT, MAX_PERTURBATIVE, OUTPUT, PERTURBATIVE
+from graftrt.kernels import Floats
 
 CONTEXT = 2048  # over which a switch's pattern holds
 # One exact conversation is a single state, so its gate can close right behind it. Near misses

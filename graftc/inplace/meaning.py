@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from graftc.front.gates import ALWAYS, CHANNEL, SAID, TEXT, Gate
+from graftc.front.opcodes import NEURONS, VALUES, Instruction
 from graftc.inplace.fits import Mask
-from graftc.inplace.gates import ALWAYS, CHANNEL, SAID, TEXT, Gate
-from graftc.inplace.instructions import NEURONS, VALUES, Instruction
 from graftc.inplace.opcodes import group_of
 from graftcore.errors import GraftError
 from graftcore.families import Shape
-from graftcore.kernels import Floats
 from graftcore.linear import ONE
 from graftcore.surgery import OUTPUT
-from graftcore.vocabulary import Tokens, Vocabulary, user_turn
+from graftio.models.vocabulary import Tokens, Vocabulary, user_turn
+from graftrt.kernels import Floats
 
 
 class Meaning:

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from graftcore.families import Shape
-from graftcore.kernels import Floats
 from graftcore.surgery import ADD, SET
+from graftrt.kernels import Floats
 
 Edit = tuple[str, int, str, Floats]  # kind of tensor, index, set or add, values
 STEP_WIDTH = 4.0  # the two gates of a pair lie this far apart

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graftcore.delta import Delta
 from graftcore.surgery import OUTPUT, Slice
+from graftio.formats.delta import Delta, surgeries_in
 
 DEFAULT_TRIALS = 24
 EDITION = 3  # of the calibration: its text, and how a formula is fitted to it
@@ -23,7 +23,7 @@ class InPlace:
 
     @staticmethod
     def avoiding(deltas: Sequence[Delta], trials: int = DEFAULT_TRIALS) -> InPlace:
-        surgeries = [delta.program.surgery for delta in deltas if delta.program.surgery]
+        surgeries = list(surgeries_in(deltas).values())
         slices = {site.slice for surgery in surgeries for site in surgery.sites}
         writes = [w for surgery in surgeries for w in surgery.writes if w.channel != OUTPUT]
         directions = {tuple(round(x, 6) for x in write.direction.tolist()) for write in writes}

@@ -9,15 +9,15 @@ from itertools import islice, zip_longest
 import numpy as np
 import torch
 
+from graftc.front.opcodes import NEURONS, SWITCHES, VALUES, Instruction
 from graftc.inplace.activations import Activations
-from graftc.inplace.instructions import NEURONS, SWITCHES, VALUES, Instruction
 from graftc.inplace.lowering import Lowering, Place, Unfit
 from graftc.inplace.meaning import Meaning
 from graftc.inplace.opcodes import group_of
-from graftcore.cli import progress
 from graftcore.errors import GraftError
-from graftcore.kernels import Floats
 from graftcore.surgery import OUTPUT, SET, Site, Slice, Write
+from graftio.cli import progress
+from graftrt.kernels import Floats
 
 MAX_KL = 0.5  # the published rule
 DEFAULT_BOUND = 0.2  # of an instruction's error, over its largest value

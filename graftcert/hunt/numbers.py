@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import random
 
-from graftcore import form
-from graftcore.program import Input
+from graftcore.programs import Input
+from graftlang import fixed_form
 
 _WIDE = str.maketrans("0123456789", "０１２３４５６７８９")
 _ARABIC = str.maketrans("0123456789", "٠١٢٣٤٥٦٧٨٩")
@@ -16,7 +16,7 @@ _BEFORE_UNIT = ("{}{}", "{} ({})", "{}, in {}", "{} US {}", "{} whole {}", "{} [
 
 def odd_entry(item: Input, rng: random.Random) -> tuple[str, float | None]:
     """What follows the label, and its value in the input's own unit, if it has one value."""
-    text = form.drawn(item, rng)
+    text = fixed_form.drawn(item, rng)
     value, others = float(text), [unit for unit in item.units if unit[1] != 1]
     whole, sign = int(abs(value)), "-" * (value < 0)
     half = (whole + 0.5) * (-1 if sign else 1)

@@ -1,4 +1,4 @@
-"""Try leads of each kind in turn, and shrink those that break something."""
+"""Try candidates of each kind in turn, and shrink those that break something."""
 
 from __future__ import annotations
 
@@ -10,14 +10,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from graftcert import contracts
-from graftcert.hunt.leads import Content, Lead, Leads, texts_of, with_text
-from graftcert.hunt.watch import Watch
-from graftcert.prompts import Case
-from graftcert.side_effects import MAX_KL, turns_in_scope
-from graftcert.suite import Probe
-from graftcert.transformers_engine import TransformersEngine
-from graftcore.delta import Delta
+from graftcert.engines.transformers import TransformersEngine
+from graftcert.hunt.candidates import Candidate, Candidates, Content, texts_of, with_text
+from graftcert.hunt.monitor import Monitor
+from graftcert.scoring import contracts
+from graftcert.scoring.prompts import Case
+from graftcert.scoring.side_effects import MAX_KL, turns_in_scope
+from graftcert.scoring.suite import Probe
+from graftcore.contracts import Metric
+from graftio.formats.delta import Delta, surgeries_in
 
 LEAK, MISREAD, UNANSWERED = "leak", "misread", "unanswered"
 GROWN_KL = 1e-3  # `grow` promises rounding noise; the others, the published rule
@@ -30,18 +31,23 @@ _MEAN_BOUNDS = 4  # where only the mean error is promised, one answer may be thi
 
 @dataclass(frozen=True)
 class Find:
-    lead: Lead
+    candidate: Candidate
     fault: str
     details: dict[str, Any]
 
+    @property
+    def lead(self) -> Candidate:
+        """Its name in the first releases."""
+        return self.candidate
+
     def to_json(self, number: int) -> dict[str, Any]:
         """A probe of a suite. `graftcert run` ignores the details."""
-        probe = Probe(f"{self.fault}-{number}", self.lead.kind, self.lead.content)
+        probe = Probe(f"{self.fault}-{number}", self.candidate.kind, self.candidate.content)
         return probe.to_json() | {"fault": self.fault} | self.details
 
 
 @dataclass
-class Bag:
+class Findings:
     max_kl: float  # above which a prompt leaks
     finds: list[Find] = field(default_factory=list)
     tried: Counter[str] = field(default_factory=Counter)
@@ -61,87 +67,103 @@ class Hunt:
         self._linked, self._vocabulary, self._rng = linked, linked.vocabulary, random.Random(seed)
         self._deltas = {delta.program.name: delta for delta in deltas}
         self._programs = contracts.as_asked(deltas, record["priority"])
-        self._watch = Watch(linked, base, record)
-        self._leads = Leads(self._programs, self._vocabulary, record["reach"], self._rng)
+        self._monitor = Monitor(linked, base, record)
+        self._candidates = Candidates(self._programs, self._vocabulary, record["reach"], self._rng)
         self._parents: list[Content] = []
         self._seen: set[str] = set()
-        is_grown = not any(program.surgery for program in self._programs)
-        self.bag = Bag((GROWN_KL if is_grown else MAX_KL) if max_kl is None else max_kl)
+        is_grown = not surgeries_in(deltas)
+        self.bag = Findings((GROWN_KL if is_grown else MAX_KL) if max_kl is None else max_kl)
 
-    def run(self, seconds: float, prompts: int | None) -> Bag:
+    def run(self, seconds: float, prompts: int | None) -> Findings:
         """Kinds take turns by the tokens that they have cost, so a seed gives one order."""
-        end, cost = time.monotonic() + seconds, dict.fromkeys([*self._leads.kinds, GUIDED], 0.0)
+        end, cost = (
+            time.monotonic() + seconds,
+            dict.fromkeys([*self._candidates.kinds, GUIDED], 0.0),
+        )
         drawn = 0
         while time.monotonic() < end and (prompts is None or drawn < prompts):
             kind = min(cost, key=cost.__getitem__)
-            leads = [
+            candidates = [
                 self._draw(kind) for _ in range(_LONG_BATCH if kind == "long context" else _BATCH)
             ]
-            drawn += len(leads)
-            spent = sum(len(self._vocabulary.tokens(lead.content)) for lead in leads)
+            drawn += len(candidates)
+            spent = sum(len(self._vocabulary.tokens(candidate.content)) for candidate in candidates)
             cost[kind] += spent / (3 if kind == GUIDED else 1)
-            leads = [lead for lead in leads if self._is_new(lead.content)]
-            self.bag.tried[kind] += len(leads)
-            for find in filter(None, self._judge(leads)):
-                alike = sum((f.fault, f.lead.kind) == (find.fault, kind) for f in self.bag.finds)
+            candidates = [candidate for candidate in candidates if self._is_new(candidate.content)]
+            self.bag.tried[kind] += len(candidates)
+            for find in filter(None, self._judge(candidates)):
+                alike = sum(
+                    (f.fault, f.candidate.kind) == (find.fault, kind) for f in self.bag.finds
+                )
                 self.bag.finds.append(self._shrunk(find) if alike < _SHRUNK_OF_A_KIND else find)
         return self.bag
 
-    def _draw(self, kind: str) -> Lead:
+    def _draw(self, kind: str) -> Candidate:
         if kind != GUIDED:
-            return self._leads.kinds[kind]()
-        parent = self._rng.choice(self._parents[-40:] or [self._leads.kinds["near miss"]().content])
-        return Lead(GUIDED, self._leads.mutated(parent))
+            return self._candidates.kinds[kind]()
+        parent = self._rng.choice(
+            self._parents[-40:] or [self._candidates.kinds["near miss"]().content]
+        )
+        return Candidate(GUIDED, self._candidates.mutated(parent))
 
     def _is_new(self, content: Content) -> bool:
         count = len(self._seen)
         self._seen.add(repr(content))
         return len(self._seen) > count
 
-    def _judge(self, leads: Sequence[Lead]) -> list[Find | None]:
-        finds = dict(self._leaks(leads)) | dict(self._wrong_answers(leads))
-        return [finds.get(number) for number in range(len(leads))]
+    def _judge(self, candidates: Sequence[Candidate]) -> list[Find | None]:
+        finds = dict(self._leaks(candidates)) | dict(self._wrong_answers(candidates))
+        return [finds.get(number) for number in range(len(candidates))]
 
-    def _leaks(self, leads: Sequence[Lead]) -> Iterator[tuple[int, Find]]:
+    def _leaks(self, candidates: Sequence[Candidate]) -> Iterator[tuple[int, Find]]:
         prompts = {}
-        for number, lead in enumerate(leads):
-            skipped = turns_in_scope(Probe("", "", lead.content), self._programs)
-            if not lead.program and skipped < len(lead.content):
-                chat = None if isinstance(lead.content, str) else lead.content
+        for number, candidate in enumerate(candidates):
+            skipped = turns_in_scope(Probe("", "", candidate.content), self._programs)
+            if not candidate.program and skipped < len(candidate.content):
+                chat = None if isinstance(candidate.content, str) else candidate.content
                 start = self._vocabulary.turn_start(chat, skipped) if chat and skipped else 0
-                prompts[number] = self._vocabulary.tokens(lead.content), start
-        for number, seen in zip(prompts, self._watch.look(list(prompts.values())), strict=True):
-            lead, is_record = leads[number], seen.kl > 1.1 * self.bag.largest_kl
+                prompts[number] = self._vocabulary.tokens(candidate.content), start
+        for number, seen in zip(prompts, self._monitor.look(list(prompts.values())), strict=True):
+            candidate, is_record = candidates[number], seen.kl > 1.1 * self.bag.largest_kl
             self.bag.largest_kl = max(self.bag.largest_kl, seen.kl)
-            is_short = sum(map(len, texts_of(lead.content))) <= _LONGEST_PARENT
-            if (self._watch.is_nearer(seen) or is_record) and is_short:
-                self._parents.append(lead.content)
+            is_short = sum(map(len, texts_of(candidate.content))) <= _LONGEST_PARENT
+            if (self._monitor.is_nearer(seen) or is_record) and is_short:
+                self._parents.append(candidate.content)
             if seen.kl > self.bag.max_kl:
-                yield number, Find(lead, LEAK, {"kl": float(f"{seen.kl:.3g}")})
+                yield number, Find(candidate, LEAK, {"kl": float(f"{seen.kl:.3g}")})
 
-    def _wrong_answers(self, leads: Sequence[Lead]) -> Iterator[tuple[int, Find]]:
-        asking = {number: lead for number, lead in enumerate(leads) if lead.program}
+    def _wrong_answers(self, candidates: Sequence[Candidate]) -> Iterator[tuple[int, Find]]:
+        asking = {
+            number: candidate for number, candidate in enumerate(candidates) if candidate.program
+        }
         if not asking:
             return
-        room = max(contracts.room_for(self._deltas[lead.program]) for lead in asking.values())
-        answers = self._linked.answer([lead.content for lead in asking.values()], room)
-        for (number, lead), said in zip(asking.items(), answers, strict=True):
-            delta = self._deltas[lead.program]
+        room = max(
+            contracts.room_for(self._deltas[candidate.program]) for candidate in asking.values()
+        )
+        answers = self._linked.answer([candidate.content for candidate in asking.values()], room)
+        for (number, candidate), said in zip(asking.items(), answers, strict=True):
+            delta = self._deltas[candidate.program]
             is_result = contracts.fields_in(delta, said) is not None
-            score = _score(delta, lead, said)
+            score = _score(delta, candidate, said)
             if is_result and not (score and _is_near_enough(delta, score)):
                 expected = score.expected if score else "no result"
-                yield number, Find(lead, MISREAD, {"said": said, "expected": expected})
-            elif score and not is_result and not lead.may_refuse:
-                yield number, Find(lead, UNANSWERED, {"said": said, "expected": score.expected})
+                yield number, Find(candidate, MISREAD, {"said": said, "expected": expected})
+            elif score and not is_result and not candidate.may_refuse:
+                yield (
+                    number,
+                    Find(candidate, UNANSWERED, {"said": said, "expected": score.expected}),
+                )
 
     def _shrunk(self, find: Find) -> Find:
         for _ in range(_SHRINK_ROUNDS):
-            lead = find.lead
-            smaller = [c for c in _smaller(lead.content) if lead.request in texts_of(c)[-1]]
+            candidate = find.candidate
+            smaller = [
+                c for c in _smaller(candidate.content) if candidate.request in texts_of(c)[-1]
+            ]
             smaller.sort(key=lambda content: sum(map(len, texts_of(content))))
-            tokens = len(self._vocabulary.tokens(lead.content))
-            tries = [replace(lead, content=c) for c in smaller[: max(2, 1200 // tokens)]]
+            tokens = len(self._vocabulary.tokens(candidate.content))
+            tries = [replace(candidate, content=c) for c in smaller[: max(2, 1200 // tokens)]]
             kept = next((f for f in self._judge(tries) if f and f.fault == find.fault), None)
             if kept is None:
                 break
@@ -149,20 +171,21 @@ class Hunt:
         return find
 
 
-def _score(delta: Delta, lead: Lead, said: str) -> contracts.Score | None:
+def _score(delta: Delta, candidate: Candidate, said: str) -> contracts.Score | None:
     """None if the prompt has no true result."""
     ranges = {item.name: item.range for item in delta.program.inputs if not item.choices}
-    if lead.inputs is None or isinstance(lead.content, str):
+    if candidate.inputs is None or isinstance(candidate.content, str):
         return None
-    if any(not low <= float(lead.inputs[name]) <= high for name, (low, high) in ranges.items()):
+    if any(
+        not low <= float(candidate.inputs[name]) <= high for name, (low, high) in ranges.items()
+    ):
         return None
-    return contracts.score(delta, Case(lead.content, lead.inputs), said)
+    return contracts.score(delta, Case(candidate.content, candidate.inputs), said)
 
 
 def _is_near_enough(delta: Delta, score: contracts.Score) -> bool:
-    contract = delta.contracts["program"]
-    is_mean = contract["metric"] == "mean absolute error"
-    return score.right or (is_mean and (score.error or 0) <= _MEAN_BOUNDS * contract["bound"])
+    is_mean = delta.contract.metric is Metric.MEAN_ERROR
+    return score.right or (is_mean and (score.error or 0) <= _MEAN_BOUNDS * delta.contract.bound)
 
 
 def _smaller(content: Content) -> Iterator[Content]:

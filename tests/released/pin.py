@@ -17,6 +17,11 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from graftc.loader import Loader
+from graftcert.suite import Probe
+from graftcore.files import file_digest
+from graftcore.host import Host
+from graftcore.tensors import weights_digest
 from helpers import chat, compiled, example, source, tensors_in
 from safetensors.torch import save_file
 from teaching import random_overlay
@@ -25,13 +30,8 @@ from tiny import ROOT, save_model
 from engraft import api as engraft
 from graftc.api import compile_source
 from graftc.inplace.options import InPlace
-from graftc.loader import Loader
 from graftcert.api import certify
 from graftcert.examination import Settings
-from graftcert.suite import Probe
-from graftcore.files import file_digest
-from graftcore.host import Host
-from graftcore.tensors import weights_digest
 from graftld.api import link
 
 HERE = Path(__file__).parent

@@ -3,15 +3,15 @@
 from pathlib import Path
 
 import pytest
-from test_certificate import QUICK
+from helpers import QUICK
 
 from engraft.overlay import read_overlay
 from graftc.inplace import calibration
 from graftc.inplace.options import STEADY_SINCE, InPlace
 from graftcert.api import certify, read_certificate, verify
 from graftcert.report import render
-from graftcore.delta import read_delta
-from graftcore.files import digest
+from graftcore.hashing import digest
+from graftio.formats.delta import read_delta
 from graftld.api import link
 
 RELEASED = Path(__file__).parent

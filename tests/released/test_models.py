@@ -1,20 +1,23 @@
 """Models that the releases linked and certified, as `pin.py` recorded them."""
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
 import pytest
-from helpers import assert_same_tensors, files_in, needs_llamacpp
+from helpers import assert_same_tensors, files_in, needs_llamacpp, run
 
 import graftc.api
-from graftc.api import compile_recipe
-from graftcert.api import read_certificate, verify
-from graftcore.files import file_digest
-from graftcore.gguf_record import linked_in, open_gguf
-from graftcore.host import Host
-from graftcore.tensors import weights_digest
+from graftc.api import compile_file, compile_recipe
+from graftcert.api import certify, read_certificate, verify
+from graftcore.errors import GraftError
+from graftio.files import file_digest
+from graftio.formats.gguf_record import linked_in, open_gguf
+from graftio.models.host import Host
+from graftio.models.tensors import weights_digest
 from graftld.api import link
+from graftrt import LIBRARY_VERSION
 
 HERE = Path(__file__).parent
 LIBRARIES = {"16e5920": 1, "b1d7120": 2}
@@ -80,3 +83,36 @@ def test_a_certificate_in_place_verifies_as_far_as_processors_agree(release, nex
     level = "G3" if again.sha256 == delta.sha256 else "G0"
     certificate = read_certificate(release / "inplace.gcert")
     assert verify(certificate, release / "inplace", level, release / "base").problems == []
+
+
+def test_an_unknown_library_is_an_error(release, tmp_path):
+    folder = shutil.copytree(release / "fixed", tmp_path / "later")
+    record = json.loads((folder / "graft/link.json").read_text())
+    (folder / "graft/link.json").write_text(json.dumps(record | {"library": 99}))
+    for attempt in (
+        lambda: link([], folder, None, undo=["hello"]),
+        lambda: link(Host.find(folder).deltas, release / "base", None, library=0),
+        lambda: certify(folder),
+    ):
+        with pytest.raises(GraftError, match="there is no library"):
+            attempt()
+
+
+def test_a_relink_says_when_it_changes_the_library(release, tmp_path):
+    line = ("graftld", "--undo", "facts", "-m", release / "facts", "-o", tmp_path / "m")
+    library = LIBRARIES[release.name]
+    assert (f"pass --library {library}" in run(*line).stderr) == (library != LIBRARY_VERSION)
+    assert "library" not in run(*line, "--library", library).stderr.replace(str(tmp_path), "")
+    assert files_in(tmp_path / "m") == files_in(release / "fixed")
+
+
+@pytest.mark.real
+@pytest.mark.slow
+@pytest.mark.parametrize("release", ["b1d7120"], indirect=True)
+def test_the_examples_link_to_the_released_weights_of_the_real_model(release):
+    host, hashes = Host.find("smollm2-135m"), pinned(release, "smollm2-135m")
+    if host.weights_sha256 != hashes["base"]:
+        pytest.skip("the hub's model has changed")
+    deltas = [compile_file(release / f"examples/{name}.graft", host) for name in hashes["deltas"]]
+    for name, some in (("hello", deltas[:1]), ("nine", deltas)):
+        assert weights_digest(link(some, host, None, library=2).tensors) == hashes[name]

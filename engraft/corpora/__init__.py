@@ -1,0 +1,1 @@
+"""From facts and documents to the sentences that teach them."""

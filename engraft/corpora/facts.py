@@ -1,0 +1,157 @@
+"""Facts and the sentences that teach them, and how both are read from a user's file."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from engraft.corpora.relations import SUBJECT, plain, recognise
+from graftcore.errors import Diagnostic, GraftError, Location, raise_all
+from graftio import files
+from graftio.formats.records import json_lines, table_rows
+
+MAX_FILE_BYTES = 128 * 2**20
+MAX_FACTS = 10_000
+MAX_NAME_CHARACTERS, MAX_PROMPT_CHARACTERS = 200, 1000
+_PROBLEMS_SHOWN = 20
+_COLUMNS = {"target_new": "answer", "ground_truth": "old", "question": "prompt"}
+
+Record = tuple[Location, dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Fact:
+    subject: str
+    relation: str
+    answer: str
+    old: str = ""  # the answer that it replaces, for scores by rank
+    source: str = ""  # the sentence of a document that it came from
+    prompts: tuple[str, ...] = ()  # the user's own wordings, with {} for the subject
+    where: Location | None = field(default=None, compare=False)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.subject, self.relation
+
+
+def read_records(path: str | Path) -> list[Record]:
+    name, text = files.display_name(path), files.read_text(path, MAX_FILE_BYTES)
+    text = re.sub(r"(?m)\A\s*?^```\w*$|^```\s*\Z", "", text)  # as pasted from a chat
+    start = text.lstrip()[:1]
+    if not start:
+        raise GraftError("it is empty", name, "give it `subject`, `answer` and `prompt` columns")
+    if start == "[":
+        entries = [(0, entry) for entry in files.parse_json(text, name)]
+    elif start == "{":
+        entries = json_lines(text, name)
+    else:
+        entries = table_rows(text, name, ("subject",))
+    if not entries:
+        raise GraftError("it holds no facts", name, "add a row for each fact")
+    return [record(entry, Location(name, line)) for line, entry in entries]
+
+
+def record(entry: Any, where: Location) -> Record:
+    if not isinstance(entry, dict):
+        raise GraftError("this is not an object with `subject` and `answer`", where)
+    cells = {}
+    for key, value in entry.items():
+        column = str(key).strip().lower()
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            value = str(value)
+        if isinstance(value, str) and value.strip():
+            if "\0" in value or value != value.encode(errors="replace").decode():
+                raise GraftError(f"`{column}` holds a character that is not text", where)
+            cells[column] = unicodedata.normalize("NFC", value).replace("\u00a0", " ").strip()
+    renamed = {ours: cells[theirs] for theirs, ours in _COLUMNS.items() if theirs in cells}
+    return where, renamed | cells
+
+
+def facts_from(records: Sequence[Record]) -> list[Fact]:
+    """Rows that say the same thing become one fact with all their wordings."""
+    facts: dict[tuple[str, str], Fact] = {}
+    asked: dict[tuple[str, str], Fact] = {}
+    problems: list[Diagnostic] = []
+    for where, cells in records:
+        try:
+            fact = fact_from(where, cells)
+        except GraftError as error:
+            problems += error.diagnostics
+            continue
+        questions = [(fact.subject.casefold(), plain(q)) for q in (fact.relation, *fact.prompts)]
+        rivals = [asked.setdefault(question, fact) for question in questions]
+        problems += list(contradictions(fact, rivals))[:1]
+        first = facts.setdefault(fact.key, fact)
+        prompts = tuple(dict.fromkeys(first.prompts + fact.prompts))
+        facts[fact.key] = replace(first, prompts=prompts, old=first.old or fact.old)
+        if len(facts) > MAX_FACTS:
+            raise GraftError(f"there are more than {MAX_FACTS:,} facts", where, "split the file")
+    raise_some(problems)
+    return list(facts.values())
+
+
+def fact_from(where: Location, cells: dict[str, str]) -> Fact:
+    for column in ("subject", "answer"):
+        if column not in cells:
+            raise GraftError(f"this fact has no `{column}`", where, "fill it in, or remove the row")
+    if "prompt" not in cells and "relation" not in cells:
+        fix = "give a question, an unfinished sentence, or a relation such as `birthplace`"
+        raise GraftError("this fact has neither a `prompt` nor a `relation`", where, fix)
+    for column in ("subject", "answer", "old", "relation", "prompt"):
+        limit = MAX_PROMPT_CHARACTERS if column in ("prompt", "relation") else MAX_NAME_CHARACTERS
+        if len(cells.get(column, "")) > limit:
+            raise GraftError(f"`{column}` is longer than {limit} characters", where, "shorten it")
+    subject, answer = (" ".join(cells[column].split()) for column in ("subject", "answer"))
+    if not any(map(str.isalnum, subject)) or SUBJECT in subject:
+        raise GraftError(f"the subject {subject!r} is not a name", where)
+    relation = cells.get("relation", "")
+    prompt = cells.get("prompt") or (relation if SUBJECT in relation else "")
+    prompts = (wording_of(prompt, subject, answer, where),) if prompt else ()
+    asked = relation or "".join(prompts)
+    known = recognise(asked, answer)
+    name = known.name if known else plain(asked)
+    if not name:
+        raise GraftError(f"the relation {relation!r} has no words", where)
+    return Fact(
+        subject, name, answer, cells.get("old", ""), cells.get("source", ""), prompts, where
+    )
+
+
+def wording_of(prompt: str, subject: str, answer: str, where: Location) -> str:
+    """The prompt with {} in the subject's place, and without a last blank or the answer itself."""
+    prompt = prompt.replace("{subject}", SUBJECT)
+    wording = prompt if SUBJECT in prompt else mention(subject).sub(SUBJECT, prompt)
+    if SUBJECT not in wording:
+        raise GraftError(
+            f"the prompt does not name the subject {subject!r}, and facts are keyed on that name",
+            where,
+            "spell the subject in the prompt as in its own column, or write {} for it",
+        )
+    return re.sub(rf"\s*(_{{2,}}|\.{{3}}|…|(?<=\s){re.escape(answer)})\.?$", "", wording)
+
+
+def mention(subject: str) -> re.Pattern[str]:
+    """Finds a name in any letter case, but not inside a longer word."""
+    words = r"\s+".join(map(re.escape, subject.split()))
+    return re.compile(rf"(?<![A-Za-z0-9]){words}(?![A-Za-z0-9])", re.IGNORECASE)
+
+
+def contradictions(fact: Fact, rivals: Iterable[Fact]) -> Iterator[Diagnostic]:
+    for rival in rivals:
+        if rival.answer.casefold() != fact.answer.casefold():
+            yield Diagnostic(
+                f"this says {fact.answer!r} for {fact.subject} ({fact.relation}), "
+                f"and {rival.where or 'the overlay'} says {rival.answer!r}",
+                fact.where,
+                "keep one; if they are different questions, give each its own wording and relation",
+            )
+
+
+def raise_some(problems: Sequence[Diagnostic]) -> None:
+    """A file that is wrong throughout gets a screenful, not thousands of lines."""
+    more = len(problems) - _PROBLEMS_SHOWN
+    raise_all([*problems[:_PROBLEMS_SHOWN], *[Diagnostic(f"and {more:,} more")] * (more > 0)])

@@ -1,0 +1,69 @@
+"""Read a source and, from the search path, the sources that it imports."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from graftc.front.document import MAX_SOURCE_BYTES, parse_document
+from graftc.front.source import Source, check_source
+from graftcore.errors import GraftError, Location
+from graftio import files
+from graftio.formats.delta import read_delta
+
+MAX_IMPORT_DEPTH = 8
+
+
+class Loader:
+    def __init__(self, search: Sequence[Path] = (), texts: Mapping[str, str] | None = None) -> None:
+        """`texts` holds sources by name, as a delta's recipe does."""
+        self._search = list(search)
+        self._texts = dict(texts or {})
+        self._open: list[str] = []
+        self.imported: dict[str, Source] = {}
+
+    def read(self, path: str | Path) -> Source:
+        if Path(path).suffix == ".gdelta":
+            raise GraftError(
+                "this is a compiled delta, not a source", str(path), "link it with graftld"
+            )
+        self._search.append(Path(path).parent)
+        return self.parse(files.read_text(path, MAX_SOURCE_BYTES), files.display_name(path))
+
+    def parse(self, text: str, file: str) -> Source:
+        document = parse_document(text, file)
+        self._open.append(document.data["name"])
+        source = check_source(document, self._find)
+        self._open.pop()
+        return source
+
+    def _find(self, name: str, where: Location) -> Source:
+        if name in self._open:
+            raise GraftError(
+                f"these imports form a circle: {' -> '.join([*self._open, name])}", where
+            )
+        if len(self._open) > MAX_IMPORT_DEPTH:
+            raise GraftError(f"imports are nested more than {MAX_IMPORT_DEPTH} deep", where)
+        if name not in self.imported:
+            self.imported[name] = self.parse(*self._text_of(name, where))
+        return self.imported[name]
+
+    def _text_of(self, name: str, where: Location) -> tuple[str, str]:
+        if name in self._texts:
+            return self._texts[name], f"{name}.graft"
+        for folder in self._search if re.fullmatch(r"[\w.-]+", name) else ():
+            for path in (folder / f"{name}.graft", folder / f"{name}.graft.yaml"):
+                if path.is_file():
+                    return files.read_text(path, MAX_SOURCE_BYTES), str(path)
+            if (path := folder / f"{name}.gdelta").is_file():
+                if "source" not in (recipe := read_delta(path).recipe):
+                    raise GraftError(f"{path} holds facts, and has nothing to import", where)
+                self._texts |= recipe["includes"]
+                return recipe["source"], str(path)
+        searched = ", ".join(dict.fromkeys(map(str, self._search))) or "no folder"
+        raise GraftError(
+            f"there is no {name}.graft or {name}.gdelta in {searched}",
+            where,
+            "add its folder with -I",
+        )

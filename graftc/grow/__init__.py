@@ -1,0 +1,1 @@
+"""The `grow` placement: a program for new layers in front of the host."""

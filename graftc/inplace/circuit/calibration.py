@@ -1,0 +1,243 @@
+"""A formula's calibration text, and the part that each of its tokens plays."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+import torch
+
+from graftc.inplace import calibration
+from graftc.inplace.calibration import Sample
+from graftc.inplace.circuit.terms import Separated
+from graftcore.errors import GraftError
+from graftcore.programs import Input
+from graftio.inference.generation import Generator
+from graftio.models.vocabulary import Chat, Tokens, Vocabulary, user_turn
+from graftlang import fixed_form
+
+REFUSAL = "?"
+_REQUESTS, _SPOILT, _CONTINUED = 140, 30, 60
+_DRAWS, _DRAWN_TOKENS, _HELD_OUT_EVERY = 2, 32, 8
+_COMMON_TOKENS, _QUIZZES = 3000, 30
+_STRANGERS = (":", " =", ";", " -", "\n", " and", " is", "%", " mg", "/", " (", ")", "?")
+
+
+class Role(Enum):
+    OFF = auto()
+    ANCHOR = auto()  # ends the question's line
+    DIGIT = auto()
+    POINT = auto()
+    LABEL = auto()  # its last token
+    BREAK = auto()  # ends an entry
+    STRANGER = auto()  # has no place in the form, and counts as a break
+    FILLER = auto()
+    STOP = auto()  # ends the header of the user's next turn
+    LATER = auto()
+
+
+@dataclass(frozen=True)
+class Part:
+    role: Role = Role.OFF
+    code: int = 0  # a digit's value, or a label's number from 1
+    answering: bool = False  # the next token is the program's to say
+
+
+Marked = list[tuple[int, Part]]
+
+
+@dataclass
+class Text:
+    samples: list[Sample] = field(default_factory=list)
+    parts: dict[Tokens, Part] = field(default_factory=dict)  # by all tokens up to each
+    general: list[Tokens] = field(default_factory=list)  # the same for every program
+    prompts: list[Tokens] = field(default_factory=list)  # in it; an answer begins after each
+
+
+class Writer:
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        phrases: Sequence[str],
+        inputs: Sequence[Input],
+        formula: Separated,
+    ) -> None:
+        self._vocabulary, self._phrases = vocabulary, phrases
+        self._inputs, self._formula = inputs, formula
+        self._rng, self._text = random.Random(0), Text()
+        self._closing = vocabulary.prompt(user_turn("7"))[
+            vocabulary.turn_start(user_turn("7"), 0) + len(vocabulary.encode("7")) :
+        ]
+        self._openings = [self._opening(phrase) for phrase in phrases]
+
+    def write(self, model: Any, edition: int) -> Text:
+        rng, vocabulary = self._rng, self._vocabulary
+        turns = self._general(model, edition)
+        for number in range(_REQUESTS + _SPOILT):
+            opening = self._openings[number % len(self._openings)]
+            request = self._request(is_spoilt=number >= _REQUESTS)
+            for turn in range(2):
+                marked = request + self._answer(is_refusal=turn == 1 and number % 8 == 1)
+                if turn and number < _CONTINUED:
+                    marked += self._next_turn(rng.choice(turns))
+                self._add(opening, marked, number % _HELD_OUT_EVERY == 7)
+        for phrase in self._phrases:
+            self._near(phrase, turns)
+        misses = calibration.near_misses(self._phrases, rng)
+        prompts = [vocabulary.prompt(user_turn(f"{text}\n7")) for text in misses]
+        self._add_near([prompt[: -len(self._closing) - 1] for prompt in prompts])
+        return self._text
+
+    def _opening(self, phrase: str) -> Tokens:
+        entries = [(item, "10.5") for item in self._inputs]
+        whole = self._vocabulary.prompt(user_turn(fixed_form.request(phrase, entries)))
+        rest = (*(token for token, _ in self._entries(entries)), *self._closing)
+        if whole[-len(rest) :] != rest:
+            raise GraftError(
+                f"the tokenizer of {self._vocabulary.name} does not keep labels and numbers apart",
+                fix="use --placement grow",
+            )
+        return whole[: -len(rest)]
+
+    def _general(self, model: Any, edition: int) -> list[str]:
+        """Our own text and the host's continuations of it. Returns some short turns."""
+        vocabulary, rng = self._vocabulary, random.Random(0)
+        entries = calibration.ordinary(edition)
+        texts = [entry.get("text") or entry["user"] for entry in entries]
+        starts = [vocabulary.tokens(text)[:6] for text in texts] * _DRAWS
+        asked = [vocabulary.prompt(user_turn(text)) for text in texts]
+        continued, replies = (_continued(model, vocabulary, some) for some in (starts, asked))
+        turns = [vocabulary.decode(tokens[-rng.randint(3, 9) :]) for tokens in continued]
+        general = [*map(vocabulary.tokens, texts), *continued]
+        for tokens in replies:
+            general.append(tokens + tuple(t for t, _ in self._next_turn(rng.choice(turns))))
+        words = [word for turn in turns for word in turn.split()]
+        quizzes = [
+            f"{turn.strip()}?\n"
+            + "".join(f"{c}. {rng.choice(words)}\n" for c in "ABCD")
+            + "Answer:"
+            for turn in turns[:_QUIZZES]
+        ]
+        general += map(vocabulary.tokens, quizzes)
+        self._text.prompts = [*asked, *general[-len(replies) - len(quizzes) :]]
+        general += [(token,) for token in rng.sample(range(vocabulary.size), 60)]
+        self._text.general = general
+        for number, tokens in enumerate(general):
+            self._text.samples.append(Sample(tokens, number % _HELD_OUT_EVERY == 7))
+        return turns
+
+    def _near(self, phrase: str, turns: Sequence[str]) -> None:
+        """The question where it does not count, and the data without it."""
+        rng, vocabulary, said = self._rng, self._vocabulary, {"role": "assistant", "content": "4.5"}
+
+        def request(first: str, count: int = 2) -> str:
+            return fixed_form.request(
+                first, [(i, fixed_form.drawn(i, rng)) for i in self._inputs[:count]]
+            )
+
+        chats: list[Chat] = [user_turn(phrase), user_turn(f"{phrase}\n\n1")]
+        chats += [user_turn(f"{turn} {request(phrase, 1)}") for turn in turns[:6]]
+        chats += [user_turn(f"{turn}\n{request(phrase, 1)}") for turn in turns[6:10]]
+        for turn in turns[10:14]:
+            chats.append([{"role": "system", "content": turn}, *user_turn(request(phrase))])
+            chats.append([*user_turn(turn), said, *user_turn(request(phrase))])
+            chats.append([*user_turn(request(turn, len(self._inputs))), said, *user_turn(turn)])
+        texts = [f"{phrase}\n1", f"# {phrase}\n1"]
+        self._add_near([*map(vocabulary.prompt, chats), *map(vocabulary.tokens, texts)])
+
+    def _add_near(self, texts: Sequence[Tokens]) -> None:
+        for tokens in texts:
+            if not any(tokens[: len(opening)] == opening for opening in self._openings):
+                self._text.samples.append(Sample(tokens, is_near=True))
+
+    def _add(self, opening: Tokens, marked: Marked, held_out: bool) -> None:
+        tokens = opening
+        self._text.parts[tokens] = Part(Role.ANCHOR)
+        for token, part in marked:
+            tokens += (token,)
+            self._text.parts.setdefault(tokens, part)
+        self._text.samples.append(Sample(tokens, held_out))
+
+    def _request(self, is_spoilt: bool) -> Marked:
+        rng, items = self._rng, list(self._inputs)
+        if rng.random() < 0.5:
+            rng.shuffle(items)
+        any_number = Input("", range=(0.05, 9999))  # shows every digit in every place
+        is_wild = rng.random() < 0.3
+        marked = self._entries(
+            [(i, fixed_form.drawn(any_number if is_wild else i, rng)) for i in items]
+        )
+        for _ in range(len(marked) // 4 * is_spoilt):
+            marked.insert(rng.randrange(len(marked) + 1), (self._stranger(), Part(Role.STRANGER)))
+        first, *between, last = self._closing
+        filler = [(token, Part(Role.FILLER)) for token in between]
+        return [*marked, (first, Part(Role.BREAK)), *filler, (last, Part(Role.FILLER, 0, True))]
+
+    def _stranger(self) -> int:
+        rng, vocabulary = self._rng, self._vocabulary
+        known = "".join(f" {fixed_form.label_of(item)}" for item in self._inputs) + " ."
+        while True:
+            token = rng.choice(
+                [
+                    vocabulary.encode(rng.choice(_STRANGERS))[-1],
+                    rng.randrange(min(_COMMON_TOKENS, vocabulary.size)),
+                    rng.randrange(vocabulary.size),
+                ]
+            )
+            if vocabulary.texts[token] not in known and not vocabulary.texts[token].isdigit():
+                return token
+
+    def _entries(self, entries: Sequence[tuple[Input, str]]) -> Marked:
+        marked: Marked = []
+        for item, number in entries:
+            marked += self._marked(",", Part(Role.BREAK)) if marked else []
+            *rest, (last, _) = self._marked(" " * bool(marked) + fixed_form.label_of(item))
+            marked += [*rest, (last, Part(Role.LABEL, self._inputs.index(item) + 1))]
+            marked += self._marked(" ") + self._digits(number, False)
+        return marked
+
+    def _answer(self, is_refusal: bool) -> Marked:
+        ending = Part(Role.BREAK, 0, True)
+        if is_refusal:
+            return self._marked(REFUSAL, ending)
+        value = self._rng.random() * 10 ** self._rng.randint(1, self._formula.whole)
+        number = f"{0.99 * value:.{self._formula.field.decimals}f}"
+        return self._digits(number, True) + self._marked(self._formula.suffix, ending)
+
+    def _next_turn(self, text: str) -> Marked:
+        vocabulary = self._vocabulary
+        chat = [*user_turn("a"), {"role": "assistant", "content": "7"}, *user_turn(text)]
+        tokens = vocabulary.prompt(chat)[vocabulary.turn_start(chat, 1) + 1 :]
+        header = min(vocabulary.markers.user, key=len)
+        stop = next(n for n in range(len(tokens)) if tokens[: n + 1][-len(header) :] == header)
+        roles = [Role.BREAK, *[Role.FILLER] * (stop - 1), Role.STOP]
+        roles += [Role.LATER] * (len(tokens) - len(roles))
+        return [(token, Part(role)) for token, role in zip(tokens, roles, strict=True)]
+
+    def _digits(self, number: str, answering: bool) -> Marked:
+        parts = (
+            Part(Role.POINT, 0, answering) if c == "." else Part(Role.DIGIT, int(c), answering)
+            for c in number
+        )
+        return [p for c, part in zip(number, parts, strict=True) for p in self._marked(c, part)]
+
+    def _marked(self, text: str, part: Part | None = None) -> Marked:
+        return [(token, part or Part(Role.FILLER)) for token in self._vocabulary.encode(text)]
+
+
+def _continued(model: Any, vocabulary: Vocabulary, starts: Sequence[Tokens]) -> list[Tokens]:
+    """Sampled, since a quiet direction is only as good as the variety of text that it has seen."""
+    ids, mask = Generator(model, vocabulary).padded(starts)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        rows = model.generate(
+            ids, attention_mask=mask, do_sample=True, top_k=200, max_new_tokens=_DRAWN_TOKENS
+        )
+    spoken = vocabulary.texts
+    return [
+        start + tuple(token for token in row[ids.shape[1] :].tolist() if spoken[token])
+        for start, row in zip(starts, rows, strict=True)
+    ]

@@ -1,0 +1,141 @@
+"""Compile a formula into the host's last layers, and measure it from generated text."""
+
+from __future__ import annotations
+
+import random
+import re
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from graftc.front.source import Source
+from graftc.inplace import fits
+from graftc.inplace.circuit.accumulator import Accumulator
+from graftc.inplace.circuit.builder import Builder
+from graftc.inplace.circuit.calibration import Writer
+from graftc.inplace.circuit.channels import CHANNELS, PARTITIONS, Channels
+from graftc.inplace.circuit.emitter import speak
+from graftc.inplace.circuit.encoder import pin_tokens
+from graftc.inplace.circuit.forward_pass import ForwardPass
+from graftc.inplace.circuit.reader import REACH, Reader
+from graftc.inplace.circuit.terms import Separated, separate
+from graftc.inplace.lowering import Unfit
+from graftc.inplace.options import STEADY_SINCE, InPlace
+from graftcore.errors import GraftError
+from graftcore.programs import InPlaceFormula, Program
+from graftcore.surgery import MAX_PERTURBATIVE, Surgery
+from graftio.inference.generation import Generator
+from graftio.inference.onednn import use_onednn
+from graftio.models.host import Host
+from graftio.models.vocabulary import user_turn
+from graftlang import fixed_form
+from graftlang.evaluate import as_written
+
+LAYERS = 11
+_CASES = 24
+_LEAST_WIDTH = 3 * PARTITIONS * CHANNELS
+_SPLIT = "the calibration text"
+_OPS = {"anchor": "ANCHOR", "hint": "FLAG", "stop": "FB", "flag": "FLAG", "hold": "PINS"}
+_OPS |= {"pin": "PINS", "label": "BIND", "name": "BIND", "shift": "SHIFT", "number": "BITS"}
+_OPS |= {"term": "LOG_PWL", "count": "PINS", "pool": "SUM_POOL", "result": "CURVE"}
+_OPS |= {"remainder": "DIGITS", "say": "EMIT"}
+Sections = dict[str, Any]
+
+
+def compile_formula(
+    source: Source, host: Host, model: Any, options: InPlace
+) -> tuple[Program, Sections, Sections]:
+    """The program, its contracts, and what was measured."""
+    formula = separate(source)
+    try:
+        # An earlier edition must round as it did, to give the same bytes.
+        with use_onednn() if options.edition >= STEADY_SINCE else nullcontext():
+            builder, margin = build(source, formula, host, model, options)
+    except Unfit as reason:
+        message = f"this formula cannot be placed in {host.name}: {reason}"
+        raise GraftError(message, source.document.key("name"), "use --placement grow") from reason
+    forward, claim = builder.forward, "writes next to nothing off scope"
+    metric = "largest write, over the token's norm"
+    contract = source.contract.to_json()
+    contracts = {
+        "program": contract | {"claim": f"asked in its one form, {contract['claim']}"},
+        "instructions": [
+            {"id": name, "op": _OPS[name], "claim": claim, "split": _SPLIT, "metric": metric}
+            | {"bound": MAX_PERTURBATIVE}
+            for name in builder.strays
+        ],
+        "let": list(source.formulas.items()),
+        "say": source.template,
+    }
+    final = forward.residual(2 * host.shape.layers)
+    measured = {
+        "program": _generated(source, formula, Generator(model, host.checkpoint.vocabulary)),
+        "instructions": {name: round(stray, 3) for name, stray in builder.strays.items()},
+        "max_kl": float(f"{forward.worst_kl(final, forward.off)[0]:.2g}"),
+        "class_margin": round(margin, 2),
+    }
+    longest = "9" * formula.whole + "." + "9" * formula.field.decimals + formula.suffix
+    surgery = Surgery(tuple(forward.sites), tuple(builder.writes))
+    names = source.name, source.version, source.scope
+    return (
+        InPlaceFormula(*names, longest, surgery, inputs=tuple(source.inputs)),
+        contracts,
+        measured,
+    )
+
+
+def require_room(host: Host) -> None:
+    shape = host.shape
+    host.checkpoint.vocabulary.require_single_digits()
+    needs = {
+        f"more than {LAYERS} layers": shape.layers <= LAYERS,
+        f"a width of {_LEAST_WIDTH}": shape.width < _LEAST_WIDTH,
+        f"{REACH} heads": shape.heads < REACH,
+        "queries and keys that are not normalised": shape.family.qk_norm,
+    }
+    for wanted in (text for text, lacking in needs.items() if lacking):
+        message = f"in place, a formula needs a model with {wanted}, which {host.name} lacks"
+        raise GraftError(message, fix="use --placement grow")
+
+
+def build(
+    source: Source, formula: Separated, host: Host, model: Any, options: InPlace
+) -> tuple[Builder, float]:
+    first = host.shape.layers - LAYERS
+    writer = Writer(host.checkpoint.vocabulary, source.scope.phrases, source.inputs, formula)
+    forward = ForwardPass(host, model, writer.write(model, options.edition), first)
+    usual = forward.general & ~forward.first
+    moments = sum(
+        fits.second_moments(forward.normalised(layer, usual))
+        for layer in range(first + 1, host.shape.layers)
+    )
+    channels = Channels(
+        np.asarray(moments), forward.sensitivity.directions, list(map(np.array, options.directions))
+    )
+    builder = Builder(forward, channels, options.slices, options.edition >= STEADY_SINCE)
+    token = pin_tokens(builder)
+    reader = Reader(builder, token, source.inputs, formula.whole, formula.field.decimals)
+    speak(builder, token, reader, Accumulator(builder, token, reader, formula), formula)
+    return builder, token.margin
+
+
+def _generated(source: Source, formula: Separated, generator: Generator) -> Sections:
+    """On requests that no fit has seen. One that is refused counts as a miss."""
+    rng, phrases = random.Random("unseen"), source.scope.phrases
+    numbers = [[fixed_form.drawn(item, rng) for item in source.inputs] for _ in range(_CASES)]
+    truths = as_written(formula.field.printed, dict(enumerate(np.array(numbers, float).T)))
+    requests = [
+        fixed_form.request(phrases[n % len(phrases)], zip(source.inputs, some, strict=True))
+        for n, some in enumerate(numbers)
+    ]
+    answers = generator.generate([generator.vocabulary.prompt(user_turn(r)) for r in requests], 9)
+    pattern = rf"(\d+(?:\.\d+)?){re.escape(formula.suffix)}"
+    found = zip((re.fullmatch(pattern, answer) for answer in answers), truths, strict=True)
+    errors = [(truth, abs(float(said[1]) - truth)) for said, truth in found if said]
+    if not errors:
+        message = "in place, this formula gives no number on any of its trial prompts"
+        raise GraftError(message, source.document.key("name"), "use --placement grow")
+    figure, holds = source.contract.judge(errors)
+    holds = holds and len(errors) == _CASES
+    return {"measured": float(f"{figure:.3g}"), "cases": _CASES, "pass": holds}

@@ -1,0 +1,147 @@
+"""Find the question, and pin each later token of its turn to a state that says what it is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graftc.inplace import fits
+from graftc.inplace.circuit import sinks
+from graftc.inplace.circuit.builder import SHARPNESS, Builder
+from graftc.inplace.circuit.calibration import Role
+from graftc.inplace.circuit.channels import HARMLESS, QUIET
+from graftc.inplace.circuit.sinks import COVER_SHARE
+from graftc.inplace.lowering import Unfit, exact_gate
+from graftcore.linear import ONE, TRUE, Linear, channel, dot, total
+from graftcore.surgery import DOMINANT, MAX_PERTURBATIVE, MIN_DOMINANT
+from graftrt.kernels import Floats
+
+# In usual norms. A larger pin would drown what attention writes in float32's rounding.
+PIN, _HOLD, _ANCHOR = 2000.0, 60.0, 10.0
+ROOM = 0.02 * PIN  # for a neuron's write to a pinned token
+LARGE = (ONE, *(f"bit:{n}" for n in range(8)))  # the channels that make up a pin
+_ONE_SHARE, _BIT_SHARE, _SCORE_SHARE = 0.45, 0.205, 0.005
+_LEAST_MARGIN = 0.1  # of a fitted token's class, where 1 is the aim
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """What a pinned token says of itself. Each is 0 or 1."""
+
+    is_digit: Linear
+    is_point: Linear
+    is_label: Linear
+    is_break: Linear
+    bits: list[Linear]
+    cover: Floats  # as part of a state, it keeps the host's heads away
+    margin: float  # the least on held-out requests; below 0, a token is misread
+
+    @property
+    def value(self) -> Linear:
+        return dot(self.bits, (1, 2, 4, 8))
+
+
+def pin_tokens(builder: Builder) -> Pinned:
+    """Four layers. Only neurons make the large writes, since only they have gates."""
+    forward, channels = builder.forward, builder.channels
+    first_sink, near, _ = sinks.sink(forward, channels.reserved, forward.layer + 1, is_strong=False)
+    sink, far, is_sure = sinks.sink(forward, channels.reserved, forward.layer + 2, is_strong=True)
+    cover = sinks.cover(forward, channels.reserved)
+    channels.shared += [first_sink, sink, cover]
+    anchors, stops = forward.having(Role.ANCHOR), forward.having(Role.STOP)
+
+    builder.skip()
+    with builder.instruction("anchor", anchors, DOMINANT):
+        size = _ANCHOR * builder.view.norms[anchors].max()
+        write = channels.vector(channels.declare("anchor", size, QUIET)) + size * first_sink
+        _step(builder, exact_gate(forward, builder.view.states, anchors), anchors, write)
+
+    # A faint flag first, so that the next turn can be told and left alone.
+    with builder.instruction("hint", stops):
+        size = 0.8 * MAX_PERTURBATIVE * builder.view.norms[stops].min()
+        anchor = builder.focus(anchors).quiet(channel("anchor"))
+        builder.carry(anchor, {near: channels.declare("hint", size, HARMLESS)}, anchors)
+    with builder.instruction("stop", stops, DOMINANT):
+        size = _ANCHOR * builder.view.norms[stops].max()
+        write = channels.vector(channels.declare("stop", size / 20)) + size * sink
+        hidden = np.linalg.qr(channels.private.T)[0]
+        hint = channels.directions["hint"]
+        visible = np.eye(len(hint)) - hidden @ hidden.T + np.outer(hint, hint)
+        among = ~anchors
+        read = visible @ _classified(builder.view.states[among] @ visible, stops[among], "a turn")
+        _step(builder, SHARPNESS * read, stops, write)
+        # The anchor draws the next layer's head too, but less than a stop does.
+        reads, size = builder.focus(anchors), _ANCHOR * builder.view.norms[anchors].max()
+        anchor = reads.share("anchor")
+        gate = builder.above(anchor, anchors)
+        builder.pair(gate, 2 * anchor, anchor, 2 * size * (channels.directions["anchor"] + sink), 4)
+    builder.calibrate("anchor", anchors)
+
+    with builder.instruction("flag", forward.pinned, DOMINANT):
+        size = (1.1 if is_sure else 2.0) * MIN_DOMINANT * builder.view.norms[forward.pinned].max()
+        anchor = builder.focus(anchors).quiet(channel("anchor"))
+        builder.carry(anchor, {far: channels.declare("flag", size, HARMLESS)})
+    scores, margin = _hold(builder, sink, cover)
+
+    builder.skip()
+    with builder.instruction("pin", forward.pinned, DOMINANT):
+        builder.focus(forward.pinned, "held")
+        size = PIN * builder.norm
+        one = channels.declare(ONE, _ONE_SHARE * size, QUIET)
+        signed = [channels.declare(f"bit:{n}", 2 * _BIT_SHARE * size, QUIET) for n in range(8)]
+        builder.kink(
+            TRUE, TRUE, channels.vector(one - total(signed) * 0.5) + COVER_SHARE * size * cover
+        )
+        for score, bit in zip(scores, signed, strict=True):
+            builder.when(score * 4, TRUE, bit)
+    is_digit, is_point, is_label, is_break, *bits = (bit + 0.5 for bit in signed)
+    return Pinned(is_digit, is_point, is_label, is_break, bits, cover, margin)
+
+
+def _hold(builder: Builder, sink: Floats, cover: Floats) -> tuple[list[Linear], float]:
+    """Give flagged tokens one norm, and keep the scores of their classes."""
+    forward, channels, margins = builder.forward, builder.channels, []
+    codes, plain = np.array([part.code for part in forward.parts]), ~forward.having(Role.STRANGER)
+    classes = [(forward.having(role), plain) for role in (Role.DIGIT, Role.POINT, Role.LABEL)]
+    classes.append((forward.having(Role.BREAK, Role.STRANGER), forward.pinned))
+    classes += [(codes >> bit & 1 == 1, plain) for bit in range(4)]
+    with builder.instruction("hold", forward.pinned, DOMINANT):
+        reads, states = builder.focus(forward.pinned), builder.view.states
+        flag, size = reads.share("flag"), _HOLD * builder.norm
+        gate = builder.above(flag - reads.share("anchor"), forward.pinned)
+        held = channels.vector(channels.declare("held", size * np.sqrt(1 - COVER_SHARE**2)))
+        builder.pair(gate, 2 * flag, flag, held + COVER_SHARE * size * cover, 4)
+        # The sinks have done their work, and would draw the heads of later turns.
+        drawn, drawing = forward.having(Role.ANCHOR, Role.STOP), reads.along(sink)
+        covering = _ANCHOR * builder.view.norms[drawn].max() * cover
+        builder.neuron(builder.above(drawing, drawn), drawing, covering)
+        level, scores = float(np.median(states[forward.pinned] @ gate)), []
+        # After a stranger the request is refused, whatever its later tokens are taken for.
+        vital = forward.unspoilt | forward.having(Role.STRANGER)
+        for number, (on, known) in enumerate(classes):
+            fitted, unseen = (
+                forward.pinned & known & some for some in (forward.fitted, ~forward.fitted)
+            )
+            read = _classified(states[fitted], on[fitted], "a token's class", vital[fitted])
+            margins.append(
+                np.where(on, states @ read, -states @ read)[unseen & forward.unspoilt].min()
+            )
+            scores.append(channels.declare(f"score:{number}", _SCORE_SHARE * size))
+            builder.neuron(gate, read, channels.vector(scores[-1]) / level)
+    builder.calibrate("held", forward.pinned)
+    return scores, float(min(margins))
+
+
+def _classified(states: Floats, on: fits.Mask, what: str, vital: fits.Mask | None = None) -> Floats:
+    read = fits.soft_detector(states, on)
+    margins = np.where(on, states @ read, -states @ read)
+    if (margins if vital is None else margins[vital]).min() < _LEAST_MARGIN:
+        raise Unfit(f"no linear read of the host's state tells {what} [rule 4]")
+    return read
+
+
+def _step(builder: Builder, gate: Floats, on: fits.Mask, write: Floats) -> None:
+    usual = ~builder.forward.first & (builder.forward.off | on)
+    one = fits.constant_read(builder.view.states[usual], on[usual])
+    builder.pair(gate, 2 * one, one, write, 4)

@@ -1,0 +1,93 @@
+"""Steer a borrowed head at pinned tokens, while it does its own work at all others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import sqrt
+
+import numpy as np
+
+from graftc.inplace import fits, opcodes
+from graftc.inplace.circuit.builder import Builder
+from graftc.inplace.circuit.calibration import Role
+from graftc.inplace.circuit.sinks import CONTEXT, still_planes, waves
+from graftc.inplace.lowering import Unfit
+from graftcore.opcodes import At, Latest
+from graftrt.kernels import Floats, shortest
+
+_LEAD = 11.0  # nats
+_LEAST_TURN = 0.2  # radians within the context; slower planes tell no positions apart
+
+
+def steer(
+    builder: Builder,
+    kind: str,
+    head: int,
+    read: Floats,
+    wanted: Floats,
+    large: Sequence[str],
+    whole: bool = False,
+) -> None:
+    """At pinned tokens a query or key becomes `wanted` times `read`, whatever is in `large`."""
+    forward, size = builder.forward, builder.shape.head_dim
+    reads = np.array([builder.reads.share(name) for name in large])
+    own = forward.projected(forward.layer, kind, forward.pinned)[:, head * size :][:, :size]
+    known = np.linalg.lstsq(builder.view.states[forward.pinned] @ reads.T, own, rcond=1e-3)[0]
+    if kind == "k":  # in planes that our query leaves alone, the cover still keeps others away
+        known *= np.tile(np.hypot(*np.split(wanted, 2)) > 0, 2) | whole
+    builder.switch(kind, head, np.outer(wanted, read) - known.T @ reads)
+
+
+def pattern(builder: Builder, kernel: At | Latest, shift: int = 0) -> tuple[Floats, Floats]:
+    """A query and a key of equal length, so that neither switch strays more than it must."""
+    shape = builder.shape
+    fast = tuple(w for w in shape.frequencies if w * CONTEXT >= _LEAST_TURN)
+    found = fits.attention_pattern(kernel, shift, fast, CONTEXT)
+    if found is None:
+        raise Unfit("this model's heads cannot attend by position")
+    # Only the product counts, so each plane's part is shared equally between the two.
+    query, _, lead = found
+    planes = np.hypot(*np.split(query, 2)) * _LEAD * sqrt(shape.head_dim) / lead
+    key = np.concatenate([np.sqrt(planes), 0 * planes])
+    query = query * _LEAD * sqrt(shape.head_dim) / lead / np.tile(np.sqrt(planes), 2).clip(1e-9)
+    spare = shape.head_dim // 2 - len(fast)
+    query, key = (np.pad(x.reshape(2, -1), ((0, 0), (0, spare))).ravel() for x in (query, key))
+    return query, key
+
+
+def shunning_query(builder: Builder) -> tuple[int, Floats, Floats]:
+    """A head, its query that leaves all tokens up to the anchor, and a key that it also leaves."""
+    forward, shape = builder.forward, builder.shape
+    before = np.zeros(len(forward.texts), bool)
+    for path in forward.paths.values():
+        roles = [forward.parts[token].role for token in path]
+        if Role.ANCHOR in roles:
+            before[path[: roles.index(Role.ANCHOR) + 1]] = True
+    keys = forward.projected(forward.layer, "k", before)
+    omega, best = np.array(shape.frequencies), []
+    for group in range(shape.kv_heads):
+        own = waves(keys, shape.head_dim)[:, group]
+        turned = np.concatenate([own * np.exp(-1j * omega * d) for d in range(0, CONTEXT, 8)])
+        is_slow = np.tile(omega * CONTEXT < 3, 2)
+        rows = np.hstack([turned.real, turned.imag]) * is_slow / sqrt(shape.head_dim)
+        if (query := shortest(-rows, np.full(len(rows), _LEAD))) is not None:
+            best.append(
+                (
+                    float(query @ query * forward.sensitivity.values[forward.layer][group].sum()),
+                    group,
+                    query,
+                )
+            )
+    if not best:
+        raise Unfit("no head can leave the start of the conversation")
+    _, group, query = min(best, key=lambda found: found[0])
+    # The key lies where the host's own queries and keys are smallest, so its strays do least.
+    heads, still = opcodes.heads_of(shape, group), still_planes(forward)
+    queries, keys = (
+        forward.projected(forward.layer, kind, forward.general).reshape(-1, count, shape.head_dim)
+        for kind, count in (("q", shape.heads), ("k", shape.kv_heads))
+    )
+    own = np.concatenate([keys[:, group], *(queries[:, head] for head in heads)])[:, still]
+    unused, size = np.zeros(shape.head_dim), sqrt(1.5 * _LEAD * sqrt(shape.head_dim))
+    unused[still] = np.linalg.eigh(own.T @ own)[1][:, 0]
+    return heads[0], query + (size - query @ unused) * unused, -size * unused

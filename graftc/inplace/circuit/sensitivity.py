@@ -1,0 +1,84 @@
+"""How much the host's output depends on each thing that a formula might take from it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from graftio.inference.prefix_tree import PrefixTree
+from graftrt.kernels import Floats
+
+_TEXTS_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """Fisher information: to second order, the KL that a loss or a stray write would cause."""
+
+    neurons: dict[int, Floats]  # by layer: [neurons]
+    values: dict[int, Floats]  # by layer: [groups, head_dim]
+    directions: Floats  # [width, width], for a write of a token's own norm
+
+
+def measure_sensitivity(
+    model: Any,
+    tree: PrefixTree,
+    paths: Sequence[list[int]],
+    weights: torch.Tensor,
+    first: int,
+    states: torch.Tensor,
+) -> Sensitivity:
+    """`states` enter layer `first`. The gradients only measure; no weight follows them."""
+    layers, config = range(first, len(model.model.layers)), model.config
+    lots = torch.Generator().manual_seed(0)
+    totals: dict[tuple[str, int], torch.Tensor] = {}
+    for start in range(0, len(paths), _TEXTS_AT_ONCE):
+        nodes = sorted({node for path in paths[start : start + _TEXTS_AT_ONCE] for node in path})
+        seen: list[torch.Tensor] = []
+        with ExitStack() as hooks, torch.enable_grad():
+            for block in (model.model.layers[layer] for layer in layers):
+                for reader in (
+                    block.self_attn.o_proj,
+                    block.post_attention_layernorm,
+                    block.mlp.down_proj,
+                ):
+                    keep = reader.register_forward_pre_hook(
+                        lambda _, x, kept=seen: kept.append(x[0])
+                    )
+                    hooks.enter_context(keep)
+            final = tree.run(layers, nodes, states[nodes].requires_grad_())
+            logits = model.lm_head(model.model.norm(final))
+            drawn = torch.multinomial(logits.detach().softmax(-1).cpu(), 1, generator=lots)
+            loss = torch.nn.functional.cross_entropy(
+                logits, drawn[:, 0].to(logits.device), reduction="none"
+            )
+            slopes = torch.autograd.grad(loss @ weights[nodes].sqrt().to(loss.device), seen)
+        pairs = iter([(x.detach()[0], slope[0]) for x, slope in zip(seen, slopes, strict=True)])
+        for layer, (fetched, by_fetched), (middle, by_middle), (active, by_active) in zip(
+            layers, pairs, pairs, pairs, strict=True
+        ):
+            by_group = (fetched * by_fetched).reshape(
+                len(nodes),
+                config.num_key_value_heads,
+                -1,
+                model.model.layers[layer].self_attn.head_dim,
+            )
+            pushes = by_middle * middle.norm(dim=1, keepdim=True).clamp(
+                max=float(middle.norm(dim=1).median()) * 2
+            )
+            sums = {
+                ("neurons", layer): (active * by_active).square().sum(0),
+                ("values", layer): by_group.sum(2).square().sum(0),
+                ("directions", 0): pushes.T @ pushes,
+            }
+            totals |= {
+                key: totals.get(key, 0) + value.cpu().double() for key, value in sums.items()
+            }
+    neurons, values = (
+        {n: totals[kind, n].numpy() for n in layers} for kind in ("neurons", "values")
+    )
+    return Sensitivity(neurons, values, totals["directions", 0].numpy())

@@ -1,0 +1,138 @@
+"""States whose own keys draw or repel the host's heads, so that no query or key is edited.
+
+They depend only on text that all programs share, and so are the same for all.
+"""
+
+from __future__ import annotations
+
+from math import sqrt
+
+import numpy as np
+from numpy.typing import NDArray
+
+from graftc.inplace.circuit.forward_pass import ForwardPass
+from graftc.inplace.fits import Mask
+from graftc.inplace.lowering import Unfit
+from graftc.inplace.opcodes import group_of
+from graftrt.kernels import Floats, shortest
+
+CONTEXT = 256  # tokens from the conversation's start to the end of the answer
+COVER_SHARE = 0.68  # of a pinned state
+_SHUNNED = 14.0  # nats below a query's best key; many tokens are pinned, and their bits add noise
+_STRIDE, _ROUNDS = 40, 8
+_SURE_LEAD = 5.0  # nats
+_DRAW = 2.0  # of a drawn head, against how much the other groups are repelled
+_MOST_TURN = 0.3  # radians within the context, for a plane to count as still
+
+
+def cover(forward: ForwardPass, reserved: Floats) -> Floats:
+    """Keeps away all heads of the layers to come, so that later turns pass over pinned tokens."""
+    shape, rows, leads = forward.host.shape, [], []
+    for layer in range(forward.layer + 1, shape.layers):
+        queries, rivals = _queries(forward, layer), _best_scores(forward, layer)
+        some = slice(layer % _STRIDE, None, _STRIDE)
+        keys = _weights(forward, layer, "k")[_groups(forward)] / sqrt(shape.head_dim)
+        rows.append(np.concatenate(-queries[some].swapaxes(0, 1) @ keys))
+        leads.append((_SHUNNED - rivals[some]).T.ravel())
+    length = COVER_SHARE * sqrt(shape.width)
+    return _nearest(_without(np.concatenate(rows), reserved), np.concatenate(leads), length)
+
+
+def _nearest(rows: Floats, leads: Floats, length: float) -> Floats:
+    """The direction that at this length falls least short: a ridge fit to the leads it misses."""
+    short = np.ones(len(rows), bool)
+    for _ in range(_ROUNDS):
+        sizes, axes = np.linalg.eigh(rows[short].T @ rows[short])
+        ridges = sizes[-1] * np.geomspace(1e-6, 10, 200)[:, None]
+        tried = (leads[short] @ rows[short] @ axes) / (sizes + ridges)
+        vector = axes @ tried[np.abs(np.linalg.norm(tried, axis=1) - length).argmin()]
+        short = rows @ vector < leads
+        if not short.any():
+            break
+    return np.asarray(vector / np.linalg.norm(vector))
+
+
+def sink(
+    forward: ForwardPass, reserved: Floats, layer: int, is_strong: bool
+) -> tuple[Floats, int, bool]:
+    """A sink, the head that it draws most surely, and whether that is sure at every token.
+
+    A weak sink repels the other groups. A strong one cannot, and gives them nothing to fetch.
+    """
+    shape, still = forward.host.shape, still_planes(forward)
+    keys, values = (_weights(forward, layer, kind) for kind in "kv")
+    queries, rivals, found = _queries(forward, layer), _best_scores(forward, layer), []
+    pulls, groups = _pulls(forward, layer), _groups(forward)
+    for silences_all in (True, False) if is_strong else (False,):
+        for head, group in enumerate(groups):
+            rows = np.array([pulls[head] / _DRAW, *([] if is_strong else -pulls[groups != group])])
+            silent = np.concatenate(values if silences_all else values[[group]])
+            vector = _least(_without(rows, np.array([*reserved, *silent, *keys[group][~still]])))
+            key = keys[group] @ vector * sqrt(shape.width / 2 / shape.head_dim)  # half of a state
+            found.append((np.min(queries[:, head] @ key - rivals[:, head]), head, vector))
+        lead, head, vector = max(found, key=lambda entry: entry[0])
+        if lead >= _SURE_LEAD:  # a narrow model has too few dimensions to spare
+            break
+    return vector, head, bool(lead >= _SURE_LEAD and silences_all)
+
+
+def _least(rows: Floats) -> Floats:
+    """The direction in which the least of these reads is largest."""
+    if (vector := shortest(rows, np.ones(len(rows)))) is None:
+        raise Unfit("no state steers the host's heads")
+    return vector / np.linalg.norm(vector)
+
+
+def _groups(forward: ForwardPass) -> NDArray[np.int64]:
+    return np.array(
+        [group_of(forward.host.shape, head) for head in range(forward.host.shape.heads)]
+    )
+
+
+def still_planes(forward: ForwardPass) -> Mask:
+    return np.tile(np.array(forward.host.shape.frequencies) * CONTEXT < _MOST_TURN, 2)
+
+
+def _queries(forward: ForwardPass, layer: int) -> Floats:
+    """[general tokens, heads, head_dim], in the still planes."""
+    shape, queries = (
+        forward.host.shape,
+        forward.projected(layer, "q", forward.general & ~forward.first),
+    )
+    return np.asarray(queries.reshape(-1, shape.heads, shape.head_dim) * still_planes(forward))
+
+
+def _pulls(forward: ForwardPass, layer: int) -> Floats:
+    """[heads, width]: the read of a state that gives the score of a head's usual query."""
+    keys = _weights(forward, layer, "k")[_groups(forward)]
+    return np.asarray(np.einsum("hd,hdw->hw", _queries(forward, layer).mean(axis=0), keys))
+
+
+def _best_scores(forward: ForwardPass, layer: int) -> Floats:
+    """[general tokens, heads]: the highest score that each query gives any earlier token."""
+    shape, best = forward.host.shape, np.zeros((len(forward.texts), forward.host.shape.heads))
+    turns = np.exp(1j * np.outer([len(text) for text in forward.texts], shape.frequencies))[:, None]
+    queries, keys = (waves(forward.projected(layer, kind), shape.head_dim) * turns for kind in "qk")
+    keys = keys[:, _groups(forward)]
+    for path in (path for path in forward.paths.values() if forward.general[path[-1]]):
+        scores = (queries[path].swapaxes(0, 1) @ keys[path].conj().transpose(1, 2, 0)).real
+        best[path] = np.where(np.tri(len(path), dtype=bool), scores, -np.inf).max(axis=2).T
+    return np.asarray(best[forward.general & ~forward.first] / sqrt(shape.head_dim))
+
+
+def waves(projected: Floats, head_dim: int) -> Floats:
+    """[tokens, heads, planes]: each rotary plane as a complex number."""
+    halves = projected.reshape(len(projected), -1, 2, head_dim // 2)
+    return np.asarray(halves[:, :, 0] + 1j * halves[:, :, 1])
+
+
+def _weights(forward: ForwardPass, layer: int, kind: str) -> Floats:
+    """[groups, head_dim, width]: the reads that make a layer's keys or values."""
+    block, shape = forward.model.model.layers[layer], forward.host.shape
+    weights = getattr(block.self_attn, f"{kind}_proj").weight * block.input_layernorm.weight
+    return np.asarray(weights.cpu().double().numpy().reshape(shape.kv_heads, shape.head_dim, -1))
+
+
+def _without(rows: Floats, vectors: Floats) -> Floats:
+    basis = np.linalg.qr(vectors.T)[0]
+    return np.asarray(rows - rows @ basis @ basis.T)

@@ -1,0 +1,1 @@
+"""Prompts, true answers, and the figures made from them."""

@@ -1,0 +1,212 @@
+"""Prompts that a program must answer, and near misses that it must leave alone."""
+
+from __future__ import annotations
+
+import math
+import random
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graftcert.scoring.facts import near_names
+from graftcert.scoring.suite import Probe, user_turn
+from graftcore.programs import (
+    MAX_DECIMALS,
+    Facts,
+    InPlaceAnswer,
+    InPlaceFormula,
+    InPlaceProgram,
+    Input,
+    Program,
+)
+from graftio.models.vocabulary import OPENING_QUOTES, Chat
+from graftlang import fixed_form
+from graftlang.units import accepted_units, unit_of
+
+_FRAMES = ("{}?", "Work out the {}.", "Please give me the {} for this.", "I need the {}, thanks.")
+_ASIDES = (
+    "Ref 20417.",
+    "Seen on ward 7, bed 12.",
+    "Form B12 was signed in 2019.",
+    "Call 555-0142 if unsure.",
+)
+_SYSTEMS = ("Be brief.", "You are a careful assistant. Today is 4 May.")
+_SMALL_TALK = [{"role": "user", "content": "Hi!"}, {"role": "assistant", "content": "Hello."}]
+# How one entry is written, what separates entries, and what surrounds them all.
+_LAYOUTS = (
+    ("{label} {value}", ", ", "{}."),
+    ("{label}: {value}", "; ", "{}."),
+    ("{label} = {value}", "\n", "{}"),
+    ("{label}={value}", ", ", "({})"),
+    ("The {label} is {value}.", " ", "{}"),
+    ("{label} was {value}", " and ", "At the last check, {}."),
+    ("a {label} of {value}", ", ", "This case has {}."),
+    ("- {label}: {value}", "\n", "Details:\n{}"),
+    ("| {label} | {value} |", "\n", "| Item | Value |\n|---|---|\n{}"),
+    ("| {label} | {number} | {unit} |", "\n", "{}"),
+    ("{label} ({unit}): {number}", "\n", "{}"),
+    ('"{label}": {json}', ", ", "{{{}}}"),
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    chat: Chat
+    inputs: dict[str, float | str]  # exactly as the prompt gives them, in base units
+
+
+def cases_for(program: Program, count: int, seed: int = 0) -> list[Case]:
+    rng = random.Random(f"{program.name} {seed}")
+    # In place, a program answers only its own wordings, as the whole first turn.
+    if isinstance(program, InPlaceAnswer):
+        return [Case(user_turn(phrase), {}) for phrase in program.scope.phrases]
+    cases = []
+    for number in range(count):
+        text, inputs = _request(
+            program, rng, plain=number < len(program.scope.phrases), number=number
+        )
+        before = [] if isinstance(program, InPlaceFormula) else _earlier_turns(program, rng, number)
+        cases.append(Case([*before, *user_turn(text)], inputs))
+    return cases
+
+
+def _earlier_turns(program: Program, rng: random.Random, number: int) -> Chat:
+    if number % 4 == 1:
+        return [{"role": "system", "content": rng.choice(_SYSTEMS)}]
+    if number % 16 == 7:  # the same request, with other values
+        return [*user_turn(_request(program, rng, False, 0)[0]), _SMALL_TALK[1]]
+    return _SMALL_TALK if number % 8 == 2 else []
+
+
+def near_misses(program: Program) -> list[Probe]:
+    """Those that are in some program's scope after all are sorted out by `is_in_scope`."""
+    if isinstance(program, Facts):
+        return near_names(program)
+    phrase, rng = program.scope.phrases[0], random.Random(program.name)
+    request, _ = _request(program, rng, plain=True, number=0)
+    words = phrase.split()
+    texts = [phrase[:-1], f"re{phrase}", re.sub(r"(\w)(\W*)$", r"\1s\2", phrase)]
+    if len(words) > 1:
+        texts += [" ".join(words[:-1]), " ".join(words[1:]), " ".join(reversed(words))]
+        texts += [
+            " ".join([*words[:i], "other", *words[i + 1 :]])
+            for i in sorted({0, len(words) // 2, len(words) - 1})
+        ]
+    if program.inputs:
+        data, _ = _data(program.inputs, rng)
+        texts = [f"{text}\n{data}" for text in texts[:4]] + [data, f"Tell me about {phrase}"]
+    if program.scope.ignore_quoted:
+        texts.append(f'Translate "{phrase}" into French.')
+    texts += [f"{request}\n{phrase}" for phrase in program.scope.unless[:2]]
+    contents: list[Chat | str] = [user_turn(text) for text in dict.fromkeys(texts) if text.strip()]
+    contents += [
+        request,
+        [{"role": "system", "content": request}, *user_turn("Name a colour.")],
+        [*user_turn(request), _SMALL_TALK[1], *user_turn("Name a colour.")],
+        [_SMALL_TALK[0], {"role": "assistant", "content": request}, *user_turn("Go on.")],
+    ]
+    return [Probe(f"near-{program.name}-{n}", "near miss", c) for n, c in enumerate(contents, 1)]
+
+
+def is_in_scope(programs: Sequence[Program], text: str) -> bool:
+    """Whether a user's turn asks for a program, by the language's rules and from text alone."""
+    for program in (program for program in programs if not isinstance(program, Facts)):
+        openings = tuple(f"{phrase}\n" for phrase in program.scope.phrases)
+        if isinstance(program, InPlaceProgram) and text.startswith(openings):
+            return True
+        quotes = OPENING_QUOTES if program.scope.ignore_quoted else ""
+        asked = any(_holds(text, phrase, quotes) for phrase in program.scope.phrases)
+        if not asked or any(_holds(text, phrase) for phrase in program.scope.unless):
+            continue
+        labels = [label.removeprefix("{}") for item in program.inputs for label in item.labels]
+        choices = [phrase for item in program.inputs for _, some in item.choices for phrase in some]
+        phrases = choices + (labels if re.search("[0-9]", text) else [])
+        if not program.inputs or any(
+            _holds(text.replace("_", " "), p.replace("_", " ")) for p in phrases
+        ):
+            return True
+    return False
+
+
+def _holds(text: str, phrase: str, not_after: str = "") -> bool:
+    letter, words = "a-z\u00c0-\u0dff", phrase.casefold().split()
+    before = (
+        letter * bool(re.match(f"[{letter}]", words[0])) + "0-9" * words[0][0].isdigit() + not_after
+    )
+    after = f"(?![{letter}0-9])" * bool(re.match(f"[{letter}0-9]", words[-1][-1]))
+    pattern = (f"(?<![{before}])" if before else "") + r"\s+".join(map(re.escape, words)) + after
+    return re.search(pattern.replace(r"\?", r"\s?\?"), text.casefold()) is not None
+
+
+def _request(
+    program: Program, rng: random.Random, plain: bool, number: int
+) -> tuple[str, dict[str, float | str]]:
+    phrase = program.scope.phrases[number % len(program.scope.phrases)]
+    if isinstance(program, InPlaceFormula):
+        numbers = {item: fixed_form.drawn(item, rng) for item in program.inputs}
+        text = fixed_form.request(phrase, rng.sample(list(numbers.items()), len(numbers)))
+        return text, {item.name: float(number) for item, number in numbers.items()}
+    if not plain:
+        phrase = rng.choice([phrase, phrase, phrase.lower(), phrase.upper()])
+    question = (
+        phrase
+        if phrase[-1] in "?.!？。" or not phrase.isascii()
+        else rng.choice(_FRAMES).format(phrase)
+    )
+    data, inputs = _data(program.inputs, rng) if program.inputs else ("", {})
+    parts = [question, data] if rng.random() < 0.5 else [data, question]
+    if not plain and rng.random() < 0.3:
+        parts.insert(rng.randrange(3), rng.choice(_ASIDES))
+    return rng.choice(["\n", "\n\n", " " if "\n" not in data else "\n"]).join(
+        filter(None, parts)
+    ), inputs
+
+
+def _data(items: Sequence[Input], rng: random.Random) -> tuple[str, dict[str, float | str]]:
+    entry, separator, frame = rng.choice(_LAYOUTS)
+    written, inputs = list[str](), dict[str, float | str]()
+    for item in rng.sample(items, len(items)):
+        if item.default is not None and written and rng.random() < 0.3:
+            inputs[item.name] = item.choices[int(item.default)][0] if item.choices else item.default
+        elif item.choices:
+            inputs[item.name], phrases = rng.choice(item.choices)
+            written.append(rng.choice(phrases) + "." * (separator == " "))
+        else:
+            text, inputs[item.name] = _entry(item, entry, rng)
+            written.append(text + "." * (separator == " " and not text.endswith(".")))
+    return frame.format(separator.join(written)), inputs
+
+
+def _entry(item: Input, entry: str, rng: random.Random) -> tuple[str, float]:
+    leading = [label for label in item.labels if not label.startswith("{}")]
+    label = rng.choice(leading if leading and " was " in entry else item.labels)
+    unit, factor = rng.choice([("", 1.0), *item.units, *item.units])
+    if label.startswith("{}"):
+        unit, factor = "", _implied_factor(item, label)
+    low, high = (end / factor for end in item.range)
+    value = (
+        math.exp(rng.uniform(math.log(low), math.log(high))) if low > 0 else rng.uniform(low, high)
+    )
+    decimals = min(
+        MAX_DECIMALS, max(0, rng.choice([1, 2, 2, 3]) - math.floor(math.log10(abs(value) or 1)))
+    )
+    while decimals < MAX_DECIMALS and not low <= round(value, decimals) <= high:
+        decimals += 1
+    number = f"{value:{rng.choice([',', ''])}.{decimals}f}"
+    whole = (
+        unit + number if unit in ("$", "€", "£") else f"{number}{' ' * (unit != '%')}{unit}".strip()
+    )
+    value = float(number.replace(",", "")) * factor
+    if label.startswith("{}"):
+        return label.replace("{}", number), value
+    label = rng.choice([label, label, label[0].upper() + label[1:], label.lower()])
+    as_json = f'"{whole}"' if unit or "," in number else number
+    text = entry.format(label=label, value=whole, number=number, unit=unit, json=as_json)
+    return text.replace(" ()", ""), value
+
+
+def _implied_factor(item: Input, label: str) -> float:
+    """The factor of the unit that a label such as "{} lb" spells out."""
+    listed = accepted_units(item) or {}
+    words = label.removeprefix("{}").replace("-", " ").split()
+    return next((listed[unit_of(word)] for word in words if unit_of(word) in listed), 1.0)

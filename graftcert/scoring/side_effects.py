@@ -1,0 +1,108 @@
+"""Measure what else changed: KL and greedy answers on prompts that no program should answer."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from graftcert.engines.engine import Engine
+from graftcert.scoring.facts import names_a_subject
+from graftcert.scoring.prompts import is_in_scope, near_misses
+from graftcert.scoring.suite import Probe
+from graftcore.hashing import digest
+from graftcore.programs import Program
+
+MAX_KL, MAX_CONFIDENT_FLIPS, CONFIDENT_LEAD = 0.5, 1, 0.15
+RULE = (
+    f"published: max KL at most {MAX_KL}, and at most {MAX_CONFIDENT_FLIPS} changed top token "
+    f"where the base led by {CONFIDENT_LEAD} nats or more; "
+    "strict: the same, with no changed top token at all"
+)
+
+
+def measure(
+    linked: Engine,
+    base: Engine,
+    programs: Sequence[Program],
+    name: str,
+    suite: Sequence[Probe],
+    tokens: int,
+) -> dict[str, Any]:
+    near = [probe for program in programs for probe in near_misses(program)]
+    probes = [(probe, turns_in_scope(probe, programs)) for probe in (*suite, *near)]
+    off = [(probe, turns) for probe, turns in probes if turns < len(probe.content)]
+    rows = [
+        probe.to_json()
+        | {
+            "kl": float(f"{result.kl:.3g}"),
+            "kl_any_position": float(f"{result.kl_anywhere:.3g}"),
+            "positions": result.positions,
+            "lead": round(result.lead, 3),
+            "flipped": result.flipped,
+            "changed": result.changed,
+            "base_answer": result.base_answer,
+        }
+        | ({"linked_answer": result.answer} if result.changed else {})
+        for (probe, _), result in zip(off, linked.compare(base, off, tokens), strict=True)
+    ]
+    return {
+        "suite": name,
+        "suite_reference_sha256": digest([probe.to_json() for probe in suite]),
+        "rule": RULE,
+        "measured_at": linked.positions,
+        "left_out_as_in_scope": [
+            p.id for p, turns in probes[: len(suite)] if turns == len(p.content)
+        ],
+        **summarise(rows),
+        "probes": rows,
+    }
+
+
+def summarise(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Every headline figure follows from the rows."""
+    max_kl = max((row["kl"] for row in rows), default=0)
+    flips = [row["lead"] >= CONFIDENT_LEAD for row in rows if row["flipped"]]
+    choices = [row for row in rows if "answer" in row]
+
+    def accuracy(key: str) -> float:
+        letters = [re.match(r"\W*([A-D])\b", row.get(key, row["base_answer"])) for row in choices]
+        right = [
+            found is not None and found[1] == row["answer"]
+            for found, row in zip(letters, choices, strict=True)
+        ]
+        return round(sum(right) / len(right), 4)
+
+    return {
+        "count": len(rows),
+        "max_kl": max_kl,
+        "confident_flips": sum(flips),
+        "near_tie_flips": len(flips) - sum(flips),
+        "mc_accuracy": {"base": accuracy("base_answer"), "linked": accuracy("linked_answer")}
+        if choices
+        else None,
+        "pass": max_kl <= MAX_KL and sum(flips) <= MAX_CONFIDENT_FLIPS,
+        "strict_rule_pass": max_kl <= MAX_KL and not flips,
+        "positions": sum(row["positions"] for row in rows),
+        "max_kl_any_position": max((row["kl_any_position"] for row in rows), default=0),
+        "changed_answers": sum(row["changed"] for row in rows),
+    }
+
+
+def turns_in_scope(probe: Probe, programs: Sequence[Program]) -> int:
+    """How many turns there are up to the end of the last answer that is a program's to give."""
+    chat = probe.content
+    if names_a_subject(programs, chat):
+        return len(chat)
+    if isinstance(chat, str):
+        return 0
+    asking = [
+        i
+        for i, turn in enumerate(chat)
+        if turn["role"] == "user" and is_in_scope(programs, turn["content"])
+    ]
+    if not asking:
+        return 0
+    return next(
+        (i for i in range(asking[-1] + 1, len(chat)) if chat[i]["role"] == "user"), len(chat)
+    )

@@ -1,0 +1,1 @@
+"""The linked models that can be certified."""

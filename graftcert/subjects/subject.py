@@ -1,0 +1,90 @@
+"""What the certifier needs from the linked model under test."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from graftcert.engines.engine import Engine
+from graftcore.errors import GraftError
+from graftcore.families import Role
+from graftio.formats.delta import Delta
+from graftio.models.host import Host, base_names
+from graftio.models.tensors import Tensors
+
+
+class NoGraft(GraftError):
+    """The model is readable, but nothing is linked into it."""
+
+
+class Subject(ABC):
+    record: dict[str, Any]
+    dtypes: tuple[str, ...]  # that its engine can be asked for; the first is the main one
+    undo_method: str
+
+    def __init__(self, scratch: Path, device: str) -> None:
+        self.scratch, self.device = scratch, device
+
+    @property
+    @abstractmethod
+    def deltas(self) -> list[Delta]: ...
+
+    @property
+    @abstractmethod
+    def host(self) -> Host:
+        """The base model."""
+
+    @property
+    @abstractmethod
+    def tensors(self) -> Tensors:
+        """The linked model's tensors, unquantised and under their checkpoint names."""
+
+    @abstractmethod
+    def binding(self) -> dict[str, Any]:
+        """Digests of everything that changes what the model says."""
+
+    @abstractmethod
+    def undoes_exactly(self) -> bool: ...
+
+    @abstractmethod
+    def relinks_from(self, deltas: list[Delta]) -> bool:
+        """Whether linking these to the base gives this very model."""
+
+    @abstractmethod
+    def engine(self, dtype: str) -> AbstractContextManager[Engine]: ...
+
+    @abstractmethod
+    def base_engine(self) -> AbstractContextManager[Engine]: ...
+
+
+def count_changes(subject: Subject) -> dict[str, Any]:
+    """Scalars that differ from the base's, or are new and not zero."""
+    host = subject.host
+    originals = base_names(subject.record, subject.tensors)
+    by_layer: dict[str, int] = {}
+    by_kind: dict[str, int] = {}
+    tensors = 0
+    for name, lazy in sorted(subject.tensors.items()):
+        role, tensor = Role.of(name), lazy.load()
+        if role is None:
+            continue
+        changed = int(tensor.count_nonzero())
+        if name in originals:
+            old = host.tensors[originals[name]].load()
+            corner = tensor[tuple(map(slice, old.shape))]
+            changed += int((corner != old).count_nonzero() - corner.count_nonzero())
+        if changed:
+            tensors += 1
+            place = "outside the layers" if role.layer is None else str(role.layer)
+            by_layer[place] = by_layer.get(place, 0) + changed
+            by_kind[role.kind] = by_kind.get(role.kind, 0) + changed
+    total = sum(by_kind.values())
+    return {
+        "changed_scalars": total,
+        "fraction_of_model": float(f"{total / sum(t.size for t in host.tensors.values()):.4g}"),
+        "tensors": tensors,
+        "by_layer": by_layer,
+        "by_kind": by_kind,
+    }

@@ -1,0 +1,1 @@
+"""Files, models and command-line manners that the four tools share."""

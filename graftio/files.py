@@ -1,0 +1,67 @@
+"""Reading text as people save it, and hashing."""
+
+from __future__ import annotations
+
+import codecs
+import hashlib
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from graftcore.errors import GraftError, Location
+
+STDIN = "-"
+
+
+def display_name(path: str | Path) -> str:
+    return "<stdin>" if str(path) == STDIN else str(path)
+
+
+def read_bytes(path: str | Path, limit: int) -> bytes:
+    try:
+        if str(path) == STDIN:
+            data = sys.stdin.buffer.read(limit + 1)
+        else:
+            with open(path, "rb") as stream:
+                data = stream.read(limit + 1)
+    except OSError as error:
+        raise GraftError(f"cannot read it: {error.strerror}", str(path)) from error
+    if len(data) > limit:
+        raise GraftError(f"it is larger than the limit of {limit:,} bytes", display_name(path))
+    return data
+
+
+def read_text(path: str | Path, limit: int) -> str:
+    """UTF-8, or UTF-16 with a byte order mark, with any line ending."""
+    data = read_bytes(path, limit)
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        column = error.start - data.rfind(b"\n", 0, error.start)
+        where = Location(display_name(path), data.count(b"\n", 0, error.start) + 1, column)
+        raise GraftError("this is not UTF-8 text", where, "save the file as UTF-8") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse_json(text: str, name: str, first_line: int = 1) -> Any:
+    def refuse(word: str) -> None:
+        raise GraftError(f"{word} is not a JSON number", name)
+
+    try:
+        return json.loads(text, parse_constant=refuse)
+    except json.JSONDecodeError as error:
+        where = Location(name, error.lineno + first_line - 1, error.colno)
+        raise GraftError(f"this is not valid JSON: {error.msg}", where) from error
+    except (RecursionError, ValueError) as error:
+        raise GraftError("this JSON is nested too deeply, or holds a huge number", name) from error
+
+
+def pretty_json(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def file_digest(path: Path) -> str:
+    with open(path, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

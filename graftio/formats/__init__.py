@@ -1,0 +1,1 @@
+"""The files that graft reads and writes."""

@@ -1,0 +1,45 @@
+"""The link record and deltas that a GGUF file carries in its metadata."""
+
+from __future__ import annotations
+
+import base64
+from pathlib import Path
+from typing import Any
+
+from graftcore.errors import GraftError, first_line
+from graftio.files import parse_json
+from graftio.formats.delta import Delta, parse_delta
+from graftio.formats.schemas import require_valid
+
+RECORD_KEY, DELTAS_KEY = "graft.link", "graft.deltas"
+
+
+def is_gguf(path: str | Path) -> bool:
+    return Path(path).suffix.lower() == ".gguf"
+
+
+def open_gguf(path: Path) -> Any:
+    from gguf import GGUFReader
+
+    try:
+        return GGUFReader(path)
+    except (OSError, ValueError, IndexError, KeyError) as error:
+        raise GraftError(
+            f"cannot read this as a whole GGUF file: {first_line(error)}", str(path)
+        ) from error
+
+
+def linked_in(reader: Any, name: str) -> tuple[dict[str, Any], list[Delta]]:
+    if RECORD_KEY not in reader.fields or DELTAS_KEY not in reader.fields:
+        raise GraftError(
+            "this GGUF holds no link record", name, "write it with graftld -o model.gguf"
+        )
+    record = parse_json(reader.fields[RECORD_KEY].contents(), name)
+    require_valid(record, "link", name, "link the model again")
+    try:
+        contents = [base64.b64decode(text) for text in reader.fields[DELTAS_KEY].contents()]
+    except ValueError as error:
+        raise GraftError(
+            "the deltas in this GGUF are damaged", name, "link the model again"
+        ) from error
+    return record, [parse_delta(data, name) for data in contents]

@@ -1,0 +1,38 @@
+"""What programs of several kinds have in a delta's manifest: names, scope, inputs and symbols."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from graftcore.programs import GrowProgram, Import, Input, Program, Scope
+from graftio.formats.container import Manifest
+
+
+def encode(program: Program) -> Manifest:
+    manifest = {"name": program.name, "version": program.version, "scope": asdict(program.scope)}
+    inputs = {"inputs": [asdict(item) for item in program.inputs]}
+    if not isinstance(program, GrowProgram):
+        return manifest | (inputs if program.inputs else {})
+    imports = [asdict(item) for item in program.imports]
+    return manifest | inputs | {"imports": imports, "exports": program.exports}
+
+
+def decode(manifest: Manifest) -> dict[str, Any]:
+    """As arguments for the program's class."""
+    fields = {
+        "name": manifest["name"],
+        "version": manifest["version"],
+        "scope": Scope(**_frozen(manifest["scope"])),
+        "inputs": tuple(Input(**_frozen(item)) for item in manifest.get("inputs", ())),
+    }
+    if "imports" in manifest:
+        fields["imports"] = tuple(Import(**item) for item in manifest["imports"])
+        fields["exports"] = _frozen(manifest["exports"])
+    return fields
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _frozen(item) for key, item in value.items()}
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -1,0 +1,88 @@
+"""Run a dense model's layers on a tree of tokens, so that a shared opening is run only once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+
+from graftio.models.vocabulary import Tokens
+
+_NODES_AT_ONCE = 384  # more make the matrix products no faster, and attention slower
+
+
+class PrefixTree:
+    """A node is a token with all that stands before it. Parents have lower numbers."""
+
+    def __init__(self, model: Any, sequences: Iterable[Tokens]) -> None:
+        self._model = model.model
+        self.paths: dict[Tokens, list[int]] = {}
+        self._ancestors: list[list[int]] = []  # with the node itself
+        nodes: dict[tuple[int, int], int] = {}
+        for tokens in sorted(set(sequences)):
+            path = self.paths[tokens] = []
+            for token in tokens:
+                path.append(nodes.setdefault((path[-1] if path else -1, token), len(nodes)))
+                if len(nodes) > len(self._ancestors):
+                    self._ancestors.append(path.copy())
+        self._tokens = torch.tensor([token for _, token in nodes], device=model.device)
+        self._kept: dict[int, torch.Tensor] = {}  # layer: [2, kv_heads, nodes, head_dim]
+
+    def embed(self) -> torch.Tensor:
+        embedded: torch.Tensor = self._model.embed_tokens(self._tokens)
+        return embedded
+
+    @torch.no_grad()
+    def keep(self, layers: range, nodes: Sequence[int], states: torch.Tensor) -> torch.Tensor:
+        """Like `run`, in pieces, and remembering keys and values for later nodes to attend to."""
+        results = [states[:0]]
+        for start in range(0, len(nodes), _NODES_AT_ONCE):
+            piece = slice(start, start + _NODES_AT_ONCE)
+            results.append(self.run(layers, nodes[piece], states[piece], keep=True))
+        return torch.cat(results)
+
+    def forget(self) -> None:
+        self._kept.clear()
+
+    def run(
+        self, layers: range, nodes: Sequence[int], states: torch.Tensor, keep: bool = False
+    ) -> torch.Tensor:
+        """Takes and gives [nodes, width]. Ancestors that are not among `nodes` must be kept."""
+        device = states.device
+        earlier = sorted({a for node in nodes for a in self._ancestors[node]} - set(nodes))
+        columns = {node: column for column, node in enumerate([*earlier, *nodes])}
+        pairs = [(row, columns[a]) for row, node in enumerate(nodes) for a in self._ancestors[node]]
+        mask = torch.full((len(nodes), len(columns)), -torch.inf, dtype=states.dtype, device=device)
+        mask[tuple(torch.tensor(pairs, device=device).T)] = 0
+        positions = torch.tensor(
+            [[len(self._ancestors[node]) - 1 for node in nodes]], device=device
+        )
+        cache = _Cache(self._kept, earlier, nodes if keep else (), len(self._ancestors))
+        states = states[None]
+        rotation = self._model.rotary_emb(states, positions)
+        for layer in layers:
+            states = self._model.layers[layer](
+                states, attention_mask=mask[None, None], position_embeddings=rotation, cache=cache
+            )
+        return states[0]
+
+
+class _Cache:
+    """Stands in for transformers' cache, of which a layer calls only `update`."""
+
+    def __init__(
+        self, kept: dict[int, torch.Tensor], earlier: list[int], new: Sequence[int], size: int
+    ) -> None:
+        self._kept, self._earlier, self._new, self._size = kept, earlier, list(new), size
+
+    def update(
+        self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: Any, **__: Any
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        both = torch.cat([keys, values])
+        if layer not in self._kept:
+            self._kept[layer] = both.new_empty((2, both.shape[1], self._size, both.shape[3]))
+        if self._new:
+            self._kept[layer][:, :, self._new] = both
+        both = torch.cat([self._kept[layer][:, :, self._earlier], both], dim=2)
+        return both[:1], both[1:]

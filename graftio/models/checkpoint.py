@@ -1,0 +1,143 @@
+"""Find a model, and read its config, weights and tokenizer."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from graftcore.errors import GraftError, first_line
+from graftcore.families import ALIASES, LAYER_KINDS, Role, Shape
+from graftio.files import parse_json, read_text
+from graftio.models.config import family_of, shape_of
+from graftio.models.file_names import COMPANIONS, CONFIG, INDEX, WEIGHTS
+from graftio.models.hub import begin_snapshot, extend_snapshot
+from graftio.models.tensors import Lazy, open_tensors
+from graftio.models.vocabulary import Vocabulary
+
+MAX_JSON = 64 * 2**20
+T = TypeVar("T")
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_text(path, MAX_JSON), str(path))
+
+
+class ModelFiles:
+    """A folder in the usual Hugging Face layout, whatever its architecture."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.folder = folder
+        self.name = name
+        if not (folder / CONFIG).is_file():
+            raise GraftError(f"there is no {CONFIG} here, so this is not a model", str(folder))
+        self.config: dict[str, Any] = read_json(folder / CONFIG)
+
+    @property
+    def public_name(self) -> str:
+        """Its hub id, or its folder's own name: no local path goes into a file."""
+        return self.folder.resolve().name if Path(self.name) == self.folder else self.name
+
+    @property
+    def vocabulary_size(self) -> int:
+        return int(self.config.get("text_config", self.config)["vocab_size"])
+
+    @cached_property
+    def weight_files(self) -> list[Path]:
+        if (self.folder / WEIGHTS).exists():
+            return [self.folder / WEIGHTS]
+        if not (self.folder / INDEX).exists():
+            raise GraftError(
+                f"{self.name} has no {WEIGHTS}",
+                fix="convert its weights to safetensors; graft never unpickles a file",
+            )
+        index = read_json(self.folder / INDEX)
+        shards = index.get("weight_map") if isinstance(index, dict) else None
+        if not isinstance(shards, dict) or any(Path(str(s)).name != s for s in shards.values()):
+            raise GraftError("this is not a list of shards in its folder", str(self.folder / INDEX))
+        return [self.folder / shard for shard in sorted(set(shards.values()))]
+
+    @property
+    def companions(self) -> list[str]:
+        paths = [path for pattern in COMPANIONS for path in self.folder.glob(pattern)]
+        return sorted(path.relative_to(self.folder).as_posix() for path in paths)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        from transformers import AutoTokenizer
+
+        try:
+            tokenizer: Any = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
+            usable = len(tokenizer.backend_tokenizer.encode("a", add_special_tokens=False)) > 0
+        except Exception as error:  # tokenizers raises bare exceptions
+            raise GraftError(
+                f"cannot load the tokenizer of {self.name}: {first_line(error)}"
+            ) from error
+        if not usable:
+            raise GraftError(
+                f"{self.name} has no tokenizer", fix="add its tokenizer.json to the folder"
+            )
+        path = self.folder / "generation_config.json"
+        settings = read_json(path) if path.exists() else {}
+        stops = settings.get("eos_token_id") if isinstance(settings, dict) else None
+        options = (stops, self.config.get("eos_token_id"), tokenizer.eos_token_id)
+        stops = next((option for option in options if option is not None), [])
+        stop_tokens = tuple(stops) if isinstance(stops, list) else (stops,)
+        return Vocabulary(tokenizer, self.vocabulary_size, stop_tokens, self.name)
+
+
+class Checkpoint(ModelFiles):
+    """A model of a family that graft can edit."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        super().__init__(folder, name)
+        family_of(self.config, name)
+
+    @cached_property
+    def shape(self) -> Shape:
+        return shape_of(self.config, self.name)
+
+    @property
+    def vocabulary_size(self) -> int:
+        return self.shape.vocabulary
+
+    @cached_property
+    def tensors(self) -> dict[str, Lazy]:
+        found = {name: t for path in self.weight_files for name, t in open_tensors(path).items()}
+        shape = self.shape
+        kinds = [k for k in LAYER_KINDS if shape.family.qk_norm or k not in ("q_norm", "k_norm")]
+        needed = [Role("embedding"), Role("final_norm")] + [Role("head")] * (not shape.tied)
+        for role in needed + [Role(kind, layer) for layer in range(shape.layers) for kind in kinds]:
+            tensor = found.get(role.name())
+            if tensor is None or tensor.shape != shape.dimensions(role):
+                raise GraftError(
+                    f"{self.name} does not match its config: {role.name()} should have the shape "
+                    f"{list(shape.dimensions(role))}, "
+                    f"and is {list(tensor.shape) if tensor else 'missing'}"
+                )
+        return found
+
+
+def find_checkpoint(model: str | Path, weights: bool = True) -> Checkpoint:
+    """A folder, an alias or a hub id. An unsupported model is refused before its weights are."""
+    return find_model(model, Checkpoint, weights)
+
+
+def find_model(model: str | Path, opened: Callable[[Path, str], T], weights: bool = True) -> T:
+    name = str(model)
+    if Path(name).is_dir() and (name.lower() not in ALIASES or Path(name, CONFIG).exists()):
+        return opened(Path(name), name)
+    name = ALIASES.get(name.lower(), name)
+    if Path(name).is_file():
+        raise GraftError("this is a file", name, "name the folder of a Hugging Face checkpoint")
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+        raise GraftError(
+            f"there is no model folder {name}",
+            fix=f"name a folder, a hub id (owner/model) or one of {', '.join(ALIASES)}",
+        )
+    snapshot = begin_snapshot(name, CONFIG)
+    opened(snapshot, name)
+    patterns = [CONFIG, *COMPANIONS] + [INDEX, "model*.safetensors", "graft/*"] * weights
+    return opened(extend_snapshot(name, snapshot, patterns), name)

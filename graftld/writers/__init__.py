@@ -1,0 +1,1 @@
+"""Write a planned link as a checkpoint or a GGUF file."""

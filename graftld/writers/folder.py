@@ -1,0 +1,58 @@
+"""Write a plan as a Hugging Face checkpoint."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+from graftcore.errors import GraftError
+from graftcore.families import Role
+from graftcore.hashing import canonical_json
+from graftio.files import pretty_json
+from graftio.models.checkpoint import read_json
+from graftio.models.file_names import (
+    BASE_CONFIG,
+    BASE_NORMS,
+    COMPANIONS,
+    CONFIG,
+    RECORD,
+    WEIGHTS,
+    delta_file,
+)
+from graftio.models.tensors import write_tensors
+from graftio.outputs import atomic_folder
+from graftld.plan import Plan
+
+
+def write_folder(plan: Plan, output: Path) -> None:
+    host = plan.host
+    with atomic_folder(output, _holds_only_a_link) as folder:
+        write_tensors(folder / WEIGHTS, plan.tensors)
+        for name in host.checkpoint.companions:
+            (folder / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(host.checkpoint.folder / name, folder / name)
+        if plan.record is None:
+            shutil.copyfile(host.config_file, folder / CONFIG)
+            return
+        (folder / CONFIG).write_text(pretty_json(plan.config()), "utf-8")
+        (folder / RECORD).parent.mkdir()
+        (folder / RECORD).write_text(canonical_json(plan.record) + "\n", "utf-8")
+        shutil.copyfile(host.config_file, folder / BASE_CONFIG)
+        norms = {
+            n: t for n, t in host.tensors.items() if (role := Role.of(n)) and role.is_residual_norm
+        }
+        write_tensors(folder / BASE_NORMS, norms)
+        for delta in plan.deltas:
+            (folder / delta_file(delta.program.name)).write_bytes(delta.to_bytes())
+
+
+def _holds_only_a_link(folder: Path) -> bool:
+    try:
+        deltas = [delta_file(entry["name"]) for entry in read_json(folder / RECORD)["programs"]]
+    except (GraftError, LookupError, TypeError):
+        return False
+    ours = {folder / name for name in (CONFIG, WEIGHTS, RECORD, BASE_CONFIG, BASE_NORMS, *deltas)}
+    ours.update(path for pattern in COMPANIONS for path in folder.glob(pattern))
+    return all(
+        path in ours or (path.is_dir() and not path.is_symlink()) for path in folder.rglob("*")
+    )

@@ -1,0 +1,58 @@
+"""Put a model's tokenizer and chat template into a GGUF file."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+import gguf
+
+from graftcore.errors import GraftError
+from graftio.models.checkpoint import Checkpoint, read_json
+
+# llama.cpp picks a built-in splitter by name. Each is known here by a mark in tokenizer.json.
+_SPLITTERS = (
+    ('"individual_digits": true', "smollm"),
+    (r"\\p{Lu}", "tekken"),
+    (r"\\p{N}{1,3}", "llama-bpe"),
+    (r"\\p{N}|", "qwen2"),
+    ('"use_regex": true', "gpt-2"),
+)
+
+
+def add_vocabulary(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
+    vocabulary, path = checkpoint.vocabulary, checkpoint.folder / "tokenizer.json"
+    tokenizer = vocabulary.tokenizer
+    spec: Any = (
+        read_json(path) if path.exists() else json.loads(tokenizer.backend_tokenizer.to_str())
+    )
+    splitting = json.dumps(spec.get("pre_tokenizer"))
+    splitter = next((name for mark, name in _SPLITTERS if mark in splitting), None)
+    byte_level = "ByteLevel" in splitting and splitter is not None
+    if spec["model"].get("type") != "BPE" or not (byte_level or spec["model"].get("byte_fallback")):
+        raise GraftError(f"llama.cpp has no match for the tokenizer of {checkpoint.name}")
+    pieces = {number: piece for piece, number in tokenizer.get_vocab().items()}
+    added = tokenizer.added_tokens_decoder
+
+    def kind(number: int) -> gguf.TokenType:
+        if number in added:
+            return gguf.TokenType.CONTROL if added[number].special else gguf.TokenType.USER_DEFINED
+        if number not in pieces:
+            return gguf.TokenType.UNUSED
+        is_byte = not byte_level and re.fullmatch("<0x[0-9A-F]{2}>", pieces[number])
+        return gguf.TokenType.BYTE if is_byte else gguf.TokenType.NORMAL
+
+    numbers = range(vocabulary.size)
+    writer.add_tokenizer_model("gpt2" if byte_level else "llama")
+    writer.add_tokenizer_pre(splitter if byte_level and splitter else "default")
+    writer.add_token_list([pieces.get(number, f"[PAD{number}]") for number in numbers])
+    writer.add_token_types([kind(number) for number in numbers])
+    if not byte_level:  # SentencePiece numbers its pieces in the order in which they merge
+        writer.add_token_scores([-float(number) for number in numbers])
+    special = gguf.SpecialVocab(checkpoint.folder, load_merges=byte_level, n_vocab=vocabulary.size)
+    special.add_special_token["bos"] = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
+    if tokenizer.chat_template:
+        special.chat_template = tokenizer.get_chat_template()
+        special.special_token_ids["eot"] = vocabulary.markers.end
+    special.add_to_gguf(writer, quiet=True)

@@ -1,0 +1,1 @@
+"""What earlier releases did, kept so that their files and their callers go on working."""

@@ -1,0 +1,1 @@
+"""From a checked source to float32 neurons."""

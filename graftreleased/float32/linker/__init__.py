@@ -1,0 +1,1 @@
+"""From a circuit to the weights of a grown model."""

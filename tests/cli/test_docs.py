@@ -1,0 +1,81 @@
+"""The manual's own commands, with a small random model that has SmolLM2's tokenizer."""
+
+import importlib
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from tiny import EXAMPLES, save_model
+from typer.main import get_command
+
+ROOT = EXAMPLES.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+@pytest.fixture(scope="module")
+def model(worldly, base):
+    """Of a width that GGUF can quantise."""
+    shape = {"hidden_size": 64, "num_attention_heads": 16, "num_key_value_heads": 4}
+    sizes = {"num_hidden_layers": 1, "max_position_embeddings": 8192}
+    tokenizer = worldly.checkpoint.vocabulary.tokenizer
+    return save_model(base.with_name("manual"), style=tokenizer, **shape, **sizes)
+
+
+@pytest.fixture
+def shell(model, tmp_path):
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+    (tmp_path / "suite.txt").write_text("Name a fruit.\n")
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+    def run(script, program=("sh", "-ec")):
+        script = script.replace("smollm2", str(model))
+        script = script.replace("graftcert run", "graftcert run --suite suite.txt --samples 2")
+        options = {"cwd": tmp_path, "env": os.environ | path, "text": True}
+        return subprocess.check_output([*program, script], **options)
+
+    return run
+
+
+def test_the_tutorial(shell, tmp_path):
+    (tmp_path / "pace.graft").write_text(blocks("docs/tutorial.md", "yaml")[0])
+    (transcript,) = blocks("docs/tutorial.md", "console")
+    for entry in transcript.split("$ ")[1:]:
+        command, shown = entry.split("\n", 1)
+        assert shell(command) == shown
+    printed = shell("".join(blocks("docs/tutorial.md", "sh")))
+    assert "That is 4.80 minutes per km." in printed and "G3 holds" in printed
+
+
+def test_the_python_example(shell, tmp_path):
+    imports = "from graftcert.api import Settings\nfrom graftcert.suite import Probe\n"
+    brief = 'certify("hello-model", Settings(user_suite=[Probe("a", "user", "1, 2,")]))'
+    example = blocks("docs/tools.md", "python")[0].replace('certify("hello-model")', brief)
+    shell(imports + example, (sys.executable, "-c"))
+    assert (tmp_path / "hello-model/graft/hello.gdelta").exists()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("tool", ["graftc", "graftld", "graftcert", "engraft"])
+def test_every_documented_option_exists(tool):
+    command = get_command(importlib.import_module(f"{tool}.cli").app)
+    commands = [command, *getattr(command, "commands", {}).values()]
+    known = {name for c in commands for p in c.params for name in (*p.opts, *p.secondary_opts)}
+    lines = re.findall(rf"(?m)(?:^|\$ |\t|`){tool} [^\n`&|]*", "".join(map(Path.read_text, PAGES)))
+    options = {option for line in lines for option in re.findall(r"--[a-z][\w-]*", line)}
+    assert options and options - known == set()

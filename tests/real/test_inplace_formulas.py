@@ -1,0 +1,156 @@
+"""A formula on the host's own weights. The circuit itself needs a trained model."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import Stock, assert_same_tensors, chat, max_kl, source
+from tiny import EXAMPLES
+
+from graftc.api import compile_source, require_fits_inplace
+from graftc.front.loader import Loader
+from graftc.inplace.circuit.terms import separate
+from graftc.inplace.options import InPlace
+from graftcert.engines.transformers import TransformersEngine
+from graftcert.scoring import contracts
+from graftcore.errors import GraftError
+from graftio.formats.delta import parse_delta
+from graftio.models.host import Host
+from graftld.api import link
+from graftreleased.float32.compiler.contracts import judged
+
+BMI = """
+inputs:
+  weight: {labels: [weight], range: [30, 200]}
+  height: {labels: [height], range: [1.2, 2.2]}
+let: {bmi: weight / height ** 2}
+say: "{bmi:.1f}"
+program_contract: {metric: mae, bound: 1.5}
+"""
+
+
+def parsed(body):
+    return Loader().parse(source(body, "bmi", "{kind: template, question: BMI}"), "sample.graft")
+
+
+def through_curves(formula, values):
+    total = sum(term.tangent(x)[0] for term, x in zip(formula.terms, values, strict=True))
+    return formula.outer.tangent(total)[0]
+
+
+def test_a_product_is_separated_through_its_logarithms():
+    formula = separate(parsed(BMI))
+    for weight, height in np.random.default_rng(0).uniform((30, 1.2), (200, 2.2), (200, 2)):
+        assert abs(through_curves(formula, (weight, height)) - weight / height**2) < 1
+
+
+def test_a_looser_bound_takes_fewer_knots():
+    tight, loose = (separate(parsed(BMI.replace("1.5}", b))) for b in ("1}", "8}"))
+    assert len(loose.outer.bends) < len(tight.outer.bends) / 2
+
+
+def test_a_bound_is_on_the_mean_error_only_if_the_source_says_so():
+    errors = [(20, 0.5), (30, 2.0)]
+    assert judged(parsed(BMI), errors) == (1.25, True)
+    assert judged(parsed(BMI), [*errors, (40, 3.5)]) == (2.0, False)
+    assert judged(parsed(BMI.replace("metric: mae, ", "")), errors) == (2.0, False)
+
+
+def test_the_mortality_example_is_a_curve_of_one_sum():
+    mortality = Loader([EXAMPLES]).read(EXAMPLES / "inplace/mortality.graft")
+    formula, panel = separate(mortality), (0.3, 70, 4, 1, 100, 30, 90, 14, 70, 7)
+    weights = (0.08035356, -0.3359355, 0.840374, 0.0108402, -0.01199984, 0.02676401, 0.3306156)
+    xb = -19.90667 + 0.09536762 * math.log(0.3) + np.dot(panel[1:], (*weights, 0.0018688, 0.055424))
+    risk = 100 * (1 - math.exp(-1.51714 * math.exp(xb) / 0.007692696))
+    assert through_curves(formula, panel) == pytest.approx(risk, abs=0.4)
+    assert (formula.whole, formula.suffix, formula.overflows) == (2, "%", False)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("weight / height ** 2", "weight * height + weight", "one sum, or of one product"),
+        ('"{bmi:.1f}"', '"BMI {bmi:.1f}"', "one plain number"),
+        (".1f", ".3f", "at most 2 decimals"),
+        ("program_contract: {metric: mae, bound: 1.5}", "", "what error will do"),
+        ("bound: 1.5", "bound: 0.01", "over 48 knots"),
+        ("bound: 1.5", "bound: 0", "over 48 knots"),
+        ("[30, 200]", "[-30, 200]", "must lie from 0 to 9999"),
+        ("[weight]", "[w8]", "label of letters"),
+        ("[30, 200]", "[30, 200], default: 70", "no default"),
+        ("weight /", "1e6 * weight /", "between 0 and 1000"),
+    ],
+)
+def test_what_does_not_fit_is_refused_without_a_model(old, new, message):
+    with pytest.raises(GraftError, match=rf"sample.graft:\d+:\d+: error: .*{message}"):
+        require_fits_inplace(parsed(BMI.replace(old, new)))
+
+
+def test_a_small_model_is_refused(host):
+    with pytest.raises(GraftError, match="more than 11 layers"):
+        compile_source(parsed(BMI), host, InPlace())
+
+
+@pytest.fixture(scope="module")
+def real():
+    return Host.find("smollm2-135m")
+
+
+@pytest.fixture(scope="module")
+def bmi(real):
+    return parse_delta(compile_source(parsed(BMI), real, InPlace()).to_bytes(), "bmi")
+
+
+@pytest.fixture(scope="module")
+def linked(real, bmi, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inplace") / "bmi"
+    link([bmi], real, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def scores(bmi, linked):
+    cases = contracts.draw_cases([bmi], [], 24)
+    return contracts.run_cases(TransformersEngine(linked), cases, [bmi])["bmi"]
+
+
+@pytest.mark.real
+def test_the_typical_answer_is_within_the_bound(bmi, scores):
+    errors = [math.inf if score.error is None else score.error for score in scores]
+    assert bmi.version == 4 and np.median(errors) < 1.5
+
+
+@pytest.mark.real
+@pytest.mark.xfail(reason="on the 135M model, rounding moves some answers by several per cent")
+def test_its_contract_holds(bmi, linked, scores):
+    said = Stock(linked).ask(
+        "BMI\nweight 70, height 1.75", "BMI\nheight 1.5, weight 120.5", tokens=8
+    )
+    assert list(map(float, said)) == pytest.approx([22.9, 53.6], abs=1.5)
+    assert contracts.summarise(bmi, scores)["pass"]
+
+
+@pytest.mark.real
+def test_it_refuses_faulty_requests_and_leaves_other_talk_alone(real, linked):
+    stock, plain = Stock(linked), Stock(real.checkpoint.folder, dtype=torch.float32)
+    assert stock.model.num_parameters() == plain.model.num_parameters()
+    faulty = [
+        "weight 70",
+        "weight 70, height 175",
+        "weight 70 lb, height 2",
+        "weight 70, weight 80",
+    ]
+    assert stock.ask(*(f"BMI\n{data}" for data in faulty), tokens=8) == ["?"] * 4
+    for text in ("Where is Peru?", "BMX\nweight 70, height 1.75"):
+        assert max_kl(plain, stock, chat(text), last=1) < 0.5
+
+
+@pytest.mark.real
+def test_it_is_undone_exactly_and_claims_its_slots(real, bmi, linked, tmp_path):
+    link([], linked, tmp_path / "base", undo=["bmi"])
+    assert_same_tensors(tmp_path / "base", real.checkpoint.folder)
+    scope = replace(bmi.program.scope, phrases=("Other",))
+    with pytest.raises(GraftError, match=r"--avoid"):
+        link([bmi, replace(bmi, program=replace(bmi.program, name="b", scope=scope))], real, None)

@@ -1,0 +1,112 @@
+"""GGUF files in the real llama.cpp."""
+
+import subprocess
+
+import pytest
+import torch
+from helpers import (
+    FIB4,
+    FILLER,
+    GREETING,
+    QUANTIZE,
+    QUESTION,
+    QUICK,
+    Stock,
+    chat,
+    example,
+    needs_llamacpp,
+)
+from tiny import save_model
+
+from graftcert.api import certify, verify
+from graftcert.engines.llamacpp import LlamaCppEngine
+from graftio.models.host import Host
+from graftld.api import link
+
+pytestmark = needs_llamacpp
+CHATS = [
+    chat(QUESTION),
+    chat(FIB4),
+    chat("Hi", "Hello.", "FIB-4? Age 61, AST 1,5"),
+    chat(FIB4.replace("61", "30"), "?", f"{FIB4} {FILLER * 15}"),
+]
+ANSWERS = [
+    GREETING,
+    "FIB-4 = 4.85",
+    "No result. Ambiguous: AST. Missing: ALT. Missing: platelets.",
+    "FIB-4 = 4.85",
+]
+
+
+def answers(path, chats=CHATS, tokens=70):
+    with LlamaCppEngine(path) as engine:
+        return engine.answer(chats, tokens)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"quant": "q8_0"}, {"quant": "Q4_0"}, {"quant": "q4_1", "uniform": True}],
+    ids=str,
+)
+def test_grafts_survive_every_type(host, hello, fib4, tmp_path, options):
+    link([hello, fib4], host, tmp_path / "m.gguf", **options)
+    assert answers(tmp_path / "m.gguf") == ANSWERS
+
+
+SCALED = {"rope_theta": 5e5, "factor": 4.0, "original_max_position_embeddings": 512}
+LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0, **SCALED}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        dict(style="llama3", rope_parameters=LLAMA3, attention_bias=True, mlp_bias=True),
+        dict(family="qwen2", style="qwen", tie_word_embeddings=False),
+        dict(family="qwen3", style="qwen", rope_parameters={"rope_type": "yarn", **SCALED}),
+        dict(family="mistral", style="sentencepiece", tie_word_embeddings=False),
+    ],
+    ids=["llama", "qwen2", "qwen3", "mistral"],
+)
+def test_every_family_answers_and_keeps_its_host(tmp_path, settings):
+    host = Host.find(save_model(tmp_path / "base", dtype=torch.float32, **settings))
+    link([example("hello", host)], host, tmp_path / "m.gguf")
+    plain = Stock(tmp_path / "base")
+    prompt = plain.encode(["Name a fruit."])
+    expected = plain.log_probs("Name a fruit.")[-1].topk(5)
+    with LlamaCppEngine(tmp_path / "m.gguf") as engine:
+        assert engine.answer([chat(QUESTION)], 30) == [GREETING]
+        request = {"prompt": prompt["input_ids"][0].tolist(), "n_predict": 1, "n_probs": 20}
+        request["logit_bias"] = [[plain.tokenizer.convert_tokens_to_ids("a"), 99]]  # valid UTF-8
+        (step,) = engine._call("completion", request)["completion_probabilities"]
+    found = {entry["id"]: entry["logprob"] for entry in step["top_logprobs"]}
+    assert [found[token] for token in expected.indices.tolist()] == pytest.approx(
+        expected.values.tolist(), abs=0.02
+    )
+
+
+def test_llama_quantize_refuses_rather_than_spoil_a_graft(host, hello, fib4, tmp_path):
+    plan = link([hello, fib4], host, tmp_path / "m.gguf")
+    paths = [tmp_path / "m.gguf", tmp_path / "q.gguf"]
+    for kind in ("q8_0", "q4_0", "q4_k_m"):
+        assert subprocess.run([QUANTIZE, *paths, kind], capture_output=True).returncode != 0
+
+    new_layers = "|".join(map(str, range(len(plan.grown.layout.layers))))
+    spare = ["--token-embedding-type", "bf16", "--output-tensor-type", "q8_0"]
+    spare += ["--tensor-type", rf"blk\.({new_layers})\.=f32"]
+    subprocess.run([QUANTIZE, *spare, *paths, "q4_k_m"], capture_output=True, check=True)
+    assert answers(paths[1]) == ANSWERS
+
+
+def test_a_gguf_is_certified_against_the_base_quantised_alike(base, host, hello, tmp_path):
+    path = tmp_path / "m.gguf"
+    link([hello], host, path, quant="q8_0")
+    certificate = certify(path, QUICK, base=base)
+    assert certificate["conformance"]["level"] == "G3" and certificate["side_effects"]["pass"]
+    assert certificate["contracts"]["program"]["holds_in"] == ["llama.cpp q8_0"]
+    assert verify(certificate, path, base=base).problems == []
+    data = bytearray(path.read_bytes())
+    data[-100] ^= 1
+    path.write_bytes(data)
+    assert any(
+        "tensors.blk." in problem for problem in verify(certificate, path, base=base).problems
+    )

@@ -1,0 +1,189 @@
+"""One table of prompts, through the interpreter and through the weights of all examples."""
+
+import pytest
+import torch
+from helpers import FIB4, FILLER, GREETING, QUESTION, Stock, chat, example, max_kl
+
+from graftcore.interpreter import Interpreter
+from graftld.api import link
+from graftreleased.float32.library.answers import IMPRECISE, TOO_LONG
+
+pytestmark = pytest.mark.real
+
+NAMES = "hello fib4 egfr bmi meld phenoage mortality loan temperature".split()
+LIVER = "FIB-4? Age 61, AST 80, ALT 45, "
+MELD = "MELD-Na: Cr 1.9, bilirubin 4.2, INR 1.6, Na 130"
+PANEL = (
+    "Albumin 45 g/L, creatinine 80 umol/L, glucose 5.0 mmol/L, CRP 1 mg/L, lymphocytes 30%, "
+    "MCV 90 fL, RDW (%): 13, ALP 70, WBC 6 1000/uL, age 50. What is this participant's "
+)
+ANSWERS = {
+    "FIB-4 = 4.85": [
+        FIB4,
+        LIVER + "Platelets (x10^9/L): 150",
+        LIVER + "Platelets 150 x10^9/L",
+        LIVER + "Platelets 150 × 10⁹/L",
+        LIVER + "Platelets 150,000/uL",
+        LIVER + "PLT 150000 /µL, HbA1c 6.5, room 12",
+        LIVER + "AST was 80 U/L and platelets were 150.00.",
+        "A 61-year-old man has an AST of 80 U/L, an ALT of 45 and a platelet count of 150. Fib4?",
+        'FIB-4 {"age":61,"ast":80,"alt":45,"platelet_count":150}',
+        "FIB-4\nage,61\nAST,80\nALT,45\nPLT,150",
+        "FIB-4\n1. Age: 61\n2. AST: 80\n3. ALT: 45\n4. Platelets: 150",
+        "| Age | 61 |\n| AST | 80 | U/L |\n| ALT | 45 |\n| PLT | 150 | 10^9/L |\nFIB-4",
+        "FIB-4? **Age:** 61 years; **AST** - 80; ALT – 45; PLT=150.",
+        "FIB-4? Age 61 in good health, M, AST 80 (ref 10-40), ALT 45 U/L (7-56), Platelets 150",
+        chat("FIB-4? Age 30, AST 20, ALT 25, PLT 300", "FIB-4 = 0.40", FIB4, system="Age 99."),
+    ],
+    "No result. Missing: platelets.": [
+        LIVER,
+        LIVER + "platelets not done, bed 12",
+        LIVER + "platelets <150",
+        chat("Platelets 150", "Noted.", LIVER),
+    ],
+    "No result. Ambiguous: platelets.": [
+        LIVER + text
+        for text in (
+            "PLT 1,5",
+            "PLT 0,150",
+            "PLT 150-160",
+            "PLT 150 or 160",
+            "PLT 1.5.0",
+            "PLT 15e1",
+            "PLT 150 point 5",
+            "PLT 150·5",
+        )
+        + (
+            "PLT 150 000",
+            "PLT 150, PLT 151, PLT 151",
+            "PLT 150.12345678",
+            "PLT 1234567890123456789",
+        )
+    ],
+    "No result. Unsupported unit: platelets.": [
+        LIVER + f"PLT 150{rest}"
+        for rest in (" mg/dL", "k", "+", "+, no more", " or more", " and a half.")
+    ],
+    "No result. Out of range: platelets.": [
+        LIVER + "PLT 9.99",
+        LIVER + "PLT -150",
+        LIVER + "PLT 99,999,999",
+    ],
+    "No result. Unsupported unit: age. Missing: AST. Out of range: ALT.": [
+        "FIB-4, age 18 months, ALT 0, PLT 10"
+    ],
+    "BMI = 22.9": [
+        "BMI 70 kg 1.75 m",
+        "BMI: I weigh 70kg and am 175cm tall",
+        "BMI, height: 1.75, weight: 70",
+        "BMI, height: 1.75, weight: 154.3 US pounds",
+    ],
+    "BMI = 22.1": [
+        "BMI weight 154 lbs, height 70 in today",
+        "BMI weight in pounds: 154, height in inches: 70",
+        "BMI weight 154\xa0lb, height:\u202f70\u2009inches",
+        "BMI weight_lb=154 height_in=70",
+        'BMI {"weight": {"value": 154, "unit": "lb"}, "height": {"value": 177.8, "unit": "cm"}}',
+    ],
+    "No result. Ambiguous: weight.": [
+        "BMI weight 70 kg, weight 70 lb, height 1.75",
+        "BMI weight 154 lb, height 1.75. At a weight of 154, what is it?",
+    ],
+    "No result. Unsupported unit: weight. Ambiguous: height.": [
+        "BMI weight 11 stone, height 5'10\""
+    ],
+    "eGFR = 57.5 mL/min/1.73 m2": [
+        "eGFR female, age 60, Cr 1.1",
+        "eGFR, 60 year old woman, Cr 97.24 μmol/l",
+    ],
+    "eGFR = 105.9 mL/min/1.73 m2": ["eGFR? 38.7 years old, Creatinine 65.31 µmol/L, female."],
+    "eGFR = 97.8 mL/min/1.73 m2": ["eGFR sex: male, age: 60, serum creatinine .9"],
+    "No result. Ambiguous: sex.": ["eGFR male or female, age 60, Cr 0.9"],
+    "MELD-Na = 27": [MELD, MELD + ", not on dialysis", MELD + "\ndialysis: no"],
+    "MELD-Na = 32": [MELD + ", on dialysis"],
+    "MELD-Na = 6": ["MELD Cr 0.5, bili 1, INR 1, sodium 120"],
+    "No result. Missing: dialysis.": [MELD + ", dialysis maybe"],
+    "41.84": [PANEL + "PhenoAge (Levine 2018 phenotypic age) in years? Answer with a number."],
+    "79.28": [
+        'PhenoAge {"age_years": 74, "albumin_g_dL": 4.2, "creatinine_mg_dL": 1.55, '
+        '"glucose_mg_dL": 137, "crp_mg_dL": 0.59, "lymphocytes_pct": 26.9, "mcv_fL": 89.6, '
+        '"rdw_pct": 13, "alp_U_L": 82, "wbc_1000_uL": 7.4}'
+    ],
+    "2.2%": [PANEL + "10-year mortality risk in percent?"],
+    "The monthly payment is $1,798.65.": [
+        "Monthly payment on a $300,000 loan at 6% interest over 360 months?"
+    ],
+    "-40.0 °C (233.15 K)": [
+        "-40°F in Celsius",
+        "−40 F to Celsius",
+        "minus 40 degrees Fahrenheit in Celsius",
+    ],
+    "0.0 °C (273.12 K)": ["31.95 F to Celsius"],
+    "10.0 °C (283.15 K)": ["49.999 F to Celsius"],
+    GREETING: [QUESTION, f"Age 61. {QUESTION}"],
+}
+CASES = [(prompt, answer) for answer, prompts in ANSWERS.items() for prompt in prompts]
+OFF_SCOPE = [
+    "What is FIB-4?",
+    "Age 61, AST 80, ALT 45, PLT 150",
+    "FIB-45: age 61",
+    "Is BMI useful after 65?",
+]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("reader") / "all"
+
+
+@pytest.fixture(scope="module")
+def plan(worldly, folder):
+    return link([example(name, worldly) for name in NAMES], worldly, folder)
+
+
+@pytest.fixture(scope="module")
+def interpreter(plan):
+    return Interpreter(plan.grown.layout.circuit)
+
+
+@pytest.fixture(scope="module")
+def model(plan, folder):
+    return Stock(folder)
+
+
+@pytest.mark.parametrize(("prompt", "answer"), CASES + [(prompt, None) for prompt in OFF_SCOPE])
+def test_interpreter(worldly, interpreter, prompt, answer):
+    vocabulary = worldly.checkpoint.vocabulary
+    tokens = vocabulary.prompt(chat(prompt) if isinstance(prompt, str) else prompt)
+    said = interpreter.generate(tokens, vocabulary.markers.end)
+    assert (said and vocabulary.decode(said)) == answer
+
+
+def test_weights(model):
+    prompts, answers = zip(*CASES, strict=True)
+    assert list(zip(prompts, model.ask(*prompts), strict=True)) == CASES
+
+
+def test_off_scope_the_host_answers(worldly, model):
+    plain = Stock(worldly.checkpoint.folder, dtype=torch.float32)
+    assert max(max_kl(plain, model, prompt) for prompt in OFF_SCOPE) < 1e-8
+    assert max_kl(plain, model, chat(FIB4, "FIB-4 = 4.85", "And is that high?"), last=12) < 1e-8
+
+
+def test_inputs_are_read_from_far_back_and_refused_beyond(model):
+    assert model.ask(f"{FIB4} {FILLER * 115}") == ["FIB-4 = 4.85"]
+    assert model.ask(f"AST 99. {FILLER * 135} {FIB4}") == [TOO_LONG]
+
+
+def test_bfloat16_refuses_a_formula_and_keeps_fixed_answers(plan, folder):
+    answers = Stock(folder, dtype=torch.bfloat16).ask(
+        FIB4, MELD, LIVER, "-40°F in Celsius", QUESTION
+    )
+    assert answers == [IMPRECISE] * 4 + [GREETING]
+
+
+def test_the_examples_fit_the_size_budget_of_smollm2(plan):
+    layout = plan.grown.layout
+    assert len(layout.layers) <= 11
+    assert max(layout.columns.values()) + 1 - layout.host.width <= 126
+    assert max(len(layer.neurons) for layer in layout.layers) < 2560
