@@ -1,4 +1,4 @@
-"""What `graftc` does, for Python callers."""
+"""What `graftc` does, for Python callers: parse and check a source, lower it, and emit a delta."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from graftc.front.loader import Loader
 from graftc.front.source import Source
+from graftc.grow import passes
 from graftc.inplace.circuit.terms import separate
 from graftc.inplace.options import InPlace
 from graftcore import __version__
@@ -17,8 +18,6 @@ from graftcore.families import ARCH_CLASS
 from graftcore.programs import Program
 from graftio.files import file_digest
 from graftio.formats.delta import Delta
-from graftreleased.float32.compiler.build import build
-from graftreleased.float32.compiler.instructions import expand
 
 if TYPE_CHECKING:  # these bring in torch, which checking a source must not wait for
     from graftio.models.host import Host
@@ -32,7 +31,8 @@ def compile_file(
     device: str = "auto",
 ) -> Delta:
     """Compile a source for a model, or with None, for the model under its `target`."""
-    return compile_source(Loader(include).read(path), model, inplace, device)
+    source = Loader(include).read(path)  # parses and checks it, and what it imports
+    return compile_source(source, model, inplace, device)
 
 
 def compile_recipe(recipe: dict[str, Any], model: str | Path | Host, device: str = "auto") -> Delta:
@@ -52,13 +52,10 @@ def compile_source(
     """The placement is `grow`, unless `inplace` is given or the source names the host's slots."""
     if inplace or source.needs_inplace:
         return _compile_inplace(source, model, inplace or InPlace(), device)
-    built = build(source)
-    expand(source)
-
-    from graftreleased.float32.compiler.driver import compile_float32
-
-    host = host_for(source, model)
-    return _delta(source, host, *compile_float32(built, host.checkpoint.vocabulary))
+    built = passes.lower(source)
+    host = host_for(source, model)  # so a fault in the source never waits for a model
+    circuit = passes.assemble(built, host.checkpoint.vocabulary)
+    return _emit(source, host, *passes.measure(built, circuit))
 
 
 def require_fits_inplace(source: Source) -> None:
@@ -76,10 +73,10 @@ def _compile_inplace(
 
     host = host_for(source, model)
     compiled = compile_inplace(source, host, options, device)
-    return _delta(source, host, *compiled, inplace=options.to_json())
+    return _emit(source, host, *compiled, inplace=options.to_json())
 
 
-def _delta(
+def _emit(
     source: Source,
     host: Host,
     program: Program,

@@ -14,6 +14,8 @@ from graftc import api, projects, summaries
 from graftc.front.document import parse_document
 from graftc.front.loader import Loader
 from graftc.front.source import Source
+from graftc.grow import passes
+from graftc.grow.expanded import expanded_source
 from graftc.inplace.options import DEFAULT_TRIALS, InPlace
 from graftc.summaries import Result
 from graftcore.errors import GraftError, raise_all
@@ -21,8 +23,6 @@ from graftio import cli, files, outputs
 from graftio.formats.delta import read_delta
 from graftio.formats.schemas import validator
 from graftio.models.file_names import CONFIG
-from graftreleased.float32.compiler.build import build
-from graftreleased.float32.compiler.instructions import expand, expanded_source
 
 app = cli.new_app()
 MAX_PROMPT_BYTES = 2**20
@@ -199,8 +199,7 @@ def _model_files(source: Source, model: str | None) -> list[Path]:
 
 def _check(source: Source) -> Result:
     if not source.obstacles and not source.opcodes:
-        build(source)
-        expand(source)
+        passes.lower(source)
     warnings = [warning.render().splitlines()[0] for warning in source.document.warnings]
     return {"name": source.name, "ok": True, "warnings": warnings}, f"{source.name}: ok"
 
@@ -216,13 +215,12 @@ def _expand(source: Source, model: str | None) -> Result:
 
 def _simulator(source: Source, model: str | None) -> Any:
     """Only the tokenizer is needed, so any source can be tried without naming a model."""
-    built = build(source)
+    built = passes.lower(source)
 
     from graftio.models.checkpoint import find_checkpoint
-    from graftreleased.float32.compiler.driver import simulator_for
 
     named = model or source.document.data.get("target", {}).get("model") or "smollm2"
-    return simulator_for(built, find_checkpoint(named, weights=False).vocabulary)
+    return passes.assemble(built, find_checkpoint(named, weights=False).vocabulary)
 
 
 def _list(source: Source, model: str | None) -> Result:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from graftcore import verifier
 from graftcore.linear import ONE, Linear
 from graftcore.opcodes import At, Bank, Beyond, Circuit, Fetch, Head, Shifted, Within
 from graftcore.programs import MAX_ANSWER_TOKENS
@@ -19,9 +20,7 @@ SILENT = -1  # the graft leaves this token to the host
 class Interpreter:
     def __init__(self, circuit: Circuit) -> None:
         self.circuit = circuit
-        names = [ONE, *circuit.tables, *circuit.voice, *circuit.carried]
-        names += [name for op in circuit.ops for name in (*op.reads, *op.writes)]
-        self._rows = {name: row for row, name in enumerate(dict.fromkeys(names))}
+        self._rows = {name: row for row, name in enumerate([ONE, *circuit.channels])}
         self._matrices: dict[tuple[int, str], sparse.csr_array] = {}
         self._writers: dict[int, tuple[NDArray[np.int64], sparse.csc_array]] = {}
 
@@ -33,7 +32,14 @@ class Interpreter:
             state[self._rows[name]] = table[list(tokens)]
         for op in self.circuit.ops:
             state += self._bank(op, state) if isinstance(op, Bank) else self._fetch(op, state)
-        return {name: state[row] for name, row in self._rows.items()}
+        values = {name: state[row] for name, row in self._rows.items()}
+        verifier.require("a run", self._out_of_type(values))
+        return values
+
+    def _out_of_type(self, values: dict[str, Floats]) -> Iterator[str]:
+        for name, kind in self.circuit.types.items():
+            if name in values and not kind.holds(held := values[name]):
+                yield f"`{name}` is {kind}, and holds {held.min():g} to {held.max():g}"
 
     def fired(self, tokens: Sequence[int]) -> Floats:
         """[rows, tokens]: how much of each of the circuit's rows is added."""

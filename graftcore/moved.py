@@ -1,4 +1,4 @@
-"""Keep a release's import paths working. `graftreleased/names.py` says where each name went."""
+"""Keep a release's import paths working. `graftreleased/moved.json` says where each name went."""
 
 from __future__ import annotations
 

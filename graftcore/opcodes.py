@@ -14,7 +14,8 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from graftcore.linear import TRUE, ZERO, Linear, total
+from graftcore.channels import FLAG, ChannelType
+from graftcore.linear import ONE, TRUE, ZERO, Linear, total
 
 # Subtracted from a gate once per unit of a veto. It outweighs any value a gate can take, and
 # costs no precision, because a channel that does not veto holds an exact zero.
@@ -196,6 +197,18 @@ class Circuit:
     # A token's logit is raised by a huge multiple of `voice[channel][token] * channel`.
     voice: dict[str, NDArray[np.float32]] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
+    types: dict[str, ChannelType] = field(default_factory=lambda: {ONE: FLAG})
+    instructions: dict[str, str] = field(default_factory=dict)  # that each channel belongs to
+
+    @property
+    def channels(self) -> list[str]:
+        """Every one that is read or written."""
+        used = [name for op in self.ops for name in (*op.reads, *op.writes)]
+        return list(dict.fromkeys([*self.tables, *self.voice, *self.carried, *used]))
+
+    def declare(self, name: str, kind: ChannelType, instruction: str) -> Linear:
+        self.types[name], self.instructions[name] = kind, instruction
+        return Linear({name: 1})
 
     @property
     def carried(self) -> list[str]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
 from typing import Any
 
 from graftcore.expressions import Condition, Expression, Number, Type, walk
-from graftcore.programs import MAX_DECIMALS, Field, Input
+from graftcore.programs import MAX_DECIMALS, Field, Formula, Input, Program
 from graftlang import algebra, units
 from graftlang.algebra import Expr
 from graftlang.operations import COMPARISONS, MAX_EXACT_POWER, OPERATIONS
@@ -181,6 +181,15 @@ class Analysis(Simplifier):
         if op == "**":
             return own[0] ** int(last or 0) if last in range(MAX_EXACT_POWER + 1) else None
         return math.prod(own) if op == "*" else math.lcm(*own)
+
+
+def type_faults(program: Program) -> Iterator[str]:
+    if isinstance(program, Formula):
+        roots = [*dict(program.definitions).values(), *(field.expr for field in program.fields)]
+        try:
+            Analysis().verify(roots, program.inputs)
+        except ValueError as error:
+            yield str(error)
 
 
 def _settled(op: str, a: Expr, b: Expr) -> bool | None:

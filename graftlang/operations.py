@@ -15,7 +15,9 @@ from graftlang.algebra import Expr
 
 MAX_EXACT_POWER = 8
 # Functions that are written in the language itself, and so need nothing from a back end.
-DERIVED: dict[str, tuple[tuple[str, ...], str]] = {}  # name: parameters and formula
+DERIVED: dict[str, tuple[tuple[str, ...], str]] = {  # name: parameters and formula
+    "tanh": (("x",), "1 - 2 / (1 + exp(2 * clamp(x, -12, 12)))"),
+}
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from helpers import example
 from hypothesis import HealthCheck, settings
@@ -8,6 +10,7 @@ from graftio.models.checkpoint import find_checkpoint
 from graftio.models.host import Host
 from graftld.api import link
 
+os.environ["GRAFT_VERIFY"] = "1"  # after every pass, in the commands that tests start too
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -17,15 +17,15 @@ from graftc.front.lint import lint
 from graftc.front.opcodes import Instruction, Pins, read_instructions, read_pins
 from graftc.front.parser import FUNCTIONS, Names, Parser, names_in
 from graftc.front.published import check_instructions, is_opcode_level
-from graftcore import programs
+from graftcore import programs, verifier
 from graftcore.contracts import RELATIVE_PROMISE, Contract, Metric
 from graftcore.errors import Diagnostic, GraftError, Location, raise_all
 from graftcore.expressions import Expression
 from graftcore.families import ARCH_CLASS
-from graftcore.programs import MAX_DECIMALS, MAX_INPUTS, Input, Scope
+from graftcore.programs import MAX_DECIMALS, MAX_INPUTS, FixedAnswer, Formula, Input, Scope
 from graftlang import algebra
 from graftlang.algebra import Expr
-from graftlang.analysis import printed
+from graftlang.analysis import printed, type_faults
 from graftlang.phrases import normal_form
 
 DEFAULT_VERSION = "0.1.0"
@@ -68,6 +68,15 @@ class Source:
     @cached_property
     def names(self) -> Names:
         return Names(self.inputs, self.definitions)
+
+    @property
+    def program(self) -> FixedAnswer | Formula:
+        """What the source means, in no number format."""
+        header = self.name, self.version, self.scope
+        if not self.inputs:
+            return FixedAnswer(*header, "".join(map(str, self.parts)))
+        definitions = tuple(self.definitions.items())
+        return Formula(*header, tuple(self.parts), definitions, inputs=tuple(self.inputs))
 
     @property
     def needs_inplace(self) -> bool:
@@ -163,6 +172,7 @@ def check_source(document: Document, find: Callable[[str, Location], Source]) ->
         _require_new_name(source, name, document.key("let", name))
         _define(source, name, str(text), partial(_within, document, ("let", name)))
     _read_say(source, data["say"])
+    verifier.require("check", type_faults(source.program))
     return source
 
 

@@ -14,6 +14,7 @@ _FUNCTIONS: dict[str, Callable[..., float]] = {
     "ln": math.log,
     "exp": math.exp,
     "sqrt": math.sqrt,
+    "tanh": math.tanh,
     "abs": abs,
     "min": min,
     "max": max,

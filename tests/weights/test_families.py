@@ -34,6 +34,7 @@ MODELS = {
         family="qwen2", style="qwen", use_sliding_window=True, sliding_window=8, max_window_layers=1
     ),
     "qwen3, yarn": dict(family="qwen3", style="qwen", head_dim=128, **rope("yarn", **OLD_LENGTH)),
+    "ministral": dict(family="ministral", style="sentencepiece", sliding_window=128),
     "mistral, sliding": dict(
         family="mistral", style="sentencepiece", sliding_window=128, tie_word_embeddings=False
     ),

@@ -17,10 +17,10 @@ from graftreleased.float32.library.lexer import MAX_SHORT
 Sections = dict[str, Any]
 
 
-def compile_float32(built: Build, vocabulary: Vocabulary) -> tuple[Lowered, Sections, Sections]:
+def measured_program(built: Build, simulator: Simulator) -> tuple[Lowered, Sections, Sections]:
     """The program, its contracts, and what was measured."""
     source = built.source
-    measured = measure(built, simulator_for(built, vocabulary))
+    measured = measure(built, simulator)
     claims = [
         {"id": entry["id"], "op": entry["op"], **entry["contract"]}
         for entry in expand(source)

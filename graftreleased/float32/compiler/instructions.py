@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import io
 from dataclasses import asdict
 from typing import Any
-
-from ruamel.yaml import YAML
 
 from graftc.front.inputs import listed
 from graftc.front.parser import names_in
 from graftc.front.source import Source
 from graftcore.errors import GraftError
-from graftcore.families import ARCH_CLASS
 from graftlang.algebra import CONDITIONS, Expr
 
 Instruction = dict[str, Any]
-PROBE_SUITE = "graft-probes-1"
 SPLIT = "generated prompts, in the interpreter"
-_ORDER = "graft name version summary target scope imports inputs let say channels".split()
 _UNGATED = ("PINS", "ANCHOR", "FLAG", "SHIFT", "BITS", "BIND")
 _OPS = {
     "ln": "LOG_PWL",
@@ -92,15 +86,15 @@ def expand(source: Source) -> list[Instruction]:
         "asked",
         "on at an answer only if its own turn holds a phrase",
     )
+    add(
+        "shift",
+        "SHIFT",
+        "attn",
+        ["codes"],
+        "window",
+        "each token sees the codes of those before it",
+    )
     if source.inputs:
-        add(
-            "shift",
-            "SHIFT",
-            "attn",
-            ["codes"],
-            "window",
-            "each token sees the codes of those before it",
-        )
         add("bits", "BITS", "mlp", ["window"], "number", "a number's last digit holds its value")
         add(
             "bind",
@@ -157,32 +151,6 @@ def expand(source: Source) -> list[Instruction]:
     )
     _require_agreement(source, found)
     return found
-
-
-def expanded_source(source: Source, target: dict[str, str]) -> str:
-    """With all six fields: target, sites, gate and scope, payload, contract and certificate."""
-    data = dict(source.document.data)
-    if "say" in data:
-        data["instructions"] = expand(source)
-        data["channels"] = [
-            {
-                "name": entry["writes"][0],
-                "regime": "perturbative",
-                "meaning": entry["contract"]["claim"],
-            }
-            for entry in data["instructions"][:-1]
-        ]
-        data["program_contract"] = program_contract(source)
-    data["version"] = source.version
-    data["target"] = {"arch_class": ARCH_CLASS} | data.get("target", {}) | target
-    data["certificate"] = {"probe_suite": PROBE_SUITE, "file": f"{source.name}.gcert"} | data.get(
-        "certificate", {}
-    )
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.width = 2**16
-    yaml.dump({key: data[key] for key in _ORDER if key in data} | data, text)
-    return text.getvalue()
 
 
 def _ops(expr: Expr, given: set[Expr]) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from math import floor, log10
 
+from graftcore import verifier
 from graftcore.errors import GraftError
 from graftcore.linear import Linear
 from graftcore.opcodes import Circuit
@@ -13,6 +14,7 @@ from graftio.formats.lowered import Lowered
 from graftio.models.vocabulary import Vocabulary
 from graftreleased.float32.library import answers, units
 from graftreleased.float32.library.arithmetic import add_arithmetic, precision_test
+from graftreleased.float32.library.declarations import declare_channels
 from graftreleased.float32.library.emitter import Emitter
 from graftreleased.float32.library.events import Events
 from graftreleased.float32.library.facts import add_facts
@@ -41,7 +43,10 @@ def assemble(
         _add_answers(circuit, vocabulary, speaking, library)
     if facts := [program for program in programs if isinstance(program, Facts)]:
         add_facts(circuit, facts)
+    declare_channels(circuit)
+    verifier.require("assemble", verifier.circuit_faults(circuit))
     circuit.prune(keep)
+    verifier.require("prune", verifier.circuit_faults(circuit))
     return circuit
 
 

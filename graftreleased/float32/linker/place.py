@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from graftcore import verifier
 from graftcore.errors import GraftError, raise_all
 from graftcore.opcodes import At, Circuit, Fetch, Within
 from graftcore.programs import Program
@@ -38,7 +39,9 @@ def place(
                 fix="link fewer distinct inputs, or use a model with a larger head_dim",
             )
     _require_window(circuit, host)
-    layout = lay_out(circuit, schedule(circuit, shape), shape, multiple)
+    tasks = schedule(circuit, shape)
+    verifier.require("schedule", rules.schedule_faults(tasks))
+    layout = lay_out(circuit, tasks, shape, multiple)
     raise_all(rules.check_layout(layout))
     return layout
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from graftcore.errors import Diagnostic, breach
 from graftcore.linear import ONE, Linear
-from graftcore.opcodes import VETO
+from graftcore.opcodes import VETO, Bank
 from graftio.formats.lowered import Lowered, choice_channel, value_channel
 from graftreleased.float32.library.arithmetic import MAX_VALUE
 from graftreleased.float32.linker.layout import Layout
+from graftreleased.float32.linker.schedule import Task
 
 
 def check_program(file: str, program: Lowered) -> Iterator[Diagnostic]:
@@ -57,3 +58,11 @@ def check_layout(layout: Layout) -> list[Diagnostic]:
         for old, new in zip(names, names[1:], strict=False)
         if layout.lives[old].cleared > layout.lives[new].written
     ]
+
+
+def schedule_faults(tasks: list[Task]) -> Iterator[str]:
+    for task in tasks:
+        if task.time % 2 != isinstance(task.op, Bank):
+            yield f"`{task.op.name}` is in the wrong half of layer {task.layer}"
+        for earlier in (other for other in task.before if not 0 <= other.time < task.time):
+            yield f"`{task.op.name}` does not run after `{earlier.op.name}`, which it reads"
