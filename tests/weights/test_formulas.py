@@ -146,6 +146,13 @@ def test_inputs_need_not_be_numbers_nor_be_said(host, tmp_path):
     assert answers == ["Noted.", "No result. Ambiguous: size."]
 
 
+def test_a_function_that_is_written_in_the_language(host, tmp_path):
+    body = "inputs: {x: {range: [-50, 50]}}\nlet: {y: tanh(x)}\nsay: '{y:.3f}'"
+    link([compiled(source(body), host)], host, tmp_path / "m")
+    answers = Stock(tmp_path / "m").ask("sample x 0.5", "sample x -1", "sample x 50")
+    assert answers == ["0.462", "-0.762", "1.000"]
+
+
 def test_knots_follow_the_printed_precision():
     def neurons(decimals):
         return built(
