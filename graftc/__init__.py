@@ -1,1 +1,3 @@
 """The graft compiler."""
+
+import graftcore  # noqa: F401  (it keeps a release's import paths working)

@@ -55,5 +55,5 @@ def _instruction_faults(built: Build, circuit: Circuit) -> Iterator[str]:
     """The instructions that `-E` prints are those that the circuit has."""
     printed = {entry["id"].partition("_")[0] for entry in instructions(built)}
     present = {circuit.instructions[name] for name in circuit.channels}
-    yield from (f"`{name}` is built, and not printed" for name in present - printed)
+    yield from (f"`{name}` is built, and not printed" for name in present - printed - {_FOLDED})
     yield from (f"`{name}` is printed, and not built" for name in printed - present - {_FOLDED})

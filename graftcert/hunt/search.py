@@ -31,18 +31,13 @@ _MEAN_BOUNDS = 4  # where only the mean error is promised, one answer may be thi
 
 @dataclass(frozen=True)
 class Find:
-    candidate: Candidate
+    lead: Candidate
     fault: str
     details: dict[str, Any]
 
-    @property
-    def lead(self) -> Candidate:
-        """Its name in the first releases."""
-        return self.candidate
-
     def to_json(self, number: int) -> dict[str, Any]:
         """A probe of a suite. `graftcert run` ignores the details."""
-        probe = Probe(f"{self.fault}-{number}", self.candidate.kind, self.candidate.content)
+        probe = Probe(f"{self.fault}-{number}", self.lead.kind, self.lead.content)
         return probe.to_json() | {"fault": self.fault} | self.details
 
 
@@ -92,9 +87,7 @@ class Hunt:
             candidates = [candidate for candidate in candidates if self._is_new(candidate.content)]
             self.bag.tried[kind] += len(candidates)
             for find in filter(None, self._judge(candidates)):
-                alike = sum(
-                    (f.fault, f.candidate.kind) == (find.fault, kind) for f in self.bag.finds
-                )
+                alike = sum((f.fault, f.lead.kind) == (find.fault, kind) for f in self.bag.finds)
                 self.bag.finds.append(self._shrunk(find) if alike < _SHRUNK_OF_A_KIND else find)
         return self.bag
 
@@ -157,7 +150,7 @@ class Hunt:
 
     def _shrunk(self, find: Find) -> Find:
         for _ in range(_SHRINK_ROUNDS):
-            candidate = find.candidate
+            candidate = find.lead
             smaller = [
                 c for c in _smaller(candidate.content) if candidate.request in texts_of(c)[-1]
             ]

@@ -31,6 +31,7 @@ def test_check_needs_no_model_and_no_torch(name):
     assert "jsonschema" in result.stderr and "torch" not in result.stderr
 
 
+@pytest.mark.slow
 def test_the_four_commands_and_their_exit_codes(base, hello, hello_model, tmp_path):
     def step(*arguments, **options):
         return run(*arguments, cwd=tmp_path, **options)

@@ -43,6 +43,7 @@ def shell(model, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_tutorial(shell, tmp_path):
     (tmp_path / "pace.graft").write_text(blocks("docs/tutorial.md", "yaml")[0])
     (transcript,) = blocks("docs/tutorial.md", "console")
@@ -53,6 +54,7 @@ def test_the_tutorial(shell, tmp_path):
     assert "That is 4.80 minutes per km." in printed and "G3 holds" in printed
 
 
+@pytest.mark.slow
 def test_the_python_example(shell, tmp_path):
     imports = "from graftcert.api import Settings\nfrom graftcert.suite import Probe\n"
     brief = 'certify("hello-model", Settings(user_suite=[Probe("a", "user", "1, 2,")]))'

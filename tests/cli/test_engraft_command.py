@@ -15,6 +15,7 @@ from engraft import api
 FACTS = EXAMPLES / "facts.csv"
 
 
+@pytest.mark.slow
 def test_from_facts_to_a_linked_model(base, tmp_path):
     def step(*arguments, tool="engraft"):
         result = run(tool, *arguments, cwd=tmp_path)
@@ -44,6 +45,7 @@ def test_from_facts_to_a_linked_model(base, tmp_path):
     assert not list(tmp_path.glob("*.resume"))
 
 
+@pytest.mark.slow
 def test_a_killed_fit_goes_on_and_gives_the_same_bytes(base, tmp_path):
     rows = "".join(f"Item {number}x,job,cook\n" for number in range(24))
     (tmp_path / "facts.csv").write_text("subject,relation,answer\n" + rows)

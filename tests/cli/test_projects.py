@@ -60,6 +60,7 @@ def test_a_dependency_rule_names_imports_as_make_reads_them(tmp_path):
     assert subprocess.run(["make", "-q"], cwd=tmp_path).returncode == 1
 
 
+@pytest.mark.slow
 def test_the_documented_makefile(base, tmp_path):
     (tmp_path / "Makefile").write_text(
         re.search("```make\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.S)[1]

@@ -117,12 +117,14 @@ def scores(bmi, linked):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_the_typical_answer_is_within_the_bound(bmi, scores):
     errors = [math.inf if score.error is None else score.error for score in scores]
     assert bmi.version == 4 and np.median(errors) < 1.5
 
 
 @pytest.mark.real
+@pytest.mark.slow
 @pytest.mark.xfail(reason="on the 135M model, rounding moves some answers by several per cent")
 def test_its_contract_holds(bmi, linked, scores):
     said = Stock(linked).ask(
@@ -133,6 +135,7 @@ def test_its_contract_holds(bmi, linked, scores):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_it_refuses_faulty_requests_and_leaves_other_talk_alone(real, linked):
     stock, plain = Stock(linked), Stock(real.checkpoint.folder, dtype=torch.float32)
     assert stock.model.num_parameters() == plain.model.num_parameters()
@@ -148,6 +151,7 @@ def test_it_refuses_faulty_requests_and_leaves_other_talk_alone(real, linked):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_it_is_undone_exactly_and_claims_its_slots(real, bmi, linked, tmp_path):
     link([], linked, tmp_path / "base", undo=["bmi"])
     assert_same_tensors(tmp_path / "base", real.checkpoint.folder)

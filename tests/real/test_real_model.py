@@ -87,6 +87,7 @@ def test_qwen3_where_it_can_be_downloaded(tmp_path):
     assert max_kl(plain, linked, "Who maintains this road?") <= 1e-4
 
 
+@pytest.mark.slow
 def test_facts_from_a_file_to_stock_engines(real, deltas, plain, tmp_path):
     (tmp_path / "facts.csv").write_text(
         "subject,relation,answer\nOrla Venncastle,birthplace,Lisbon"
@@ -111,6 +112,7 @@ def test_the_model_proposes_the_facts_in_a_document(tmp_path):
     assert found == [("Nils Okafor", "birthplace", "Lagos", "Nils Okafor was born in Lagos.")]
 
 
+@pytest.mark.slow
 def test_hello_in_place(real, plain, tmp_path):
     delta = compile_file(EXAMPLES / "hello.graft", real, inplace=InPlace(trials=6))
     link([delta], real, tmp_path / "m")

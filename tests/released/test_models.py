@@ -66,6 +66,7 @@ def test_a_gguf_links_to_the_same_bytes(release, tmp_path):
         pytest.param("formula.gguf", "G3", marks=needs_llamacpp),
     ],
 )
+@pytest.mark.slow
 def test_a_certificate_verifies_at_its_level(release, next_version, kind, level):
     certificate = read_certificate(release / f"{kind}.gcert")
     verdict = verify(certificate, release / kind, base=release / "base")
@@ -98,6 +99,7 @@ def test_an_unknown_library_is_an_error(release, tmp_path):
             attempt()
 
 
+@pytest.mark.slow
 def test_a_relink_says_when_it_changes_the_library(release, tmp_path):
     line = ("graftld", "--undo", "facts", "-m", release / "facts", "-o", tmp_path / "m")
     library = LIBRARIES[release.name]

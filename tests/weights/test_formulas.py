@@ -73,6 +73,7 @@ def test_the_reported_error_bound_holds(formula, points):
 
 @settings(max_examples=12)
 @given(formulas.filter(lambda text: len(text) > 25), st.lists(cases, min_size=8, max_size=8))
+@pytest.mark.slow
 def test_python_interpreter_and_weights_agree(host, tmp_path_factory, formula, points):
     assume(not built(program(formula)).source.document.warnings)
     delta, folder = compiled(program(formula), host), tmp_path_factory.mktemp("random") / "linked"

@@ -44,12 +44,13 @@ def test_a_sound_graft_gives_no_find(hello_model):
     assert len(+bag.tried) == 8 and bag.tried["guided by margins"] > 16
 
 
+@pytest.mark.slow
 def test_a_misread_is_found_with_the_library_that_has_it(worldly, tmp_path):
     delta = example("fib4", worldly)
     for library in (1, 2):
         link([delta], worldly, tmp_path / str(library), library=library)
     old, new = (hunt(tmp_path / name, prompts=250).finds for name in "12")
-    assert {(find.candidate.kind, find.fault) for find in old} == {("odd number", "misread")}
+    assert {(find.lead.kind, find.fault) for find in old} == {("odd number", "misread")}
     assert new == []
     assert Stock(tmp_path / "1").ask(chat(FIB4)) == ["FIB-4 = 4.85"]
 

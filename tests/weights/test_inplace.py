@@ -150,6 +150,7 @@ def test_at_pins_layers_and_slots(roomy):
         )
 
 
+@pytest.mark.slow
 def test_the_smallest_graft_from_the_command_line(roomy, tmp_path):
     source = (EXAMPLES / "anchor.graft").read_text().replace('"Yes"', '"Y"')
     result = run(
@@ -182,6 +183,7 @@ instructions:
 """
 
 
+@pytest.mark.slow
 def test_a_hand_written_circuit_carries_a_flag_through_a_head(roomy, tmp_path):
     source = written(CARRIED, version=0.1)
     link([compile_source(source, roomy)], roomy, tmp_path / "m")

@@ -159,6 +159,7 @@ def test_interpreter(worldly, interpreter, prompt, answer):
     assert (said and vocabulary.decode(said)) == answer
 
 
+@pytest.mark.slow
 def test_weights(model):
     prompts, answers = zip(*CASES, strict=True)
     assert list(zip(prompts, model.ask(*prompts), strict=True)) == CASES

@@ -64,10 +64,10 @@ DECLARATIONS: dict[str, dict[str, ChannelType]] = {
     "digits": {
         "register -#:#|digits:#": ChannelType(0, 9),
         "whole -#:#": ChannelType(0, 10**6),
-        "precision:2": FLAG,
-        "precision:#": ChannelType(0, 2, is_whole=False),
     },
     "emit": {
+        "precision:2": FLAG,
+        "precision:#": ChannelType(0, 2, is_whole=False),
         "whole turn:#|state:#|result|fault #:#|said( coarse| fine)?:#": FLAG,
         "said( coarse| fine)?": ChannelType(0, 16),
         "verdict:#": _STATUS,
