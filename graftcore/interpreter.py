@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,8 @@ SILENT = -1  # the graft leaves this token to the host
 
 
 class Interpreter:
+    checks_types = True
+
     def __init__(self, circuit: Circuit) -> None:
         self.circuit = circuit
         self._rows = {name: row for row, name in enumerate([ONE, *circuit.channels])}
@@ -31,9 +33,9 @@ class Interpreter:
         for name, table in self.circuit.tables.items():
             state[self._rows[name]] = table[list(tokens)]
         for op in self.circuit.ops:
-            state += self._bank(op, state) if isinstance(op, Bank) else self._fetch(op, state)
+            self._bank(op, state) if isinstance(op, Bank) else self._fetch(op, state)
         values = {name: state[row] for name, row in self._rows.items()}
-        verifier.require("a run", self._out_of_type(values))
+        verifier.require("a run", self._out_of_type(values) if self.checks_types else ())
         return values
 
     def _out_of_type(self, values: dict[str, Floats]) -> Iterator[str]:
@@ -72,24 +74,30 @@ class Interpreter:
                 return tuple(said[:stop]) if said[stop] == end else None
         return None
 
-    def _bank(self, bank: Bank, state: Floats) -> Floats:
-        gate = self._matrix(bank, "gate", [neuron.gate for neuron in bank.neurons])
-        up = self._matrix(bank, "up", [neuron.up for neuron in bank.neurons])
-        rows, down = self._writer(bank, [neuron.down for neuron in bank.neurons])
-        written = np.zeros_like(state)
-        written[rows] = down @ (np.maximum(gate @ state, 0) * (up @ state))
-        for name in bank.rounds:
-            written[self._rows[name]] = np.rint(written[self._rows[name]])
-        return written
+    def _bank(self, bank: Bank, state: Floats) -> None:
+        gate = self._matrix(bank, "gate", (neuron.gate for neuron in bank.neurons))
+        up = self._matrix(bank, "up", (neuron.up for neuron in bank.neurons))
+        rows, down = self._writer(bank, (neuron.down for neuron in bank.neurons))
+        gates, ups = np.maximum(self._stored(gate @ state), 0), self._stored(up @ state)
+        written = self._stored(down @ self._stored(gates * ups))
+        if bank.rounds:
+            is_rounded = np.isin(rows, [self._rows[name] for name in bank.rounds])
+            written[is_rounded] = np.rint(written[is_rounded])
+        state[rows] = self._stored(state[rows] + written)
 
-    def _fetch(self, fetch: Fetch, state: Floats) -> Floats:
+    def _fetch(self, fetch: Fetch, state: Floats) -> None:
         values = self._matrix(fetch, "values", fetch.values) @ state  # [values, tokens]
-        written = np.zeros_like(state)
-        for head in fetch.heads:
-            chosen = self._choose(fetch, head, state)
+        for head, chosen in [(head, self._choose(fetch, head, state)) for head in fetch.heads]:
             rows, writes = self._writer(head, head.writes)
-            written[rows] += np.where(chosen >= 0, (writes @ values)[:, chosen], 0)
-        return written
+            found = self._attended(fetch, np.where(chosen >= 0, values[:, chosen], 0))
+            state[rows] = self._stored(state[rows] + writes @ found)
+
+    def _stored(self, values: Floats) -> Floats:
+        """An imitation of an engine rounds here, and adds its error in `_attended`."""
+        return values
+
+    def _attended(self, fetch: Fetch, values: Floats) -> Floats:
+        return values
 
     def _choose(self, fetch: Fetch, head: Head, state: Floats) -> NDArray[np.int64]:
         """The token that each token attends to, or -1."""
@@ -126,7 +134,7 @@ class Interpreter:
         return np.asarray(np.array(list(form.terms.values())) @ state[rows])
 
     def _writer(
-        self, op: object, forms: Sequence[Linear]
+        self, op: object, forms: Iterable[Linear]
     ) -> tuple[NDArray[np.int64], sparse.csc_array]:
         """The few channels that an op writes, and the matrix onto those alone."""
         if id(op) not in self._writers:
@@ -135,8 +143,9 @@ class Interpreter:
             self._writers[id(op)] = rows, matrix.T[rows]
         return self._writers[id(op)]
 
-    def _matrix(self, op: object, part: str, forms: Sequence[Linear]) -> sparse.csr_array:
+    def _matrix(self, op: object, part: str, forms: Iterable[Linear]) -> sparse.csr_array:
         if (id(op), part) not in self._matrices:
+            forms = list(forms)
             columns = [self._rows[name] for form in forms for name in form.terms]
             weights = [weight for form in forms for weight in form.terms.values()]
             starts = np.cumsum([0, *(len(form.terms) for form in forms)])

@@ -155,6 +155,23 @@ class Vocabulary:
         users = {user, opener} if opener and opener[0] in self._added else {user}
         return Markers(frozenset(users), frozenset(answers), self._end(self._rendered(between)))
 
+    @cached_property
+    def no_thoughts(self) -> Tokens:
+        """What the template adds to an answer's header when thinking is switched off."""
+        plain, *longer = sorted(self.markers.answer)
+        extends = len(longer) == 1 and longer[0][: len(plain)] == plain
+        return longer[0][len(plain) :] if extends else ()
+
+    @cached_property
+    def folds_system_prompt(self) -> bool:
+        """Whether the template puts the system prompt inside the user's turn."""
+        system, user = "Qsystemq", "Quserq"
+        try:
+            text = self._render([{"role": "system", "content": system}, *user_turn(user)])
+        except GraftError:  # it takes no system prompt
+            return False
+        return system in text and text.partition(system)[2].partition(user)[0].isspace()
+
     def _end(self, closing: Tokens) -> int:
         stops = [token for token in closing if token in self.stop_tokens] or self.stop_tokens
         if not stops:

@@ -1,0 +1,1 @@
+"""From a circuit to new layers in front of the host."""

@@ -1,0 +1,192 @@
+"""The weights of the new layers. Every matrix is checked against the envelope as it is made."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import ceil, log2, sqrt
+
+import numpy as np
+from scipy import sparse
+
+from graftcore.errors import breach, raise_all
+from graftcore.families import Role
+from graftcore.interpreter import Floats
+from graftcore.linear import ONE, TRUE, Linear
+from graftcore.opcodes import Neuron, Row
+from graftld.grow.attention import Rows, pattern_for, rows_for
+from graftld.grow.layout import ONE_LOW, VOICE_CLEARINGS, Layout
+from graftrt import envelope
+from graftrt.envelope import LARGEST, SILU_IS_RELU, SMALLEST, lane_scale, power_below
+
+NORM_GAIN = 2.0**15  # the largest power of two that a norm's weight can be
+_GATE = 128  # a gate that is 1 becomes this, if its range allows
+_HEAD_BALLAST = 2.0**15  # makes a norm on queries and keys divide by a constant
+
+
+@dataclass(frozen=True)
+class Scales:
+    """What a channel's 1 is in the residual stream. All are powers of two."""
+
+    rms: float  # in the new layers, where the ballast outweighs all else
+    voice: float
+    carried: float
+    host: float  # about the root mean square of the embedding
+
+    @staticmethod
+    def around(embedding_rms: float) -> Scales:
+        host = power_below(embedding_rms * sqrt(2))
+        rms = min(max(host * 2**13, 2.0**7), 2.0**10)
+        return Scales(rms, max(host / 8, SMALLEST), max(host / 64, SMALLEST), host)
+
+    @property
+    def channel(self) -> float:
+        return self.rms * SMALLEST
+
+
+class NewLayers:
+    def __init__(self, layout: Layout, scales: Scales) -> None:
+        self._layout, self._scales, self._shape = layout, scales, layout.shape
+        circuit = layout.circuit
+        self._units = np.full(layout.shape.width, scales.channel)
+        self._units[self._columns(circuit.voice)] = scales.voice
+        self._units[self._columns(circuit.carried)] = scales.carried
+        self._mlps: dict[int, dict[str, sparse.csr_array]] = {}
+
+    def weights(self, role: Role) -> Floats:
+        """As many of its first rows and columns as are used."""
+        layout, number = self._layout, role.layer or 0
+        if role.part == "bias":
+            return np.zeros(0)
+        if number in layout.inserted:
+            weights = self._inserted(role.kind, layout.inserted[number])
+        elif role.is_residual_norm:
+            weights = self._norm(role.kind, number)
+        elif role.kind in ("q_norm", "k_norm"):
+            size = self._shape.head_dim
+            weights = envelope.rounded(np.append(np.full(size - 1, _HEAD_BALLAST / sqrt(size)), 0))
+        elif role.kind in ("gate", "up", "down"):
+            weights = self._mlp(number)[role.kind].toarray()
+        else:
+            weights = self._attention(role.kind, number)
+        # The rows of facts are data, which an engine may round as it does the host's weights.
+        is_data = number in layout.inserted and role.kind == "down"
+        if not (np.abs(weights).max() <= LARGEST if is_data else envelope.is_inside(weights)):
+            self._refuse(f"`{role.name()}` has a weight that a 16-bit type cannot hold")
+        return weights
+
+    def _norm(self, kind: str, number: int) -> Floats:
+        layout, weights = self._layout, np.zeros(self._shape.width)
+        weights[list(layout.columns.values())] = 1 / SMALLEST
+        weights[self._columns(layout.circuit.carried)] = 0
+        # The codes of a tied embedding are read as they stand, to be taken out.
+        is_clearing = number < VOICE_CLEARINGS and kind == "mlp_norm"
+        weights[self._columns(layout.circuit.voice)] = self._scales.rms * is_clearing
+        return weights
+
+    def _mlp(self, number: int) -> dict[str, sparse.csr_array]:
+        if number not in self._mlps:
+            layout, neurons = self._layout, self._layout.layers[number].neurons
+            is_last = number == len(layout.layers) - 1
+            constants = Linear(dict.fromkeys([ONE, ONE_LOW], -is_last))
+            neurons += [Neuron(TRUE, TRUE, constants)] * (is_last or not neurons)
+            gains = sparse.diags_array([self._sharpness(neuron.gate) for neuron in neurons])
+            units = self._units.copy()
+            if number < VOICE_CLEARINGS:
+                units[self._columns(layout.circuit.voice)] = 1
+            down = sparse.lil_array(self._matrix([n.down for n in neurons]).multiply(units))
+            for column, size in layout.ballast.items() if is_last else ():
+                down[len(neurons) - 1, column] = -size * self._scales.rms
+            self._mlps[number] = {
+                "gate": gains @ self._matrix([n.gate for n in neurons]),
+                "up": gains.power(-1) @ self._matrix([n.up for n in neurons]),
+                "down": sparse.csr_array(down.T),
+            }
+        return self._mlps[number]
+
+    def _sharpness(self, gate: Linear) -> float:
+        """The factor that makes SiLU a relu for this gate, and lets it overflow on no prompt."""
+        low, high = self._layout.circuit.span(gate)
+        nearest = 1 if gate.constant == round(gate.constant) else 0.25
+        gain = min(_GATE / nearest, power_below(LARGEST / max(-low, high, 1)))
+        if gain * nearest < SILU_IS_RELU:
+            self._refuse(f"a gate ranges from {low:g} to {high:g}, which is too wide for float16")
+        return gain
+
+    def _attention(self, kind: str, number: int) -> Floats:
+        shape, size, circuit = self._shape, self._shape.head_dim, self._layout.circuit
+        fetches, per_group = self._layout.layers[number].fetches, shape.heads // shape.kv_heads
+        heads = max(len(fetches), 1) * (per_group if kind in "qo" else 1)
+        weights = np.zeros((heads, size, shape.width))
+        for group, fetch in enumerate(fetches):
+            lanes = len(fetch.values)
+            scales = np.array([lane_scale(circuit, fetch, lane) for lane in range(lanes)])[:, None]
+            if kind == "v":
+                weights[group, :lanes] = self._matrix(fetch.values).toarray() * scales
+            elif kind == "o":
+                for index, head in enumerate(fetch.heads, group * per_group):
+                    weights[index, :lanes] = (
+                        self._matrix(head.writes).toarray() * self._units / scales
+                    )
+            else:
+                pattern = pattern_for(fetch, shape, circuit.context)
+                assert pattern, "the context was chosen so that every fetch has a pattern"
+                keys, queries = rows_for(fetch, pattern, shape)
+                first, parts = (group * per_group, queries) if kind == "q" else (group, [keys])
+                for index, rows in enumerate(parts, first):
+                    weights[index] = self._scores(rows)
+        weights = weights.reshape(-1, shape.width)
+        return weights.T if kind == "o" else weights
+
+    def _scores(self, rows: Rows) -> Floats:
+        """Their leads allow for the rounding."""
+        weights = envelope.rounded(np.round(rows.weights @ self._matrix(rows.forms), 9))
+        weights[np.abs(weights) < SMALLEST] = 0
+        if self._shape.family.qk_norm:
+            weights[-1, self._layout.columns[ONE]] = _HEAD_BALLAST
+        return weights
+
+    def _inserted(self, kind: str, rows: Sequence[Row]) -> Floats:
+        """No attention. A neuron's gate and its `up` are each divided by the host's rms."""
+        layout, scales = self._layout, self._scales
+        # Each of the two is a number that 16 bits hold, over the ratio of that rms to this one.
+        reading = scales.carried * NORM_GAIN / scales.host
+        gate, up = 2.0**12 / reading, 1 / reading
+        if kind == "mlp_norm":
+            weights = np.zeros(self._shape.width)
+            weights[self._columns(layout.circuit.carried)] = NORM_GAIN
+            return weights
+        if kind == "gate":
+            return self._matrix([row.gate * gate for row in rows]).toarray()
+        if kind == "up":
+            return self._matrix([layout.circuit.has_row * up] * len(rows)).toarray()
+        if kind == "down":
+            narrowing = layout.host.width / self._shape.width  # the mean is over more columns
+            values = np.stack([row.values for row in rows], axis=1).astype(np.float64)
+            return values * narrowing / (2.0**12 * scales.host**2)
+        return np.zeros([1] * len(Role(kind, 0).axes))
+
+    def _matrix(self, forms: Sequence[Linear]) -> sparse.csr_array:
+        """Row `i` is `forms[i]`. Channels that share a column add up in it."""
+        columns = self._layout.columns
+        split = [_split_bias(form.terms) for form in forms]
+        starts = np.cumsum([0, *map(len, split)])
+        at = [columns[name] for terms in split for name in terms]
+        weights = [weight for terms in split for weight in terms.values()]
+        shape = len(forms), self._shape.width
+        return sparse.csr_array((weights, at, starts), shape=shape, dtype=np.float64)
+
+    def _columns(self, names: Iterable[str]) -> list[int]:
+        return [self._layout.columns[name] for name in names]
+
+    def _refuse(self, message: str) -> None:
+        raise_all([breach(3, message, "simplify the formula, and report this as a bug")])
+
+
+def _split_bias(terms: dict[str, float]) -> dict[str, float]:
+    """Spread a bias over two constants, so that 8 bits hold each part."""
+    if not (bias := terms.get(ONE)):
+        return terms
+    grid = 2.0 ** (ceil(log2(abs(bias))) - envelope.BITS)
+    low = bias - round(bias / grid) * grid
+    return terms | {ONE: bias - low, ONE_LOW: low} if low else terms

@@ -1,0 +1,72 @@
+"""From programs to a layout, over the longest context that the model's attention allows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from graftcore import verifier
+from graftcore.errors import Diagnostic, GraftError, breach, raise_all
+from graftcore.opcodes import At, Circuit, Fetch
+from graftcore.programs import Program
+from graftio.models.host import Host
+from graftld.grow.attention import pattern_for
+from graftld.grow.layout import Layout, lay_out
+from graftld.grow.schedule import schedule_faults, tasks_for
+from graftrt.arithmetic.formulas import TooLarge
+from graftrt.assemble import assemble
+from graftrt.text.turns import MAX_CONTEXT
+
+MIN_CONTEXT = 128
+
+
+def place(host: Host, programs: Sequence[Program], multiple: int = 1) -> Layout:
+    shape = host.shape
+    context = max(MIN_CONTEXT, min(MAX_CONTEXT, shape.steady_positions))
+    while True:
+        try:
+            circuit = assemble(host.checkpoint.vocabulary, programs, context).circuit
+        except TooLarge as error:
+            raise GraftError(str(error), fix="compile its source again, to see where") from error
+        fetches = [op for op in circuit.ops if isinstance(op, Fetch)]
+        failed = next((f for f in fetches if pattern_for(f, shape, context) is None), None)
+        if failed is None:
+            break
+        context //= 2
+        if context < MIN_CONTEXT:
+            raise GraftError(
+                f"the heads of {host.name} are too small for `{failed.name}`: it needs "
+                f"{max(len(failed.tags), 2)} slow rotary planes and a few fast ones, and a head "
+                f"has {len(shape.frequencies)} in all",
+                fix="link fewer distinct inputs, or use a model with a larger head_dim",
+            )
+    _require_window(circuit, host)
+    tasks = tasks_for(circuit, shape)
+    layout = lay_out(circuit, tasks, shape, multiple)
+    verifier.require("schedule", schedule_faults(tasks))
+    raise_all(list(check_columns(layout)))
+    return layout
+
+
+def check_columns(layout: Layout) -> Iterator[Diagnostic]:
+    """Rule 2 as placed: for each program, a channel is cleared before the next one is written."""
+    tenants: dict[tuple[int, str], str] = {}
+    for name, life in sorted(layout.lives.items(), key=lambda item: item[1].written):
+        column = layout.columns[name]
+        for program in life.programs or layout.circuit.running or [""]:
+            old, tenants[column, program] = tenants.get((column, program)), name
+            if old and layout.lives[old].cleared > life.written:
+                message = f"column {column} holds `{old}` when `{name}` is written"
+                yield breach(2, message, "report this as a bug")
+                break
+
+
+def _require_window(circuit: Circuit, host: Host) -> None:
+    fetches = [op for op in circuit.ops if isinstance(op, Fetch)]
+    near = [f for f in fetches if isinstance(f.kernel, At) or f.name.startswith("said")]
+    needed = max(shift for fetch in near for head in fetch.heads for _, shift in head.shifts)
+    if host.shape.window is not None and needed >= host.shape.window:
+        raise GraftError(
+            f"the programs need to see {needed + 1} tokens at once, and the sliding window "
+            f"of {host.name} is {host.shape.window}",
+            fix="shorten the longest answer or question",
+        )

@@ -1,0 +1,1 @@
+"""Decimal arithmetic on whole numbers that any 16-bit type holds exactly."""

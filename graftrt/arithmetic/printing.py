@@ -1,0 +1,58 @@
+"""Turn a number into the digits, sign and commas of a field."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from graftcore.expressions import Expression
+from graftcore.linear import TRUE, ZERO, Linear, total
+from graftcore.programs import Field
+from graftlang.algebra import Unbounded
+from graftrt.arithmetic.machine import Machine
+from graftrt.arithmetic.numbers import Number, exact, literal
+
+MAX_DIGITS = 12
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Part of an answer: `text`, or else the digit in `digit`, said if `shown` is 1."""
+
+    text: str = ""
+    digit: Linear = ZERO
+    shown: Linear = TRUE
+
+
+def spell(machine: Machine, field: Field[Expression], number: Number) -> list[Piece]:
+    """A half goes away from zero, and zero has no minus sign."""
+    units = number.shifted(field.decimals + 2 * field.percent)
+    most = int(units.largest / (1 + 2e-5) + units.worst + 0.5)
+    count = max(len(str(most)), field.decimals + 1)
+    if count > MAX_DIGITS:
+        raise Unbounded(
+            f"`{field.name}` can reach {number.largest:.3g}, which is {count} digits "
+            f"as printed, and the limit is {MAX_DIGITS}"
+        )
+    count = max(len(str(int(units.largest + units.worst + 0.5))), count)
+    half, negative = literal(Fraction(1, 2), is_plain=True), ZERO
+    size = machine.plain(units + half)
+    if units.low - units.error.at(abs(units.low)) <= -0.5:
+        negative = total(machine.sign(units + half))
+        sizes = (size, machine.plain(half - units))
+        whole = [exact((p, limb) for p, limb in n.limbs if p >= 0) for n in sizes]
+        size = machine.choose([(1 - negative, whole[0]), (negative, whole[1])])
+    digits = {place: limb.form for place, limb in size.digits.items()}
+    pieces = [Piece("-", shown=negative)] if negative else []
+    if field.plus:
+        pieces.append(Piece("+", shown=1 - negative))
+    for place in reversed(range(count)):
+        # A leading zero is not said: the condition is at most 0 unless all so far are zeros.
+        leading = total(form for p, form in digits.items() if p >= place)
+        shown = TRUE if place <= field.decimals else 1 - machine.all_of(1 - leading)
+        pieces.append(Piece("", digits.get(place, ZERO), shown))
+        if field.commas and place > field.decimals and (place - field.decimals) % 3 == 0:
+            pieces.append(Piece(",", shown=shown))
+        if place == field.decimals > 0:
+            pieces.append(Piece("."))
+    return [piece for piece in pieces if piece.shown] + [Piece("%")] * field.percent

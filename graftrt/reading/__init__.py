@@ -1,0 +1,1 @@
+"""Read the inputs of a formula from the user's turn."""

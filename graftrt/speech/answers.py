@@ -1,0 +1,153 @@
+"""What a program with inputs says: its result, or why there is none."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graftcore.channels import FLAG, ChannelType
+from graftcore.linear import TRUE, ZERO, Linear, total
+from graftcore.programs import Formula
+from graftrt.arithmetic.formulas import give_to_programs, lower_formula
+from graftrt.arithmetic.machine import Machine
+from graftrt.reading.slots import AMBIGUOUS, FAULTS, MISSING, Slots
+from graftrt.speech.emitter import Emitter, Segment
+from graftrt.text.lexer import Lexer
+from graftrt.text.scope import Scopes
+from graftrt.text.turns import Turns
+from graftrt.wiring import DIGIT
+
+NO_RESULT = "No result."
+TOO_LONG = f"{NO_RESULT} The message is too long."
+_STATUS = ChannelType(0, len(FAULTS))  # 0, or which of the faults an input has
+
+
+@dataclass(frozen=True)
+class Script:
+    """What to say when all `conditions` hold, for one program or (with no name) for all."""
+
+    program: str
+    conditions: list[Linear]
+    segments: list[Segment]
+    length: int
+
+
+class Answers:
+    """Each value that an answer needs has a lane: worked out at the header, and held after it."""
+
+    def __init__(
+        self, lexer: Lexer, turns: Turns, scopes: Scopes, slots: Slots, programs: Sequence[Formula]
+    ) -> None:
+        self._wiring, self._vocabulary, self._turns = lexer.wiring, lexer.vocabulary, turns
+        self._lanes: dict[str, tuple[Linear, Linear]] = {}
+        self._faults: list[tuple[Linear, list[Linear]]] = []
+        self._judge(scopes, slots, programs)
+        machine = Machine(self._wiring)
+        self.results = {p.name: lower_formula(machine, p, slots.all) for p in programs}
+        self._wiring.instruction = "emit"
+        self.scripts = [self._script("", [self._lanes["long"][1]], [self._text(TOO_LONG)])]
+        self._outputs: dict[str, list[Linear]] = {}
+        for program in programs:
+            self.scripts += [self._result(program.name), self._refusal(program)]
+        give_to_programs(self._wiring, machine, self._outputs)
+
+    def say(self, emitter: Emitter, unfit: Linear, length: int) -> None:
+        sources = [source for source, _ in (*self._lanes.values(), *self._faults)]
+        held = iter(self._turns.latch("held", sources, length))
+        bank = self._wiring.gates("restore answer")
+        bank.analog = True
+        for _, target in self._lanes.values():
+            # Past the context, the latch may fetch from an answer long ago.
+            bank.restore(
+                next(held), target, 2 * unfit if self._wiring.kind(target) == FLAG else ZERO
+            )
+        for _, flags in self._faults:
+            bank.staircase(next(held), 0, [ZERO, *flags])
+        for script in self.scripts:
+            emitter.compose(script.segments, script.conditions, script.program)
+        emitter.close()
+
+    def _lane(self, name: str, kind: ChannelType = FLAG) -> Linear:
+        if name not in self._lanes:
+            wiring = self._wiring
+            self._lanes[name] = wiring.channel(name, kind), wiring.channel(f"held {name}", kind)
+        return self._lanes[name][0]
+
+    def _judge(self, scopes: Scopes, slots: Slots, programs: Sequence[Formula]) -> None:
+        wiring, turns, bank = self._wiring, self._turns, self._wiring.gates("verdict")
+        on = {program.name: scopes.on[program.name] for program in programs}
+        asked = [total(on.values()), scopes.allowed, 1 - slots.nothing]
+        sound = 1 - total(count for slot in slots.all for count in slot.faults.values())
+        bank.when([*asked, 1 - turns.is_whole], self._lane("long"))
+        bank.when([*asked, turns.is_whole, sound], self._lane("result"))
+        running = {name: wiring.channel(f"running {name}") for name in on}
+        for name, flag in on.items():
+            bank.when([flag, *asked[1:], turns.is_whole], self._lane(f"speaks {name}"))
+            bank.when([flag, sound], running[name])
+        for slot in slots.all:
+            status = wiring.channel(f"status:{slot.index}", _STATUS)
+            counts = list(slot.faults.values())
+            # It counts the faults up to the first that applies, or is taken back if none does.
+            for number in range(len(counts)):
+                bank.when([asked[0], 1 - total(counts[:number])], status)
+            bank.when([asked[0], 1 - total(counts)], -len(counts) * status)
+            self._faults.append((status, wiring.several(f"fault {slot.index}", len(FAULTS))))
+        wiring.idle, wiring.running = wiring.channel("idle"), running
+        wiring.exclusive([wiring.idle, *running.values()])
+        bank.staircase(2 - asked[0] - sound, 0, [ZERO, wiring.idle])
+
+    def _result(self, name: str) -> Script:
+        """Programs share the lanes of their digits, since only one of them runs."""
+        wiring, bank = self._wiring, self._wiring.gates(f"output {name}")
+        lanes: dict[tuple[Linear, ChannelType], Linear] = {}
+
+        def held(form: Linear, kind: ChannelType) -> Linear:
+            if not form.channels:
+                return form
+            if (form, kind) not in lanes:
+                stem = "shown" if kind == FLAG else "said digit"
+                lane = f"{stem}:{sum(own == kind for _, own in lanes)}"
+                bank.kink(TRUE, self._lane(lane, kind), form)
+                lanes[form, kind] = self._lanes[lane][1]
+            return lanes[form, kind]
+
+        segments = [
+            Segment(
+                self._vocabulary.encode(piece.text) if piece.text else (),
+                held(piece.digit, DIGIT),
+                held(piece.shown, FLAG),
+            )
+            for piece in self.results[name].pieces
+        ]
+        self._outputs[name] = [form for form, _ in lanes]
+        bank.neurons = wiring.only_for(frozenset([name]), bank.neurons)
+        return self._script(name, [self._speaks(name), self._lanes["result"][1]], segments)
+
+    def _refusal(self, program: Formula) -> Script:
+        segments, spare = [self._text(NO_RESULT)], 0
+        for item, (_, flags) in zip(program.inputs, self._faults, strict=False):
+            kinds = dict(zip(FAULTS, flags, strict=True))
+            if item.choices:
+                kinds = {kind: kinds[kind] for kind in (AMBIGUOUS, MISSING)}
+            reasons = [self._text(f" {kind}:", flag) for kind, flag in kinds.items()]
+            segments += [*reasons, self._text(f" {item.spoken_name}.", total(kinds.values()))]
+            sizes = [len(reason.tokens) for reason in reasons]
+            spare += sum(sizes) - max(sizes)  # an input has one fault at most
+            self._wiring.exclusive(flags)
+        conditions = [self._speaks(program.name), 1 - self._lanes["result"][1]]
+        return self._script(program.name, conditions, segments, spare)
+
+    def _speaks(self, name: str) -> Linear:
+        return self._lanes[f"speaks {name}"][1]
+
+    def _text(self, words: str, shown: Linear = TRUE) -> Segment:
+        return Segment(self._vocabulary.encode(words), shown=shown)
+
+    def _script(
+        self, name: str, conditions: list[Linear], segments: list[Segment], spare: int = 0
+    ) -> Script:
+        vocabulary = self._vocabulary
+        opening = [Segment(vocabulary.no_thoughts)] * bool(vocabulary.no_thoughts)
+        segments = [*opening, *segments, Segment((vocabulary.markers.end,))]
+        length = sum(len(segment.tokens) or 1 for segment in segments) - spare
+        return Script(name, conditions, segments, length)

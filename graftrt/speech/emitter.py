@@ -1,0 +1,108 @@
+"""Say tokens.
+
+Each token that a program can say has a code in a few new columns of the output matrix. Writing
+that code to the matching channels lifts the token above all others, whatever the host says.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from graftcore.channels import signed
+from graftcore.linear import TRUE, ZERO, Linear, total
+from graftio.models.vocabulary import Tokens
+from graftrt.codes import Code
+from graftrt.text.lexer import DIGITS, Lexer
+from graftrt.text.turns import Turns
+
+_MUTE = 16  # more than any digit
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Tokens (or with none, the digit in `digit`) that are said where `shown` is 1."""
+
+    tokens: Tokens = ()
+    digit: Linear = ZERO
+    shown: Linear = TRUE
+
+
+class Emitter:
+    def __init__(
+        self, lexer: Lexer, turns: Turns, tokens: Iterable[int], length: int, formulas: bool
+    ) -> None:
+        self._wiring = wiring = lexer.wiring
+        vocabulary, self._unfit, self._length = lexer.vocabulary, lexer.soundness.unfit, length
+        self._digits = tuple(vocabulary.encode(digit)[-1] for digit in DIGITS) if formulas else ()
+        self._code = Code(sorted({*tokens, *self._digits}))
+        self._voice = wiring.several("voice", self._code.width, signed(2))
+        self._others = wiring.channel("voice:others", signed(2 * self._code.weight))
+        table = np.zeros((vocabulary.size, self._code.width + 1), dtype=np.float32)
+        for token, point in self._code.points.items():
+            table[token] = (*point, 1)
+        for form, column in zip([*self._voice, self._others], table.T, strict=True):
+            wiring.voice[form.channels[0]] = column
+        self._counter = turns.counter(length)
+        self._turns: dict[Linear, Linear] = {}  # for each digit, the flag that it is next
+
+    def recite(self, tokens: Tokens, condition: Linear, owner: str) -> None:
+        """Say fixed tokens. Each is one neuron, which tolerates noise in `condition`."""
+        bank = self._wiring.gates(f"recite {owner}")
+        bank.analog = True  # it reads `unfit`
+        for count, token in enumerate(tokens):
+            missing = total(1 - c for c in (condition, *self._counter.equals(count)))
+            gate = 1 - 2 * missing - self._unfit
+            bank.kink(gate, self._sound(token), 1 + 2 * missing, (owner,))
+
+    def compose(
+        self, segments: Sequence[Segment], conditions: Sequence[Linear], owner: str
+    ) -> None:
+        """Say the segments that are shown, each straight after the one before.
+
+        All that this reads must be exact, which noise from attention is not.
+        """
+        position, muted = self._position, total(1 - condition for condition in conditions)
+        bank, owners = self._wiring.gates(f"compose {owner}".strip()), (owner,) if owner else ()
+        size = 8 * (self._length // 8 + 1)
+        for segment in segments:
+            table = [self._sound(token) for token in segment.tokens] or [self._turn(segment.digit)]
+            padded, veto = [ZERO, ZERO, *table, ZERO, ZERO], size * (muted + 1 - segment.shown)
+            for knot in range(-1, len(table) + 1):
+                bend = padded[knot + 1] - 2 * padded[knot + 2] + padded[knot + 3]
+                bank.kink(knot - position - veto, bend, owners=owners)
+            position -= segment.shown * len(table)
+
+    def close(self) -> None:
+        """Say each digit when its turn comes."""
+        bank = self._wiring.gates("say digits")
+        sounds = [self._sound(token) for token in self._digits]
+        for digit, turn in self._turns.items():
+            bank.when([turn], sounds[0])
+            bank.staircase(digit, 0, sounds, veto=_MUTE * (1 - turn))
+
+    @cached_property
+    def _position(self) -> Linear:
+        """Of this token in the answer. Outside one, it is past any answer's end."""
+        bank, counter = self._wiring.gates("count", late=True), self._counter
+        counts = self._wiring.like("count", [yeses for yeses, _ in counter.remaining])
+        position = ZERO
+        for (yeses, weight), count in zip(counter.remaining, counts, strict=True):
+            bank.restore(yeses, count)
+            position += weight * (self._wiring.kind(count).high - count)
+        return position
+
+    def _turn(self, digit: Linear) -> Linear:
+        if digit not in self._turns:
+            self._turns[digit] = self._wiring.channel(f"next digit:{len(self._turns)}")
+        return self._turns[digit]
+
+    def _sound(self, token: int) -> Linear:
+        """Scores +1 for `token`, at most -1 for the other coded tokens and 0 for the rest.
+
+        The signs survive a repetition penalty, which a mere lead would not.
+        """
+        return 2 * self._code.write(token, self._voice) - (2 * self._code.weight - 1) * self._others

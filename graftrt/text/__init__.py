@@ -1,0 +1,1 @@
+"""Find phrases and turns in the tokens."""

@@ -1,0 +1,152 @@
+"""Where a token stands in the conversation, and how to look back within the current turn."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil, sqrt
+
+from graftcore.channels import ChannelType
+from graftcore.linear import TRUE, Linear, total
+from graftcore.opcodes import Fetch, Head, Latest, Shifted, Within
+from graftio.models.vocabulary import Tokens
+from graftrt.text.lexer import Lexer
+from graftrt.wiring import Wiring
+
+MAX_CONTEXT = 8192
+MAX_REACH = 2048
+_ZONES = 64  # a turn's length is measured to one part in this many of the reach
+_ONE_LEVEL = 12  # the longest count with one head for each value
+
+
+def reach_within(context: int) -> int:
+    """How far back from its answer a program reads."""
+    return min(MAX_REACH, context // 2)
+
+
+@dataclass(frozen=True)
+class Since(Within):
+    """Attend to any key after a boundary that is less than `zone` nearer than `shift`.
+
+    Eight bits cannot order all the tokens of a long turn, so only those in the zone are ordered.
+    """
+
+    zone: int
+
+
+@dataclass(frozen=True)
+class Counter:
+    """The distance to a header, as two one-hot digits, and as how far each is from its end."""
+
+    coarse: list[Linear]
+    fine: list[Linear]
+    remaining: list[tuple[Linear, int]]  # with their weights
+
+    @property
+    def limit(self) -> int:
+        return len(self.coarse) * len(self.fine)
+
+    def equals(self, count: int) -> list[Linear]:
+        high, low = divmod(count, len(self.fine))
+        return [self.coarse[high], self.fine[low]]
+
+
+class Turns:
+    def __init__(self, wiring: Wiring, lexer: Lexer) -> None:
+        self.wiring = wiring
+        self.reach = reach_within(wiring.context)
+        self.user = wiring.channel("user turn")  # on the last token of a user's header
+        self.answer = wiring.channel("answer turn")  # on the last token before an answer
+        vocabulary = lexer.vocabulary
+
+        def pattern(tokens: Tokens) -> tuple[str, ...]:
+            return tuple(vocabulary.classes[token] for token in tokens)
+
+        headers = {pattern(tokens): self.user for tokens in sorted(vocabulary.markers.user)}
+        # A header that skips the thinking is the plain one, and the start of the answer.
+        answers = sorted(vocabulary.markers.answer)[: 1 if vocabulary.no_thoughts else None]
+        headers |= {pattern(tokens): self.answer for tokens in answers}
+        self.headers = list(headers)
+        lexer.recognise(headers, back=0, following=lambda _: [])
+        # The boundary lies midway between the last key of one turn and the first of the next.
+        self._boundary = -(min(map(len, vocabulary.markers.user)) > 2)
+
+    @property
+    def is_whole(self) -> Linear:
+        """Whether the turn's header is within reach."""
+        return self._zones[0]
+
+    def recall(
+        self,
+        name: str,
+        key: Linear,
+        tags: Sequence[Linear],
+        values: Sequence[Linear],
+        heads: Sequence[tuple[Sequence[Linear], Sequence[Linear]]],
+    ) -> None:
+        """For each `(wanted tags, targets)`, fetch any key of this turn with no other tags."""
+        queries = [
+            Head(tuple(targets), self._zones[1], tuple(1 - bit for bit in wanted))
+            for wanted, targets in heads
+        ]
+        kernel = Since(self.reach, self.reach // _ZONES)
+        keys = ((key, 0), (self.user, self._boundary))
+        self.wiring.ops.append(Fetch(name, kernel, keys, tuple(values), queries, tuple(tags)))
+
+    def latch(self, name: str, values: Sequence[Linear], length: int) -> list[Linear]:
+        """Hold `values`, which are zero elsewhere, from an answer's header to its end.
+
+        So every token of an answer comes from one computation, and an answer cannot be
+        mistaken for more input.
+        """
+        kernel = Latest(max(length, 16), 4)
+        return self.wiring.look(name, kernel, self.answer + self.user, values, late=True)
+
+    def counter(self, length: int) -> Counter:
+        """Of the tokens said so far in this answer."""
+        return self._measure("said", self.answer, length, 1, late=True)
+
+    @cached_property
+    def _zones(self) -> tuple[Linear, Shifted]:
+        wiring, zone = self.wiring, self.reach // _ZONES
+        instruction, wiring.instruction = wiring.instruction, "flag"
+        counter = self._measure("turn length", self.user, _ZONES, zone, late=False)
+        flags, is_whole = wiring.several("zone", _ZONES), wiring.channel("whole turn")
+        bank = wiring.gates("zones")
+        for index, flag in enumerate(flags):
+            bank.when(counter.equals(index), flag)
+        bank.when([total(counter.coarse)], is_whole)
+        bank.when([1 - total(counter.coarse)], flags[-1])
+        wiring.instruction = instruction
+        return is_whole, tuple((flag, (index + 1) * zone) for index, flag in enumerate(flags))
+
+    def _measure(self, name: str, key: Linear, count: int, step: int, late: bool) -> Counter:
+        """Each head asks whether a key is within its distance, and the first yes counts."""
+        radix = count if count <= _ONE_LEVEL else ceil(sqrt(count))
+        span = radix * ceil(count / radix) * step
+
+        def ask(stem: str, shifts: list[Shifted]) -> tuple[list[Linear], Linear]:
+            flags = self.wiring.several(stem, len(shifts))
+            yeses = self.wiring.channel(stem, ChannelType(0, len(shifts)))
+            heads = [
+                Head((flags[index] - total(flags[index + 1 : index + 2]) + yeses,), shift)
+                for index, shift in enumerate(shifts)
+            ]
+            self.wiring.ops.append(Fetch(stem, Within(span), ((key, 0),), (key,), heads, late=late))
+            return flags, yeses
+
+        if radix == count:
+            fine, yeses = ask(name, [((TRUE, (n + 1) * step - 1),) for n in range(count)])
+            return Counter([TRUE], fine, [(yeses, 1)])
+        ends = range(radix * step, span + 1, radix * step)
+        coarse, high = ask(f"{name} coarse", [((TRUE, end - 1),) for end in ends])
+        shifts: list[Shifted] = [
+            (
+                (1 - total(coarse), 0),
+                *((flag, (radix * i + j + 1) * step - 1) for i, flag in enumerate(coarse)),
+            )
+            for j in range(radix)
+        ]
+        fine, low = ask(f"{name} fine", shifts)
+        return Counter(coarse, fine, [(high, radix), (low, 1)])

@@ -1,0 +1,156 @@
+"""Build a circuit whose channels are typed, from neurons that remove noise.
+
+Every channel holds a whole number of at most 256, which no 16-bit type rounds. Attention returns
+such a number with some error, so whatever is fetched goes through `when` or `staircase` next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from math import ceil, log2
+
+from graftcore.channels import FLAG, ChannelType, signed
+from graftcore.linear import ONE, TRUE, ZERO, Linear, total
+from graftcore.opcodes import Bank, Circuit, Fetch, Head, Kernel, Neuron
+
+TRIT, DIGIT = signed(1), ChannelType(0, 9)
+MAX_WHOLE = 256  # bfloat16 holds every whole number up to this
+MAX_QUARTERED = 63  # and every quarter up to this
+
+
+@dataclass
+class Gates(Bank):
+    types: dict[str, ChannelType] = field(default_factory=dict, repr=False)
+
+    def when(
+        self,
+        conditions: Iterable[Linear],
+        down: Linear,
+        up: Linear = TRUE,
+        owners: tuple[str, ...] = (),
+    ) -> None:
+        """Write `up` to `down` where all conditions hold: each is 1 if so, else at most 0.
+
+        With no `up` the neuron is (1 - 2m)(1 + 2m) in what is missing, which squares any noise.
+        """
+        missing = total(1 - condition for condition in conditions)
+        self.kink(1 - 2 * missing, down, 1 + 2 * missing if up is TRUE else up, owners)
+
+    def copy(
+        self, conditions: Sequence[Linear], sources: Sequence[Linear], targets: Sequence[Linear]
+    ) -> None:
+        """For flags and trits."""
+        for source, target in zip(sources, targets, strict=True):
+            self.when([*conditions, source], target)
+            if any(self.types[name].low < 0 for name in target.channels):
+                self.when([*conditions, -source], -target)
+
+    def staircase(
+        self,
+        value: Linear,
+        first: int,
+        rows: Sequence[Linear],
+        centre: int = 0,
+        veto: Linear = ZERO,
+    ) -> None:
+        """Write `rows[value - first] - rows[centre - first]`, with the end rows going on.
+
+        Steps lead away from the centre, so no neuron is larger than `value - centre`. If that
+        leaves room for quarters, each step is flat within a quarter of every whole number.
+        """
+        last = first + len(rows) - 1
+        is_flat = max(last - centre, centre - first) <= MAX_QUARTERED
+        foot, top = (0.25, 0.75) if is_flat else (0, 1)
+        for side, end in ((1, last), (-1, first)):
+            for level in range(centre, end, side):
+                if rise := (rows[level + side - first] - rows[level - first]) * (1 / (top - foot)):
+                    beyond = (value - level) * side - veto
+                    self.kink(beyond - foot, rise)
+                    self.kink(beyond - top, -rise)
+
+    def restore(self, source: Linear, target: Linear, veto: Linear = ZERO) -> None:
+        """Copy a whole number, and leave its noise behind."""
+        kind = self.types[target.channels[0]]
+        levels = range(int(kind.low), int(kind.high) + 1)
+        self.staircase(source, levels[0], [target * level for level in levels], veto=veto)
+
+
+@dataclass
+class Wiring(Circuit):
+    instruction: str = ""  # that new channels belong to
+    # Only one program computes at a time, so registers of different programs share columns.
+    registers: dict[str, frozenset[str]] = field(default_factory=dict)  # and their programs
+    running: dict[str, Linear] = field(default_factory=dict)  # each program's flag
+    idle: Linear = ZERO  # on where none of those is
+    has_row: Linear = ZERO  # on where one of the rows fires
+    _groups: dict[str, str] = field(default_factory=dict)
+
+    def channel(self, name: str, kind: ChannelType = FLAG) -> Linear:
+        return self.declare(name, kind, self.instruction)
+
+    def several(self, stem: str, count: int, kind: ChannelType = FLAG) -> list[Linear]:
+        return [self.channel(f"{stem}:{index}", kind) for index in range(count)]
+
+    def like(self, stem: str, sources: Sequence[Linear]) -> list[Linear]:
+        return [self.channel(f"{stem}:{i}", self.kind(form)) for i, form in enumerate(sources)]
+
+    def kind(self, form: Linear) -> ChannelType:
+        """Of a channel, or of a sum of flags that exclude each other."""
+        return self.types[form.channels[0]] if len(form.terms) == 1 and form.channels else FLAG
+
+    def gates(self, name: str, *, late: bool = False) -> Gates:
+        bank = Gates(name, late=late, types=self.types)
+        self.ops.append(bank)
+        return bank
+
+    def look(
+        self,
+        name: str,
+        kernel: Kernel,
+        key: Linear,
+        values: Sequence[Linear],
+        *,
+        shift: int = 0,
+        late: bool = False,
+    ) -> list[Linear]:
+        """Add a one-headed fetch, and return the channels that receive `values`."""
+        targets = self.like(name, values)
+        heads = [Head(tuple(targets), ((TRUE, shift),))]
+        self.ops.append(Fetch(name, kernel, ((key, 0),), tuple(values), heads, late=late))
+        return targets
+
+    def size_class(self, name: str) -> int:
+        """A register shares its column only with those of its own class."""
+        return int(2 ** ceil(log2(max(self.types[name].largest, 1))))
+
+    def span(self, form: Linear) -> tuple[float, float]:
+        """All that a form can come to, with other programs' numbers in its registers."""
+        low = high = form.constant
+        rivals: dict[str, list[float]] = {}
+        for name, weight in form.terms.items():
+            if name in self._groups:
+                rivals.setdefault(self._groups[name], [0.0]).append(weight)
+            elif name in self.registers:
+                most = abs(weight) * self.size_class(name)
+                low, high = low - most, high + most
+            elif name != ONE:
+                ends = weight * self.types[name].low, weight * self.types[name].high
+                low, high = low + min(ends), high + max(ends)
+        return low + sum(map(min, rivals.values())), high + sum(map(max, rivals.values()))
+
+    def exclusive(self, flags: Iterable[Linear]) -> None:
+        """Promise that at most one of these is on at any token."""
+        names = [flag.channels[0] for flag in flags]
+        self._groups |= dict.fromkeys(names, names[0]) if names else {}
+
+    def only_for(self, programs: frozenset[str], neurons: Iterable[Neuron]) -> list[Neuron]:
+        """The veto is an exact zero while one of the programs runs."""
+        others = self.idle + total(f for name, f in self.running.items() if name not in programs)
+        owners = tuple(sorted(programs))
+
+        def vetoed(gate: Linear) -> Linear:
+            size = 8 * ceil((1.25 * max(self.span(gate)[1], 0) + 2) / 8)
+            return Linear(gate.terms | dict.fromkeys(others.terms, -size))
+
+        return [Neuron(vetoed(n.gate), n.up, n.down, owners) for n in neurons]
