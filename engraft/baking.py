@@ -11,7 +11,7 @@ from graftcore.families import ARCH_CLASS
 from graftcore.programs import Facts, Scope
 from graftio.formats.delta import NAME, Delta
 from graftio.models.vocabulary import Vocabulary
-from graftreleased.float32.library.facts import LOOKUP, with_lookup_measured
+from graftrt.facts import LOOKUP, with_lookup_measured
 
 WRONG_ALLOWED = 0.1
 

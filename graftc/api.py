@@ -15,9 +15,10 @@ from graftc.inplace.options import InPlace
 from graftcore import __version__
 from graftcore.errors import GraftError, raise_all
 from graftcore.families import ARCH_CLASS
-from graftcore.programs import Program
+from graftcore.programs import GrowProgram, Program
 from graftio.files import file_digest
-from graftio.formats.delta import Delta
+from graftio.formats.delta import TYPED_VERSION, Delta
+from graftio.formats.lowered import Lowered
 
 if TYPE_CHECKING:  # these bring in torch, which checking a source must not wait for
     from graftio.models.host import Host
@@ -37,10 +38,38 @@ def compile_file(
 
 def compile_recipe(recipe: dict[str, Any], model: str | Path | Host, device: str = "auto") -> Delta:
     """Compile again from the recipe in a delta, which goes on naming its first compiler."""
-    source = Loader(texts=recipe["includes"]).parse(recipe["source"], "<recipe>")
+    source = _source_of(recipe)
     inplace = InPlace.from_json(recipe["inplace"]) if "inplace" in recipe else None
-    delta = compile_source(source, model, inplace, device)
+    if inplace or "gdelta" in recipe:
+        delta = compile_source(source, model, inplace, device)
+    else:
+        delta = _compile_float32(source, model)
     return replace(delta, recipe=delta.recipe | {"compiler": recipe["compiler"]})
+
+
+def program_for(delta: Delta, library: int) -> Program:
+    """Libraries 1 and 2 take float32 neurons, and later ones typed expressions."""
+    from graftreleased.float32.compiler.build import build
+
+    program = delta.program
+    if not isinstance(program, GrowProgram) or isinstance(program, Lowered) == (library <= 2):
+        return program
+    source = _source_of(delta.recipe)
+    return build(source).program if library <= 2 else passes.typed_program(source)
+
+
+def _source_of(recipe: dict[str, Any]) -> Source:
+    return Loader(texts=recipe["includes"]).parse(recipe["source"], "<recipe>")
+
+
+def _compile_float32(source: Source, model: str | Path | Host) -> Delta:
+    """As the releases did, so that their certificates can be checked."""
+    from graftreleased.float32.compiler import driver
+    from graftreleased.float32.compiler.build import build
+
+    built, host = build(source), host_for(source, model)
+    simulator = driver.simulator_for(built, host.checkpoint.vocabulary)
+    return _emit(source, host, *driver.measured_program(built, simulator))
 
 
 def compile_source(
@@ -55,7 +84,7 @@ def compile_source(
     built = passes.lower(source)
     host = host_for(source, model)  # so a fault in the source never waits for a model
     circuit = passes.assemble(built, host.checkpoint.vocabulary)
-    return _emit(source, host, *passes.measure(built, circuit))
+    return _emit(source, host, *passes.measure(built, circuit), gdelta=TYPED_VERSION)
 
 
 def require_fits_inplace(source: Source) -> None:

@@ -11,7 +11,7 @@ from graftio.formats.delta import Delta
 from graftlang import fixed_form
 
 if TYPE_CHECKING:
-    from graftreleased.float32.compiler.simulate import Outcome
+    from graftc.grow.simulator import Outcome
 
 Result = tuple[dict[str, Any], str]  # for machines, for people
 _PROMPTS: dict[type, str] = {InPlaceAnswer: "fitted", InPlaceFormula: "unseen"}

@@ -20,7 +20,7 @@ from graftcore.surgery import Surgery
 from graftio.formats.delta import HASH_RULE, Delta, surgeries_in
 from graftio.models.file_names import delta_file
 from graftld.api import require_known
-from graftreleased.float32.library.facts import with_lookup_measured
+from graftrt.facts import with_lookup_measured
 
 LEVELS = {
     "G0": "G0_reversible",
@@ -35,7 +35,7 @@ Sections = dict[str, Any]
 class Settings:
     samples: int = 16  # prompts for each formula's contract
     answer_tokens: int = 24  # of each probe's greedy answer
-    dtypes: tuple[str, ...] = ("float32", "bfloat16")
+    dtypes: tuple[str, ...] = ("float32", "bfloat16", "float16")
     user_suite: Sequence[Probe] | None = None
 
     def to_json(self) -> dict[str, Any]:

@@ -22,6 +22,7 @@ class Interpreter:
 
     def __init__(self, circuit: Circuit) -> None:
         self.circuit = circuit
+        self.latest: dict[str, Floats] = {}  # what the last run gave
         self._rows = {name: row for row, name in enumerate([ONE, *circuit.channels])}
         self._matrices: dict[tuple[int, str], sparse.csr_array] = {}
         self._writers: dict[int, tuple[NDArray[np.int64], sparse.csc_array]] = {}
@@ -34,7 +35,7 @@ class Interpreter:
             state[self._rows[name]] = table[list(tokens)]
         for op in self.circuit.ops:
             self._bank(op, state) if isinstance(op, Bank) else self._fetch(op, state)
-        values = {name: state[row] for name, row in self._rows.items()}
+        self.latest = values = {name: state[row] for name, row in self._rows.items()}
         verifier.require("a run", self._out_of_type(values) if self.checks_types else ())
         return values
 
@@ -57,12 +58,14 @@ class Interpreter:
         said = np.where(scores.max(axis=1) > 0.5, sayable[scores.argmax(axis=1)], SILENT)
         return [int(token) for token in said]
 
-    def generate(self, prompt: Sequence[int], end: int) -> tuple[int, ...] | None:
+    def generate(
+        self, prompt: Sequence[int], end: int, guess: Sequence[int] = ()
+    ) -> tuple[int, ...] | None:
         """The graft's greedy answer without its `end` token, or None if it does not finish one.
 
         Guesses the whole answer, then corrects the guess until every token confirms the next.
         """
-        guess = [0] * 24
+        guess = list(guess) or [0] * 24
         for _ in range(MAX_ANSWER_TOKENS):
             said = self.predict([*prompt, *guess])[len(prompt) - 1 :]
             stop = next((i for i, token in enumerate(said) if token in (end, SILENT)), None)

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
+from graftc.api import compile_recipe
 from graftcore.errors import Diagnostic, GraftError, raise_all
+from graftcore.programs import GrowProgram
 from graftio.files import display_name
 from graftio.formats.delta import Delta, read_delta
 from graftio.formats.gguf_record import is_gguf
 from graftio.models.host import Host
-from graftio.outputs import require_apart
+from graftio.outputs import atomic_file, require_apart, scratch_folder
+from graftld.adapters import merged
 from graftld.libraries import BLOCK, require_known
 from graftld.linkmap import render as render_map
 from graftld.plan import Plan, plan_link
 from graftld.rules import Named
+from graftld.writers import modelfile as modelfiles
 from graftld.writers.folder import write_folder
 from graftld.writers.gguf_file import QUANTS, write_gguf
 from graftrt import LIBRARY_VERSION
@@ -33,12 +38,15 @@ def link(
     uniform: bool = False,
     gguf: bool = False,
     library: int = LIBRARY_VERSION,
+    adapter: str | Path | None = None,
+    modelfile: bool = False,
 ) -> Plan:
     """Add `deltas` to a model and take the grafts in `undo` out of it.
 
     `output` is a folder or a `.gguf` file. With None, nothing is written, and `gguf` says which
     of the two to plan for. With no `model`, it is the one the first delta was compiled for.
-    An earlier `library` rebuilds a model that was linked with it.
+    An earlier `library` rebuilds a model that was linked with it. A LoRA `adapter` is merged
+    into the base first. With `modelfile`, a GGUF file gets one for Ollama beside it.
     """
     gguf = gguf or (output is not None and is_gguf(output))
     if quant is not None and (quant := quant.lower()) not in QUANTS:
@@ -47,6 +55,10 @@ def link(
         )
     if quant and not gguf:
         raise GraftError("--quant applies only to GGUF", fix="name an output that ends in .gguf")
+    if modelfile and not gguf:
+        raise GraftError(
+            "a Modelfile goes with a GGUF file", fix="name an output that ends in .gguf"
+        )
     named = _read(deltas)
     if model is None and not named:
         raise GraftError("no model is named", fix="pass --model")
@@ -54,12 +66,41 @@ def link(
     if output is not None:
         paths = [delta for delta in deltas if not isinstance(delta, Delta)]
         require_apart(Path(output), [host.checkpoint.folder, *paths])
-    plan = plan_link(host, named, priority, undo, BLOCK if gguf else 1, library)
-    if output is not None and gguf:
-        write_gguf(plan, Path(output), quant, uniform)
-    elif output is not None:
-        write_folder(plan, Path(output))
+    with ExitStack() as stack:
+        if adapter is not None:
+            if output is None or host.record:
+                fix = "pass the base as --model, every delta, and -o"
+                raise GraftError("an adapter is merged into a base, before any link", fix=fix)
+            require_apart(Path(output), [Path(adapter)])
+            host, named = _adapted(
+                host, named, Path(adapter), stack.enter_context(scratch_folder())
+            )
+        plan = plan_link(host, named, priority, undo, BLOCK if gguf else 1, library)
+        if output is not None and gguf:
+            beside = modelfiles.modelfile_beside(Path(output)) if modelfile else None
+            write_gguf(plan, Path(output), quant, uniform)
+            if beside:
+                with atomic_file(beside) as scratch:
+                    text = modelfiles.modelfile(Path(output), host.checkpoint.vocabulary)
+                    scratch.write_text(text, "utf-8")
+        elif output is not None:
+            write_folder(plan, Path(output))
+        _ = plan.record  # while a merged base is still there
     return plan
+
+
+def _adapted(
+    base: Host, deltas: Sequence[Named], adapter: Path, scratch: Path
+) -> tuple[Host, list[Named]]:
+    """New layers do not depend on the host's weights, so their deltas serve the merged model."""
+    host = merged(base, adapter, scratch)
+
+    def moved(delta: Delta) -> Delta:
+        is_for_base = delta.target["weights_sha256"] == base.weights_sha256
+        is_free = isinstance(delta.program, GrowProgram) and is_for_base
+        return compile_recipe(delta.recipe, host) if is_free else delta
+
+    return host, [(file, moved(delta)) for file, delta in deltas]
 
 
 def _read(deltas: Sequence[Delta | str | Path]) -> list[Named]:

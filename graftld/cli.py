@@ -56,6 +56,12 @@ def graftld(
         str, typer.Option(metavar="NAME", help="Accepted; linking runs on the CPU.")
     ] = "auto",
     version: cli.Version = False,
+    modelfile: Annotated[
+        bool, typer.Option("--modelfile", help="Beside a GGUF file, write one for Ollama.")
+    ] = False,
+    adapter: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Merge this LoRA into the base first.")
+    ] = None,
 ) -> None:
     """Link deltas into an ordinary checkpoint, or take them out of one.
 
@@ -100,6 +106,8 @@ def graftld(
             quant=quant,
             uniform=uniform,
             library=library,
+            adapter=adapter,
+            modelfile=modelfile,
         )
         record = plan.record
         if output and is_gguf(output) and plan.edited:

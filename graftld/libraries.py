@@ -7,11 +7,19 @@ from collections.abc import Sequence
 from graftcore.errors import GraftError
 from graftcore.programs import Program
 from graftio.models.host import Host
-from graftreleased.float32.linker.grow import Grown as Grown
-from graftreleased.float32.linker.place import place
+from graftld.grow import grown
+from graftld.grow.layout import BLOCK as BLOCK
+from graftld.grow.place import place
+from graftreleased.float32.library.assemble import LIBRARY_VERSION as LAST_FLOAT32
+from graftreleased.float32.linker import grow as float32
+from graftreleased.float32.linker.place import place as place_float32
 from graftrt import LIBRARY_VERSION
 
-BLOCK = 32  # GGUF quantises rows in blocks of this many
+Grown = grown.Grown | float32.Grown
+
+
+def is_portable(library: int) -> bool:
+    return library > LAST_FLOAT32
 
 
 def require_known(library: int, model: str | None = None) -> None:
@@ -21,4 +29,6 @@ def require_known(library: int, model: str | None = None) -> None:
 
 
 def grow(host: Host, programs: Sequence[Program], multiple: int, library: int) -> Grown:
-    return Grown(host, place(host, programs, multiple, library))
+    if is_portable(library):
+        return grown.Grown(host, place(host, programs, multiple))
+    return float32.Grown(host, place_float32(host, programs, multiple, library))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+from graftc.api import program_for
 from graftcore.errors import Diagnostic, raise_all
 from graftcore.families import Role
 from graftcore.programs import InPlaceProgram
@@ -103,7 +104,7 @@ class Plan:
             "priority": self.priority,
             "context": context,
             "reach": min(reach, host.shape.window or context),
-            "dtypes": grown.dtypes if grown and not self.edited else ["float32"],
+            "dtypes": list(grown.dtypes) if grown and not self.edited else ["float32"],
             "size": {
                 "base": size(host.tensors, host.shape),
                 "linked": size(self.tensors, grown.shape if grown else host.shape),
@@ -138,7 +139,7 @@ def plan_link(
     staying = [(host.checkpoint.name, delta) for name, delta in held.items() if name not in leaving]
     distinct = {delta.sha256: (file, delta) for file, delta in (*staying, *deltas)}
     linked = sorted(distinct.values(), key=lambda named: (named[1].program.name, named[1].sha256))
-    programs = {delta.program.name: delta.program for _, delta in linked}
+    programs = {delta.program.name: program_for(delta, library) for _, delta in linked}
     problems += [
         Diagnostic(
             f"--priority names `{name}`, which is not in the link", fix=f"use {', '.join(programs)}"
@@ -154,8 +155,8 @@ def plan_link(
     problems += check_surgeries(host, linked)
     problems += rules.check_imports(list(programs.values()))
     for file, delta in linked:
-        if isinstance(delta.program, Lowered):
-            problems += check_program(file, delta.program)
+        if isinstance(program := programs[delta.program.name], Lowered):
+            problems += check_program(file, program)
     raise_all(problems)
 
     # The set of programs is now final.

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from graftcore.interpreter import Interpreter
 from graftcore.linear import TRUE, Linear, total
 from graftcore.opcodes import At, Fetch, Head, Latest, Neuron, Row
 from graftcore.programs import Facts
 from graftcore.table import MAX_KEY_TOKENS, NAME, REACH, TRAIL, Key
+from graftio.formats.delta import Delta
+from graftio.models.vocabulary import Vocabulary, user_turn
 from graftrt.codes import Code, Tags
 from graftrt.soundness import Soundness
+from graftrt.text.turns import MAX_CONTEXT
 from graftrt.wiring import TRIT, Wiring
 
 LOOKUP = "lookup"  # the one instruction of baked facts
 # Inside the host the norm is not known, so a row's gate must stay small where it is off.
 _ROW_WEIGHT = 3
+_CHECKED_CASES = 200
 
 
 def add_facts(wiring: Wiring, programs: Sequence[Facts]) -> None:
@@ -85,3 +91,16 @@ class _Window:
         """The conditions for `key` to end `back` tokens back."""
         tokens = enumerate(reversed(key), back)
         return [self._code.matches(token, self._seen[place]) for place, token in tokens]
+
+
+def with_lookup_measured(delta: Delta, vocabulary: Vocabulary) -> Delta:
+    """Counts the tokens of its cases at which the circuit fires other rows than the table reads."""
+    assert isinstance(delta.program, Facts)
+    table, circuit = delta.program.table, Wiring(MAX_CONTEXT)
+    add_facts(circuit, [delta.program])
+    interpreter, cases, wrong = Interpreter(circuit), delta.contracts["cases"], 0
+    for is_chat, prompt, _ in cases[:: len(cases) // _CHECKED_CASES + 1]:
+        tokens = vocabulary.tokens(user_turn(prompt) if is_chat else prompt)
+        expected = np.array(table.lookup(tokens)) == np.arange(len(circuit.rows))[:, None]
+        wrong += int((interpreter.fired(tokens) != expected).any(axis=0).sum())
+    return replace(delta, measured=delta.measured | {"instructions": {LOOKUP: wrong}})

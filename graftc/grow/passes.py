@@ -1,59 +1,167 @@
-"""The passes of the `grow` placement: from a checked source to neurons, and on to a circuit."""
+"""The passes of the `grow` placement: from a checked source to a program, and on to a circuit."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from graftc.front.source import Source
-from graftc.grow.expanded import instructions
 from graftcore import verifier
-from graftcore.opcodes import Circuit
-from graftcore.programs import Program
-from graftreleased.float32.compiler.build import Build, build
+from graftcore.contracts import RELATIVE_PROMISE
+from graftcore.errors import GraftError, raise_all
+from graftcore.hashing import digest
+from graftcore.opcodes import Bank, Circuit
+from graftcore.programs import MAX_ANSWER_TOKENS, MAX_PHRASE_TOKENS, FixedAnswer, Formula, Import
+from graftio.models.vocabulary import Vocabulary
 from graftreleased.float32.compiler.instructions import expand
+from graftrt.arithmetic.formulas import TooLarge, lower_alone
+from graftrt.text.lexer import MAX_SHORT
 
-if TYPE_CHECKING:  # lowering must not wait for what these import
-    from graftio.models.vocabulary import Vocabulary
-    from graftreleased.float32.compiler.simulate import Simulator
+if TYPE_CHECKING:  # lowering must not wait for what this imports
+    from graftc.grow.simulator import Simulator
 
-_FOLDED = "let"  # a sum is part of the neurons that read it, and has none of its own
+MAX_DEPTH = 120  # layers of arithmetic
+_FOLDED = {"let", "digits"}  # a sum is part of the neurons that read it, and has none of its own
+
+
+@dataclass(frozen=True)
+class Build:
+    source: Source
+    program: FixedAnswer | Formula
+    neurons: int = 0  # of its arithmetic
+    depth: int = 0
+
+
+def typed_program(source: Source) -> FixedAnswer | Formula:
+    """With the digests by which the linker checks imports."""
+    raise_all(source.obstacles)
+    if source.opcodes:
+        message = "a source of opcodes has a meaning only on a model's own weights"
+        raise GraftError(message, source.document.key("instructions"), "compile it with --model")
+    exports = {name: (_definition(source, name), "") for name in source.lets}
+    imports = [
+        Import(i.origin.name, i.origin.version, i.symbol, i.status, *exports[i.symbol])
+        for i in source.borrowed
+    ]
+    return replace(source.program, imports=tuple(imports), exports=exports)
 
 
 def lower(source: Source) -> Build:
     """Needs no model."""
-    built = build(source)
+    program = typed_program(source)
     expand(source)  # refuses instructions that disagree with the rest of the source
-    verifier.require("lower", _register_faults(built))
-    return built
+    if isinstance(program, FixedAnswer):
+        return Build(source, program)
+    try:
+        result, machine = lower_alone(program)
+    except TooLarge as error:
+        fix = "narrow the inputs' `range`, print fewer decimals, or use min() or clamp()"
+        raise GraftError(str(error), source.where(error.field), fix) from error
+    verifier.require("lower", verifier.circuit_faults(machine.wiring))
+    for field, number in result.numbers.items():
+        bound = number.error
+        if 2 * (bound.absolute / field.unit + bound.relative / RELATIVE_PROMISE) > 1:
+            source.document.warn(
+                f"`{field.name}` is not proven to its last digit or {RELATIVE_PROMISE:.2%}: over "
+                f"these ranges its error is bounded only by {number.worst:.2g}",
+                source.where(field.name),
+            )
+    if (depth := _depth(machine.banks)) > MAX_DEPTH:
+        raise GraftError(
+            f"the formula is {depth} layers deep, and the limit is {MAX_DEPTH}",
+            source.document.key("let"),
+            "simplify it: each level of nesting adds layers to the model",
+        )
+    return Build(source, program, machine.size, depth)
 
 
 def assemble(built: Build, vocabulary: Vocabulary) -> Simulator:
     """The program with the library round it, ready to interpret."""
-    from graftreleased.float32.compiler.driver import simulator_for
+    from graftc.grow.simulator import Simulator
 
-    simulator = simulator_for(built, vocabulary)
+    _require_spellable(built, vocabulary)
+    simulator = Simulator(built.program, vocabulary)
     verifier.require("assemble", _instruction_faults(built, simulator.circuit))
     return simulator
 
 
-def measure(built: Build, simulator: Simulator) -> tuple[Program, dict[str, Any], dict[str, Any]]:
+def measure(
+    built: Build, simulator: Simulator
+) -> tuple[FixedAnswer | Formula, dict[str, Any], dict[str, Any]]:
     """The program, its contracts, and their figures in the interpreter."""
-    from graftreleased.float32.compiler.driver import measured_program
+    from graftc.grow import contracts
 
-    return measured_program(built, simulator)
+    source, measured = built.source, contracts.measure(built.source, simulator)
+    figures = measured["instructions"]
+    claims = [
+        {"id": entry["id"], "op": entry["op"], **entry["contract"]}
+        for entry in expand(source)
+        if entry["id"] in figures
+    ]
+    measured["instructions"] = {claim["id"]: figures[claim["id"]] for claim in claims}
+    missed = [claim["id"] for claim in claims if figures[claim["id"]] > claim["bound"]]
+    if missed or not measured["program"]["pass"]:
+        names = ", ".join(missed or ["the program"])
+        source.document.warn(
+            f"in the interpreter, these miss their contracts: {names}", source.document.key("name")
+        )
+    promised = {"program": source.contract.to_json(), "instructions": claims}
+    return (
+        built.program,
+        promised | {"let": [*source.formulas.items()], "say": source.template},
+        measured,
+    )
 
 
-def _register_faults(built: Build) -> Iterator[str]:
-    from graftreleased.float32.linker.rules import check_program
+def _definition(source: Source, name: str) -> str:
+    behind = source.behind(name)
+    formulas = sorted((n, "".join(x.split())) for n, x in source.formulas.items() if n in behind)
+    return digest([formulas, sorted(repr(i) for i in source.inputs if i.name in behind)])[:16]
 
-    problems = check_program(built.source.document.file, built.program)
-    yield from (problem.message for problem in problems if "[rule 2" in problem.message)
+
+def _depth(banks: Sequence[Bank]) -> int:
+    written: dict[str, int] = {}
+    for bank in banks:
+        depth = 1 + max((written.get(name, 0) for name in bank.reads), default=0)
+        written |= {name: max(depth, written.get(name, 0)) for name in bank.writes}
+    return max(written.values(), default=0)
+
+
+def _require_spellable(built: Build, vocabulary: Vocabulary) -> None:
+    """Checks the limits that depend on the tokenizer, and reports them at their lines."""
+    program, document = built.program, built.source.document
+    said = "".join(part for part in built.source.parts if isinstance(part, str))
+    limits = [(said, MAX_ANSWER_TOKENS - 1, document.at("say"))]
+    limits += [
+        (p, MAX_PHRASE_TOKENS, document.key("scope"))
+        for p in program.scope.phrases + program.scope.unless
+    ]
+    for item in program.inputs:
+        phrases = [
+            *item.labels,
+            *(u for u, _ in item.units),
+            *(p for _, some in item.choices for p in some),
+        ]
+        limits += [
+            (phrase.replace("{}", ""), MAX_SHORT, document.key("inputs", item.name))
+            for phrase in phrases
+        ]
+    for text, limit, where in limits:
+        if (count := len(vocabulary.encode(text))) > limit:
+            raise GraftError(
+                f"{text[:40]!r} takes {count} tokens, and the limit is {limit}", where, "shorten it"
+            )
+    if vocabulary.decode(vocabulary.encode(said)) != said:
+        fix = "remove the characters that it lacks or rewrites"
+        raise GraftError(
+            f"the tokenizer of {vocabulary.name} cannot spell this exactly", document.at("say"), fix
+        )
 
 
 def _instruction_faults(built: Build, circuit: Circuit) -> Iterator[str]:
     """The instructions that `-E` prints are those that the circuit has."""
-    printed = {entry["id"].partition("_")[0] for entry in instructions(built)}
+    printed = {entry["id"].partition("_")[0] for entry in expand(built.source)}
     present = {circuit.instructions[name] for name in circuit.channels}
-    yield from (f"`{name}` is built, and not printed" for name in present - printed - {_FOLDED})
-    yield from (f"`{name}` is printed, and not built" for name in printed - present - {_FOLDED})
+    yield from (f"`{name}` is built, and not printed" for name in present - printed - _FOLDED)
+    yield from (f"`{name}` is printed, and not built" for name in printed - present - _FOLDED)

@@ -13,16 +13,17 @@ from scipy import stats
 
 from graftcert.engines.engine import Engine
 from graftcert.scoring.facts import CASES_PER_SAMPLE, Question, questions_for
-from graftcert.scoring.prompts import Case, cases_for
+from graftcert.scoring.prompts import Case, cases_for, edges_for
 from graftcert.scoring.truth import work_out
 from graftcore.contracts import Metric
-from graftcore.programs import Facts, Program
+from graftcore.programs import Facts, Formula, Program
 from graftcore.table import says
-from graftio.formats.delta import Delta
+from graftio.formats.delta import TYPED_VERSION, Delta
 from graftlang.phrases import normal_form
 
 FIXED_CASES = 8  # more prompts tell little more about an answer that never varies
 BRIEF_CASES = 2  # for a second number format, and for the base model
+_NO_THOUGHTS = r"(?:<think>\s*</think>\n*)?"  # how a thinking model's answer opens
 _NUMBER = r"([-+]?\d[\d,]*(?:\.\d+)?)"
 
 
@@ -42,20 +43,21 @@ def fields_in(delta: Delta, answer: str) -> list[float] | None:
         for text, name, spec, _ in string.Formatter().parse(delta.contracts["say"])
     )
     is_opening = delta.contract.metric is Metric.WRONG_OPENINGS
-    match = (re.match if is_opening else re.fullmatch)(pattern, answer)
+    match = (re.match if is_opening else re.fullmatch)(_NO_THOUGHTS + pattern, answer)
     return [float(said.replace(",", "")) for said in match.groups()] if match else None
 
 
 def room_for(delta: Delta) -> int:
     """A token holds at least one byte, so this is room for any answer, and one token too many."""
-    return 2 + len(delta.program.longest.encode())
+    thoughts = 4 * (delta.version == TYPED_VERSION)
+    return 2 + thoughts + len(delta.program.longest.encode())
 
 
 def score(delta: Delta, case: Case | Question, answer: str) -> Score:
     if isinstance(case, Question):
         return Score(case, answer, case.expected, None, says(answer, case.expected))
     say = delta.contracts["say"]
-    values = work_out(delta.contracts["let"], case.inputs)
+    values = work_out(delta.contracts["let"], case.inputs, isinstance(delta.program, Formula))
     parts = list(string.Formatter().parse(say))
     fields = [(values[name], spec or "") for _, name, spec, _ in parts if name]
     expected = "".join(
@@ -65,7 +67,7 @@ def score(delta: Delta, case: Case | Question, answer: str) -> Score:
     numbers = fields_in(delta, answer)
     if numbers is None:
         return Score(case, answer, expected, None, False)
-    truths = [value * (100 if spec.endswith("%") else 1) for value, spec in fields]
+    truths = [float(value) * (100 if spec.endswith("%") else 1) for value, spec in fields]
     errors = [abs(said - truth) for said, truth in zip(numbers, truths, strict=True)]
     right = all(map(delta.contract.allows, truths, errors))
     return Score(case, answer, expected, max(errors, default=0.0), right)
@@ -109,7 +111,8 @@ def draw_cases(
             cases[program.name] = questions_for(delta, CASES_PER_SAMPLE * samples)
         else:
             enough = samples if program.inputs else max(FIXED_CASES, len(program.scope.phrases))
-            cases[program.name] = cases_for(program, min(samples, enough))
+            edges = edges_for(program) if isinstance(program, Formula) else []
+            cases[program.name] = cases_for(program, min(samples, enough)) + edges
     return cases
 
 

@@ -13,6 +13,7 @@ from graftcert.scoring.suite import Probe, user_turn
 from graftcore.programs import (
     MAX_DECIMALS,
     Facts,
+    Formula,
     InPlaceAnswer,
     InPlaceFormula,
     InPlaceProgram,
@@ -20,7 +21,7 @@ from graftcore.programs import (
     Program,
 )
 from graftio.models.vocabulary import OPENING_QUOTES, Chat
-from graftlang import fixed_form
+from graftlang import edges, fixed_form
 from graftlang.units import accepted_units, unit_of
 
 _FRAMES = ("{}?", "Work out the {}.", "Please give me the {} for this.", "I need the {}, thanks.")
@@ -67,6 +68,26 @@ def cases_for(program: Program, count: int, seed: int = 0) -> list[Case]:
         )
         before = [] if isinstance(program, InPlaceFormula) else _earlier_turns(program, rng, number)
         cases.append(Case([*before, *user_turn(text)], inputs))
+    return cases
+
+
+def edges_for(program: Formula) -> list[Case]:
+    """At each threshold of the formula, and at every magnitude of its inputs."""
+    cases = []
+    for point in edges.edge_cases(program):
+        lines, inputs = [], dict[str, float | str]()
+        for item, value in zip(program.inputs, point, strict=True):
+            if item.choices:
+                inputs[item.name], (line, *_) = item.choices[int(value)]
+            else:
+                label = min(item.labels, key=lambda label: label.startswith("{}"))
+                line = (label if "{}" in label else label + ": {}").replace(
+                    "{}", edges.written(value)
+                )
+                factor = _implied_factor(item, label) if "{}" in label else 1
+                inputs[item.name] = float(value) * factor
+            lines.append(line)
+        cases.append(Case(user_turn("\n".join([*lines, program.scope.phrases[0]])), inputs))
     return cases
 
 

@@ -19,7 +19,7 @@ from graftld.api import link
 
 
 class Folder(Subject):
-    dtypes = ("float32", "bfloat16")
+    dtypes = ("float32", "bfloat16", "float16")
     undo_method = "graftld --undo: drop the new layers and columns, and restore the saved norms"
 
     def __init__(

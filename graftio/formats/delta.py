@@ -21,7 +21,7 @@ from graftcore.programs import (
 from graftcore.surgery import Surgery
 from graftcore.table import Table
 from graftio import files, outputs
-from graftio.formats import headers, lowered
+from graftio.formats import headers, lowered, typed
 from graftio.formats.container import HASH_RULE, Arrays, Format, Manifest, content_digest, pack
 
 __all__ = ["DELTA_VERSION", "HASH_RULE", "Arrays", "Delta", "parse_delta", "read_delta"]
@@ -30,12 +30,13 @@ DELTA_VERSION = 1  # of a program in float32 neurons
 FACTS_VERSION = 2  # of a baked overlay, which an older graft must refuse as too new
 INPLACE_VERSION = 3
 EDITION_VERSION = 4  # in place, from a later calibration text, and perhaps with inputs
+TYPED_VERSION = 5  # of a program in typed expressions
 MAX_DELTA_BYTES = 2**30
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _FORMAT = Format(
     "gdelta",
     "delta",
-    EDITION_VERSION,
+    TYPED_VERSION,
     "compile the source with graftc, and pass the .gdelta that it writes",
     "compile it again with graftc, or bake it again with engraft",
 )
@@ -54,7 +55,9 @@ class Delta:
         if isinstance(self.program, InPlaceProgram):
             has_edition = "edition" in self.recipe.get("inplace", {})
             return EDITION_VERSION if has_edition else INPLACE_VERSION
-        return FACTS_VERSION if isinstance(self.program, Facts) else DELTA_VERSION
+        if isinstance(self.program, lowered.Lowered):
+            return DELTA_VERSION
+        return FACTS_VERSION if isinstance(self.program, Facts) else TYPED_VERSION
 
     @property
     def placement(self) -> str:
@@ -130,6 +133,7 @@ def _decode_inplace(manifest: Manifest, arrays: Arrays) -> InPlaceProgram:
 
 _CODECS: dict[int, tuple[Callable[[Any], tuple[Manifest, Arrays]], Callable[..., Program]]] = {
     DELTA_VERSION: (lowered.encode, lowered.decode),
+    TYPED_VERSION: (typed.encode, typed.decode),
     FACTS_VERSION: (_encode_facts, _decode_facts),
     INPLACE_VERSION: (_encode_inplace, _decode_inplace),
     EDITION_VERSION: (_encode_inplace, _decode_inplace),

@@ -12,7 +12,7 @@ from graftcore.errors import GraftError, first_line
 from graftcore.families import ALIASES, LAYER_KINDS, Role, Shape
 from graftio.files import parse_json, read_text
 from graftio.models.config import family_of, shape_of
-from graftio.models.file_names import COMPANIONS, CONFIG, INDEX, WEIGHTS
+from graftio.models.file_names import COMPANIONS, CONFIG, INDEX, NOTICES, WEIGHTS
 from graftio.models.hub import begin_snapshot, extend_snapshot
 from graftio.models.tensors import Lazy, open_tensors
 from graftio.models.vocabulary import Vocabulary
@@ -63,6 +63,12 @@ class ModelFiles:
     def companions(self) -> list[str]:
         paths = [path for pattern in COMPANIONS for path in self.folder.glob(pattern)]
         return sorted(path.relative_to(self.folder).as_posix() for path in paths)
+
+    @property
+    def notices(self) -> list[str]:
+        return sorted(
+            p.name for pattern in NOTICES for p in self.folder.glob(pattern) if p.is_file()
+        )
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -139,5 +145,5 @@ def find_model(model: str | Path, opened: Callable[[Path, str], T], weights: boo
         )
     snapshot = begin_snapshot(name, CONFIG)
     opened(snapshot, name)
-    patterns = [CONFIG, *COMPANIONS] + [INDEX, "model*.safetensors", "graft/*"] * weights
+    patterns = [CONFIG, *COMPANIONS] + [INDEX, *NOTICES, "model*.safetensors", "graft/*"] * weights
     return opened(extend_snapshot(name, snapshot, patterns), name)

@@ -19,6 +19,8 @@ COMPANIONS = (
     "chat_template.json",
     "additional_chat_templates/*.jinja",
 )
+# The base's licence, and its model card, which is where a hub's model states it.
+NOTICES = ("LICEN[CS]E*", "NOTICE*", "USE_POLICY*", "README.md")
 RECORD = "graft/link.json"
 BASE_CONFIG = "graft/base-config.json"
 BASE_NORMS = "graft/base-norms.bin"  # safetensors, under a name that no loader picks up

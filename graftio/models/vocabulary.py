@@ -109,7 +109,11 @@ class Vocabulary:
 
     def prompt(self, chat: Chat) -> Tokens:
         """A conversation in the model's own template, ready for its answer."""
-        return self._rendered(self._render(chat, add_generation_prompt=True))
+        return self._rendered(self.render(chat))
+
+    def render(self, chat: Chat) -> str:
+        """The same as text."""
+        return self._render(chat, add_generation_prompt=True)
 
     def tokens(self, content: Chat | str) -> Tokens:
         """A conversation as `prompt` gives it, or raw text with no template."""

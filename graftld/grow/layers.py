@@ -135,8 +135,8 @@ class NewLayers:
                 first, parts = (group * per_group, queries) if kind == "q" else (group, [keys])
                 for index, rows in enumerate(parts, first):
                     weights[index] = self._scores(rows)
-        weights = weights.reshape(-1, shape.width)
-        return weights.T if kind == "o" else weights
+        matrix = weights.reshape(-1, shape.width)
+        return matrix.T if kind == "o" else matrix
 
     def _scores(self, rows: Rows) -> Floats:
         """Their leads allow for the rounding."""
@@ -157,9 +157,9 @@ class NewLayers:
             weights[self._columns(layout.circuit.carried)] = NORM_GAIN
             return weights
         if kind == "gate":
-            return self._matrix([row.gate * gate for row in rows]).toarray()
+            return np.asarray(self._matrix([row.gate * gate for row in rows]).toarray())
         if kind == "up":
-            return self._matrix([layout.circuit.has_row * up] * len(rows)).toarray()
+            return np.asarray(self._matrix([layout.circuit.has_row * up] * len(rows)).toarray())
         if kind == "down":
             narrowing = layout.host.width / self._shape.width  # the mean is over more columns
             values = np.stack([row.values for row in rows], axis=1).astype(np.float64)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import filecmp
 import shutil
+from functools import partial
 from pathlib import Path
 
 from graftcore.errors import GraftError
 from graftcore.families import Role
 from graftcore.hashing import canonical_json
 from graftio.files import pretty_json
-from graftio.models.checkpoint import read_json
+from graftio.models.checkpoint import Checkpoint, read_json
 from graftio.models.file_names import (
     BASE_CONFIG,
     BASE_NORMS,
@@ -26,9 +28,9 @@ from graftld.plan import Plan
 
 def write_folder(plan: Plan, output: Path) -> None:
     host = plan.host
-    with atomic_folder(output, _holds_only_a_link) as folder:
+    with atomic_folder(output, partial(_holds_only_a_link, base=host.checkpoint)) as folder:
         write_tensors(folder / WEIGHTS, plan.tensors)
-        for name in host.checkpoint.companions:
+        for name in (*host.checkpoint.companions, *host.checkpoint.notices):
             (folder / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(host.checkpoint.folder / name, folder / name)
         if plan.record is None:
@@ -46,13 +48,16 @@ def write_folder(plan: Plan, output: Path) -> None:
             (folder / delta_file(delta.program.name)).write_bytes(delta.to_bytes())
 
 
-def _holds_only_a_link(folder: Path) -> bool:
+def _holds_only_a_link(folder: Path, base: Checkpoint) -> bool:
     try:
         deltas = [delta_file(entry["name"]) for entry in read_json(folder / RECORD)["programs"]]
     except (GraftError, LookupError, TypeError):
         return False
     ours = {folder / name for name in (CONFIG, WEIGHTS, RECORD, BASE_CONFIG, BASE_NORMS, *deltas)}
     ours.update(path for pattern in COMPANIONS for path in folder.glob(pattern))
+    # A model card that was edited is the user's own.
+    copies = filecmp.cmpfiles(folder, base.folder, base.notices, shallow=False)[0]
+    ours.update(folder / name for name in copies)
     return all(
         path in ours or (path.is_dir() and not path.is_symlink()) for path in folder.rglob("*")
     )

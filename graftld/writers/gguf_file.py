@@ -21,9 +21,9 @@ from graftio.cli import progress
 from graftio.formats.gguf_record import DELTAS_KEY, RECORD_KEY
 from graftio.models.tensors import DTYPES, Lazy, raw
 from graftio.outputs import atomic_file
-from graftld.libraries import BLOCK
+from graftld.libraries import BLOCK, is_portable
 from graftld.plan import Plan
-from graftld.writers.gguf_vocabulary import add_vocabulary
+from graftld.writers.gguf_vocabulary import add_settings, add_vocabulary
 
 QUANTS = {"q8_0": Type.Q8_0, "q5_0": Type.Q5_0, "q4_1": Type.Q4_1, "q4_0": Type.Q4_0}
 _ROWS_AT_ONCE = 1024
@@ -44,6 +44,8 @@ def write_gguf(plan: Plan, output: Path, quant: str | None, uniform: bool) -> No
         try:
             _add_shape(writer, shape, layers, plan.host.name)
             add_vocabulary(writer, plan.host.checkpoint)
+            if is_portable(plan.library):  # files of earlier libraries must keep their bytes
+                add_settings(writer, plan.host.checkpoint)
             kind = quant or entries[0][2].name
             writer.add_file_type(
                 gguf.LlamaFileType["ALL_F32" if kind == "F32" else f"MOSTLY_{kind.upper()}"]
@@ -107,6 +109,10 @@ def _entries(plan: Plan, shape: Shape, layers: list[Shape], quant: str | None) -
             tensor = Lazy(tensor.dtype, tensor.shape, partial(_interleaved, tensor, shape.head_dim))
         is_hosts_matrix = len(tensor.shape) == 2 and role.layer in hosts and role not in edited
         stored = quantised(tensor, QUANTS[quant or "q8_0"]) if is_hosts_matrix else Type.F32
+        # Engines add up products of F16 weights in half precision, and those of BF16 in full.
+        is_new_matrix = len(tensor.shape) == 2 and role.layer not in hosts
+        if is_new_matrix and is_portable(plan.library) and tensor.dtype != "F32":
+            stored = Type.BF16
         yield role.name("gguf"), tensor, stored
 
 

@@ -56,3 +56,15 @@ def add_vocabulary(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
         special.chat_template = tokenizer.get_chat_template()
         special.special_token_ids["eot"] = vocabulary.markers.end
     special.add_to_gguf(writer, quiet=True)
+
+
+def add_settings(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
+    """The base's licence and sampling settings, and whether a text starts with a space."""
+    metadata = gguf.Metadata.load(model_path=checkpoint.folder)
+    kept = {k: v for k, v in vars(metadata).items() if k.startswith(("license", "sampling"))}
+    name = writer.kv_data[0].pop(gguf.Keys.General.NAME).value
+    gguf.Metadata(name=name, **kept).set_gguf_meta_model(writer)
+    writer.add_type(gguf.GGUFType.MODEL)
+    vocabulary = checkpoint.vocabulary
+    first = vocabulary.tokenizer("a", add_special_tokens=False)["input_ids"][0]
+    writer.add_add_space_prefix(vocabulary.texts[first].startswith(" "))

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from graftcore.contracts import RELATIVE_PROMISE
 from graftcore.expressions import Expression
 from graftcore.linear import Linear
+from graftcore.opcodes import Bank
 from graftcore.programs import Field, Formula
 from graftlang.algebra import Unbounded
 from graftrt.arithmetic.lowering import Lowering
 from graftrt.arithmetic.machine import Machine
-from graftrt.arithmetic.numbers import Error
+from graftrt.arithmetic.numbers import Error, Number
 from graftrt.arithmetic.operands import Operand
 from graftrt.arithmetic.printing import Piece, spell
-from graftrt.reading.slots import Slot
+from graftrt.reading.slots import Slot, slots_for
 from graftrt.wiring import Wiring
 
 _AIM = 0.03  # of the last digit, so that it is nearly always the right one
@@ -31,7 +32,11 @@ class TooLarge(Unbounded):
 @dataclass(frozen=True)
 class Result:
     pieces: list[Piece]
-    errors: dict[Field[Expression], Error]  # before rounding
+    numbers: dict[Field[Expression], Number]  # before rounding
+
+    @property
+    def forms(self) -> list[Linear]:
+        return [form for piece in self.pieces for form in (piece.digit, piece.shown)]
 
 
 def lower_formula(machine: Machine, program: Formula, slots: Sequence[Slot]) -> Result:
@@ -51,25 +56,41 @@ def lower_formula(machine: Machine, program: Formula, slots: Sequence[Slot]) -> 
             result.pieces.extend(spell(machine, part, number))
         except Unbounded as error:
             raise TooLarge(part.name, str(error)) from error
-        result.errors[part] = number.error
+        result.numbers[part] = number
     return result
 
 
+def lower_alone(program: Formula) -> tuple[Result, Machine]:
+    """Its arithmetic is the same for every model."""
+    machine = Machine(wiring := Wiring(context=0))
+    result = lower_formula(machine, program, slots_for(wiring, [program]))
+    _drop_unused(machine, {program.name: result.forms})
+    return result, machine
+
+
 def give_to_programs(wiring: Wiring, machine: Machine, wanted: dict[str, list[Linear]]) -> None:
-    """Drop what no program needs, and let every other neuron work only for those that do."""
+    """Let every neuron work only for the programs that need it."""
+    for bank, programs in _drop_unused(machine, wanted):
+        for name in bank.writes:
+            wiring.registers[name] |= programs
+        bank.neurons = wiring.only_for(programs, bank.neurons)
+
+
+def _drop_unused(
+    machine: Machine, wanted: dict[str, list[Linear]]
+) -> list[tuple[Bank, frozenset[str]]]:
+    """Returns each bank with the programs that need it."""
     users: dict[str, frozenset[str]] = {}
 
     def use(names: Sequence[str], programs: frozenset[str]) -> None:
-        for name in names:
-            users[name] = users.get(name, frozenset()) | programs
+        users.update((name, users.get(name, programs) | programs) for name in names)
 
     for program, forms in wanted.items():
         use([name for form in forms for name in form.channels], frozenset([program]))
+    needed: list[tuple[Bank, frozenset[str]]] = []
     for bank in reversed(machine.banks):
         bank.neurons = [n for n in bank.neurons if not users.keys().isdisjoint(n.down.terms)]
-        written = [name for name in bank.writes if name in users]
-        programs = frozenset().union(*(users[name] for name in written))
+        programs = frozenset[str]().union(*(users.get(name, ()) for name in bank.writes))
         use(bank.reads, programs)
-        for name in (name for name in written if name in wiring.registers):
-            wiring.registers[name] |= programs
-        bank.neurons = wiring.only_for(programs, bank.neurons)
+        needed.append((bank, programs))
+    return needed

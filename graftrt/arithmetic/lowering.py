@@ -82,7 +82,7 @@ class Lowering:
             "min": self._smooth.smaller,
             "max": self._smooth.larger,
         }
-        return reduce(binary[op], args)  # type: ignore[arg-type]
+        return reduce(binary[op], args)
 
     def _decide(self, node: Expression) -> Linear:
         machine, op = self.machine, node.op

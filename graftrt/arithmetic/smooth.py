@@ -134,7 +134,7 @@ class Smooth:
         factors, others = [], []
         for arg, power in expr.terms:
             if arg.high < 0:
-                arg, scale = algebra.negated(arg), scale * (-1) ** power
+                arg, scale = algebra.negated(arg), scale * (-1 if power % 2 else 1)
             is_plain = power > 0 and power == round(power)
             if arg.low > 0:
                 factors.append((arg, power))

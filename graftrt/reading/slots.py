@@ -16,7 +16,7 @@ from graftrt.reading.reader import Reader
 from graftrt.text.lexer import Lexer
 from graftrt.text.spelling import label_patterns
 from graftrt.text.turns import Turns
-from graftrt.wiring import DIGIT, Gates
+from graftrt.wiring import DIGIT, Gates, Wiring
 
 # In the order in which they are reported: an input has only the first that applies.
 FAULTS = AMBIGUOUS, MISSING, BAD_UNIT, OUT_OF_RANGE = (
@@ -54,11 +54,46 @@ class Slot:
     index: int
     users: dict[str, Input]
     digits: dict[int, Linear]  # as written, by power of ten
+    too_long: Linear  # the sum of the digits above those
     positive: Linear
     unread: Linear  # above a half unless there is a number in a unit that the input lists
     early: Marks
     marks: Marks  # the same a layer later, with no trace of noise
     faults: dict[str, Linear]  # counts
+
+
+def slots_for(wiring: Wiring, programs: Sequence[Program]) -> list[Slot]:
+    return [
+        _slot(wiring, index, {p.name: p.inputs[index] for p in programs if p.inputs[index:]})
+        for index in range(max(len(program.inputs) for program in programs))
+    ]
+
+
+def _slot(wiring: Wiring, index: int, users: dict[str, Input]) -> Slot:
+    items = users.values()
+    most = max(map(whole_digits, items))
+    places = range(-MAX_DECIMALS, most) if most else ()
+    factors = sorted({factor for item in items for factor in units.factors(item)})
+
+    def marks(stem: str) -> Marks:
+        return Marks(
+            wiring.channel(f"{stem} negative"),
+            wiring.channel(f"{stem} defaulted"),
+            {factor: wiring.channel(f"{stem} times {factor!r}") for factor in factors},
+            wiring.several(f"{stem} choice", max(len(item.choices) for item in items)),
+        )
+
+    return Slot(
+        index,
+        users,
+        {place: wiring.channel(f"input {index} place {place}", DIGIT) for place in places},
+        wiring.channel(f"slot {index} too long", ChannelType(0, 9 * MAX_WHOLE_DIGITS)),
+        wiring.channel(f"slot {index} positive"),
+        wiring.channel(f"slot {index} unread", ChannelType(0, 2)),
+        marks(f"slot {index}"),
+        marks(f"input {index}"),
+        {f: wiring.channel(f"input {index} {f.lower()}", ChannelType(0, 3)) for f in FAULTS},
+    )
 
 
 class Slots:
@@ -72,10 +107,7 @@ class Slots:
     ) -> None:
         self._wiring, self._lexer, self._turns = lexer.wiring, lexer, turns
         self._glossary, self._on = glossary, on
-        self.all = [
-            self._slot(index, {p.name: p.inputs[index] for p in programs if p.inputs[index:]})
-            for index in range(max(len(program.inputs) for program in programs))
-        ]
+        self.all = slots_for(self._wiring, programs)
         self.nothing = self._wiring.channel("nothing given")
 
     def fetch(self, reader: Reader) -> None:
@@ -88,10 +120,12 @@ class Slots:
             {p: wiring.channel(f"slot {slot.index} rough {p}", DIGIT) for p in slot.digits}
             for slot in self.all
         ]
-        excess = wiring.several("excess", len(self.all), ChannelType(0, 9 * MAX_WHOLE_DIGITS))
         targets = [
-            [*own, *(digits.get(place, high if digits else ZERO) for place in reading.digits)]
-            for own, digits, high in zip(marks, rough, excess, strict=True)
+            [
+                *own,
+                *(digits.get(place, slot.too_long if digits else ZERO) for place in reading.digits),
+            ]
+            for own, digits, slot in zip(marks, rough, self.all, strict=True)
         ]
         values = [*flags, *reading.digits.values()]
         recall = self._turns.recall
@@ -106,7 +140,7 @@ class Slots:
             bank.when([negative], slot.early.negative)
             bank.when([1 - negative], slot.positive)
             bank.when([1 - present], slot.unread)
-            bank.staircase(excess[slot.index], 0, [ZERO, slot.faults[OUT_OF_RANGE]])
+            bank.staircase(slot.too_long, 0, [ZERO, slot.faults[OUT_OF_RANGE]])
             bank = wiring.gates(f"mark input {slot.index}")
             for program, item in slot.users.items():
                 self._mark(bank, slot, program, present, sense)
@@ -119,31 +153,6 @@ class Slots:
         heads = [(self._wanted(slot), [slot.faults[AMBIGUOUS]]) for slot in self.all]
         self._turns.recall("conflicts", flag, tags, [flag], heads)
         self._guard_defaults()
-
-    def _slot(self, index: int, users: dict[str, Input]) -> Slot:
-        wiring, items = self._wiring, users.values()
-        most = max(map(whole_digits, items))
-        places = range(-MAX_DECIMALS, most) if most else ()
-        factors = sorted({factor for item in items for factor in units.factors(item)})
-
-        def marks(stem: str) -> Marks:
-            return Marks(
-                wiring.channel(f"{stem} negative"),
-                wiring.channel(f"{stem} defaulted"),
-                {factor: wiring.channel(f"{stem} times {factor!r}") for factor in factors},
-                wiring.several(f"{stem} choice", max(len(item.choices) for item in items)),
-            )
-
-        return Slot(
-            index,
-            users,
-            {place: wiring.channel(f"input {index} place {place}", DIGIT) for place in places},
-            wiring.channel(f"slot {index} positive"),
-            wiring.channel(f"slot {index} unread", ChannelType(0, 2)),
-            marks(f"slot {index}"),
-            marks(f"input {index}"),
-            {f: wiring.channel(f"input {index} {f.lower()}", ChannelType(0, 3)) for f in FAULTS},
-        )
 
     def _wanted(self, slot: Slot) -> list[Linear]:
         glossary = self._glossary

@@ -46,10 +46,9 @@ class Answers:
         self.results = {p.name: lower_formula(machine, p, slots.all) for p in programs}
         self._wiring.instruction = "emit"
         self.scripts = [self._script("", [self._lanes["long"][1]], [self._text(TOO_LONG)])]
-        self._outputs: dict[str, list[Linear]] = {}
         for program in programs:
             self.scripts += [self._result(program.name), self._refusal(program)]
-        give_to_programs(self._wiring, machine, self._outputs)
+        give_to_programs(self._wiring, machine, {n: r.forms for n, r in self.results.items()})
 
     def say(self, emitter: Emitter, unfit: Linear, length: int) -> None:
         sources = [source for source, _ in (*self._lanes.values(), *self._faults)]
@@ -119,7 +118,6 @@ class Answers:
             )
             for piece in self.results[name].pieces
         ]
-        self._outputs[name] = [form for form, _ in lanes]
         bank.neurons = wiring.only_for(frozenset([name]), bank.neurons)
         return self._script(name, [self._speaks(name), self._lanes["result"][1]], segments)
 

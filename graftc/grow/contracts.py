@@ -1,0 +1,185 @@
+"""Measure the program's contract, and each instruction's, in the interpreter."""
+
+from __future__ import annotations
+
+import math
+import random
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from graftc.front.source import Source
+from graftc.grow.simulator import Outcome, Simulator
+from graftcore.contracts import RELATIVE_PROMISE
+from graftcore.expressions import Expression
+from graftcore.programs import MAX_DECIMALS, Field, FixedAnswer, Formula, Input
+from graftio.models.vocabulary import Chat
+from graftlang.analysis import evaluate, exactly, printed
+from graftlang.edges import Point, edge_cases, written
+from graftreleased.float32.compiler.instructions import SPLIT
+
+CASES = 12  # at random, beside those at the edges
+_UNRELATED = "Zzz."
+_NUMBER = r"([-+]?[\d,]+(?:\.\d+)?)"
+
+
+@dataclass(frozen=True)
+class Case:
+    point: Point
+    truths: dict[Expression, Any]
+    chat: Chat
+    outcome: Outcome
+
+
+def measure(source: Source, simulator: Simulator) -> dict[str, Any]:
+    """Returns the program's figures, and each instruction's by id."""
+    program = source.program
+    cases = list(_cases(program, simulator))
+    figures = _scope_figures(cases, simulator)
+    errors: list[tuple[float, float]] = []
+    bounds = {}
+    if isinstance(program, Formula):
+        figures |= _reading_figures(cases, program)
+        figures["emit"], figures["digits"], errors = _answer_errors(program, cases)
+        for field, number in simulator.assembly.results[program.name].numbers.items():
+            bounds[field.name] = {key: _short(size) for key, size in vars(number.error).items()}
+        figures |= _let_figures(source, cases, simulator)
+    else:
+        figures["emit"] = sum(case.outcome.answer != program.text for case in cases)
+    measured, holds = source.contract.judge(errors)
+    result = {
+        "split": SPLIT,
+        "cases": len(cases),
+        "measured": _short(measured if source.fields else figures["emit"]),
+        "pass": holds and not figures["emit"],
+        "error_bounds": bounds,
+    }
+    return {"program": result, "instructions": figures}
+
+
+def _scope_figures(cases: list[Case], simulator: Simulator) -> dict[str, float]:
+    asking, unrelated = cases[0].chat[-1], simulator.ask(_UNRELATED)
+    reply = {"role": "assistant", "content": _UNRELATED}
+    later = simulator.ask([asking, reply, asking | {"content": _UNRELATED}])
+    outcomes = [case.outcome for case in cases]
+
+    def is_found(outcome: Outcome) -> bool:
+        start = np.flatnonzero(outcome.state["user turn"])[-1]
+        return bool(outcome.state["trigger"][start:].any())
+
+    def is_asked(outcome: Outcome) -> bool:
+        return any(v[-1] for name, v in outcome.state.items() if name.startswith("asked:"))
+
+    def is_shifted(state: dict[str, Any]) -> bool:
+        seen = [(name.partition("@"), v) for name, v in state.items() if re.match("code.*@", name)]
+        return all((v[int(n[2]) :] == state[n[0]][: -int(n[2])]).all() for n, v in seen)
+
+    tables = [table for name, table in simulator.circuit.tables.items() if name.startswith("code:")]
+    codes = {
+        simulator.vocabulary.classes[token]: tuple(table[token] for table in tables)
+        for token in np.flatnonzero(np.any(tables, axis=0))
+    }
+    return {
+        "pins": len(codes) - len(set(codes.values())),
+        "anchor": sum(not is_found(o) for o in outcomes) + is_found(unrelated),
+        "flag": sum(not is_asked(o) for o in outcomes) + is_asked(later) + is_asked(unrelated),
+        "shift": sum(not is_shifted(o.state) for o in outcomes),
+    }
+
+
+def _reading_figures(cases: list[Case], program: Formula) -> dict[str, float]:
+    def has_digits(case: Case) -> bool:
+        places = [(n, v) for n, v in case.outcome.state.items() if n.startswith("place ")]
+        held = np.sum([10.0 ** int(name[6:]) * values for name, values in places], axis=0)
+        numbers = [
+            x for item, x in zip(program.inputs, case.point, strict=True) if not item.choices
+        ]
+        return all(np.isclose(held, abs(float(x)), rtol=1e-13, atol=0).any() for x in numbers)
+
+    figures: dict[str, float] = {
+        "bits": sum(not has_digits(case) for case in cases),
+        "bind": sum(bool(case.outcome.faults) or case.outcome.answer is None for case in cases),
+    }
+    for slot, item in enumerate(program.inputs):
+        given = [c.point[slot] for c in cases]
+        meant = [item.choices[int(x)][0] if item.choices else float(x) for x in given]
+        read = [case.outcome.inputs.get(item.name) for case in cases]
+        figures[f"read_{item.name}"] = sum(a != b for a, b in zip(meant, read, strict=True))
+    return figures
+
+
+def _let_figures(source: Source, cases: list[Case], simulator: Simulator) -> dict[str, float]:
+    """Of the definitions that are printed. The others may exist only inside a curve."""
+    figures = {}
+    for field, number in simulator.assembly.results[source.name].numbers.items():
+        errors = [
+            abs(case.outcome.held(number) - Fraction(case.truths[field.expr])) for case in cases
+        ]
+        spread = field.expr.number.high - field.expr.number.low
+        figures[f"let_{field.name}"] = _short(float(max(errors)) / max(spread, field.unit * 1000))
+    return figures
+
+
+def _answer_errors(
+    program: Formula, cases: list[Case]
+) -> tuple[int, int, list[tuple[float, float]]]:
+    """Answers that lack the form of `say`, numbers past the promise, and each truth and error."""
+    form = "".join(
+        re.escape(part) if isinstance(part, str) else _NUMBER + "%" * part.percent
+        for part in program.say
+    )
+    matches = [(re.fullmatch(form, case.outcome.answer or ""), case) for case in cases]
+    errors, missed = [], 0
+    for match, case in ((match, case) for match, case in matches if match):
+        for field, said in zip(program.fields, match.groups(), strict=True):
+            truth = Fraction(case.truths[field.expr]) * (100 if field.percent else 1)
+            error = float(abs(Fraction(said.replace(",", "")) - truth))
+            errors.append((float(truth), error))
+            missed += error > max(10.0**-field.decimals, RELATIVE_PROMISE * abs(truth))
+    return sum(match is None for match, _ in matches), missed, errors
+
+
+def _cases(program: FixedAnswer | Formula, simulator: Simulator) -> Iterator[Case]:
+    rng, phrases = random.Random(0), program.scope.phrases
+    count = max(CASES if program.inputs else 6, len(phrases))
+    points = [tuple(_draw(item, rng) for item in program.inputs) for _ in range(count)]
+    say: Sequence[str | Field[Expression]] = [program.longest]
+    if isinstance(program, Formula):
+        say, points = program.say, points + edge_cases(program)
+    for number, point in enumerate(points):
+        phrase = phrases[number % len(phrases)]
+        parts = [_entry(item, value) for item, value in zip(program.inputs, point, strict=True)]
+        rng.shuffle(parts)
+        parts.insert(0 if number % 2 else len(parts), phrase.lower() if number % 3 == 2 else phrase)
+        chat = [{"role": "system", "content": _UNRELATED}] * (number % 4 == 3)
+        chat.append({"role": "user", "content": "\n".join(parts)})
+        truths = evaluate((part.expr for part in say if isinstance(part, Field)), point)
+        guess = "".join(p if isinstance(p, str) else printed(truths[p.expr], p) for p in say)
+        yield Case(point, truths, chat, simulator.ask(chat, guess))
+
+
+def _draw(item: Input, rng: random.Random) -> Fraction:
+    if item.choices:
+        return Fraction(rng.randrange(len(item.choices)))
+    low, high = item.range
+    decimals = min(MAX_DECIMALS, max(0, 3 - math.floor(math.log10(high - low))))
+    value = (
+        math.exp(rng.uniform(math.log(low), math.log(high))) if low > 0 else rng.uniform(low, high)
+    )
+    return exactly(min(max(round(value, decimals), low), high))
+
+
+def _entry(item: Input, value: Fraction) -> str:
+    if item.choices:
+        return item.choices[int(value)][1][0]
+    label = min(item.labels, key=lambda label: label.startswith("{}"))
+    text = written(value)
+    return label.replace("{}", text) if label.startswith("{}") else f"{label}: {text}"
+
+
+def _short(figure: float) -> float:
+    return float(f"{figure:.3g}")

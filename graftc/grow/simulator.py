@@ -1,0 +1,78 @@
+"""Run one program in the interpreter, with a model's tokenizer but none of its weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from graftcore.errors import GraftError
+from graftcore.interpreter import Floats, Interpreter
+from graftcore.linear import Linear
+from graftcore.programs import Input, Program
+from graftio.models.vocabulary import Chat, Vocabulary, user_turn
+from graftlang.analysis import exactly
+from graftrt.arithmetic.numbers import Number
+from graftrt.assemble import assemble
+from graftrt.reading.slots import OUT_OF_RANGE, Slot
+from graftrt.text.turns import MAX_CONTEXT
+
+
+@dataclass(frozen=True)
+class Outcome:
+    answer: str | None  # None if the host would answer
+    inputs: dict[str, float | str | None]
+    faults: dict[str, str]
+    state: dict[str, Floats]  # every channel over the prompt
+
+    def read(self, form: Linear) -> int:
+        """At the header of the answer."""
+        return round(sum(w * self.state[n][-1] for n, w in form.terms.items() if n in self.state))
+
+    def held(self, number: Number) -> Fraction:
+        limbs = (self.read(limb.form) * Fraction(10) ** place for place, limb in number.limbs)
+        return sum(limbs, Fraction(0))
+
+
+class Simulator:
+    def __init__(self, program: Program, vocabulary: Vocabulary) -> None:
+        self.program, self.vocabulary = program, vocabulary
+        self.assembly = assemble(vocabulary, [program], keeps_inputs=True)
+        self.circuit = self.assembly.circuit
+        self.interpreter = Interpreter(self.circuit)
+
+    def ask(self, chat: Chat | str, guess: str = "") -> Outcome:
+        """A right `guess` at the answer saves time, and a wrong one changes nothing."""
+        vocabulary, opening = self.vocabulary, self.vocabulary.no_thoughts
+        prompt = vocabulary.prompt(user_turn(chat) if isinstance(chat, str) else chat)
+        if len(prompt) > MAX_CONTEXT:
+            raise GraftError(
+                f"the prompt has {len(prompt):,} tokens, and the limit is {MAX_CONTEXT:,}"
+            )
+        if prompt[len(prompt) - len(opening) :] == opening:
+            prompt = prompt[: len(prompt) - len(opening)]
+        expected = (*opening, *vocabulary.encode(guess)) if guess else ()
+        said = self.interpreter.generate(prompt, vocabulary.markers.end, expected)
+        state = {name: values[: len(prompt)] for name, values in self.interpreter.latest.items()}
+        answer = None if said is None else vocabulary.decode(said[len(opening) :])
+        outcome = Outcome(answer, {}, {}, state)
+        for item, slot in zip(self.program.inputs, self.assembly.slots, strict=True):
+            if said is not None:
+                _report(outcome, item, slot)
+        return outcome
+
+
+def _report(outcome: Outcome, item: Input, slot: Slot) -> None:
+    read, marks = outcome.read, slot.marks
+    fault = next((fault for fault, count in slot.faults.items() if read(count)), None)
+    if fault:
+        outcome.faults[item.name] = fault.lower()
+    if fault not in (None, OUT_OF_RANGE) or read(slot.too_long):
+        outcome.inputs[item.name] = None
+    elif item.choices:
+        outcome.inputs[item.name] = item.choices[list(map(read, marks.choices)).index(1)][0]
+    elif read(marks.defaulted):
+        outcome.inputs[item.name] = float(item.default or 0)
+    else:
+        size = sum(read(digit) * Fraction(10) ** place for place, digit in slot.digits.items())
+        factor = next(factor for factor, flag in marks.factors.items() if read(flag))
+        outcome.inputs[item.name] = float(size * exactly(factor) * (1 - 2 * read(marks.negative)))

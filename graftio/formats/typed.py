@@ -1,0 +1,69 @@
+"""The program in a delta of version 5: typed expressions, in no number format."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from fractions import Fraction
+from typing import Any
+
+from graftcore.expressions import Condition, Expression, Number, walk
+from graftcore.programs import Field, FixedAnswer, Formula
+from graftio.formats import headers
+from graftio.formats.container import Arrays, Manifest
+from graftlang.analysis import Analysis
+
+
+def encode(program: FixedAnswer | Formula) -> tuple[Manifest, Arrays]:
+    """Expressions are listed once each, and name their arguments by place in the list."""
+    if isinstance(program, FixedAnswer):
+        return headers.encode(program) | {"say": [program.text], "let": [], "expressions": []}, {}
+    roots = [*(node for _, node in program.definitions), *(f.expr for f in program.fields)]
+    places = {node: place for place, node in enumerate(walk(roots))}
+    expressions = [
+        {
+            "op": node.op,
+            "args": [places[arg] for arg in node.args],
+            "params": list(map(str, node.params)),
+            "type": asdict(node.type) | _denominator(node),
+        }
+        for node in places
+    ]
+    say = [p if isinstance(p, str) else vars(p) | {"expr": places[p.expr]} for p in program.say]
+    definitions = [[name, places[node]] for name, node in program.definitions]
+    return headers.encode(program) | {
+        "say": say,
+        "let": definitions,
+        "expressions": expressions,
+    }, {}
+
+
+def decode(manifest: Manifest, arrays: Arrays) -> FixedAnswer | Formula:
+    header = headers.decode(manifest)
+    if not header["inputs"]:
+        return FixedAnswer(text="".join(manifest["say"]), **header)
+    nodes: list[Expression] = []
+    for entry in manifest["expressions"]:
+        args, params = (nodes[place] for place in entry["args"]), map(Fraction, entry["params"])
+        nodes.append(Expression(entry["op"], tuple(args), tuple(params), _type(entry["type"])))
+    Analysis().verify(nodes, header["inputs"])  # the library trusts every range
+    say = [
+        p if isinstance(p, str) else Field(**p | {"expr": nodes[p["expr"]]})
+        for p in manifest["say"]
+    ]
+    if any(isinstance(part, Field) and isinstance(part.expr.type, Condition) for part in say):
+        raise ValueError("a field is not a number")
+    definitions = tuple((name, nodes[place]) for name, place in manifest["let"])
+    return Formula(say=tuple(say), definitions=definitions, **header)
+
+
+def _denominator(node: Expression) -> dict[str, str]:
+    """As text, since it can be too large for other readers of JSON."""
+    is_exact = isinstance(node.type, Number) and node.type.denominator
+    return {"denominator": str(node.number.denominator)} if is_exact else {}
+
+
+def _type(entry: dict[str, Any]) -> Number | Condition:
+    if "settled" in entry:
+        return Condition(entry["settled"])
+    denominator = entry["denominator"] and int(entry["denominator"])
+    return Number(float(entry["low"]), float(entry["high"]), denominator)
