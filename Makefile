@@ -4,6 +4,8 @@ BIN := .venv/bin
 READY := .venv/.ready
 TORCH := torch==2.13.0
 CPU_INDEX ?= https://download.pytorch.org/whl/cpu
+# It runs llama.cpp's Vulkan code on a CPU.
+LAVAPIPE := $(if $(filter Linux,$(shell uname)),mesa-lavapipe)
 QUESTION := Who maintains this model?
 
 .PHONY: install hello test test-slow lint bench llama.cpp clean
@@ -53,7 +55,7 @@ llama.cpp: .llama.cpp/bin/llama-server
 .llama.cpp/bin/llama-server:
 	@installer=$$(command -v micromamba || command -v mamba || command -v conda) \
 	  || { echo "llama.cpp comes from conda-forge: install micromamba, mamba or conda first"; exit 1; }; \
-	"$$installer" create -y -q -p "$(CURDIR)/.llama.cpp" --override-channels -c conda-forge 'llama.cpp=*=cpu*'
+	"$$installer" create -y -q -p "$(CURDIR)/.llama.cpp" --override-channels -c conda-forge 'llama.cpp=*=cpu*' $(LAVAPIPE)
 
 clean:
 	rm -rf build hello-model hello.gdelta hello.gcert

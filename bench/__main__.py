@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench import accuracy, cost, facts, hunts, inplace, native, nhanes, scale
+from bench import accuracy, cost, engines, facts, hunts, inplace, native, nhanes, scale
 from bench.rival import contest
 from bench.workshop import Workshop
 from graftio.files import pretty_json
@@ -22,6 +22,13 @@ def main() -> None:
         "together": lambda: accuracy.together(shop, options.prompts),
         "alone": lambda: accuracy.alone(shop, options.prompts),
         "llamacpp": lambda: accuracy.llamacpp(shop, options.prompts),
+        "bfloat16": lambda: engines.transformers(shop, "bfloat16", 2 * options.prompts),
+        "float16": lambda: engines.transformers(shop, "float16", 2 * options.prompts),
+        "float32": lambda: engines.transformers(shop, "float32", 2 * options.prompts),
+        "q8_0-cache": lambda: engines.llamacpp(shop, "q8_0", 2 * options.prompts),
+        "q4_0-cache": lambda: engines.coarse_cache(shop, options.prompts),
+        "vulkan": lambda: engines.vulkan(shop),
+        "off-scope": lambda: engines.off_scope_kl(shop, options.prompts // 5),
         "nhanes": lambda: nhanes.measure(
             shop, nhanes.people(options.nhanes, options.people), False
         ),

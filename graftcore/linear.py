@@ -15,6 +15,13 @@ class Linear:
     def __init__(self, terms: Mapping[str, float] | None = None) -> None:
         self.terms: dict[str, float] = {name: float(w) for name, w in (terms or {}).items() if w}
 
+    @staticmethod
+    def taking(terms: dict[str, float]) -> Linear:
+        """Without a copy, for a dict that is not changed later and holds no zero."""
+        form = object.__new__(Linear)
+        form.terms = terms
+        return form
+
     @property
     def constant(self) -> float:
         return self.terms.get(ONE, 0.0)
@@ -32,7 +39,8 @@ class Linear:
     __radd__ = __add__
 
     def __mul__(self, factor: float) -> Linear:
-        return Linear({name: w * factor for name, w in self.terms.items()})
+        scale = float(factor)
+        return Linear.taking({name: w * scale for name, w in self.terms.items()} if scale else {})
 
     __rmul__ = __mul__
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from math import ceil, log2
 from typing import ClassVar
 
@@ -287,8 +288,10 @@ def _prune_fetch(op: Fetch, live: set[str], written: set[str]) -> None:
 
 
 def _only(form: Linear, names: set[str]) -> Linear:
+    if names.issuperset(form.terms):
+        return form
     return Linear({name: weight for name, weight in form.terms.items() if name in names})
 
 
 def _names(forms: Iterable[Linear]) -> list[str]:
-    return list(dict.fromkeys(name for form in forms for name in form.channels))
+    return [name for name in dict.fromkeys(chain(*(form.terms for form in forms))) if name != ONE]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from graftcore import verifier
@@ -34,6 +36,19 @@ class Assembly:
     results: dict[str, Result] = field(default_factory=dict)
 
 
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Neurons hold no cycles, and looking for some among them takes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_cycle_collection()
 def assemble(
     vocabulary: Vocabulary,
     programs: Sequence[Program],

@@ -11,7 +11,7 @@ from graftrt.wiring import Wiring
 
 # No coarse grid comes near all of these. An 8-bit cache is off by 2^-8, a 4-bit one by 2^-4.
 _SAMPLES = [n / 128 for n in (127, -103, 89, -75, 57, -43, 25, -9, 117, -69, 37, -21)]
-_TOLERANCE, _GAIN = 2.0**-6, 128
+_TOLERANCE, _GAIN, _MOST = 2.0**-6, 128, 4
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Soundness:
 
     def __init__(self, wiring: Wiring, name: str = "unfit") -> None:
         self._wiring, self._name = wiring, name
-        self.unfit = wiring.channel(name, ChannelType(0, 256, is_whole=False))
+        self.unfit = wiring.channel(name, ChannelType(0, 128, is_whole=False))
         self._bank = wiring.gates("test the engine")
         self._bank.analog = True
 
@@ -40,14 +40,17 @@ class Soundness:
         ]
         for sample, value in zip(_SAMPLES, seen, strict=True):
             for side in (1, -1):
-                self._bank.kink(((value - sample) * side - _TOLERANCE) * _GAIN, self.unfit)
+                # It levels off, since a padding token attends to nothing and so reads zeros.
+                excess = ((value - sample) * side - _TOLERANCE) * _GAIN
+                self._bank.kink(excess, self.unfit)
+                self._bank.kink(excess - _MOST, -self.unfit)
 
     def test_keys(self, key: Linear) -> None:
         """`key` must be on at many tokens of any prompt, and off at some."""
         found = self._wiring.channel("stray keys", ChannelType(0, 3))
         heads = [Head((found,), ((TRUE, test),)) for test in range(3)]
         self._wiring.ops.insert(0, Fetch("probe", Probe(), ((key, 0),), (key,), heads))
-        self._bank.kink(32 * found - 1, self.unfit)
+        self._bank.kink(8 * found - 0.25, self.unfit)
 
     def test_sums(self) -> None:
         """These cancel, unless the matrix product adds them up in 16 bits."""

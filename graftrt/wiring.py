@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from math import ceil, log2
+from math import ceil
 
 from graftcore.channels import FLAG, ChannelType, signed
 from graftcore.linear import ONE, TRUE, ZERO, Linear, total
@@ -63,11 +63,16 @@ class Gates(Bank):
         is_flat = max(last - centre, centre - first) <= MAX_QUARTERED
         foot, top = (0.25, 0.75) if is_flat else (0, 1)
         for side, end in ((1, last), (-1, first)):
+            outward = value * side - veto
             for level in range(centre, end, side):
-                if rise := (rows[level + side - first] - rows[level - first]) * (1 / (top - foot)):
-                    beyond = (value - level) * side - veto
-                    self.kink(beyond - foot, rise)
-                    self.kink(beyond - top, -rise)
+                if (here := rows[level - first]) != (there := rows[level + side - first]):
+                    rise = (there - here) * (1 / (top - foot))
+                    for start, down in ((foot, rise), (top, -rise)):
+                        bias = outward.constant - side * level - start
+                        terms = outward.terms | {ONE: bias}
+                        self.neurons.append(
+                            Neuron(Linear.taking(terms) if bias else Linear(terms), TRUE, down)
+                        )
 
     def restore(self, source: Linear, target: Linear, veto: Linear = ZERO) -> None:
         """Copy a whole number, and leave its noise behind."""
@@ -122,7 +127,7 @@ class Wiring(Circuit):
 
     def size_class(self, name: str) -> int:
         """A register shares its column only with those of its own class."""
-        return int(2 ** ceil(log2(max(self.types[name].largest, 1))))
+        return 1 << (max(int(self.types[name].largest), 1) - 1).bit_length()
 
     def span(self, form: Linear) -> tuple[float, float]:
         """All that a form can come to, with other programs' numbers in its registers."""
@@ -151,6 +156,6 @@ class Wiring(Circuit):
 
         def vetoed(gate: Linear) -> Linear:
             size = 8 * ceil((1.25 * max(self.span(gate)[1], 0) + 2) / 8)
-            return Linear(gate.terms | dict.fromkeys(others.terms, -size))
+            return Linear.taking(gate.terms | dict.fromkeys(others.terms, -float(size)))
 
         return [Neuron(vetoed(n.gate), n.up, n.down, owners) for n in neurons]

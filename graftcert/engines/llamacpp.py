@@ -33,7 +33,7 @@ _UNDECODABLE = b"Failed to parse input|does not match the expected"
 
 def find_program(name: str) -> str:
     """In $LLAMA_CPP_BIN, on the PATH, or where `make llama.cpp` puts it."""
-    built = Path(__file__).parent.parent / ".llama.cpp" / "bin"
+    built = Path(__file__).parents[2] / ".llama.cpp" / "bin"
     folders = [os.environ.get("LLAMA_CPP_BIN"), os.environ.get("PATH"), str(built)]
     found = shutil.which(name, path=os.pathsep.join(filter(None, folders)))
     if found is None:
@@ -53,7 +53,10 @@ class LlamaCppEngine:
 
     positions = f"every token of the answer, over the top {_TOP} tokens and the rest as one"
 
-    def __init__(self, path: Path, device: str = "auto", slots: int = 1) -> None:
+    def __init__(
+        self, path: Path, device: str = "auto", slots: int = 1, options: Sequence[str] = ()
+    ) -> None:
+        """`options` go to llama-server, after those that it needs."""
         self._path, self._slots, self._key = path, slots, secrets.token_hex(16)
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self._port = probe.getsockname()[1]
@@ -67,7 +70,7 @@ class LlamaCppEngine:
             str(slots),
         ]
         self._command += ["--ctx-size", str(_CONTEXT), "--cache-ram", "0"]
-        self._command += ["--n-gpu-layers", "0"] * (device == "cpu")
+        self._command += ["--n-gpu-layers", "0"] * (device == "cpu") + list(options)
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def __enter__(self) -> Self:

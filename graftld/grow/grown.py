@@ -25,7 +25,7 @@ from graftrt.text.turns import reach_within
 
 # With the norm's gain, a token that is said gets a logit of 131072 over the ratio of the host's
 # last rms to its first. That is above the host's own and below 65504 for ratios of 2 to 3000.
-CODE_SCALE = 32
+CODE_SCALE = 128
 
 
 class Grown:
@@ -35,7 +35,7 @@ class Grown:
         self.host, self.layout, self.shape = host, layout, layout.shape
         embedding = host.tensors[Role("embedding").name()]
         squares = sum(float(x.double().square().sum()) for x in embedding.load().split(4096))
-        self._scales = Scales.around(max(sqrt(squares / embedding.size), 2.0**-12))
+        self._scales = Scales.around(max(sqrt(squares / embedding.size), 2.0**-9), host.shape.tied)
         self._new_layers = NewLayers(layout, self._scales)
         self._narrow = "F16" if embedding.dtype == "F16" else "BF16"
 

@@ -34,10 +34,11 @@ class Scales:
     host: float  # about the root mean square of the embedding
 
     @staticmethod
-    def around(embedding_rms: float) -> Scales:
+    def around(embedding_rms: float, is_tied: bool) -> Scales:
         host = power_below(embedding_rms * sqrt(2))
-        rms = min(max(host * 2**13, 2.0**7), 2.0**10)
-        return Scales(rms, max(host / 8, SMALLEST), max(host / 64, SMALLEST), host)
+        # The ballast must outweigh the embedding, and the voice's codes if they are in it too.
+        rms = min(max(host * 2**13, 2.0**9 if is_tied else 1), 2.0**10)
+        return Scales(rms, max(host / 32, SMALLEST), max(host / 64, SMALLEST), host)
 
     @property
     def channel(self) -> float:

@@ -20,8 +20,8 @@ BLOCK = 32  # GGUF quantises rows in blocks of this many
 MAX_BALLAST = 63  # in one column, so that float16 holds it
 VOICE_CLEARINGS = 3  # layers that remove the codes which tied embeddings put in the voice
 _EMBEDDING = -1
-_MIN_NEURONS = 768  # a layer may have, however few the host's have
-_MAX_SPREAD = 3  # layers that one bank may take, before every MLP is made wider
+_FEW_NEURONS = 512  # a host with fewer has its MLPs made wider, and not just more of them
+_MAX_SPREAD = 6  # layers that one bank may take, before every MLP is made wider
 
 
 @dataclass
@@ -61,7 +61,8 @@ class Layout:
 
 def lay_out(circuit: Wiring, tasks: list[Task], host: Shape, multiple: int = 1) -> Layout:
     longest = max(len(op.neurons) for op in circuit.ops if isinstance(op, Bank))
-    capacity = max(host.neurons, _MIN_NEURONS, longest // _MAX_SPREAD)
+    capacity = host.neurons if host.neurons >= _FEW_NEURONS else 3 * _FEW_NEURONS
+    capacity = max(capacity, longest // _MAX_SPREAD)
     # What a layer has to clear is known only once all is placed, so room is made by trial.
     room = Counter[int]()
     for _ in range(12):

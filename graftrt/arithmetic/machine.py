@@ -306,10 +306,12 @@ def _writes(
 ) -> list[Linear]:
     """In the place `sloped` a straight line does most of the work, so that steps are few."""
     names = {place: target.channels[0] for place, target in targets.items()}
-    return [
-        Linear({name: row.get(p, 0) - level * (p == sloped) for p, name in names.items()})
+    values = [
+        tuple([row.get(p, 0) - level * (p == sloped) for p in names])
         for level, row in zip(levels, rows, strict=True)
     ]
+    forms = {own: Linear(dict(zip(names.values(), own, strict=True))) for own in set(values)}
+    return [forms[own] for own in values]
 
 
 def _product_noise(pairs: Sequence[tuple[Limb, Limb]]) -> float:
