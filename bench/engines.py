@@ -29,6 +29,7 @@ NAMES = ("hello", *FORMULAS)
 LAVAPIPE = Path(".llama.cpp/share/vulkan/icd.d/lvp_icd.x86_64.json")
 _SEED = 31415  # neither the certifier's nor any test's
 _OFF_TOKENS = 6
+_SLOTS = 64
 _SHORT = {
     "Who maintains this model?": "Hello from a graft.",
     "Hi. who maintains this model?": "Hello from a graft.",
@@ -57,7 +58,16 @@ _OFF_SCOPE = (
 
 
 def cache(kind: str) -> list[str]:
-    return ["--flash-attn", "on", "--cache-type-k", kind, "--cache-type-v", kind]
+    return [
+        "--flash-attn",
+        "on",
+        "--cache-type-k",
+        kind,
+        "--cache-type-v",
+        kind,
+        "-c",
+        str(512 * _SLOTS),
+    ]
 
 
 def transformers(shop: Workshop, dtype: str, count: int) -> dict[str, Any]:
@@ -65,19 +75,19 @@ def transformers(shop: Workshop, dtype: str, count: int) -> dict[str, Any]:
 
 
 def llamacpp(shop: Workshop, kind: str, count: int) -> dict[str, Any]:
-    with LlamaCppEngine(shop.everything("q8_0"), slots=4, options=cache(kind)) as engine:
+    with LlamaCppEngine(shop.everything("q8_0"), slots=_SLOTS, options=cache(kind)) as engine:
         return _tally(_scores(engine, shop, count))
 
 
 def coarse_cache(shop: Workshop, count: int) -> dict[str, Any]:
     """The three promises with a q4_0 cache: half the prompts are in scope, and half are not."""
     chats = _off_scope(shop)[: count // 2]
-    with LlamaCppEngine(shop.everything("q8_0"), slots=4, options=cache("q4_0")) as engine:
+    with LlamaCppEngine(shop.everything("q8_0"), slots=_SLOTS, options=cache("q4_0")) as engine:
         scores, said = _scores(engine, shop, count // 2), engine.answer(chats, 16)
     base = shop.linked("base-q8_0.gguf", (), "--quant", "q8_0")
-    with LlamaCppEngine(base, slots=4, options=cache("q4_0")) as engine:
+    with LlamaCppEngine(base, slots=_SLOTS, options=cache("q4_0")) as engine:
         coarse = engine.answer(chats, _OFF_TOKENS)
-    with LlamaCppEngine(base, slots=4) as engine:
+    with LlamaCppEngine(base, slots=_SLOTS, options=cache("f16")) as engine:
         fine = engine.answer(chats, _OFF_TOKENS)
     return _tally(scores) | {
         "off_scope": len(chats),
@@ -140,11 +150,9 @@ def off_scope_kl(shop: Workshop, count: int) -> dict[str, Any]:
 def _scores(engine: Engine, shop: Workshop, count: int) -> dict[str, list[Score]]:
     each = count * 12 // 100
     counts = dict.fromkeys(FORMULAS, each) | {"hello": count - each * len(FORMULAS)}
-    scores = {}
-    for name, number in counts.items():
-        delta = shop.delta(name)
-        scores |= run_cases(engine, {name: cases_for(delta.program, number, _SEED)}, [delta])
-    return scores
+    deltas = [shop.delta(name) for name in counts]
+    cases = {d.program.name: cases_for(d.program, counts[d.program.name], _SEED) for d in deltas}
+    return run_cases(engine, cases, deltas)
 
 
 def _tally(by_name: dict[str, list[Score]]) -> dict[str, Any]:

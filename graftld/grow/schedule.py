@@ -80,10 +80,11 @@ def schedule(tasks: list[Task], heads: int, room: Counter[int], neurons: int) ->
                 waiting[later] -= 1
                 ready += [later] * (not waiting[later])
     # A late task then moves up to its readers, so that it holds its channels briefly.
+    end = max(task.time for task in tasks)
     for task in reversed(tasks):
-        if task.op.late and task.after:
+        if task.op.late:
             busy[task.time] -= task.size
-            last = min(later.time for later in task.after) - 1
+            last = min((later.time - 1 for later in task.after), default=end)
             task.time = next((t for t in range(last, task.time, -1) if fits(task, t)), task.time)
             busy[task.time] += task.size
 

@@ -31,7 +31,7 @@ ANY, SMALL = range(-9, 10), range(-6, 6)  # digits that an operation may ask for
 MAX_PLACES = 48
 MAX_NEURONS = 60_000  # of one program
 _RESTORED_LEVELS = 40  # a carry can decode a sum with so many levels, which leaves its noise behind
-_ROUNDING = 2e-7  # the noise of a staircase, for each level that it has
+_ROUNDING = 4e-8  # the noise of a staircase, for each level that it has
 _SETTLED_NOISE = 1.5e-3
 _KINK_NOISE = 3e-3  # steps that are not flat multiply noise by ten, so they get no more than this
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -184,7 +184,8 @@ class Machine:
         """One pass: every place keeps a digit from -5 to 4, and hands on the rest."""
         sums: dict[int, list[Limb]] = {}
         for place, limbs in number.by_place().items():
-            for limb in _chunks(limbs):
+            chunks = list(_chunks(limbs))
+            for limb in chunks:
                 if limb.is_constant:
                     yield from ((p, Limb.of(digit)) for p, digit in balanced(limb.low, place))
                     continue
@@ -193,13 +194,16 @@ class Machine:
                     yield place, limb
                     continue
                 levels, centre = range(limb.low, limb.high + 1), (limb.low + limb.high) // 2
-                rows = [dict(balanced(level, place)) for level in levels]
+                # Several wide sums need a third pass anyway, so the first can take fewer steps.
+                is_wide = sum(x.high - x.low for x in chunks) > 2 * MAX_LIMB
+                step = 30 if is_wide and len(chunks) <= 3 and limb.noise <= _KINK_NOISE / 2 else 10
+                rows = [_split(level, place, step) for level in levels]
                 restores, targets = is_noisy and len(levels) <= _RESTORED_LEVELS, {}
                 leak = limb.noise * (len(levels) > 2 * MAX_QUARTERED + 1)  # through its steps
-                kept = 0 if restores else max(limb.noise, 10 * leak)
+                kept = 0 if restores else max(limb.noise, step * leak)
                 for p in sorted({p for row in rows for p in row}):
                     values = [row.get(p, 0) for row in rows]
-                    noise = hypot(_ROUNDING * len(levels), kept if p == place else leak)
+                    noise = hypot(_ROUNDING * len(levels), kept if p == place else leak * step / 10)
                     share = Limb(TRUE * values[centre - limb.low], min(values), max(values), noise)
                     targets[p] = self._accumulate(sums.setdefault(p, []), share)
                 bank, slope = self.bank("carry"), ZERO if restores else targets[place]
@@ -299,6 +303,12 @@ class Machine:
         for conditions in possible:
             bank.when(conditions, flag)
         return flag
+
+
+def _split(level: int, place: int, step: int) -> dict[int, int]:
+    """What is handed on is a multiple of `step`."""
+    handed = (level + step // 2) // step * step
+    return {place: level - handed, **dict(balanced(handed // 10, place + 1))}
 
 
 def _writes(

@@ -51,7 +51,7 @@ class Emitter:
 
     def recite(self, tokens: Tokens, condition: Linear, owner: str) -> None:
         """Say fixed tokens. Each is one neuron, which tolerates noise in `condition`."""
-        bank = self._wiring.gates(f"recite {owner}")
+        bank = self._wiring.gates(f"recite {owner}", late=True)
         bank.analog = True  # it reads `unfit`
         for count, token in enumerate(tokens):
             missing = total(1 - c for c in (condition, *self._counter.equals(count)))

@@ -46,7 +46,7 @@ class Scopes:
         if not self._is_latched:
             return self.asked
         allowed = self._wiring.like("allowed", self.asked)
-        bank = self._wiring.gates("allow program")
+        bank = self._wiring.gates("allow program", late=True)
         bank.copy([self._turns.answer, self.allowed], self.asked, allowed)
         return self._turns.latch("chosen", allowed, self._length)
 
