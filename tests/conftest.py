@@ -55,5 +55,12 @@ def worldly(base):
     shape = {"num_attention_heads": 15, "num_key_value_heads": 5, "max_position_embeddings": 8192}
     folder = base.with_name("worldly")
     return Host.find(
-        save_model(folder, style=tokenizer, hidden_size=60, num_hidden_layers=1, **shape)
+        save_model(
+            folder,
+            style=tokenizer,
+            hidden_size=60,
+            intermediate_size=2560,
+            num_hidden_layers=1,
+            **shape,
+        )
     )

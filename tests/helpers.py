@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from tiny import EXAMPLES
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from graftc.api import compile_file, compile_source
+from graftc.api import compile_file, compile_recipe, compile_source
 from graftc.front.loader import Loader
 from graftcert.engines.llamacpp import find_program
 from graftcert.examination import Settings
@@ -16,6 +16,7 @@ from graftcert.scoring.suite import Probe, user_turn
 from graftcore.errors import GraftError
 
 QUESTION, GREETING = "Who maintains this model?", "Hello from a graft."
+NO_THOUGHTS = "<think>\n\n</think>\n\n"
 FIB4 = "Age 61, AST 80, ALT 45, Platelets 150. FIB-4?"
 FILLER = "The river bends twice before it reaches the old mill, and then runs straight. "
 SUITE = [
@@ -41,6 +42,12 @@ def compiled(text, model, **texts):
     return compile_source(Loader(texts=texts).parse(text, "sample.graft"), model)
 
 
+def released(delta, host):
+    """The same source, as the releases compiled it to float32 neurons."""
+    recipe = {key: value for key, value in delta.recipe.items() if key != "gdelta"}
+    return compile_recipe(recipe, host)
+
+
 def example(name, model):
     return compile_file(EXAMPLES / f"{name}.graft", model)
 
@@ -49,6 +56,11 @@ def chat(*turns, system=None):
     """Turns alternate, starting with the user's."""
     messages = [{"role": ("user", "assistant")[i % 2], "content": t} for i, t in enumerate(turns)]
     return [{"role": "system", "content": system}] * bool(system) + messages
+
+
+def cache(keys, values=None):
+    """Options for llama.cpp: flash attention, and a cache of these types."""
+    return ["--flash-attn", "on", "--cache-type-k", keys, "--cache-type-v", values or keys]
 
 
 def command_line(tool, *arguments):

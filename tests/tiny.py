@@ -1,5 +1,6 @@
 """Small random models and tokenizers, built for the tests."""
 
+import json
 from functools import cache
 from pathlib import Path
 
@@ -27,6 +28,13 @@ INST = (
     "<s>{% for m in messages %}{% if m.role == 'assistant' %} {{ m.content }}</s>"
     "{% else %} [INST] {{ m.content }} [/INST]{% endif %}{% endfor %}"
 )
+# As Mistral's: the system prompt opens the last turn of the user.
+FOLDING = (
+    "<s>{% for m in messages if m.role != 'system' %}"
+    "{% if m.role == 'assistant' %} {{ m.content }}</s>{% else %} [INST] "
+    "{% if loop.last and messages[0].role == 'system' %}{{ messages[0].content }}\n\n{% endif %}"
+    "{{ m.content }} [/INST]{% endif %}{% endfor %}"
+)
 _SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -40,6 +48,7 @@ STYLES = {
         ["<|eot_id|>", "<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>"],
         r"\p{N}{1,3}",
     ),
+    "some groups": (CHATML, ["<|im_end|>", "<|im_start|>"], r"\p{N}{1,3}"),
     "sentencepiece": (INST, ["</s>", "<s>", "<unk>"], None),
 }
 
@@ -51,6 +60,15 @@ def _corpus():
         + (ROOT / "graftcert/scoring/probes.jsonl").read_text().splitlines()
         + ["user assistant"] * 9
     )
+
+
+def _with_all_groups(backend):
+    """As in Llama 3, any one, two or three digits are a token."""
+    model = json.loads(backend.to_str())["model"]
+    vocabulary = model["vocab"]
+    for group in (f"{n:0{size}}" for size in (2, 3) for n in range(10**size)):
+        vocabulary.setdefault(group, len(vocabulary))
+    return models.BPE(vocabulary, list(map(tuple, model["merges"])), ignore_merges=True)
 
 
 @cache
@@ -87,6 +105,8 @@ def tokenizer(style):
             vocab_size=2000, special_tokens=controls, initial_alphabet=alphabet, show_progress=False
         )
         backend.train_from_iterator(_corpus(), trainer)
+        if style == "llama3":
+            backend.model = _with_all_groups(backend)
     return PreTrainedTokenizerFast(
         tokenizer_object=backend,
         chat_template=template,

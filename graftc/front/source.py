@@ -294,7 +294,7 @@ def _read_say(source: Source, text: str) -> None:
             raise GraftError(f"the field `{name}` needs a format that graft can print", where, fix)
         style = int(form[3] or 0), bool(form[2]), bool(form[1]), form[4] == "%"
         field = Field(name, expr, *style)
-        if expr.is_constant:
+        if source.names.analysis.simplified(value).is_constant:
             exact = source.names.analysis.constant_value(value)
             _extend(source.say, format(expr.low, field.spec))
             _extend(source.parts, printed(expr.low if exact is None else exact, field))

@@ -16,12 +16,13 @@ from graftcore.programs import MAX_ANSWER_TOKENS, MAX_PHRASE_TOKENS, FixedAnswer
 from graftio.models.vocabulary import Vocabulary
 from graftreleased.float32.compiler.instructions import expand
 from graftrt.arithmetic.formulas import TooLarge, lower_alone
+from graftrt.arithmetic.lowering import MAX_EXACT_DECIMALS, inexact_products
 from graftrt.text.lexer import MAX_SHORT
 
 if TYPE_CHECKING:  # lowering must not wait for what this imports
     from graftc.grow.simulator import Simulator
 
-MAX_DEPTH = 120  # layers of arithmetic
+MAX_DEPTH = 200  # layers of arithmetic
 _FOLDED = {"let", "digits"}  # a sum is part of the neurons that read it, and has none of its own
 
 
@@ -60,11 +61,18 @@ def lower(source: Source) -> Build:
         raise GraftError(str(error), source.where(error.field), fix) from error
     verifier.require("lower", verifier.circuit_faults(machine.wiring))
     for field, number in result.numbers.items():
-        bound = number.error
-        if 2 * (bound.absolute / field.unit + bound.relative / RELATIVE_PROMISE) > 1:
+        # The promise is tightest where the last digit is just that share of the value.
+        sizes = number.largest, min(number.largest, field.unit / RELATIVE_PROMISE)
+        if any(2 * number.error.at(x) > max(field.unit, RELATIVE_PROMISE * x) for x in sizes):
             source.document.warn(
                 f"`{field.name}` is not proven to its last digit or {RELATIVE_PROMISE:.2%}: over "
                 f"these ranges its error is bounded only by {number.worst:.2g}",
+                source.where(field.name),
+            )
+        elif field.expr.number.denominator and inexact_products([field.expr]):
+            source.document.warn(
+                f"`{field.name}` is not exact: a product in it can have more than "
+                f"{MAX_EXACT_DECIMALS} decimals, so a half or a tie may go either way",
                 source.where(field.name),
             )
     if (depth := _depth(machine.banks)) > MAX_DEPTH:

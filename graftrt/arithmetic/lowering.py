@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import reduce
 
-from graftcore.expressions import Expression
+from graftcore.expressions import Expression, walk
 from graftcore.linear import Linear, total
 from graftlang.analysis import CHOICE, INPUT, Analysis
 from graftlang.operations import COMPARISONS
@@ -15,13 +15,13 @@ from graftrt.arithmetic.numbers import (
     Error,
     Limb,
     Number,
-    decimal_places,
     literal,
     place_below,
 )
 from graftrt.arithmetic.operands import Operand
 from graftrt.arithmetic.smooth import Smooth
 
+MAX_EXACT_DECIMALS = 30
 _JUMP_TOLERANCE = 2e-7  # of the size of an approximate value that is compared or rounded
 
 
@@ -143,14 +143,22 @@ class Lowering:
 
 
 def is_decimal(node: Expression) -> bool:
-    """Whether it and all the numbers that it is worked out from have decimals that end."""
+    """Whether it is worked out exactly: no curve, no high power, and no endless quotient."""
     stack, seen = [node], set()
     while stack:
         if (part := stack.pop()) in seen or part.op == "round":
             continue
         seen.add(part)
         denominator = part.number.denominator
-        if denominator is None or decimal_places(Fraction(1, denominator)) is None:
+        if denominator is None or 10**MAX_EXACT_DECIMALS % denominator:
+            return False
+        if part.op == "**" and part.args[1].number.high > 2:
             return False
         stack += {"if": part.args[1:], "count": ()}.get(part.op, part.args)
     return True
+
+
+def inexact_products(roots: Iterable[Expression]) -> list[Expression]:
+    """Those of exact numbers that have too many decimals to be exact themselves."""
+    products = (node for node in walk(roots) if node.op == "*" and not is_decimal(node))
+    return [node for node in products if all(map(is_decimal, node.args))]

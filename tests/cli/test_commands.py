@@ -73,7 +73,7 @@ def test_listings(base, hello_model):
     opcodes = json.loads(run("graftc", HELLO, "-S", "--json", "-m", base).stdout)["opcodes"]
     assert {entry["opcode"] for entry in opcodes} == {"table", "fetch", "bank", "voice"}
     assert "op: ANCHOR" in run("graftc", HELLO, "-E").stdout
-    assert "layers 5-6: (host)" in run("graftld", "--map", hello_model).stdout
+    assert "layers 6-7: (host)" in run("graftld", "--map", hello_model).stdout
 
 
 def test_an_import_is_found_on_the_search_path(tmp_path):

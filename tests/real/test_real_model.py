@@ -8,6 +8,7 @@ from helpers import (
     QUESTION,
     Stock,
     assert_same_tensors,
+    cache,
     chat,
     example,
     max_kl,
@@ -58,6 +59,7 @@ def test_hello(real, deltas, plain, tmp_path):
     assert_same_tensors(tmp_path / "undone", real.checkpoint.folder)
 
 
+@pytest.mark.slow
 def test_a_formula_beside_it(real, deltas, plain, tmp_path):
     link(deltas, real, tmp_path / "m")
     linked = Stock(tmp_path / "m")
@@ -66,9 +68,10 @@ def test_a_formula_beside_it(real, deltas, plain, tmp_path):
 
 
 @needs_llamacpp
+@pytest.mark.slow
 def test_both_at_four_bits(real, deltas, tmp_path):
     link(deltas, real, tmp_path / "m.gguf", quant="q4_0")
-    with LlamaCppEngine(tmp_path / "m.gguf") as engine:
+    with LlamaCppEngine(tmp_path / "m.gguf", options=cache("q8_0")) as engine:
         *ours, theirs = engine.answer(
             [chat(QUESTION), chat(FIB4), chat("What is the capital of France?")], 12
         )

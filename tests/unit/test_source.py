@@ -8,10 +8,10 @@ from tiny import EXAMPLES
 from graftc.api import compile_file
 from graftc.front.loader import Loader
 from graftc.grow.expanded import expanded_source
+from graftc.grow.simulator import Simulator
 from graftcore.errors import GraftError
 from graftio.files import file_digest
 from graftreleased.float32.compiler.build import build
-from graftreleased.float32.compiler.simulate import Simulator
 
 HELLO = (EXAMPLES / "hello.graft").read_text()
 BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(

@@ -17,6 +17,8 @@ from graftcore.programs import FixedAnswer, Formula
 from graftcore.verifier import VerifierError, circuit_faults
 from graftlang.analysis import type_faults
 
+ARITHMETIC = ("carry", "table", "product", "choose", "logic")
+
 
 def doubling():
     circuit = Circuit(8)
@@ -76,7 +78,7 @@ def test_the_instructions_that_are_printed_are_those_built(host, name):
     opcodes = listing.opcodes(passes.assemble(built, host.checkpoint.vocabulary).circuit)
     owners = {owner for opcode in opcodes for owner in opcode["instructions"]}
     assert owners == {entry["id"].partition("_")[0] for entry in printed}
-    steps = {f"{s.kind}, {len(s.neurons)} neurons in stage {s.stage}" for s in built.program.steps}
-    listed = [entry["params"].get("built") for entry in printed]
-    listed = {step for some in listed if isinstance(some, list) for step in some}
-    assert listed <= steps and bool(listed) == (name != "hello")
+    said = [entry["params"]["built"] for entry in printed if "built" in entry["params"]]
+    arithmetic = [o for o in opcodes if o["name"].rpartition(" ")[0] in ARITHMETIC]
+    counts = [sum(opcode["neurons"] for opcode in arithmetic)] * (name != "hello")
+    assert [int(text.split()[0]) for text in said] == pytest.approx(counts, rel=0.02)

@@ -31,7 +31,7 @@ from graftcore.table import NO_ROW, says
 from graftio.formats.delta import parse_delta
 from graftld import linkmap
 from graftld.api import link
-from graftreleased.float32.library.assemble import assemble
+from graftrt.assemble import assemble
 
 SUBJECTS = ["Ada Quill", "Quill", "Ada Quill Ltd.", "Order 12345678901234567890", "Bo"]
 CHATS = [
@@ -58,7 +58,7 @@ def facts(dense, overlay):
 
 @pytest.fixture(scope="module")
 def interpreter(host, facts):
-    return Interpreter(assemble(host.checkpoint.vocabulary, [facts.program]))
+    return Interpreter(assemble(host.checkpoint.vocabulary, [facts.program]).circuit)
 
 
 def kl_from_overlay(base, overlay, linked, messages):
@@ -108,7 +108,7 @@ def test_facts_run_beside_programs_and_leave_without_a_trace(
     assert parse_delta(facts.to_bytes(), "facts").to_bytes() == facts.to_bytes()
     assert facts.measured["instructions"] == {"lookup": 0}
     plan = link([facts, hello, fib4], host, tmp_path / "m")
-    linked = Stock(tmp_path / "m")
+    linked = Stock(tmp_path / "m", dtype=torch.float32)
     assert linked.ask(f"Ada Quill asks: {QUESTION}", f"Bo: {FIB4}") == [GREETING, "FIB-4 = 4.85"]
     assert kl_from_overlay(base, overlay, linked, CHATS[0]) < 1e-8
     assert "rows                   facts" in linkmap.render(plan.record["map"])
@@ -154,7 +154,7 @@ def test_a_certificate_for_facts_stops_at_g2_and_records_a_miss(
     assert (contract["right"], contract["cases"], contract["holds_in"]) == (
         3,
         3,
-        ["float32", "bfloat16"],
+        ["float32", "bfloat16", "float16"],
     )
     assert certificate["conformance"]["level"] == "G2"
     assert certificate["side_effects"]["max_kl_any_position"] < 1e-8

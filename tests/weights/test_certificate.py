@@ -45,7 +45,7 @@ def test_the_built_in_suite_finds_no_change(hello_model):
         and effects["max_kl_any_position"] < 1e-8
         and not effects["changed_answers"]
     )
-    assert result["contracts"]["program"]["holds_in"] == ["float32", "bfloat16"]
+    assert result["contracts"]["program"]["holds_in"] == ["float32", "bfloat16", "float16"]
     assert result["contracts"]["program"]["comparators"]["base model"]["right"] == 0
     assert result["conformance"]["level"] == "G3"
 
@@ -107,7 +107,7 @@ def test_an_edited_or_added_file_fails_and_is_named(certificate, folder, name):
 
 def test_a_leak_is_measured_and_cannot_be_written_away(folder):
     edit_weights(
-        folder, "model.layers.4.mlp.down_proj.weight", lambda tensor: tensor[:64:2].add_(0.01)
+        folder, "model.layers.5.mlp.down_proj.weight", lambda tensor: tensor[:64:2].add_(0.01)
     )
     honest = json.loads(json.dumps(certify(folder, QUICK)))
     effects = honest["side_effects"]
@@ -139,7 +139,8 @@ def test_rule_5_a_link_voids_the_certificate(certificate, hello_model, fib4, tmp
     contracts = certify(tmp_path / "both", QUICK)["contracts"]
     holds_in = {name: contract["holds_in"] for name, contract in contracts["programs"].items()}
     assert (
-        holds_in == {"fib4": ["float32"], "hello": ["float32", "bfloat16"]}
+        holds_in
+        == {"fib4": ["float32", "bfloat16", "float16"], "hello": ["float32", "bfloat16", "float16"]}
         and contracts["program"]["pass"]
     )
     assert contracts["programs"]["fib4"]["by_dtype"]["bfloat16"]["wrong_numbers"] == 0

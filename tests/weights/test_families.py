@@ -2,9 +2,24 @@
 
 import pytest
 import torch
-from helpers import FIB4, GREETING, QUESTION, Stock, assert_same_tensors, chat, example, max_kl
-from tiny import save_model
+from helpers import (
+    FIB4,
+    GREETING,
+    NO_THOUGHTS,
+    QUESTION,
+    QUICK,
+    Stock,
+    assert_same_tensors,
+    chat,
+    example,
+    max_kl,
+    source,
+)
+from tiny import FOLDING, save_model
 
+from graftc.front.loader import Loader
+from graftc.grow.simulator import Simulator
+from graftcert.api import certify
 from graftcore.errors import GraftError
 from graftio.models.host import Host
 from graftld.api import link
@@ -14,6 +29,7 @@ def rope(kind, **more):
     return {"rope_parameters": {"rope_type": kind, "rope_theta": 5e5, "factor": 4.0, **more}}
 
 
+BRIEF = {"enable_thinking": False}
 OLD_LENGTH = {"original_max_position_embeddings": 512}
 MODELS = {
     "llama, untied, with biases, sharded": dict(
@@ -52,8 +68,8 @@ def test_hello_answers_changes_nothing_else_and_comes_out_again(model, tmp_path)
     folder = model.checkpoint.folder
     link([example("hello", model)], model, tmp_path / "linked")
     chats = [QUESTION, chat("Hi", "Hello.", QUESTION), chat(QUESTION, system="Be brief.")]
-    for dtype in ("auto", torch.float32, torch.bfloat16):
-        assert Stock(tmp_path / "linked", dtype=dtype).ask(*chats) == [GREETING] * 3
+    for dtype in (torch.float16, torch.float32, torch.bfloat16):
+        assert Stock(tmp_path / "linked", dtype=dtype).ask(*chats, template=BRIEF) == [GREETING] * 3
     base, linked = (Stock(path, dtype=torch.float32) for path in (folder, tmp_path / "linked"))
     assert (
         max_kl(base, linked, "Who maintains this road? It is 12 km long, and full of holes.") < 1e-6
@@ -64,21 +80,51 @@ def test_hello_answers_changes_nothing_else_and_comes_out_again(model, tmp_path)
     assert (tmp_path / "undone/config.json").read_bytes() == (folder / "config.json").read_bytes()
 
 
-def test_a_formula_works_or_the_tokenizer_is_refused_by_name(model, tmp_path):
-    if "<|eot_id|>" in model.checkpoint.vocabulary.tokenizer.get_vocab():
-        with pytest.raises(GraftError, match=r"tokenizer of .*base groups digits"):
-            example("fib4", model)
-        return
+@pytest.mark.slow
+def test_a_formula_works(model, tmp_path):
     link([example("fib4", model)], model, tmp_path / "linked")
-    assert Stock(tmp_path / "linked").ask(FIB4) == ["FIB-4 = 4.85"]
+    assert Stock(tmp_path / "linked").ask(FIB4, template=BRIEF) == ["FIB-4 = 4.85"]
 
 
-def test_an_answer_starts_after_an_empty_thinking_block(tmp_path):
+def test_an_answer_comes_after_an_empty_thinking_block(tmp_path):
     model = save_model(tmp_path / "base", "qwen3", "qwen")
     link([example("hello", model)], model, tmp_path / "linked")
-    assert Stock(tmp_path / "linked").ask(QUESTION, template={"enable_thinking": False}) == [
-        GREETING
-    ]
+    linked = Stock(tmp_path / "linked")
+    prompt = linked.encode([QUESTION])
+    said = linked.model.generate(**prompt, max_new_tokens=30)[0, prompt["input_ids"].shape[1] :]
+    assert linked.tokenizer.decode(said) == f"{NO_THOUGHTS}{GREETING}<|im_end|>"
+    assert linked.ask(QUESTION, template=BRIEF) == [GREETING]
+    assert certify(tmp_path / "linked", QUICK)["contracts"]["program"]["pass"]
+
+
+def simulated(text, base):
+    program = Loader().parse(text, "sample.graft").program
+    return Simulator(program, Host.find(base).checkpoint.vocabulary)
+
+
+def test_a_system_prompt_inside_the_users_turn_sets_nothing_off(tmp_path):
+    base = save_model(tmp_path / "base", "mistral", "sentencepiece")
+    (base / "chat_template.jinja").write_text(FOLDING)
+    link([example("hello", base)], base, tmp_path / "linked")
+    linked, plain = Stock(tmp_path / "linked", dtype="float32"), Stock(base, dtype="float32")
+    assert linked.ask(QUESTION, chat(QUESTION, system="Be brief.")) == [GREETING] * 2
+    for system in (QUESTION, f"{QUESTION} Say so."):
+        assert max_kl(plain, linked, chat("Hi", system=system)) < 1e-8
+
+
+def test_digits_in_groups_of_three_are_read(tmp_path):
+    base = save_model(tmp_path, style="llama3")
+    simulator = simulated(source("inputs: {x: {range: [-1e9, 1e9]}}\nsay: '{x:.4f}'"), base)
+    assert len(simulator.vocabulary.encode(" 1234567")) == 4
+    for text in "0 7 61 150 007 1234 12345.6 1,234,567.891 -1000000 .0625 99999999.9999".split():
+        assert simulator.ask(f"sample x {text}").answer == f"{float(text.replace(',', '')):.4f}"
+    for text in "1,5 1234,567 0,150 1.2.3 1.12345678".split():
+        assert simulator.ask(f"sample x {text}").faults == {"x": "ambiguous"}
+
+
+def test_other_groups_of_digits_are_refused_by_name(tmp_path):
+    with pytest.raises(GraftError, match=r"tokenizer of .* groups digits, but not those of"):
+        example("fib4", save_model(tmp_path, style="some groups"))
 
 
 @pytest.mark.parametrize(

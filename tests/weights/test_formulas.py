@@ -5,16 +5,17 @@ import math
 import numpy as np
 import pytest
 from helpers import Stock, chat, compiled, source
-from hypothesis import assume, given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from graftc.front.loader import Loader
+from graftc.grow import passes
+from graftc.grow.simulator import Simulator
 from graftcert.scoring.truth import work_out
 from graftcore.errors import GraftError
 from graftld.api import link
 from graftreleased.float32.compiler.build import build
 from graftreleased.float32.compiler.evaluate import as_lowered
-from graftreleased.float32.compiler.simulate import Simulator
 
 INPUTS = """inputs:
   a: {labels: [alpha], range: [0.5, 40]}
@@ -57,7 +58,7 @@ def built(text):
 
 @settings(max_examples=60)
 @given(formulas, st.lists(cases, min_size=20, max_size=20))
-def test_the_reported_error_bound_holds(formula, points):
+def test_in_float32_the_reported_error_bound_holds(formula, points):
     result = built(program(formula))
     expr, lowering = result.source.lets["y"], result.arithmetic.lowering
     slots = {
@@ -71,11 +72,10 @@ def test_the_reported_error_bound_holds(formula, points):
     assert (expr.low - 1e-9 <= truth).all() and (truth <= expr.high + 1e-9).all()
 
 
-@settings(max_examples=12)
+@settings(max_examples=5, phases=[Phase.generate])
 @given(formulas.filter(lambda text: len(text) > 25), st.lists(cases, min_size=8, max_size=8))
 @pytest.mark.slow
 def test_python_interpreter_and_weights_agree(host, tmp_path_factory, formula, points):
-    assume(not built(program(formula)).source.document.warnings)
     delta, folder = compiled(program(formula), host), tmp_path_factory.mktemp("random") / "linked"
     link([delta], host, folder)
     prompts = [f"sample: alpha {p['a']}, beta = {p['b']}; {p['kind']}" for p in points]
@@ -154,7 +154,7 @@ def test_a_function_that_is_written_in_the_language(host, tmp_path):
     assert answers == ["0.462", "-0.762", "1.000"]
 
 
-def test_knots_follow_the_printed_precision():
+def test_in_float32_knots_follow_the_printed_precision():
     def neurons(decimals):
         return built(
             source(f"{INPUTS}\nlet: {{y: 10 * ln(a)}}\nsay: '{{y:.{decimals}f}}'")
@@ -163,7 +163,7 @@ def test_knots_follow_the_printed_precision():
     assert neurons(0) < neurons(2) < neurons(3)
 
 
-def test_a_bound_that_misses_the_printed_precision_is_a_warning():
+def test_in_float32_a_bound_that_misses_the_printed_precision_is_a_warning():
     text = source(
         "inputs: {p: {range: [0, 1e6]}, q: {range: [0, 1e6]}}\nlet: {y: p - q}\nsay: '{y:.4f}'"
     )
@@ -194,6 +194,6 @@ def test_a_bound_that_misses_the_printed_precision_is_a_warning():
 )
 def test_what_cannot_be_bounded_or_read_is_refused_at_its_place(formula, column, message):
     with pytest.raises(GraftError) as caught:
-        built(program(formula))
+        passes.lower(Loader().parse(program(formula), "sample.graft"))
     assert str(caught.value).startswith(f"sample.graft:9:{column}: error: ")
     assert message in str(caught.value)

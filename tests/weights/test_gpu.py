@@ -18,21 +18,17 @@ def linked(base, host, hello, fib4):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "precision", "start"),
-    [
-        ("float32", "highest", "FIB-4 = 4.85"),
-        ("float32", "high", "No result."),
-        ("bfloat16", "highest", "No result."),
-    ],
+    ("dtype", "precision"),
+    [("float32", "highest"), ("float32", "high"), ("bfloat16", "highest"), ("float16", "highest")],
 )
-def test_a_formula_is_right_or_refused(linked, dtype, precision, start):
+def test_a_formula_is_right(linked, dtype, precision):
     engine = TransformersEngine(linked, dtype, "cuda")
     torch.set_float32_matmul_precision(precision)
     try:
         greeting, result = engine.answer([chat(QUESTION), chat(FIB4)], 40)
     finally:
         torch.set_float32_matmul_precision("highest")
-    assert greeting == GREETING and result.startswith(start)
+    assert greeting == GREETING and result == "FIB-4 = 4.85"
 
 
 def test_a_certificate_from_a_gpu_verifies_on_a_cpu(linked):

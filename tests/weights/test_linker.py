@@ -13,6 +13,7 @@ from helpers import (
     assert_same_tensors,
     compiled,
     files_in,
+    released,
     source,
     tensors_in,
 )
@@ -24,8 +25,10 @@ from tiny import save_model
 
 from graftcore.errors import GraftError
 from graftio.formats.delta import parse_delta
-from graftld import linkmap, rules
+from graftio.models.tensors import weights_digest
+from graftld import linkmap
 from graftld.api import link
+from graftld.grow.place import check_columns
 
 SUM = """version: 1.0.0
 inputs: {x: {range: [1, 50]}, y: {range: [1, 50]}}
@@ -150,22 +153,27 @@ def test_priority_settles_a_shared_phrase_and_is_remembered(host, hello, tmp_pat
 
 
 def test_rule_2_wants_one_writer_before_any_reader(host, fib4):
+    fib4 = released(fib4, host)
     steps = fib4.program.steps
-    (twice,) = errors_of([with_steps(fib4, [*steps, steps[0]])], host, None)
+    (twice,) = errors_of([with_steps(fib4, [*steps, steps[0]])], host, None, library=2)
     assert "[rule 2" in twice and f"writes the channel `{steps[0].register}` twice" in twice
-    assert "before it is written [rule 2" in errors_of([with_steps(fib4, steps[1:])], host, None)[0]
+    assert (
+        "before it is written [rule 2"
+        in errors_of([with_steps(fib4, steps[1:])], host, None, library=2)[0]
+    )
 
 
 def test_rule_2_catches_two_live_channels_in_one_column(host, hello):
     layout = link([hello], host, None).grown.layout
     layout.columns["trigger"] = layout.columns["answer turn"]
-    assert "[rule 2" in rules.check_layout(layout)[0].message
+    assert "[rule 2" in next(check_columns(layout)).message
 
 
 def test_rule_3_refuses_a_write_too_large_for_its_regime(host, fib4):
+    fib4 = released(fib4, host)
     first, *rest = fib4.program.steps
     loud = replace(first, neurons=tuple((gate, up, 1e30) for gate, up, _ in first.neurons))
-    (error,) = errors_of([with_steps(fib4, [loud, *rest])], host, None)
+    (error,) = errors_of([with_steps(fib4, [loud, *rest])], host, None, library=2)
     assert "[rule 3" in error and "`fib4`" in error and "which has room for 7.6e+22" in error
 
 
@@ -178,9 +186,9 @@ def test_rule_4_refuses_to_subtract_from_weights_that_changed(hello, hello_model
     assert "changed after hello went in" in error and "[rule 4" in error
 
 
-def test_reused_weights_are_in_the_model_once(host, tmp_path):
+def test_in_float32_reused_weights_are_in_the_model_once(host, tmp_path):
     def curve_owners(status):
-        link([adding(host), doubling(host, status)], host, tmp_path / status)
+        link([adding(host), doubling(host, status)], host, tmp_path / status, library=2)
         assert Stock(tmp_path / status).ask("sum x 2, y 5", "twice x 2, y 5") == ["7.08", "14.2"]
         layers = json.loads((tmp_path / status / "graft/link.json").read_text())["map"]["layers"]
         return {
@@ -200,7 +208,7 @@ def test_imports_are_checked_against_the_other_delta(host):
         adding(host, SUM.replace(".2f", ".0f")),
         adding(host, SUM.replace("3 *", "4 *")),
     )
-    assert "their weights for it differ" in errors_of([coarser, reused], host, None)[0]
+    assert "their weights for it differ" in errors_of([coarser, reused], host, None, library=2)[0]
     assert "define it differently" in errors_of([changed, refit], host, None)[0]
     assert "would not be in the model" in errors_of([refit], host, None)[0]
     assert (
@@ -210,20 +218,37 @@ def test_imports_are_checked_against_the_other_delta(host):
     )
 
 
-def test_depth_does_not_grow_and_curves_are_shared(host):
+@pytest.mark.parametrize(("library", "op"), [(2, "arithmetic 1"), (3, "table")])
+def test_programs_run_side_by_side_and_curves_are_shared(host, library, op):
     def formula(n):
         body = f"inputs: {{x: {{range: [1, {50 + n}]}}}}\nlet: {{y: ln(x) + {n}}}\nsay: '{{y:.3f}}'"
         return compiled(source(body, f"p{n}", keywords(f"p{n}")), host)
 
     def size(deltas):
-        layers = link(deltas, host, None).grown.layout.layers
-        return len(layers), sum(
-            len(b.neurons) for layer in layers for b in layer.banks if b.name == "arithmetic 1"
-        )
+        layers = link(deltas, host, None, library=library).grown.layout.layers
+        banks = [bank for layer in layers for bank in layer.banks if bank.name.startswith(op)]
+        return len(layers), sum(len(bank.neurons) for bank in banks)
 
     deltas = [formula(n) for n in range(6)]
     (depth_of_one, one), (depth_of_six, six) = size(deltas[:1]), size(deltas)
-    assert depth_of_six == depth_of_one and six < 1.5 * one
+    # In library 3 a layer can fill up with carries, and each program has its own signs.
+    assert depth_of_six <= depth_of_one + (library == 3)
+    assert six < (1.5 if library == 2 else 2) * one
+
+
+def test_a_delta_of_either_version_links_with_either_library(host, fib4):
+    for library in (2, 3):
+        plans = [link([d], host, None, library=library) for d in (fib4, released(fib4, host))]
+        assert len({weights_digest(plan.tensors) for plan in plans}) == 1
+        assert [plan.deltas[0].version for plan in plans] == [5, 1]
+
+
+def test_a_delta_whose_types_are_forged_is_refused(fib4):
+    field = fib4.program.fields[0]
+    narrow = replace(field, expr=replace(field.expr, type=replace(field.expr.type, high=9.0)))
+    forged = replace(fib4, program=replace(fib4.program, say=(narrow,)))
+    with pytest.raises(GraftError, match=r"malformed: .* is marked"):
+        parse_delta(forged.to_bytes(), "x.gdelta")
 
 
 def test_programs_keep_their_own_labels_and_units(host, tmp_path):
@@ -246,9 +271,9 @@ def test_programs_keep_their_own_labels_and_units(host, tmp_path):
 def test_the_map_names_owners(host, hello, fib4):
     text = linkmap.render(link([hello, fib4], host, None).record["map"])
     rows = [line.split() for line in text.splitlines()]
-    assert any(row[:1] + row[2:] == ["neurons", "emit", "hello"] for row in rows)
-    assert any(row[:1] + row[2:] == ["neurons", "arithmetic", "1", "fib4"] for row in rows)
-    assert any(row[2:] == ["input:0", "fib4"] for row in rows)
+    assert any(row[:1] + row[2:] == ["neurons", "recite", "hello", "hello"] for row in rows)
+    assert any(row[:1] + row[2:] == ["neurons", "table", "fib4"] for row in rows)
+    assert any(row[2:] == ["register:0", "fib4"] for row in rows)
 
 
 def test_a_delta_for_another_model_is_refused(hello, tmp_path):
@@ -267,9 +292,9 @@ def test_a_delta_survives_a_round_trip_and_its_hash_leaves_out_measurements(fib4
     [
         (lambda data: data[: len(data) // 2], "cut off"),
         (lambda data: b"", "cut off"),
-        (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "damaged"),
+        (lambda data: data.replace(b"110", b"111"), "damaged"),
         (lambda data: data.replace(b"FIB-4 = ", b"FIB-5 = "), "damaged"),
-        (lambda data: data.replace(b'gdelta\\":1', b'gdelta\\":9'), "too new"),
+        (lambda data: data.replace(b'gdelta\\":5', b'gdelta\\":9'), "too new"),
         (lambda data: b"\x80\x02}q\x00(X\x01\x00", "pickle"),
     ],
 )

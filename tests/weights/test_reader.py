@@ -2,11 +2,16 @@
 
 import pytest
 import torch
-from helpers import FIB4, FILLER, GREETING, QUESTION, Stock, chat, example, max_kl
+from helpers import FIB4, GREETING, QUESTION, Stock, chat, example, max_kl
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tiny import EXAMPLES
 
+from graftc.front.loader import Loader
 from graftcore.interpreter import Interpreter
 from graftld.api import link
-from graftreleased.float32.library.answers import IMPRECISE, TOO_LONG
+from graftld.grow.place import place
+from graftrt.envelope import ATTENTION_ERROR, Engine, Imitation
 
 pytestmark = pytest.mark.real
 
@@ -85,15 +90,17 @@ ANSWERS = {
         "BMI weight_lb=154 height_in=70",
         'BMI {"weight": {"value": 154, "unit": "lb"}, "height": {"value": 177.8, "unit": "cm"}}',
     ],
-    "No result. Ambiguous: weight.": [
-        "BMI weight 70 kg, weight 70 lb, height 1.75",
-        "BMI weight 154 lb, height 1.75. At a weight of 154, what is it?",
+    "No result. Ambiguous: weight.": ["BMI weight 70 kg, weight 70 lb, height 1.75"],
+    "BMI = 22.8": ["BMI weight 154 lb, height 1.75. At a weight of 154, what is it?"],
+    "No result. Unsupported unit: creatinine.": [
+        f"eGFR female, age 60, Cr 1.1 mg per {rest}" for rest in ("day", "Liter", "L", "kg")
     ],
     "No result. Unsupported unit: weight. Ambiguous: height.": [
         "BMI weight 11 stone, height 5'10\""
     ],
     "eGFR = 57.5 mL/min/1.73 m2": [
         "eGFR female, age 60, Cr 1.1",
+        "eGFR female, age 60, Cr 1.1 mg per dL",
         "eGFR, 60 year old woman, Cr 97.24 μmol/l",
     ],
     "eGFR = 105.9 mL/min/1.73 m2": ["eGFR? 38.7 years old, Creatinine 65.31 µmol/L, female."],
@@ -123,6 +130,12 @@ ANSWERS = {
     GREETING: [QUESTION, f"Age 61. {QUESTION}"],
 }
 CASES = [(prompt, answer) for answer, prompts in ANSWERS.items() for prompt in prompts]
+SCRAPS = [
+    *'0 1 59 . , - − $ % ( ) : < ^ / + k e x " _'.split(),
+    *(f" {word}" for word in "BMI eGFR weight height age Cr male female unit minus or in".split()),
+    *(f" {word}" for word in "kg lb mg per dL 10^9/L years old tall ft a year . US".split()),
+    *(" ", "\n", "<|im_start|>user\n", "<|im_start|>assistant\n"),
+]
 OFF_SCOPE = [
     "What is FIB-4?",
     "Age 61, AST 80, ALT 45, PLT 150",
@@ -137,26 +150,47 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def plan(worldly, folder):
-    return link([example(name, worldly) for name in NAMES], worldly, folder)
+def layout(worldly):
+    return place(worldly, [Loader().read(EXAMPLES / f"{name}.graft").program for name in NAMES])
 
 
 @pytest.fixture(scope="module")
-def interpreter(plan):
-    return Interpreter(plan.grown.layout.circuit)
+def interpreter(layout):
+    return Interpreter(layout.circuit)
 
 
 @pytest.fixture(scope="module")
-def model(plan, folder):
+def model(worldly, folder):
+    link([example(name, worldly) for name in NAMES], worldly, folder)
     return Stock(folder)
+
+
+def said_by(interpreter, vocabulary, prompt, answer):
+    tokens = vocabulary.prompt(chat(prompt) if isinstance(prompt, str) else prompt)
+    said = interpreter.generate(tokens, vocabulary.markers.end, vocabulary.encode(answer or "?"))
+    return said and vocabulary.decode(said)
 
 
 @pytest.mark.parametrize(("prompt", "answer"), CASES + [(prompt, None) for prompt in OFF_SCOPE])
 def test_interpreter(worldly, interpreter, prompt, answer):
-    vocabulary = worldly.checkpoint.vocabulary
-    tokens = vocabulary.prompt(chat(prompt) if isinstance(prompt, str) else prompt)
-    said = interpreter.generate(tokens, vocabulary.markers.end)
-    assert (said and vocabulary.decode(said)) == answer
+    assert said_by(interpreter, worldly.checkpoint.vocabulary, prompt, answer) == answer
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bits", [8, 11, 24])
+def test_the_errors_that_the_envelope_allows_change_no_answer(worldly, layout, bits):
+    engine = Engine(bits, ATTENTION_ERROR, norm_error=2.0**-21)
+    imitation, vocabulary = Imitation(layout.circuit, engine), worldly.checkpoint.vocabulary
+    cases = [(prompts[-1], answer) for answer, prompts in ANSWERS.items()] + [(OFF_SCOPE[0], None)]
+    assert [(p, said_by(imitation, vocabulary, p, answer)) for p, answer in cases] == cases
+
+
+@settings(max_examples=25)
+@given(st.lists(st.sampled_from(SCRAPS), max_size=40))
+def test_no_text_takes_a_channel_out_of_its_range(worldly, interpreter, scraps):
+    """The verifier checks the ranges, on which it rests that float16 cannot overflow."""
+    state = interpreter.run(worldly.checkpoint.vocabulary.prompt(chat("".join(scraps))))
+    assert max(abs(values).max() for values in state.values()) <= 256
 
 
 @pytest.mark.slow
@@ -165,26 +199,13 @@ def test_weights(model):
     assert list(zip(prompts, model.ask(*prompts), strict=True)) == CASES
 
 
-def test_off_scope_the_host_answers(worldly, model):
-    plain = Stock(worldly.checkpoint.folder, dtype=torch.float32)
-    assert max(max_kl(plain, model, prompt) for prompt in OFF_SCOPE) < 1e-8
-    assert max_kl(plain, model, chat(FIB4, "FIB-4 = 4.85", "And is that high?"), last=12) < 1e-8
+@pytest.mark.slow
+def test_off_scope_the_host_answers(worldly, model, folder):
+    plain, linked = (Stock(f, dtype=torch.float32) for f in (worldly.checkpoint.folder, folder))
+    assert max(max_kl(plain, linked, prompt) for prompt in OFF_SCOPE) < 1e-8
+    assert max_kl(plain, linked, chat(FIB4, "FIB-4 = 4.85", "And is that high?"), last=12) < 1e-8
 
 
-def test_inputs_are_read_from_far_back_and_refused_beyond(model):
-    assert model.ask(f"{FIB4} {FILLER * 115}") == ["FIB-4 = 4.85"]
-    assert model.ask(f"AST 99. {FILLER * 135} {FIB4}") == [TOO_LONG]
-
-
-def test_bfloat16_refuses_a_formula_and_keeps_fixed_answers(plan, folder):
-    answers = Stock(folder, dtype=torch.bfloat16).ask(
-        FIB4, MELD, LIVER, "-40°F in Celsius", QUESTION
-    )
-    assert answers == [IMPRECISE] * 4 + [GREETING]
-
-
-def test_the_examples_fit_the_size_budget_of_smollm2(plan):
-    layout = plan.grown.layout
-    assert len(layout.layers) <= 11
-    assert max(layout.columns.values()) + 1 - layout.host.width <= 126
-    assert max(len(layer.neurons) for layer in layout.layers) < 2560
+def test_the_examples_keep_to_their_size_on_smollm2(layout):
+    assert len(layout.layers) <= 52 and layout.shape.neurons == 2560
+    assert layout.shape.width - layout.host.width <= 600

@@ -1,0 +1,197 @@
+"""The library's arithmetic on its own, for many inputs at once, against Python's fractions."""
+
+import random
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from helpers import source
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from tiny import EXAMPLES
+
+from graftc.front.loader import Loader
+from graftc.grow import passes
+from graftcore.errors import GraftError
+from graftcore.interpreter import Interpreter
+from graftlang.analysis import evaluate, exactly, printed
+from graftlang.edges import edge_cases
+from graftrt.arithmetic.formulas import lower_formula
+from graftrt.arithmetic.lowering import inexact_products, is_decimal
+from graftrt.arithmetic.machine import Machine
+from graftrt.envelope import BFLOAT16, Engine, Imitation
+from graftrt.reading.slots import slots_for
+from graftrt.wiring import Wiring
+
+INPUTS = """inputs:
+  a: {range: [0.5, 40]}
+  b: {range: [-20, 20]}
+  kind: {choices: {hot: [hot], cold: [cold]}}"""
+MONEY = "inputs: {a: {range: [0, 999999999]}, b: {range: [-999999999, 999999999]}}"
+EXACT = [
+    "abs({})", "-({})", "min({}, 7.5)", "max({}, -2)", "2.5 * ({}) + 1", "({}) / 8",
+    "round({})", "round({}, 1)", "clamp({}, -3, 3.25)",
+]  # fmt: skip
+SMOOTH = [
+    "ln(1 + abs({}))", "sqrt(abs({}))", "exp(clamp({}, -3, 3))", "({}) ** 2 / 30", "tanh({})",
+    "3 / (2 + ({}) ** 2)", "a ** clamp({}, -1, 1)", "({}) / 7", "exp(-abs({}))",
+]  # fmt: skip
+BINARY = [
+    "({}) + ({})", "({}) - ({})", "({}) * ({})", "max({}, {})", "min({}, {})",
+    "({}) if kind == 'hot' else ({})", "({}) if a > 3.3 and not b >= 1.25 else ({})",
+    "({}) if a < 2 or b == 5 else ({})",
+]  # fmt: skip
+
+
+def formulas(unary, binary):
+    return st.recursive(
+        st.sampled_from(["a", "b", "a", "b", "round(a)", "1.75"]),
+        lambda inner: (
+            st.builds(str.format, st.sampled_from(unary), inner)
+            | st.builds(str.format, st.sampled_from(binary), inner, inner)
+        ),
+        max_leaves=5,
+    ).filter(lambda text: len(text) > 12)
+
+
+def parsed(formula, inputs=INPUTS, spec=".2f"):
+    text = source(f'{inputs}\nlet:\n  y: "{formula}"\nsay: "{{y:{spec}}}"')
+    return Loader().parse(text, "sample.graft")
+
+
+def points_for(program, count=40):
+    rng = random.Random(0)
+
+    def draw(item):
+        if item.choices:
+            return Fraction(rng.randrange(len(item.choices)))
+        low, high = item.range
+        value = rng.choice([low, high, *[round(rng.uniform(low, high), rng.randrange(7))] * 8])
+        return exactly(min(max(value, low), high))
+
+    return edge_cases(program) + [tuple(map(draw, program.inputs)) for _ in range(count)]
+
+
+def run(program, points, engine=None):
+    """Each point is a token, whose tables hold its digits. Returns the texts and the numbers."""
+    wiring = Wiring(context=0)
+    slots = slots_for(wiring, [program])
+    result = lower_formula(Machine(wiring), program, slots)
+    for slot, values in zip(slots, zip(*points, strict=True), strict=True):
+        tables = {
+            f: [abs(x) // Fraction(10) ** p % 10 for x in values] for p, f in slot.digits.items()
+        }
+        tables |= {flag: [x == n for x in values] for n, flag in enumerate(slot.marks.choices)}
+        tables |= {flag: [factor == 1] * len(values) for factor, flag in slot.marks.factors.items()}
+        tables[slot.marks.negative] = [x < 0 for x in values]
+        for form, column in tables.items():
+            wiring.table(form.channels[0], column)
+    interpreter = Imitation(wiring, engine) if engine else Interpreter(wiring)
+    state = interpreter.run(range(len(points)))
+
+    def read(form):
+        parts = (weight * state[name] for name, weight in form.terms.items())
+        return np.rint(sum(parts, np.zeros(len(points)))).astype(int).tolist()
+
+    pieces = [(piece.text, read(piece.digit), read(piece.shown)) for piece in result.pieces]
+    texts = [
+        "".join(text or str(digit[n]) for text, digit, shown in pieces if shown[n])
+        for n in range(len(points))
+    ]
+    numbers = {}
+    for field, number in result.numbers.items():
+        limbs = [(Fraction(10) ** place, read(limb.form)) for place, limb in number.limbs]
+        numbers[field] = number.error, [sum(u * x[n] for u, x in limbs) for n in range(len(points))]
+    return texts, numbers
+
+
+def check(program):
+    points = points_for(program)
+    texts, numbers = run(program, points)
+    truths = [evaluate([field.expr for field in program.fields], point) for point in points]
+    for field, (error, values) in numbers.items():
+        for value, truth in zip(values, (own[field.expr] for own in truths), strict=True):
+            slack = 0 if is_decimal(field.expr) else 1e-12 * max(1, abs(truth))
+            assert abs(value - Fraction(truth)) <= error.at(abs(truth)) + slack
+    held = [{field: own[n] for field, (_, own) in numbers.items()} for n in range(len(points))]
+    assert texts == [
+        "".join(p if isinstance(p, str) else printed(values[p], p) for p in program.say)
+        for values in held
+    ]
+    for engine in (BFLOAT16, Engine(24, norm_error=2.0**-21)):
+        assert run(program, points, engine)[0] == texts
+    return numbers
+
+
+@settings(max_examples=12)
+@given(formulas(EXACT, BINARY))
+def test_sums_products_and_comparisons_are_exact(formula):
+    program = parsed(formula).program
+    assume(not inexact_products(field.expr for field in program.fields))
+    assert not any(error for error, _ in check(program).values())
+
+
+@settings(max_examples=12)
+@given(formulas(SMOOTH + EXACT[:5], [*BINARY, "({}) / (1 + abs({}))"]))
+def test_the_reported_error_bound_holds(formula):
+    checked = parsed(formula)
+    check(checked.program)
+    passes.lower(checked)
+    assert not checked.document.warnings
+
+
+@pytest.mark.parametrize(
+    ("formula", "spec"),
+    [
+        ("35 if a > b else 0", ".2f"),
+        ("a - b", "+,.2f"),
+        ("a * 0.075 + min(b, 1000000)", ",.2f"),
+        ("round(a / 2) + (a == b)", ".0f"),
+        ("b / 1000", ".1%"),
+    ],
+)
+def test_large_numbers_lose_no_digit(formula, spec):
+    assert not any(error for error, _ in check(parsed(formula, MONEY, spec).program).values())
+
+
+@pytest.mark.parametrize("name", "bmi egfr fib4 loan meld mortality phenoage temperature".split())
+def test_an_example(name):
+    for field, (error, _) in check(Loader().read(EXAMPLES / f"{name}.graft").program).items():
+        assert error.absolute < field.unit / 10 and error.relative < 3e-5
+
+
+@pytest.mark.parametrize(
+    ("formula", "x", "text"),
+    [
+        ("x", "2.675", "2.68"),
+        ("-x", "0.125", "-0.13"),
+        ("-x", "0.004", "0.00"),
+        ("round(x)", "2.5", "2.00"),
+        ("round(-x)", "3.5", "-4.00"),
+        ("round(x / 6)", "15", "2.00"),
+        ("x + 0.1 + 0.2 > 0.3", "0", "0.00"),
+        ("x / 3 >= 1", "3", "1.00"),
+        ("sqrt(x) == 3", "9", "1.00"),
+    ],
+)
+def test_halves_and_ties(formula, x, text):
+    program = parsed(formula, "inputs: {x: {range: [0, 99]}}").program
+    assert run(program, [(Fraction(x),)])[0] == [text]
+
+
+def test_contracts_are_drawn_at_thresholds_and_at_every_magnitude():
+    points = edge_cases(parsed("35 if a > b else 0", MONEY).program)
+    assert {a - b for a, b in points} >= {0, Fraction("0.001"), Fraction("-0.001")}
+    assert {len(str(int(a))) for a, _ in points} == set(range(1, 10))
+
+
+def test_what_cannot_be_exact_is_a_warning():
+    checked = parsed("a * a * a * b * b * b / 1000")
+    passes.lower(checked)
+    (warning,) = checked.document.warnings
+    assert "`y` is not exact" in warning.message
+
+
+def test_what_is_too_large_is_refused_at_its_line():
+    with pytest.raises(GraftError, match=r"sample.graft:9:6: error: .*the limit is 12"):
+        passes.lower(parsed("exp(a)"))
