@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench import accuracy, cost, engines, facts, hunts, inplace, native, nhanes, scale
+from bench import accuracy, cost, engines, facts, families, hunts, inplace, native, nhanes, scale
 from bench.rival import contest
 from bench.workshop import Workshop
 from graftio.files import pretty_json
@@ -29,6 +29,10 @@ def main() -> None:
         "q4_0-cache": lambda: engines.coarse_cache(shop, options.prompts),
         "vulkan": lambda: engines.vulkan(shop),
         "off-scope": lambda: engines.off_scope_kl(shop, options.prompts // 5),
+        "families": lambda: families.measure(shop, options.wheels),
+        "1.7b": lambda: families.answers(
+            "HuggingFaceTB/SmolLM2-1.7B-Instruct", shop.folder / "1.7b"
+        ),
         "nhanes": lambda: nhanes.measure(
             shop, nhanes.people(options.nhanes, options.people), False
         ),
@@ -65,6 +69,7 @@ def main() -> None:
     parser.add_argument(
         "--nhanes", type=Path, metavar="CSV", help="blood panels; generated if left out"
     )
+    parser.add_argument("--wheels", type=Path, metavar="FOLDER", help="for `families`")
     parser.add_argument("--people", type=int, default=500)
     parser.add_argument(
         "--counterfact", type=Path, metavar="JSON", help="edits; invented if left out"

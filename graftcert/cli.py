@@ -56,7 +56,7 @@ def run(
         int,
         typer.Option(min=1, max=1024, metavar="N", help="Tokens compared in each probe's answer."),
     ] = 24,
-    bfloat16: Annotated[bool, typer.Option(help="Also try the contracts in bfloat16.")] = True,
+    bfloat16: Annotated[bool, typer.Option(help="Also try the contracts in 16 bits.")] = True,
     base: Base = None,
     as_json: cli.Json = False,
     device: cli.Device = "auto",
@@ -79,7 +79,9 @@ def run(
         from graftcert.examination import Settings
         from graftcert.report import misses
 
-        settings = Settings(samples, answer_tokens, ("float32", "bfloat16")[: 1 + bfloat16], probes)
+        settings = Settings(
+            samples, answer_tokens, Settings.dtypes[: None if bfloat16 else 1], probes
+        )
         certificate = certify(model, settings, base, device)
         stream.write(files.pretty_json(certificate))
     for miss in misses(certificate):

@@ -25,6 +25,7 @@ class Family:
     typed_layers: bool = False  # its config lists which layers slide
     qk_norm: bool = False
     gguf_interleaves: bool = False  # llama.cpp pairs rotary dimensions side by side
+    grows_as_llama: bool = False  # some engines ignore its `head_dim`, and Llama with biases is it
 
 
 FAMILIES = {name: Family(**entry) for name, entry in _DATA["families"].items()}

@@ -71,7 +71,7 @@ def count_changes(subject: Subject) -> dict[str, Any]:
         if role is None:
             continue
         changed = int(tensor.count_nonzero())
-        if name in originals:
+        if originals.get(name) in host.tensors:
             old = host.tensors[originals[name]].load()
             corner = tensor[tuple(map(slice, old.shape))]
             changed += int((corner != old).count_nonzero() - corner.count_nonzero())

@@ -76,6 +76,12 @@ class Host:
         dtypes, base = self.record["base"]["dtypes"], {}
         for name, original in base_names(self.record, self.checkpoint.tensors).items():
             role, tensor = Role.of(name), self.checkpoint.tensors[name]
+            if (
+                role
+                and (role.kind, role.part) == ("o", "bias")
+                and self.shape.family.grows_as_llama
+            ):
+                continue
             if role is not None:
                 tensor = tensor.corner(self.shape.dimensions(role), dtypes.get(original))
             base[original] = tensor

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from graftcore.families import Role, Shape, layer_of, renumbered
+from graftcore.families import FAMILIES, Role, Shape, layer_of, renumbered
 from graftcore.linear import ONE
 from graftio.models.host import Host
 from graftio.models.tensors import DTYPES, Lazy, Tensors
@@ -26,6 +26,7 @@ from graftrt.text.turns import reach_within
 # With the norm's gain, a token that is said gets a logit of 131072 over the ratio of the host's
 # last rms to its first. That is above the host's own and below 65504 for ratios of 2 to 3000.
 CODE_SCALE = 128
+_WINDOW_KEYS = ("layer_types", "max_window_layers", "sliding_window", "use_sliding_window")
 
 
 class Grown:
@@ -50,6 +51,11 @@ class Grown:
     @property
     def reach(self) -> int:
         return reach_within(self.context)
+
+    @property
+    def _is_written_as_llama(self) -> bool:
+        shape = self.shape
+        return shape.family.grows_as_llama and set(shape.layer_types) <= {"full_attention"}
 
     def describe(self) -> dict[str, Any]:
         return describe(self.layout)
@@ -87,7 +93,11 @@ class Grown:
             "head_dim": shape.head_dim,
             "rms_norm_eps": shape.eps,
         }
-        if shape.layer_types:
+        if self._is_written_as_llama:
+            config = {key: value for key, value in config.items() if key not in _WINDOW_KEYS}
+            config |= {"model_type": "llama", "architectures": [FAMILIES["llama"].architecture]}
+            config["attention_bias"] = True
+        elif shape.layer_types:
             types = dict(zip(self.layout.host_layers, shape.layer_types, strict=True))
             config["layer_types"] = [types.get(n, "full_attention") for n in range(shape.layers)]
             if "max_window_layers" in config:
@@ -115,6 +125,9 @@ class Grown:
                 new = Role(role.kind, layer, role.part)
                 dtype = "F32" if layer in layout.inserted and role.kind == "down" else self._narrow
                 grown[new.name()] = Lazy(dtype, shape, partial(self._new, new, dtype))
+        for layer in range(self.shape.layers * self._is_written_as_llama):
+            zeros = partial(torch.zeros, self.shape.width, dtype=DTYPES[self._narrow])
+            grown[Role("o", layer, "bias").name()] = Lazy(self._narrow, (self.shape.width,), zeros)
         return grown
 
     def _norm(self, role: Role, tensor: Lazy) -> torch.Tensor:

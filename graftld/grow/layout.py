@@ -67,6 +67,8 @@ def lay_out(circuit: Wiring, tasks: list[Task], host: Shape, multiple: int = 1) 
     room = Counter[int]()
     for _ in range(12):
         schedule(tasks, host.kv_heads, room, capacity)
+        if multiple == BLOCK:
+            _leave_a_layer_without_attention(tasks)
         lives = _lives(circuit, tasks)
         sizes, clearing = Counter[int](), _clearings(circuit, lives, host)
         for task in tasks:
@@ -95,7 +97,8 @@ def lay_out(circuit: Wiring, tasks: list[Task], host: Shape, multiple: int = 1) 
     shared = {name: len(fixed) + at for name, at in _share_columns(circuit, lives).items()}
     columns = {name: host.width + column for name, column in (fixed | shared).items()}
     used = max(columns.values()) + 1
-    step = lcm(multiple, host.heads if host.family.width_by_heads and multiple == 1 else 1)
+    by_heads = host.family.width_by_heads or host.family.grows_as_llama
+    step = lcm(multiple, host.heads if by_heads and multiple == 1 else 1)
     width = next(w for w in count(used) if w % step == 0 and len(_squares(w)) <= w - used)
     needed = max(len(layer.neurons) for layer in layers) + 1  # one removes the ballast
     neurons_now = host.neurons if needed <= host.neurons else -(-needed // BLOCK) * BLOCK
@@ -113,6 +116,14 @@ def lay_out(circuit: Wiring, tasks: list[Task], host: Shape, multiple: int = 1) 
     )
     ballast = dict(enumerate(_squares(width), used))
     return Layout(circuit, host, shape, layers, columns, lives, ballast, inserted)
+
+
+def _leave_a_layer_without_attention(tasks: list[Task]) -> None:
+    """A GGUF file stores its matrices, which are zero, in types that stop `llama-quantize`."""
+    attending = {task.layer for task in tasks if isinstance(task.op, Fetch)}
+    if len(attending) > max(task.layer for task in tasks):
+        for task in tasks:
+            task.time += 2
 
 
 def _lives(circuit: Wiring, tasks: list[Task]) -> dict[str, Life]:

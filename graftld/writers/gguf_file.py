@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -26,6 +26,8 @@ from graftld.plan import Plan
 from graftld.writers.gguf_vocabulary import add_settings, add_vocabulary
 
 QUANTS = {"q8_0": Type.Q8_0, "q5_0": Type.Q5_0, "q4_1": Type.Q4_1, "q4_0": Type.Q4_0}
+# llama-quantize would spoil the new layers. It stops at a matrix that is quantised in another type.
+_SEALS = {"q": Type.Q8_0, "k": Type.Q4_0}
 _ROWS_AT_ONCE = 1024
 
 Entry = tuple[str, Lazy, Type]
@@ -98,6 +100,8 @@ def _entries(plan: Plan, shape: Shape, layers: list[Shape], quant: str | None) -
         factors = torch.tensor(plain) / torch.tensor(shape.frequencies)
         yield "rope_freqs.weight", Lazy("F32", (len(plain),), lambda: factors), Type.F32
 
+    new_layers: Sequence[Any] = grown.layout.layers if grown else []
+    sealed = next((number for number, layer in enumerate(new_layers) if not layer.fetches), None)
     roles = [
         (role, t)
         for name, t in plan.tensors.items()
@@ -112,7 +116,7 @@ def _entries(plan: Plan, shape: Shape, layers: list[Shape], quant: str | None) -
         # Engines add up products of F16 weights in half precision, and those of BF16 in full.
         is_new_matrix = len(tensor.shape) == 2 and role.layer not in hosts
         if is_new_matrix and is_portable(plan.library) and tensor.dtype != "F32":
-            stored = Type.BF16
+            stored = _SEALS.get(role.kind, Type.BF16) if role.layer == sealed else Type.BF16
         yield role.name("gguf"), tensor, stored
 
 

@@ -62,8 +62,9 @@ def test_hello(real, deltas, plain, tmp_path):
 @pytest.mark.slow
 def test_a_formula_beside_it(real, deltas, plain, tmp_path):
     link(deltas, real, tmp_path / "m")
-    linked = Stock(tmp_path / "m")
-    assert linked.ask(QUESTION, FIB4) == [GREETING, "FIB-4 = 4.85"]
+    for dtype in ("auto", torch.float16, torch.float32):
+        linked = Stock(tmp_path / "m", dtype=dtype)
+        assert linked.ask(QUESTION, FIB4) == [GREETING, "FIB-4 = 4.85"]
     assert max_kl(plain, linked, "Age 61, AST 80, ALT 45. What is a liver for?") <= 1e-4
 
 
@@ -84,8 +85,9 @@ def test_qwen3_where_it_can_be_downloaded(tmp_path):
     except GraftError:
         pytest.skip("Qwen3-0.6B cannot be downloaded")
     link([example(name, qwen) for name in ("hello", "fib4")], qwen, tmp_path / "m")
-    linked = Stock(tmp_path / "m")
-    assert linked.ask(QUESTION, FIB4) == [GREETING, "FIB-4 = 4.85"]
+    linked = Stock(tmp_path / "m", dtype=torch.float32)
+    said = linked.ask(QUESTION, FIB4, template={"enable_thinking": False})
+    assert said == [GREETING, "FIB-4 = 4.85"]
     plain = Stock(qwen.checkpoint.folder, dtype=torch.float32)
     assert max_kl(plain, linked, "Who maintains this road?") <= 1e-4
 

@@ -49,6 +49,7 @@ MODELS = {
     "qwen2, sliding": dict(
         family="qwen2", style="qwen", use_sliding_window=True, sliding_window=8, max_window_layers=1
     ),
+    "qwen2": dict(family="qwen2", style="qwen"),
     "qwen3, yarn": dict(family="qwen3", style="qwen", head_dim=128, **rope("yarn", **OLD_LENGTH)),
     "ministral": dict(family="ministral", style="sentencepiece", sliding_window=128),
     "mistral, sliding": dict(

@@ -87,16 +87,16 @@ def test_every_family_answers_and_keeps_its_host(tmp_path, settings):
 
 
 @pytest.mark.slow
-def test_llama_quantize_makes_a_graft_silent_or_spares_it(host, hello, fib4, tmp_path):
+def test_llama_quantize_refuses_rather_than_spoil_a_graft(host, hello, fib4, tmp_path):
     plan = link([hello, fib4], host, tmp_path / "m.gguf")
     paths = [tmp_path / "m.gguf", tmp_path / "q.gguf"]
     for kind in ("q8_0", "q4_0", "q4_k_m"):
-        subprocess.run([QUANTIZE, *paths, kind], capture_output=True, check=True)
-        print(kind, answers(paths[1]))
+        assert subprocess.run([QUANTIZE, *paths, kind], capture_output=True).returncode != 0
+        assert paths[1].read_bytes()[:4] != b"GGUF"
 
     new_layers = "|".join(map(str, range(len(plan.grown.layout.layers))))
-    spare = ["--token-embedding-type", "bf16", "--output-tensor-type", "q8_0"]
-    spare += ["--tensor-type", rf"blk\.({new_layers})\.=f32"]
+    spare = ["--allow-requantize", "--token-embedding-type", "bf16", "--output-tensor-type", "q8_0"]
+    spare += ["--tensor-type", rf"blk\.({new_layers})\.=bf16"]
     subprocess.run([QUANTIZE, *spare, *paths, "q4_k_m"], capture_output=True, check=True)
     assert answers(paths[1]) == ANSWERS
 
