@@ -110,10 +110,10 @@ def vulkan(shop: Workshop) -> dict[str, Any]:
 @contextmanager
 def _vulkan(model: Path) -> Iterator[LlamaCppEngine]:
     software = {"VK_DRIVER_FILES": str(LAVAPIPE.resolve()), "GGML_VK_VISIBLE_DEVICES": "0"}
-    options = ["--device", "Vulkan0", "-ngl", "999", "-fit", "off", "--no-warmup", "-c", "512"]
+    options = ["--device", "Vulkan0", "-ngl", "999", "-fit", "off", "--no-warmup", "-c", "1024"]
     with (
         patch.dict(os.environ, {} if os.environ.get("VK_DRIVER_FILES") else software),
-        LlamaCppEngine(model, options=options) as engine,
+        LlamaCppEngine(model, slots=4, options=options) as engine,
     ):
         yield engine
 

@@ -67,7 +67,7 @@ MODELS = {
         (4096, 2048, 32, 8, 128, 32768),
         {"rope_theta": 1e6},
         "mistral_common/data/mistral_instruct_tokenizer_240323.model.v3",
-        "mistral_v3",
+        "mistral",
         ("</s>", "[INST]", "[/INST]"),
     ),
 }

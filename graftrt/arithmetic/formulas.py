@@ -56,6 +56,8 @@ def lower_formula(machine: Machine, program: Formula, slots: Sequence[Slot]) -> 
             result.pieces.extend(spell(machine, part, number))
         except Unbounded as error:
             raise TooLarge(part.name, str(error)) from error
+        except RecursionError as error:
+            raise TooLarge(part.name, "this formula is nested too deeply") from error
         result.numbers[part] = number
     return result
 

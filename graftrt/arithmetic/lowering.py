@@ -22,6 +22,7 @@ from graftrt.arithmetic.operands import Operand
 from graftrt.arithmetic.smooth import Smooth
 
 MAX_EXACT_DECIMALS = 30
+_MAX_LIMBS = 400  # sums are free, so a chain of them could double its limbs at every step
 _JUMP_TOLERANCE = 2e-7  # of the size of an approximate value that is compared or rounded
 
 
@@ -44,7 +45,9 @@ class Lowering:
             slack = 1e-5 * max(-node.number.low, node.number.high)
             number = self._lower(node)
             low, high = node.number.low - slack, node.number.high + slack
-            self._exact[node] = number.within(max(low, number.low), min(high, number.high))
+            number = number.within(max(low, number.low), min(high, number.high))
+            is_long = len(number.limbs) > _MAX_LIMBS
+            self._exact[node] = self.machine.settle(number) if is_long else number
         return self._exact[node]
 
     def condition(self, node: Expression) -> Linear:

@@ -195,3 +195,9 @@ def test_what_cannot_be_exact_is_a_warning():
 def test_what_is_too_large_is_refused_at_its_line():
     with pytest.raises(GraftError, match=r"sample.graft:9:6: error: .*the limit is 12"):
         passes.lower(parsed("exp(a)"))
+
+
+def test_a_chain_of_sums_does_not_explode():
+    lets = "".join(f"\n  x{n + 1}: x{n} + x{n} - x{n}" for n in range(12))
+    text = source(f"inputs: {{x0: {{range: [0, 9]}}}}\nlet:{lets}\nsay: '{{x12:.2f}}'")
+    assert run(Loader().parse(text, "sample.graft").program, [(Fraction("1.25"),)])[0] == ["1.25"]
