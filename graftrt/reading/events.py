@@ -234,10 +234,11 @@ class Events:
             code = self._glossary.unit_code
             unit = self.unit[0] + code.write(self._glossary.unit_kind(short.unit), self.unit[1:])
             found = lexer.spelled(pattern, 1, True)
-            if pattern not in known:
-                lexer.bank.when(found, unit)
-            elif not continuations:  # the word goes on, so it was not the longer unit
-                lexer.bank.when([*found, lexer.continues(0)], unit)
+            if pattern not in known or not continuations:
+                # After the whole of the longer unit, only a word that goes on shows it was not.
+                conditions = [*found, *[lexer.continues(0)] * (pattern in known)]
+                lexer.bank.when(conditions, unit)
+                lexer.bank.when([*conditions, 1 - self._stops["stops unit"](1)], self.unit_key)
             for kind in sorted(continuations):
                 lexer.bank.when([*found, lexer.token(kind, 0)], -unit)
 

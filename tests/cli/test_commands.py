@@ -98,6 +98,7 @@ def test_bad_usage_is_one_error(tmp_path, line, message):
 
 
 @pytest.mark.parametrize("output", ["m", "m.gguf"])
+@pytest.mark.slow
 def test_a_full_disk_leaves_nothing(base, hello, tmp_path, output):
     hello.write(tmp_path / "hello.gdelta")
 

@@ -28,6 +28,7 @@ def certificate(hello_model):
     return json.loads(json.dumps(certify(hello_model, QUICK)))
 
 
+@pytest.mark.slow
 def test_the_starter_source_runs_and_is_never_overwritten(base, tmp_path):
     assert run("graftc", "--new", "1.0", cwd=tmp_path).returncode == 0
     result = run("graftc", "1.0.graft", "--model", base, "--run", STARTER_PROMPT, cwd=tmp_path)

@@ -145,6 +145,7 @@ def learned(dense):
     return api.bake(fitted, "facts", dense)
 
 
+@pytest.mark.slow
 def test_a_certificate_for_facts_stops_at_g2_and_records_a_miss(
     host, learned, facts, hello, tmp_path
 ):
@@ -166,6 +167,7 @@ def test_a_certificate_for_facts_stops_at_g2_and_records_a_miss(
 
 @needs_llamacpp
 @pytest.mark.parametrize("options", [{"quant": "q8_0"}, {"uniform": True}])
+@pytest.mark.slow
 def test_facts_in_llama_cpp(base, host, learned, hello, tmp_path, options):
     link([learned, hello], host, tmp_path / "m.gguf", **options)
     cases = learned.contracts["cases"]

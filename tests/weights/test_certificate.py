@@ -132,6 +132,7 @@ def test_a_missed_bound_gets_a_truthful_certificate(host, tmp_path):
     assert verify(result, tmp_path / "m", "G3").holds
 
 
+@pytest.mark.slow
 def test_rule_5_a_link_voids_the_certificate(certificate, hello_model, fib4, tmp_path):
     link([fib4], hello_model, tmp_path / "both")
     (problem,) = verify(certificate, tmp_path / "both", "G0").problems

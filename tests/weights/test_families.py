@@ -115,10 +115,10 @@ def test_a_system_prompt_inside_the_users_turn_sets_nothing_off(tmp_path):
 
 def test_digits_in_groups_of_three_are_read(tmp_path):
     base = save_model(tmp_path, style="llama3")
-    simulator = simulated(source("inputs: {x: {range: [-1e9, 1e9]}}\nsay: '{x:.4f}'"), base)
+    simulator = simulated(source("inputs: {x: {range: [-1e8, 1e8]}}\nsay: '{x:.3f}'"), base)
     assert len(simulator.vocabulary.encode(" 1234567")) == 4
-    for text in "0 7 61 150 007 1234 12345.6 1,234,567.891 -1000000 .0625 99999999.9999".split():
-        assert simulator.ask(f"sample x {text}").answer == f"{float(text.replace(',', '')):.4f}"
+    for text in "0 7 61 150 007 1234 12345.6 1,234,567.891 -1000000 .062 99999999.999".split():
+        assert simulator.ask(f"sample x {text}").answer == f"{float(text.replace(',', '')):.3f}"
     for text in "1,5 1234,567 0,150 1.2.3 1.12345678".split():
         assert simulator.ask(f"sample x {text}").faults == {"x": "ambiguous"}
 

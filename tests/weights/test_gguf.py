@@ -40,7 +40,7 @@ ANSWERS = [
 
 
 def answers(path, chats=CHATS, tokens=70):
-    with LlamaCppEngine(path) as engine:
+    with LlamaCppEngine(path, slots=len(chats)) as engine:
         return engine.answer(chats, tokens)
 
 
@@ -101,6 +101,7 @@ def test_llama_quantize_refuses_rather_than_spoil_a_graft(host, hello, fib4, tmp
     assert answers(paths[1]) == ANSWERS
 
 
+@pytest.mark.slow
 def test_a_gguf_is_certified_against_the_base_quantised_alike(base, host, hello, tmp_path):
     path = tmp_path / "m.gguf"
     link([hello], host, path, quant="q8_0")

@@ -23,6 +23,7 @@ def leaky(base, host, hello, hello_model):
     return folder
 
 
+@pytest.mark.slow
 def test_a_leak_is_found_shrunk_and_written_as_a_suite(base, leaky, tmp_path):
     result = run("graftcert", "hunt", leaky, "--prompts", 64, cwd=tmp_path)
     assert (result.returncode, result.stderr) == (1, "") and " leak" in result.stdout
@@ -32,6 +33,7 @@ def test_a_leak_is_found_shrunk_and_written_as_a_suite(base, leaky, tmp_path):
     assert max_kl(Stock(base), Stock(leaky), shortest) > 1
 
 
+@pytest.mark.slow
 def test_finds_go_to_stdout_alone(leaky, tmp_path):
     result = run("graftcert", "hunt", leaky, "--prompts", 64, "-o", "-", cwd=tmp_path)
     assert result.returncode == 1 and list(tmp_path.iterdir()) == []

@@ -110,6 +110,7 @@ def test_its_certificate_reaches_g3(north, north_model):
     assert verify(certificate, north_model, "G0").holds
 
 
+@pytest.mark.slow
 def test_deltas_share_a_model_once_one_avoids_the_other(roomy, north, north_model, tmp_path):
     source = written("say: Left.", "west", "Where does the sun set?")
     with pytest.raises(GraftError, match=r"both claim \d+ slices.*\[rule 1.*\n.*--avoid"):
@@ -140,6 +141,7 @@ def test_in_place_in_llama_cpp(roomy, north, tmp_path):
         assert engine.answer([chat(ASKED)], 12) == ["Up there."]
 
 
+@pytest.mark.slow
 def test_at_pins_layers_and_slots(roomy):
     delta = compile_source(written("say: Up\nat: {layer: L3, slots: [[7, 300]]}"), roomy)
     gates = [site for site in delta.program.surgery.sites if site.kind == "gate"]

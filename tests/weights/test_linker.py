@@ -236,6 +236,7 @@ def test_programs_run_side_by_side_and_curves_are_shared(host, library, op):
     assert six < (1.5 if library == 2 else 2) * one
 
 
+@pytest.mark.slow
 def test_a_delta_of_either_version_links_with_either_library(host, fib4):
     for library in (2, 3):
         plans = [link([d], host, None, library=library) for d in (fib4, released(fib4, host))]
