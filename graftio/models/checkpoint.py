@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable
 from functools import cached_property
@@ -92,6 +93,22 @@ class ModelFiles:
         stops = next((option for option in options if option is not None), [])
         stop_tokens = tuple(stops) if isinstance(stops, list) else (stops,)
         return Vocabulary(tokenizer, self.vocabulary_size, stop_tokens, self.name)
+
+    @property
+    def splits_as_saved(self) -> bool:
+        """For some model types, transformers splits text its own way whatever the files say."""
+        if not (path := self.folder / "tokenizer.json").exists():
+            return False
+        saved, loaded = (
+            read_json(path),
+            json.loads(self.vocabulary.tokenizer.backend_tokenizer.to_str()),
+        )
+
+        def rules(tokenizer: dict[str, Any]) -> list[str]:
+            text = json.dumps([tokenizer.get("normalizer"), tokenizer.get("pre_tokenizer")])
+            return re.findall(r'"(?:type|Regex)": "(?:[^"\\]|\\.)*"', text)
+
+        return rules(saved) == rules(loaded)
 
 
 class Checkpoint(ModelFiles):

@@ -8,7 +8,7 @@ host then runs as if nothing had happened. Facts take further layers inside the 
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from math import sqrt
 from typing import Any
 
@@ -52,10 +52,11 @@ class Grown:
     def reach(self) -> int:
         return reach_within(self.context)
 
-    @property
+    @cached_property
     def _is_written_as_llama(self) -> bool:
-        shape = self.shape
-        return shape.family.grows_as_llama and set(shape.layer_types) <= {"full_attention"}
+        shape, checkpoint = self.shape, self.host.checkpoint
+        is_same = shape.family.grows_as_llama and set(shape.layer_types) <= {"full_attention"}
+        return is_same and checkpoint.splits_as_saved
 
     def describe(self) -> dict[str, Any]:
         return describe(self.layout)

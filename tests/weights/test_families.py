@@ -49,7 +49,6 @@ MODELS = {
     "qwen2, sliding": dict(
         family="qwen2", style="qwen", use_sliding_window=True, sliding_window=8, max_window_layers=1
     ),
-    "qwen2": dict(family="qwen2", style="qwen"),
     "qwen3, yarn": dict(family="qwen3", style="qwen", head_dim=128, **rope("yarn", **OLD_LENGTH)),
     "ministral": dict(family="ministral", style="sentencepiece", sliding_window=128),
     "mistral, sliding": dict(
@@ -96,6 +95,20 @@ def test_an_answer_comes_after_an_empty_thinking_block(tmp_path):
     assert linked.tokenizer.decode(said) == f"{NO_THOUGHTS}{GREETING}<|im_end|>"
     assert linked.ask(QUESTION, template=BRIEF) == [GREETING]
     assert certify(tmp_path / "linked", QUICK)["contracts"]["program"]["pass"]
+
+
+def test_a_qwen2_is_written_as_a_llama_unless_its_tokens_would_change(tmp_path):
+    base = save_model(tmp_path / "base", "qwen2", "qwen")
+    for kind in ("qwen2", "llama"):
+        link([example("hello", base)], base, tmp_path / kind)
+        linked, plain = (Stock(path, dtype="float32") for path in (tmp_path / kind, base))
+        assert linked.model.config.model_type == kind
+        assert linked.ask(QUESTION, template=BRIEF) == [GREETING]
+        assert max_kl(plain, linked, "Is e\u0301 an accent, or 1234?") < 1e-6
+        plain.tokenizer.save_pretrained(base)  # as its makers do
+    link([], tmp_path / "llama", tmp_path / "undone", undo=["hello"])
+    assert_same_tensors(tmp_path / "undone", base)
+    assert certify(tmp_path / "llama", QUICK)["conformance"]["level"] == "G3"
 
 
 def simulated(text, base):

@@ -93,8 +93,9 @@ ANSWERS = {
     "No result. Ambiguous: weight.": ["BMI weight 70 kg, weight 70 lb, height 1.75"],
     "BMI = 22.8": ["BMI weight 154 lb, height 1.75. At a weight of 154, what is it?"],
     "No result. Unsupported unit: creatinine.": [
-        f"eGFR female, age 60, Cr 1.1 mg per {rest}" for rest in ("day", "Liter", "L", "kg")
+        f"eGFR female, age 60, Cr 1.1 mg per {rest}" for rest in ("day", "Liter", "L")
     ],
+    "No result. Ambiguous: creatinine.": ["eGFR female, age 60, Cr 1.1 mg per kg"],
     "No result. Unsupported unit: weight. Ambiguous: height.": [
         "BMI weight 11 stone, height 5'10\""
     ],
