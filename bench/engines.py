@@ -17,18 +17,18 @@ from bench.workshop import FORMULAS, Workshop
 from graftcert.engines.engine import Engine
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.engines.transformers import TransformersEngine
-from graftcert.scoring.contracts import Score, fields_in, run_cases
-from graftcert.scoring.prompts import cases_for, is_in_scope, near_misses
+from graftcert.scoring.contracts import Score, run_cases, score
+from graftcert.scoring.prompts import Case, cases_for, is_in_scope, near_misses
 from graftcert.scoring.suite import built_in
-from graftcore.programs import Formula
 from graftio.inference.generation import divergence
 from graftio.models.checkpoint import find_checkpoint
 from graftio.models.vocabulary import Chat, user_turn
+from graftrt.speech.answers import NO_RESULT
 
 NAMES = ("hello", *FORMULAS)
 LAVAPIPE = Path(".llama.cpp/share/vulkan/icd.d/lvp_icd.x86_64.json")
 _SEED = 31415  # neither the certifier's nor any test's
-_OFF_TOKENS = 6
+_OFF_TOKENS, _OPENING_TOKENS = 4, 9
 _SLOTS = 64
 _SHORT = {
     "Who maintains this model?": "Hello from a graft.",
@@ -58,16 +58,8 @@ _OFF_SCOPE = (
 
 
 def cache(kind: str) -> list[str]:
-    return [
-        "--flash-attn",
-        "on",
-        "--cache-type-k",
-        kind,
-        "--cache-type-v",
-        kind,
-        "-c",
-        str(512 * _SLOTS),
-    ]
+    types = f"--flash-attn on --cache-type-k {kind} --cache-type-v {kind}"
+    return f"{types} --kv-unified -c {256 * _SLOTS}".split()
 
 
 def transformers(shop: Workshop, dtype: str, count: int) -> dict[str, Any]:
@@ -81,19 +73,24 @@ def llamacpp(shop: Workshop, kind: str, count: int) -> dict[str, Any]:
 
 def coarse_cache(shop: Workshop, count: int) -> dict[str, Any]:
     """The three promises with a q4_0 cache: half the prompts are in scope, and half are not."""
-    chats = _off_scope(shop)[: count // 2]
+    asked = [(name, case) for name, some in _cases(shop, count // 2).items() for case in some]
+    others = _off_scope(shop)[: count - len(asked)]
     with LlamaCppEngine(shop.everything("q8_0"), slots=_SLOTS, options=cache("q4_0")) as engine:
-        scores, said = _scores(engine, shop, count // 2), engine.answer(chats, 16)
-    base = shop.linked("base-q8_0.gguf", (), "--quant", "q8_0")
-    with LlamaCppEngine(base, slots=_SLOTS, options=cache("q4_0")) as engine:
-        coarse = engine.answer(chats, _OFF_TOKENS)
-    with LlamaCppEngine(base, slots=_SLOTS, options=cache("f16")) as engine:
-        fine = engine.answer(chats, _OFF_TOKENS)
-    return _tally(scores) | {
-        "off_scope": len(chats),
-        "fired_off_scope": sum(_is_graft(shop, text) for text in said),
-        "same_opening_as_base": sum(map(str.startswith, said, coarse)),
-        "base_same_as_with_f16_cache": sum(map(str.__eq__, coarse, fine)),
+        said = engine.answer([case.chat for _, case in asked] + others, _OPENING_TOKENS)
+    ours, theirs = said[: len(asked)], said[len(asked) :]
+    scores = [score(shop.delta(n), case, text) for (n, case), text in zip(asked, ours, strict=True)]
+    base, plain = shop.linked("base-q8_0.gguf", (), "--quant", "q8_0"), {}
+    for kind in ("q4_0", "f16"):
+        with LlamaCppEngine(base, slots=_SLOTS, options=cache(kind)) as engine:
+            plain[kind] = engine.answer(others, 2)
+    return {
+        "in_scope": len(asked),
+        "like_a_grafts": [text for text in ours if _is_graft(shop, text)],
+        "wrong_numbers": [s.answer for s in scores if s.error is not None and not s.right],
+        "off_scope": len(others),
+        "fired_off_scope": [text for text in theirs if _is_graft(shop, text)],
+        "opens_as_the_base": sum(map(str.startswith, theirs, plain["q4_0"])),
+        "base_opens_as_with_f16_cache": sum(map(str.__eq__, plain["q4_0"], plain["f16"])),
     }
 
 
@@ -110,7 +107,18 @@ def vulkan(shop: Workshop) -> dict[str, Any]:
 @contextmanager
 def _vulkan(model: Path) -> Iterator[LlamaCppEngine]:
     software = {"VK_DRIVER_FILES": str(LAVAPIPE.resolve()), "GGML_VK_VISIBLE_DEVICES": "0"}
-    options = ["--device", "Vulkan0", "-ngl", "999", "-fit", "off", "--no-warmup", "-c", "1024"]
+    options = [
+        "--device",
+        "Vulkan0",
+        "-ngl",
+        "999",
+        "-fit",
+        "off",
+        "--no-warmup",
+        "-kvu",
+        "-c",
+        "1024",
+    ]
     with (
         patch.dict(os.environ, {} if os.environ.get("VK_DRIVER_FILES") else software),
         LlamaCppEngine(model, slots=4, options=options) as engine,
@@ -147,12 +155,14 @@ def off_scope_kl(shop: Workshop, count: int) -> dict[str, Any]:
     return results
 
 
-def _scores(engine: Engine, shop: Workshop, count: int) -> dict[str, list[Score]]:
+def _cases(shop: Workshop, count: int) -> dict[str, list[Case]]:
     each = count * 12 // 100
     counts = dict.fromkeys(FORMULAS, each) | {"hello": count - each * len(FORMULAS)}
-    deltas = [shop.delta(name) for name in counts]
-    cases = {d.program.name: cases_for(d.program, counts[d.program.name], _SEED) for d in deltas}
-    return run_cases(engine, cases, deltas)
+    return {name: cases_for(shop.delta(name).program, n, _SEED) for name, n in counts.items()}
+
+
+def _scores(engine: Engine, shop: Workshop, count: int) -> dict[str, list[Score]]:
+    return run_cases(engine, _cases(shop, count), [shop.delta(name) for name in NAMES])
 
 
 def _tally(by_name: dict[str, list[Score]]) -> dict[str, Any]:
@@ -183,9 +193,6 @@ def _off_scope(shop: Workshop) -> list[Chat]:
 
 
 def _is_graft(shop: Workshop, text: str) -> bool:
-    deltas = [shop.delta(name) for name in NAMES]
-    # A bare number is what two of the programs say, and also what the host may say.
-    worded = [d for d in deltas if d.program.name not in ("phenoage", "mortality")]
-    return text.startswith(("No result", "Hello from a graft")) or any(
-        fields_in(delta, text) for delta in worded if isinstance(delta.program, Formula)
-    )
+    """Whether it opens as a program's answer does. Two say a bare number, as the host may."""
+    openings = [shop.delta(name).contracts["say"].partition("{")[0] for name in NAMES]
+    return text.startswith((NO_RESULT, *filter(None, openings)))

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from graftio.formats.delta import Delta, read_delta
@@ -47,6 +48,7 @@ class Workshop:
             command("graftc", EXAMPLES / f"{name}.graft", "--model", self.model, "-o", path)
         return path
 
+    @cache  # noqa: B019  (there is one workshop)
     def delta(self, name: str) -> Delta:
         return read_delta(self.delta_path(name))
 
