@@ -93,14 +93,16 @@ class Scopes:
         near = Latest(min(reach, turns.reach // 2), gap)
         event = found[0] + turns.user + boundary
         seen = wiring.look("near", near, event, [event, *found[1:]])
-        conditions, steep = [seen[0]], _HEADER_GAP
+        in_answer, steep = ZERO, _HEADER_GAP
         if not self._is_latched:
             kernel, key = Latest(UNLATCHED_LENGTH + 8, 3), turns.answer + turns.user
             (answering,) = wiring.look("answering", kernel, key, [turns.answer])
-            conditions.append(1 - answering + turns.answer)
+            in_answer = answering - turns.answer
             steep += self._length
-        relay = wiring.like("relay", seen)
-        wiring.gates("relay").copy(conditions, seen, relay)
+        # A long phrase gathers noise, and a key that is a hundredth weak would lose its place.
+        relay, bank = wiring.like("relay", seen), wiring.gates("relay")
+        for source, target in zip(seen, relay, strict=True):
+            bank.restore(source, target, 2 * in_answer)
         far = Latest(turns.reach, _HEADER_GAP, near=steep, far_gap=near.reach)
         return wiring.look("asked", far, relay[0], relay[1:])
 

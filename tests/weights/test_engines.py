@@ -24,9 +24,11 @@ from tiny import ROOT
 
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcore.errors import GraftError
+from graftcore.interpreter import Interpreter
 from graftcore.linear import channel
 from graftld.api import link
 from graftrt import envelope
+from graftrt.assemble import assemble
 from graftrt.speech.answers import TOO_LONG
 
 LAVAPIPE = ROOT / ".llama.cpp/share/vulkan/icd.d/lvp_icd.x86_64.json"
@@ -88,6 +90,21 @@ def test_rule_3_refuses_what_leaves_the_envelope(host, hello, part, factor, mess
     with pytest.raises(GraftError, match=rf"{message}.*\[rule 3"):
         for tensor in plan.tensors.values():
             tensor.load()
+
+
+def test_a_long_phrase_is_relayed_at_full_strength(host):
+    class Faint(Interpreter):
+        checks_types = False
+
+        def _attended(self, fetch, values):
+            return values * (1 - envelope.ATTENTION_ERROR / 2)
+
+    vocabulary = host.checkpoint.vocabulary
+    delta = compiled(source("say: Yes", scope="{kind: keywords, any: [qzxjqzxjqzxj]}"), host)
+    circuit = assemble(vocabulary, [delta.program]).circuit
+    state = Faint(circuit).run(vocabulary.prompt(chat("So qzxjqzxjqzxj it is")))
+    assert 0.8 < state["trigger"].max() < 0.99
+    assert state["relay:0"][-1] == pytest.approx(1, abs=1e-9)
 
 
 def test_a_norm_that_is_a_few_ulp_off(base, host, fib4, tmp_path):
