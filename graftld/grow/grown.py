@@ -36,7 +36,7 @@ class Grown:
         self.host, self.layout, self.shape = host, layout, layout.shape
         embedding = host.tensors[Role("embedding").name()]
         squares = sum(float(x.double().square().sum()) for x in embedding.load().split(4096))
-        self._scales = Scales.around(max(sqrt(squares / embedding.size), 2.0**-9), host.shape.tied)
+        self._scales = Scales.around(max(sqrt(squares / embedding.size), 2.0**-9), host.shape)
         self._new_layers = NewLayers(layout, self._scales)
         self._narrow = "F16" if embedding.dtype == "F16" else "BF16"
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from graftcore.errors import breach, raise_all
-from graftcore.families import Role
+from graftcore.families import Role, Shape
 from graftcore.interpreter import Floats
 from graftcore.linear import ONE, TRUE, Linear
 from graftcore.opcodes import Neuron, Row
@@ -34,11 +34,13 @@ class Scales:
     host: float  # about the root mean square of the embedding
 
     @staticmethod
-    def around(embedding_rms: float, is_tied: bool) -> Scales:
+    def around(embedding_rms: float, shape: Shape) -> Scales:
         host = power_below(embedding_rms * sqrt(2))
         # The ballast must outweigh the embedding, and the voice's codes if they are in it too.
-        rms = min(max(host * 2**13, 2.0**9 if is_tied else 1), 2.0**10)
-        return Scales(rms, max(host / 32, SMALLEST), max(host / 64, SMALLEST), host)
+        rms = min(max(host * 2**13, 2.0**9 if shape.tied else 1), 2.0**10)
+        # The host's norm sees the voice, and more so among fewer columns.
+        voice = host / (32 if shape.width >= 256 else 64)
+        return Scales(rms, max(voice, SMALLEST), max(host / 64, SMALLEST), host)
 
     @property
     def channel(self) -> float:
