@@ -94,6 +94,10 @@ class Grown:
             "head_dim": shape.head_dim,
             "rms_norm_eps": shape.eps,
         }
+        if rope := config.get("rope_parameters"):
+            # mlx-lm reads only the older keys, and with other frequencies the graft loses count.
+            config["rope_theta"] = shape.rope["rope_theta"]
+            config |= {} if shape.rope["rope_type"] == "default" else {"rope_scaling": rope}
         if self._is_written_as_llama:
             config = {key: value for key, value in config.items() if key not in _WINDOW_KEYS}
             config |= {"model_type": "llama", "architectures": [FAMILIES["llama"].architecture]}

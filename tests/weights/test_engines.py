@@ -72,6 +72,7 @@ def test_a_padded_batch_in_every_type(folder, dtype, attention):
 def test_the_model_keeps_its_type_and_new_weights_are_inside_the_envelope(base, folder):
     config, own = (json.loads((f / "config.json").read_text()) for f in (folder, base))
     assert config["dtype"] == own["dtype"] == "bfloat16"
+    assert config["rope_theta"] == own["rope_parameters"]["rope_theta"]
     added = config["num_hidden_layers"] - own["num_hidden_layers"]
     for name, tensor in tensors_in(folder).items():
         if name.startswith(tuple(f"model.layers.{n}." for n in range(added))):
