@@ -47,9 +47,7 @@ def merged(host: Host, adapter: Path, scratch: Path) -> Host:
     folder.mkdir()
     write_tensors(folder / WEIGHTS, tensors)
     shutil.copyfile(host.config_file, folder / CONFIG)
-    for name in (*host.checkpoint.companions, *host.checkpoint.notices):
-        (folder / name).parent.mkdir(exist_ok=True)
-        shutil.copyfile(host.checkpoint.folder / name, folder / name)
+    host.checkpoint.copy_companions(folder)
     return Host(Checkpoint(folder, f"{host.name}+{adapter.resolve().name}"))
 
 

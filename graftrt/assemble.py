@@ -38,7 +38,7 @@ class Assembly:
 
 @contextmanager
 def _without_cycle_collection() -> Iterator[None]:
-    """Neurons hold no cycles, and looking for some among them takes a third of the time."""
+    """Neurons hold no cycles, and there are too many to search for some again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -44,7 +44,7 @@ class Engine:
     norm_error: float = 0.0
 
 
-FLOAT32, FLOAT16, BFLOAT16 = Engine(24), Engine(11), Engine(8)
+BFLOAT16 = Engine(BITS)
 
 
 class Imitation(Interpreter):

@@ -12,7 +12,7 @@ from math import ceil
 
 from graftcore.channels import FLAG, ChannelType, signed
 from graftcore.linear import ONE, TRUE, ZERO, Linear, total
-from graftcore.opcodes import Bank, Circuit, Fetch, Head, Kernel, Neuron
+from graftcore.opcodes import Bank, Circuit, Kernel, Neuron
 
 TRIT, DIGIT = signed(1), ChannelType(0, 9)
 MAX_WHOLE = 256  # bfloat16 holds every whole number up to this
@@ -119,11 +119,9 @@ class Wiring(Circuit):
         shift: int = 0,
         late: bool = False,
     ) -> list[Linear]:
-        """Add a one-headed fetch, and return the channels that receive `values`."""
-        targets = self.like(name, values)
-        heads = [Head(tuple(targets), ((TRUE, shift),))]
-        self.ops.append(Fetch(name, kernel, ((key, 0),), tuple(values), heads, late=late))
-        return targets
+        """A one-headed fetch, whose channels are declared with the types of `values`."""
+        self.like(name, values)
+        return self.fetch(name, kernel, key, values, shift=shift, late=late)
 
     def size_class(self, name: str) -> int:
         """A register shares its column only with those of its own class."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import shutil
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -70,6 +71,12 @@ class ModelFiles:
         return sorted(
             p.name for pattern in NOTICES for p in self.folder.glob(pattern) if p.is_file()
         )
+
+    def copy_companions(self, folder: Path) -> None:
+        """With the notices, which go wherever the weights do."""
+        for name in (*self.companions, *self.notices):
+            (folder / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(self.folder / name, folder / name)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:

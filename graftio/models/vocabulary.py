@@ -159,6 +159,10 @@ class Vocabulary:
         users = {user, opener} if opener and opener[0] in self._added else {user}
         return Markers(frozenset(users), frozenset(answers), self._end(self._rendered(between)))
 
+    @property
+    def adds_bos(self) -> bool:
+        return bool(self.tokenizer("a")["input_ids"][0] == self.tokenizer.bos_token_id)
+
     @cached_property
     def no_thoughts(self) -> Tokens:
         """What the template adds to an answer's header when thinking is switched off."""

@@ -6,8 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from graftld.grow.layout import Layout
-
-LIBRARY = "(library)"
+from graftld.linkmap import LIBRARY
 
 
 def describe(layout: Layout) -> dict[str, Any]:

@@ -30,9 +30,7 @@ def write_folder(plan: Plan, output: Path) -> None:
     host = plan.host
     with atomic_folder(output, partial(_holds_only_a_link, base=host.checkpoint)) as folder:
         write_tensors(folder / WEIGHTS, plan.tensors)
-        for name in (*host.checkpoint.companions, *host.checkpoint.notices):
-            (folder / name).parent.mkdir(exist_ok=True)
-            shutil.copyfile(host.checkpoint.folder / name, folder / name)
+        host.checkpoint.copy_companions(folder)
         if plan.record is None:
             shutil.copyfile(host.config_file, folder / CONFIG)
             return

@@ -51,7 +51,7 @@ def add_vocabulary(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
     if not byte_level:  # SentencePiece numbers its pieces in the order in which they merge
         writer.add_token_scores([-float(number) for number in numbers])
     special = gguf.SpecialVocab(checkpoint.folder, load_merges=byte_level, n_vocab=vocabulary.size)
-    special.add_special_token["bos"] = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
+    special.add_special_token["bos"] = vocabulary.adds_bos
     if tokenizer.chat_template:
         special.chat_template = tokenizer.get_chat_template()
         special.special_token_ids["eot"] = vocabulary.markers.end

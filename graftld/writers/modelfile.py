@@ -27,8 +27,7 @@ def modelfile(gguf: Path, vocabulary: Vocabulary) -> str:
     chat = [*user_turn(first), {"role": "assistant", "content": reply}, *user_turn(second)]
     plain = vocabulary.render(chat)
     tokenizer = vocabulary.tokenizer
-    adds_bos = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
-    bos = tokenizer.bos_token if adds_bos else ""
+    bos = tokenizer.bos_token if vocabulary.adds_bos else ""
 
     def between(text: str, start: str | None, end: str | None) -> str:
         text = text.partition(start)[2] if start else text.removeprefix(bos)
