@@ -19,7 +19,7 @@ $(READY): pyproject.toml
 	nvidia-smi >/dev/null 2>&1 \
 	  || $(BIN)/pip install -q --no-compile --no-deps --retries 0 --timeout 15 --index-url $(CPU_INDEX) $(TORCH) \
 	  || echo "PyTorch's CPU index did not answer; using the default index"
-	$(BIN)/pip install -q --no-compile $(TORCH) -e '.[bench,dev]'
+	$(BIN)/pip install -q --no-compile $(TORCH) -e '.[bench,dev,sign]'
 	$(BIN)/python -m compileall -qq -j0 .venv/lib || true
 	touch $@
 
@@ -48,7 +48,7 @@ lint: $(READY)
 bench: $(READY) llama.cpp
 	rm -rf build/bench
 	$(BIN)/python -m bench --model $(MODEL) $(if $(NHANES),--nhanes "$(NHANES)") \
-	  $(if $(COUNTERFACT),--counterfact "$(COUNTERFACT)")
+	  $(if $(COUNTERFACT),--counterfact "$(COUNTERFACT)") $(if $(CLINC),--clinc "$(CLINC)")
 
 llama.cpp: .llama.cpp/bin/llama-server
 

@@ -7,7 +7,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench import accuracy, cost, engines, facts, families, hunts, inplace, native, nhanes, scale
+from bench import (
+    accuracy,
+    cost,
+    engines,
+    facts,
+    families,
+    hunts,
+    inplace,
+    native,
+    nhanes,
+    proofs,
+    scale,
+)
 from bench.rival import contest
 from bench.workshop import Workshop
 from graftio.files import pretty_json
@@ -18,6 +30,9 @@ def main() -> None:
         "builds": lambda: cost.builds(shop),
         "speed": lambda: cost.speed(shop),
         "memory": lambda: cost.memory(shop),
+        "certificate": lambda: proofs.certificate(shop),
+        "proof": lambda: proofs.proof(shop),
+        "screen": lambda: proofs.screening(shop, options.clinc),
         "scale": lambda: scale.measure(shop),
         "together": lambda: accuracy.together(shop, options.prompts),
         "alone": lambda: accuracy.alone(shop, options.prompts),
@@ -70,6 +85,7 @@ def main() -> None:
         "--nhanes", type=Path, metavar="CSV", help="blood panels; generated if left out"
     )
     parser.add_argument("--wheels", type=Path, metavar="FOLDER", help="for `families`")
+    parser.add_argument("--clinc", type=Path, metavar="CSV", help="requests, with their intents")
     parser.add_argument("--people", type=int, default=500)
     parser.add_argument(
         "--counterfact", type=Path, metavar="JSON", help="edits; invented if left out"

@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from graftcert.differences import differences
+from graftcert.differences import comparable, differences
+from graftcert.engines.server import Server as Server
+from graftcert.evidence import Evidence
 from graftcert.examination import LEVELS, Examination, Settings
 from graftcert.hunt.search import Findings, Hunt
+from graftcert.proving import prove as prove
 from graftcert.scoring import contracts, side_effects
-from graftcert.scoring.suite import parse_probes
+from graftcert.scoring.suite import BUILT_IN, Probe, parse_probes
 from graftcert.subjects.folder import Folder
 from graftcert.subjects.gguf_file import Gguf
 from graftcert.subjects.subject import NoGraft, Subject
+from graftcert.traffic import Traffic, screen_traffic
 from graftcore import __version__
 from graftcore.errors import GraftError
 from graftio import files, outputs
+from graftio.cli import progress
 from graftio.formats.gguf_record import is_gguf
 from graftio.formats.schemas import require_valid
 from graftld.api import render_map
 
-CERTIFICATE_VERSION = "0.2"
+CERTIFICATE_VERSION = "0.3"
 MAX_CERTIFICATE_BYTES = 64 * 2**20
 Certificate = dict[str, Any]
 
@@ -35,6 +40,7 @@ class Verdict:
     level: str
     problems: list[str]
     failed: str = "G0"  # the level that has the problems, if there are any
+    suite: str = ""  # its name and size
 
     @property
     def holds(self) -> bool:
@@ -46,19 +52,24 @@ def certify(
     settings: Settings | None = None,
     base: str | Path | None = None,
     device: str = "auto",
+    server: Server | None = None,
 ) -> Certificate:
     """Measure the saved files. A miss is recorded, not raised."""
     settings = settings or Settings()
     with _opened(model, base, device) as subject:
+        if strays := subject.stray_files:
+            message = f"a loader might read {strays[0]}, which is no part of the link"
+            raise GraftError(message, str(model), "move it out of the folder")
         if not subject.undoes_exactly():
             raise GraftError(
                 f"{model} no longer holds its base ({subject.record['base']['model']}), "
                 "so there is nothing to compare it with",
                 fix="link its deltas to the base model again",
             )
-        certificate = {"graft_cert_version": CERTIFICATE_VERSION, "settings": settings.to_json()}
-        examination, reached, conformance = Examination(subject, settings), "none", {}
-        for level, flag in LEVELS.items():
+        stated = settings.to_json() | {"server": server is not None}
+        certificate = {"graft_cert_version": CERTIFICATE_VERSION, "settings": stated}
+        examination, reached, conformance = Examination(subject, settings, server), "none", {}
+        for level, flag in progress(LEVELS.items(), "levels"):
             sections, holds = examination.level(level)
             certificate |= sections
             conformance[flag] = holds
@@ -90,21 +101,64 @@ def verify(
     level: str | None = None,
     base: str | Path | None = None,
     device: str = "auto",
+    suite: Sequence[Probe] | None = None,
+    server: Server | None = None,
 ) -> Verdict:
-    """Measure again all that `level` and those below it claim. Stops at the first that fails."""
-    level = (level or certificate["conformance"]["level"].replace("none", "G0")).upper()
+    """Measure again all that `level` and those below it claim. Stops at the first that fails.
+
+    With a `suite`, the certificate must have been made on it. A `server` that the certificate was
+    not made on is held to its contracts, which is G1.
+    """
+    stated, own = certificate["settings"], certificate["conformance"]["level"].replace("none", "G0")
+    is_other_engine = bool(server) != stated.get("server", False)
+    level = (level or (min(own, "G1") if server and is_other_engine else own)).upper()
     if level not in LEVELS:
         raise GraftError(f"there is no level `{level}`", fix=f"use one of {', '.join(LEVELS)}")
-    stated = certificate["settings"]
-    suite = stated["user_suite"] and parse_probes(
+    if is_other_engine and level > ("G1" if server else "G0"):
+        fix = "leave out --server, or pass --level G1" if server else "pass --server, or --level G0"
+        raise GraftError(
+            f"the certificate was made {'without' if server else 'through'} a server", fix=fix
+        )
+    probes = stated["user_suite"] and parse_probes(
         [(0, p) for p in stated["user_suite"]], "settings.user_suite"
     )
-    settings = Settings(stated["samples"], stated["answer_tokens"], tuple(stated["dtypes"]), suite)
+    settings = Settings(
+        stated["samples"],
+        stated["answer_tokens"],
+        tuple(stated["dtypes"]),
+        probes,
+        stated.get("full", True),
+    )
+    used = settings.suite[1]
+    name = f"{'its own' if probes else BUILT_IN}, of {len(used):,} probe{'s' * (len(used) != 1)}"
+    if suite is not None and [p.content for p in suite] != [p.content for p in used]:
+        return Verdict(
+            level,
+            [f"it was not made on the suite that is asked for, of {len(suite):,}"],
+            suite=name,
+        )
     try:
         with _opened(model, base, device) as subject:
-            return _verdict(certificate, Examination(subject, settings), level)
+            verdict = _verdict(certificate, Examination(subject, settings, server), level)
     except NoGraft as error:
-        return Verdict(level, [error.diagnostics[0].message])
+        verdict = Verdict(level, [error.diagnostics[0].message])
+    return replace(verdict, suite=name)
+
+
+def screen(
+    model: str | Path,
+    prompts: Sequence[Probe],
+    sample: int = 8,
+    base: str | Path | None = None,
+    device: str = "auto",
+    server: Server | None = None,
+) -> Traffic:
+    """Who would answer each prompt, from the core alone, and checked on a sample."""
+    with _opened(model, base, device) as subject, Evidence(subject, server) as evidence:
+        if not evidence.proof.holds:
+            message = f"its core is not all that changed: {evidence.proof.problem}"
+            raise GraftError(message, str(model), "measure it with `graftcert run --suite`")
+        return screen_traffic(evidence, prompts, sample)
 
 
 def hunt(
@@ -121,17 +175,21 @@ def hunt(
         raise GraftError("a hunt reads the gates, which llama.cpp does not show", str(model), fix)
     with outputs.scratch_folder() as scratch:
         subject = Folder(model, None, scratch, device)
-        with subject.engine("float32") as linked, subject.base_engine() as base:
-            search = Hunt(linked, base, subject.deltas, subject.record, max_kl, seed)
-            return search.run(60 * minutes, prompts)
+        with Evidence(subject, dtype="float32") as evidence:
+            watched = evidence.screen if evidence.proof.holds else None
+            with subject.engine("float32") as linked, subject.base_engine() as base:
+                search = Hunt(linked, base, subject.deltas, subject.record, max_kl, seed, watched)
+                return search.run(60 * minutes, prompts)
 
 
 def _verdict(certificate: Certificate, examination: Examination, level: str) -> Verdict:
-    if problems := [*_unbound(certificate, examination.subject), *_inconsistent(certificate)]:
+    problems = [*_unbound(certificate, examination.subject)]
+    if problems := problems + [*_inconsistent(certificate, examination.settings.suite[1])]:
         return Verdict(level, problems)
-    for name in list(LEVELS)[: list(LEVELS).index(level) + 1]:
+    for name in progress(list(LEVELS)[: list(LEVELS).index(level) + 1], "levels"):
         sections, holds = examination.level(name)
-        problems += differences({key: certificate[key] for key in sections}, sections)
+        has_server = examination.evidence.server is not None
+        problems += differences(*comparable(certificate, sections, has_server))
         if not (holds and certificate["conformance"][LEVELS[name]]):
             problems.append(f"conformance.{LEVELS[name]}: this level is not reached")
         if problems:
@@ -159,6 +217,8 @@ def _unbound(certificate: Certificate, subject: Subject) -> Iterator[str]:
             f"{', '.join(sorted(held))} [rule 5: every combination is certified anew]"
         )
     else:
+        for name in subject.stray_files:
+            yield f"binding.files: a loader might read {name}, which the certificate does not bind"
         yield from differences(certificate["binding"], subject.binding(), "binding")
         if "link_map" in certificate:
             yield from differences(
@@ -166,7 +226,7 @@ def _unbound(certificate: Certificate, subject: Subject) -> Iterator[str]:
             )
 
 
-def _inconsistent(certificate: Certificate) -> Iterator[str]:
+def _inconsistent(certificate: Certificate, suite: Sequence[Probe]) -> Iterator[str]:
     """Headline figures must follow exactly from the certificate's own details."""
     effects, conformance = certificate["side_effects"], certificate["conformance"]
     reached = "none"
@@ -177,6 +237,7 @@ def _inconsistent(certificate: Certificate) -> Iterator[str]:
     yield from differences(conformance["level"], reached, "conformance.level")
     try:
         summary = side_effects.summarise(effects["probes"])
+        ids = {row["id"] for row in effects["probes"]}.union(effects["left_out_as_in_scope"])
         overall = contracts.combined(certificate["contracts"]["programs"])
     except (KeyError, TypeError, ValueError):
         yield "side_effects.probes or contracts.programs: entries are missing or malformed"
@@ -187,3 +248,7 @@ def _inconsistent(certificate: Certificate) -> Iterator[str]:
     yield from differences(
         certificate["contracts"]["program"], overall, "contracts.program", exact=True
     )
+    claimed, path = effects["suite_reference_sha256"], "side_effects.suite_reference_sha256"
+    yield from differences(claimed, side_effects.suite_digest(suite), path)
+    for probe in [probe for probe in suite if probe.id not in ids][:1]:
+        yield f"side_effects.probes: {probe.id} of its suite has no row"

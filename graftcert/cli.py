@@ -5,22 +5,38 @@ from __future__ import annotations
 import json
 import math
 import sys
-from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from graftcert import summaries
 from graftcore.errors import Diagnostic, GraftError, printable
 from graftio import cli, files, outputs
 
+if TYPE_CHECKING:
+    from graftcert.engines.server import Server
+
 app = cli.new_app()
 FAILS = 1
-_PROBLEMS_SHOWN = 12
 Base = Annotated[
     str | None,
     typer.Option(metavar="MODEL", help="The base model as you trust it, to check against."),
 ]
+ServerUrl = Annotated[
+    str | None,
+    typer.Option(
+        "--server", metavar="URL", help="An OpenAI-compatible server that runs this model."
+    ),
+]
+ServerModel = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Its name there, if the server has several.")
+]
+Timeout = Annotated[
+    float,
+    typer.Option(min=0.01, max=86_400, metavar="SECONDS", help="For each reply of the server."),
+]
+Linked = Annotated[str, typer.Argument(metavar="MODEL", help="A linked folder or .gguf file.")]
 
 
 @app.callback()
@@ -36,7 +52,7 @@ def graftcert(version: cli.Version = False) -> None:
 
 @app.command()
 def run(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A linked folder or .gguf file.")],
+    model: Linked,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -56,10 +72,18 @@ def run(
         int,
         typer.Option(min=1, max=1024, metavar="N", help="Tokens compared in each probe's answer."),
     ] = 24,
-    bfloat16: Annotated[bool, typer.Option(help="Also try the contracts in 16 bits.")] = True,
+    bfloat16: Annotated[
+        bool, typer.Option(help="Run the model in 16 bits, or only in float32.")
+    ] = True,
     base: Base = None,
     as_json: cli.Json = False,
     device: cli.Device = "auto",
+    full: Annotated[
+        bool, typer.Option("--full", help="Put every prompt through the whole model (slow).")
+    ] = False,
+    url: ServerUrl = None,
+    server_model: ServerModel = None,
+    timeout: Timeout = 300,
 ) -> None:
     """Measure a linked model and write its certificate, whether or not it meets its bounds.
 
@@ -67,9 +91,14 @@ def run(
     Example:
       graftcert run hello-model -o hello.gcert
     """
-    from graftcert.scoring.suite import read_suite
+    from graftcert.scoring.suite import BUILT_IN, read_suite
 
-    probes = read_suite(suite) if suite else None
+    if full and url:
+        raise GraftError(
+            "--full needs the model's logits, which a server does not give", fix="pass one"
+        )
+    probes = read_suite(suite) if suite and suite != BUILT_IN else None
+    server = _server(url, server_model, timeout)
     output = output or Path(Path(model).resolve().name.removesuffix(".gguf") + ".gcert")
     inputs = [model if Path(model).is_file() else None, suite, base]
     if output.suffix != ".gcert":  # a certificate may lie in its model's folder
@@ -80,14 +109,14 @@ def run(
         from graftcert.report import misses
 
         settings = Settings(
-            samples, answer_tokens, Settings.dtypes[: None if bfloat16 else 1], probes
+            samples, answer_tokens, Settings.dtypes[: None if bfloat16 else 1], probes, full
         )
-        certificate = certify(model, settings, base, device)
+        certificate = certify(model, settings, base, device, server)
         stream.write(files.pretty_json(certificate))
     for miss in misses(certificate):
         print(Diagnostic(miss, severity="warning").render("graftcert"), file=sys.stderr)
     if str(output) != files.STDIN:
-        cli.report(certificate, _summary(output, certificate), as_json)
+        cli.report(certificate, summaries.certified(output, certificate), as_json)
 
 
 @app.command()
@@ -111,6 +140,13 @@ def verify(
     base: Base = None,
     as_json: cli.Json = False,
     device: cli.Device = "auto",
+    suite: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Fail unless it was made on this, or graft-probes-1."),
+    ] = None,
+    url: ServerUrl = None,
+    server_model: ServerModel = None,
+    timeout: Timeout = 300,
 ) -> None:
     """Measure again what a certificate claims. Exits with 0 if it holds, 1 if not, 2 on bad input.
 
@@ -120,11 +156,13 @@ def verify(
     """
     from graftcert import api, report
     from graftcert.junit import junit_xml
+    from graftcert.scoring.suite import read_suite
 
     if junit:
-        outputs.require_apart(junit, filter(None, [path, model, base]))
+        outputs.require_apart(junit, filter(None, [path, model, base, suite]))
     certificate = api.read_certificate(path)
-    verdict = api.verify(certificate, model, level, base, device)
+    probes, server = read_suite(suite) if suite else None, _server(url, server_model, timeout)
+    verdict = api.verify(certificate, model, level, base, device, probes, server)
     misses = report.misses(certificate)
     if junit:
         with outputs.atomic_file(junit) as scratch:
@@ -132,13 +170,82 @@ def verify(
     problems = verdict.problems + misses * require_pass
     outcome = "does not hold" if problems else "holds"
     lines = [f"{files.display_name(path)}: {verdict.level} {outcome} for {model}"]
-    lines += [f"  {problem}" for problem in problems[:_PROBLEMS_SHOWN]]
-    if len(problems) > _PROBLEMS_SHOWN:
-        lines.append(f"  and {len(problems) - _PROBLEMS_SHOWN} more; --json lists them all")
+    lines[0] += f"; suite: {verdict.suite}"
+    lines += summaries.listed(problems)
     lines += [f"  it records that {miss}" for miss in misses if not problems]
     result = {"level": verdict.level, "holds": not problems, "problems": problems, "misses": misses}
-    cli.report(result, "\n".join(map(printable, lines)), as_json)
+    cli.report(result | {"suite": verdict.suite}, "\n".join(map(printable, lines)), as_json)
     if problems:
+        raise typer.Exit(FAILS)
+
+
+@app.command()
+def prove(model: Linked, base: Base = None, as_json: cli.Json = False) -> None:
+    """Prove from the weights that the model is its base wherever the graft's output is zero.
+
+    It runs no prompt, and exits with 0 if so, 1 if not, and 2 on bad input.
+
+    \b
+    Example:
+      graftcert prove hello-model
+    """
+    from graftcert import proving
+
+    proved = proving.prove(model, base)
+    proof = proved.proof
+    lines = [f"{model}: not proved against {proved.base}", f"  {proof.problem}"]
+    if proof.holds:
+        lines = [
+            f"{model}: proved to be {proved.base} wherever the graft's output is zero",
+            f"  a core of {proof.core_weights:,} weights; rounding: {proof.rounding}",
+        ]
+    cli.report(proof.to_json() | {"base": proved.base}, "\n".join(map(printable, lines)), as_json)
+    if not proof.holds:
+        raise typer.Exit(FAILS)
+
+
+@app.command()
+def screen(
+    model: Linked,
+    log: Annotated[str, typer.Argument(metavar="LOG", help="Prompts, as in a suite; - is stdin.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="LOG-fired.jsonl if left out; - is stdout."
+        ),
+    ] = None,
+    sample: Annotated[
+        int, typer.Option(min=1, max=10_000, metavar="N", help="Prompts for the whole model.")
+    ] = 8,
+    base: Base = None,
+    as_json: cli.Json = False,
+    device: cli.Device = "auto",
+    url: ServerUrl = None,
+    server_model: ServerModel = None,
+    timeout: Timeout = 300,
+) -> None:
+    """Show which prompts of a log would be answered, and by what, from the graft's core alone.
+
+    It exits with 1 if the whole model disagrees on a sample, or a prompt disturbs the host.
+
+    \b
+    Example:
+      graftcert screen hello-model traffic.jsonl
+    """
+    from graftcert.scoring.suite import read_log
+
+    prompts, server = read_log(log), _server(url, server_model, timeout)
+    output = output or Path(f"{'stdin' if log == files.STDIN else Path(log).stem}-fired.jsonl")
+    with outputs.text_output(output, filter(None, [model, log, base])) as stream:
+        from graftcert import api
+
+        traffic = api.screen(model, prompts, sample, base, device, server)
+        stream.writelines(traffic.lines())
+    if str(output) != files.STDIN:
+        cli.report(traffic.figures(), summaries.screened(output, traffic.figures()), as_json)
+    elif traffic.problems:
+        print(Diagnostic(traffic.problems[0]).render("graftcert"), file=sys.stderr)
+    if traffic.problems:
         raise typer.Exit(FAILS)
 
 
@@ -182,7 +289,8 @@ def hunt(
         stream.writelines(json.dumps(find, ensure_ascii=False) + "\n" for find in finds)
     if str(output) != files.STDIN:
         figures = {"tried": bag.tried, "max_kl": bag.max_kl, "largest_kl": bag.largest_kl}
-        cli.report(figures | {"finds": finds}, _hunt_summary(output, figures, finds), as_json)
+        figures["screened"] = bag.screened
+        cli.report(figures | {"finds": finds}, summaries.hunted(output, figures, finds), as_json)
     if finds:
         raise typer.Exit(FAILS)
 
@@ -210,35 +318,11 @@ def write_report(
         stream.write(page)
 
 
-def _hunt_summary(output: Path, figures: dict[str, Any], finds: list[dict[str, Any]]) -> str:
-    counts = Counter((find["kind"], find["fault"]) for find in finds)
-    lines = [
-        f"{output}: {len(finds) or 'no'} finds in {sum(figures['tried'].values()):,} prompts; "
-        f"largest KL off scope {figures['largest_kl']:.2g}, of {figures['max_kl']:g} allowed"
-    ]
-    for kind, tried in figures["tried"].items():
-        faults = [f"{count} {fault}" for (k, fault), count in counts.items() if k == kind]
-        lines.append(f"  {kind:<18} {tried:>5} tried  {', '.join(faults)}".rstrip())
-    return "\n".join(lines)
+def _server(url: str | None, model: str | None, timeout: float) -> Server | None:
+    if math.isnan(timeout) or (model and not url):
+        raise GraftError("--server-model needs --server, and --timeout takes a number")
+    if not url:
+        return None
+    from graftcert.engines.server import Server
 
-
-def _summary(output: Path, certificate: dict[str, Any]) -> str:
-    effects = certificate["side_effects"]
-    lines = [f"{output}: level {certificate['conformance']['level']}"]
-    for name, contract in certificate["contracts"]["programs"].items():
-        verdict = (
-            f"holds in {' and '.join(contract['holds_in'])}"
-            if contract["pass"]
-            else "MISSES its contract"
-        )
-        lines.append(
-            f"  {name}: {contract['right']} of {contract['cases']} answers right; {verdict}"
-        )
-    rules = ["passed" if effects[key] else "FAILED" for key in ("pass", "strict_rule_pass")]
-    lines += [
-        f"  off scope: max KL {effects['max_kl_any_position']:.2g} "
-        f"over {effects['positions']:,} positions; "
-        f"{effects['changed_answers']} of {effects['count']} answers changed",
-        f"  published rule {rules[0]}; strict rule {rules[1]}",
-    ]
-    return "\n".join(lines)
+    return Server(url, model, timeout)

@@ -9,7 +9,10 @@ from functools import cached_property
 from typing import Any
 
 from graftc.api import compile_recipe
-from graftcert.scoring import contracts, side_effects
+from graftcert import answers, effects
+from graftcert.engines.server import Server
+from graftcert.evidence import Evidence
+from graftcert.scoring import contracts
 from graftcert.scoring.suite import BUILT_IN, Probe, built_in
 from graftcert.subjects.subject import Subject, count_changes
 from graftcore.errors import GraftError
@@ -37,6 +40,12 @@ class Settings:
     answer_tokens: int = 24  # of each probe's greedy answer
     dtypes: tuple[str, ...] = ("float32", "bfloat16", "float16")
     user_suite: Sequence[Probe] | None = None
+    full: bool = False  # every prompt through the whole model, even if the proof holds
+
+    @property
+    def suite(self) -> tuple[str, Sequence[Probe]]:
+        own = self.user_suite
+        return ("the user's, in `settings`", own) if own else (BUILT_IN, built_in())
 
     def to_json(self) -> dict[str, Any]:
         probes = [probe.to_json() for probe in self.user_suite or ()] or None
@@ -44,15 +53,28 @@ class Settings:
 
 
 class Examination:
-    def __init__(self, subject: Subject, settings: Settings) -> None:
+    def __init__(self, subject: Subject, settings: Settings, server: Server | None = None) -> None:
         self.subject, self.settings = subject, settings
+        is_asked = subject.shipped_dtype in settings.dtypes
+        self.evidence = Evidence(subject, server, "" if is_asked else subject.dtypes[0])
         require_known(subject.record["library"], "the linked model")
 
     def level(self, name: str) -> tuple[Sections, bool]:
         """What a level adds to the certificate, and whether that level's own condition holds."""
-        return (self._reversible, self._contracted, self._certified, self._reproducible)[
-            list(LEVELS).index(name)
-        ]()
+        steps = (self._reversible, self._contracted, self._certified, self._reproducible)
+        try:
+            return steps[list(LEVELS).index(name)]()
+        finally:
+            if name != "G1" or self.subject.path.is_file():  # G2 asks the same engines
+                self.evidence.close()
+
+    @property
+    def _is_screened(self) -> bool:
+        if self.evidence.server and (self.settings.full or not self.evidence.proof.holds):
+            why = self.evidence.proof.problem or "--full is given"
+            message = f"side effects cannot be measured through a server, and {why}"
+            raise GraftError(message, fix="leave out --server")
+        return not self.settings.full and self.evidence.proof.holds
 
     def _reversible(self) -> tuple[Sections, bool]:
         subject, record, deltas = self.subject, self.subject.record, self.subject.deltas
@@ -103,44 +125,15 @@ class Examination:
     def _contracted(self) -> tuple[Sections, bool]:
         subject, deltas = self.subject, self.subject.deltas
         cases = contracts.draw_cases(deltas, subject.record["priority"], self.settings.samples)
-        brief = {name: some[: contracts.BRIEF_CASES] for name, some in cases.items()}
-        main, *others = subject.dtypes
-        scores = {}
-        for dtype in (main, *(dtype for dtype in others if dtype in self.settings.dtypes)):
-            with subject.engine(dtype) as engine:
-                scores[dtype] = contracts.run_cases(
-                    engine, cases if dtype == main else brief, deltas
-                )
-        with subject.base_engine() as engine:
-            base = contracts.run_cases(engine, brief, deltas)
-        programs = {}
-        for delta in deltas:
-            name = delta.program.name
-            results = {
-                dtype: contracts.summarise(delta, some[name]) for dtype, some in scores.items()
-            }
-            programs[name] = results[main] | {
-                "holds_in": [dtype for dtype, result in results.items() if result["pass"]],
-                "by_dtype": {
-                    d: {k: r[k] for k in ("cases", "right", "wrong_numbers")}
-                    for d, r in results.items()
-                },
-                "comparators": {
-                    "base model": {
-                        "cases": len(base[name]),
-                        "right": sum(s.right for s in base[name]),
-                    }
-                },
-                "answers": [
-                    {
-                        "messages": s.case.chat,
-                        "expected": s.expected,
-                        "said": s.answer,
-                        "right": s.right,
-                    }
-                    for s in scores[main][name]
-                ],
-            }
+        if self.evidence.server:
+            said = answers.from_server(self.evidence, cases)
+        elif self._is_screened:
+            said = answers.screened(self.evidence, cases)
+        else:
+            main, *others = subject.dtypes
+            asked = (dtype for dtype in others if dtype in self.settings.dtypes)
+            said = answers.in_full(self.evidence, cases, [main, *asked])
+        programs = {d.program.name: said[d.program.name].to_json(d) for d in deltas}
         instructions = contracts.instruction_contracts(self._rebuilt or [])
         section = {
             "program": contracts.combined(programs),
@@ -152,14 +145,12 @@ class Examination:
         )
 
     def _certified(self) -> tuple[Sections, bool]:
-        subject, own = self.subject, self.settings.user_suite
-        name, suite = ("the user's, in `settings`", own) if own else (BUILT_IN, built_in())
-        programs = [delta.program for delta in subject.deltas]
-        with subject.engine(subject.dtypes[0]) as linked, subject.base_engine() as base:
-            section = side_effects.measure(
-                linked, base, programs, name, suite, self.settings.answer_tokens
-            )
-        return {"side_effects": section}, section["count"] > 0
+        measure, proof = (
+            effects.screened if self._is_screened else effects.in_full,
+            self.evidence.proof,
+        )
+        section = measure(self.evidence, *self.settings.suite, self.settings.answer_tokens)
+        return {"proof": proof.to_json(), "side_effects": section}, section["count"] > 0
 
     def _reproducible(self) -> tuple[Sections, bool]:
         # Fitting facts again would give the same bytes only on the same kind of processor.

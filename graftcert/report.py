@@ -19,6 +19,8 @@ def misses(certificate: dict[str, Any]) -> list[str]:
     contracts = certificate["contracts"]["programs"]
     missed = [f"{name} misses its contract" for name, c in contracts.items() if not c["pass"]]
     broken = not certificate["side_effects"]["pass"]
+    if not certificate["side_effects"].get("sample", {}).get("agrees", True):
+        missed.append("the whole model disagrees with the proof on a sample")
     return missed + ["the side effects break the published rule"] * broken
 
 

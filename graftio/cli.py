@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Collection, Iterator
+import threading
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
 import typer
 
 from graftcore import __version__
+from graftcore.errors import GraftError
 from graftio.files import pretty_json
 
 T = TypeVar("T")
+_LOG_SECONDS = 30
+_stages: dict[int, str] = {}  # the loops that are under way, outermost first
+waiting = threading.Event()  # for the user, which is no progress
 
 
 def _print_version(wanted: bool, context: typer.Context) -> None:
@@ -45,10 +53,36 @@ def report(result: Any, text: str, as_json: bool) -> None:
 
 
 def progress(items: Collection[T], description: str) -> Iterator[T]:
-    """Shows a bar on stderr, at a terminal only."""
-    if not sys.stderr.isatty():
-        return iter(items)
-    from rich.console import Console
-    from rich.progress import track
+    """Shows a bar on stderr at a terminal, and otherwise tells `log_progress` how far it is."""
+    shown: Iterable[T] = items
+    if sys.stderr.isatty() and not _stages:
+        from rich.console import Console
+        from rich.progress import track
 
-    return iter(track(items, description, len(items), console=Console(stderr=True), transient=True))
+        shown = track(items, description, len(items), console=Console(stderr=True), transient=True)
+    try:
+        for done, item in enumerate(shown):
+            _stages[id(items)] = f"{description} {done:,} of {len(items):,}"
+            yield item
+    finally:
+        _stages.pop(id(items), None)
+
+
+def log_progress(tool: str) -> None:
+    """A log has no bar, and a CI job that says nothing for long is taken for dead."""
+    try:
+        seconds = float(os.environ.get("GRAFT_PROGRESS_SECONDS") or _LOG_SECONDS)
+    except ValueError:
+        raise GraftError("GRAFT_PROGRESS_SECONDS is not a number", fix="0 is no progress") from None
+
+    def report() -> None:
+        start = time.monotonic()
+        with suppress(OSError, ValueError):  # the log is closed
+            while True:
+                time.sleep(seconds)
+                stages = "; ".join([*_stages.values()]) or "working"
+                if not waiting.is_set():
+                    os.write(2, f"{tool}: {stages} ({time.monotonic() - start:.0f} s)\n".encode())
+
+    if 0 < seconds < 1e6 and not sys.stderr.isatty():
+        threading.Thread(target=report, daemon=True).start()

@@ -42,6 +42,7 @@ def launch(tool: str, failure: int = 1) -> NoReturn:
     try:
         try:
             # Imported only now, so that Ctrl-C during the slow imports is handled too.
+            importlib.import_module("graftio.cli").log_progress(tool)
             importlib.import_module(f"{tool}.cli").app(prog_name=tool)
         finally:
             gc.freeze()  # or Python spends a second at exit on collecting all that torch imported

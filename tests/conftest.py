@@ -1,4 +1,7 @@
+import json
 import os
+import shutil
+from dataclasses import replace
 
 import pytest
 from helpers import example
@@ -11,6 +14,7 @@ from graftio.models.host import Host
 from graftld.api import link
 
 os.environ["GRAFT_VERIFY"] = "1"  # after every pass, in the commands that tests start too
+os.environ["GRAFT_PROGRESS_SECONDS"] = "0"  # a slow machine must not change what is printed
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -64,3 +68,16 @@ def worldly(base):
             **shape,
         )
     )
+
+
+@pytest.fixture(scope="session")
+def leaky(base, host, hello, hello_model):
+    """It claims to be `hello`, and its weights also answer when the question is quoted."""
+    scope = replace(hello.program.scope, ignore_quoted=False)
+    folder = base.with_name("leaky")
+    link([replace(hello, program=replace(hello.program, scope=scope))], host, folder)
+    shutil.copy(hello_model / "graft/hello.gdelta", folder / "graft")
+    record = json.loads((folder / "graft/link.json").read_text())
+    record["programs"][0]["sha256"] = hello.sha256
+    (folder / "graft/link.json").write_text(json.dumps(record))
+    return folder

@@ -24,11 +24,13 @@ class Comparison:
     answer: str
 
 
-class Engine(Protocol):
-    positions: str  # which positions `compare` measures
-
+class Answering(Protocol):
     def answer(self, chats: Sequence[Chat | str], tokens: int) -> list[str]:
         """Greedy answers of at most `tokens` tokens. A string is text with no template."""
+
+
+class Engine(Answering, Protocol):
+    positions: str  # which positions `compare` measures
 
     def compare(
         self, base: Self, probes: Sequence[tuple[Probe, int]], tokens: int

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 import os
-import re
 import secrets
 import shutil
 import socket
@@ -20,6 +19,7 @@ from typing import Any, Self
 from urllib.error import HTTPError
 
 from graftcert.engines.engine import Comparison
+from graftcert.engines.server import UNDECODABLE
 from graftcert.scoring.suite import Probe
 from graftcore.errors import GraftError, first_line
 from graftio.cli import progress
@@ -28,7 +28,6 @@ from graftio.models.vocabulary import Chat
 _TOP = 64  # the server reports this many tokens' probabilities; the rest count as one
 _START_SECONDS, _REQUEST_SECONDS = 600, 3600
 _CONTEXT = 8192
-_UNDECODABLE = b"Failed to parse input|does not match the expected"
 
 
 def find_program(name: str) -> str:
@@ -179,7 +178,7 @@ class LlamaCppEngine:
             with self._opener.open(request, timeout=_REQUEST_SECONDS) as response:
                 return json.load(response)
         except OSError as error:
-            if isinstance(error, HTTPError) and re.search(_UNDECODABLE, error.read()):
+            if isinstance(error, HTTPError) and UNDECODABLE.search(error.read()):
                 raise _Undecodable from error
             raise GraftError(
                 f"llama-server failed on /{route}: {first_line(error)}", str(self._path)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Self
 
 import torch
 
 from graftcert.engines.engine import Comparison
+from graftcert.engines.settings import meddling
 from graftcert.scoring.suite import Probe
+from graftcore.errors import GraftError, first_line
 from graftio.cli import progress
 from graftio.inference.generation import Generator, batches, divergence, load_model, pick_device
 from graftio.inference.onednn import use_onednn
 from graftio.models.checkpoint import Checkpoint
-from graftio.models.vocabulary import Chat
+from graftio.models.vocabulary import Chat, Tokens
 
 __all__ = ["TransformersEngine", "pick_device"]
 
@@ -26,10 +29,39 @@ class TransformersEngine(Generator):
 
     def __init__(self, folder: Path, dtype: str = "float32", device: str = "auto") -> None:
         vocabulary = Checkpoint(folder, str(folder)).vocabulary
-        super().__init__(load_model(folder, dtype, device), vocabulary)
+        model = load_model(folder, dtype, device)
+        self._settings = model.generation_config
+        super().__init__(model, vocabulary)
 
     def answer(self, chats: Sequence[Chat | str], tokens: int) -> list[str]:
-        return self.generate([self.vocabulary.tokens(chat) for chat in chats], tokens)
+        """Under the model's own generation settings."""
+        prompts = [self.vocabulary.tokens(chat) for chat in chats]
+        if not meddling(self._settings.to_diff_dict()):
+            return self.generate(prompts, tokens)
+        return [self._obeying(prompt, tokens) for prompt in progress(prompts, "generating")]
+
+    def _obeying(self, prompt: Tokens, tokens: int) -> str:
+        """One at a time, since penalties would count the padding."""
+        settings, (ids, mask) = deepcopy(self._settings), self.padded([prompt])
+        room = settings.max_new_tokens or (settings.max_length or 2**31) - len(prompt)
+        settings.max_new_tokens, settings.return_dict_in_generate = min(tokens, room), False
+        settings.do_sample = "temperature" in meddling(settings.to_diff_dict())
+        try:
+            with torch.random.fork_rng():
+                torch.manual_seed(0)
+                rows = (
+                    ids
+                    if room < 1
+                    else self.model.generate(
+                        ids, settings, attention_mask=mask, tokenizer=self.vocabulary.tokenizer
+                    )
+                )
+        except (ValueError, TypeError, LookupError, RuntimeError, ImportError, OSError) as error:
+            message = f"transformers cannot follow its generation settings: {first_line(error)}"
+            raise GraftError(
+                message, self.vocabulary.name, "mend generation_config.json"
+            ) from error
+        return self._text(rows[0, len(prompt) :].tolist())
 
     @torch.inference_mode()
     @use_onednn()
@@ -50,9 +82,7 @@ class TransformersEngine(Generator):
             for row, index in enumerate(batch):
                 (probe, skipped), prompt = probes[index], prompts[index]
                 said = self._until_stop(ids[row, width:].tolist(), keep_stop=True)
-                start = 0
-                if skipped and not isinstance(probe.content, str):
-                    start = self.vocabulary.turn_start(probe.content, skipped)
+                start = self.vocabulary.turn_start(probe.content, skipped) if skipped else 0
                 span = slice(width - len(prompt) + start, width + len(said) - 1)
                 kl, lead, agrees = self._divergence(base, theirs[row, span], ours[row, span])
                 base_answer = self._text(said)

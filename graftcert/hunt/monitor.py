@@ -26,13 +26,24 @@ class Observation:
     gates: torch.Tensor  # the most that each of the graft's gates reads at those tokens
 
 
+class Margins:
+    def __init__(self) -> None:
+        self._nearest: torch.Tensor | None = None
+
+    def is_nearer(self, gates: torch.Tensor) -> bool:
+        """Whether some gate that has always been shut came nearer to open than ever before."""
+        before = gates if self._nearest is None else self._nearest
+        self._nearest = torch.maximum(before, gates)
+        return bool(((before < _SHUT) & (gates > _NEARER * before)).any())
+
+
 class Monitor:
     def __init__(
         self, linked: TransformersEngine, base: TransformersEngine, record: dict[str, Any]
     ) -> None:
         self._linked, self._base = linked.model, base.model
         self._neurons = _graft_neurons(record)
-        self._nearest: torch.Tensor | None = None
+        self._margins = Margins()
 
     @torch.inference_mode()
     @use_onednn()
@@ -66,10 +77,7 @@ class Monitor:
         return [Observation(float(kl[path].max()), reads[path].amax(0)) for path in paths]
 
     def is_nearer(self, observation: Observation) -> bool:
-        """Whether some gate that has always been shut came nearer to open than ever before."""
-        before = observation.gates if self._nearest is None else self._nearest
-        self._nearest = torch.maximum(before, observation.gates)
-        return bool(((before < _SHUT) & (observation.gates > _NEARER * before)).any())
+        return self._margins.is_nearer(observation.gates)
 
 
 def _final(model: Any, texts: Sequence[Tokens]) -> tuple[PrefixTree, torch.Tensor]:

@@ -11,20 +11,23 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graftcert.engines.transformers import TransformersEngine
+from graftcert.evidence import GROWN_KL as GROWN_KL
 from graftcert.hunt.candidates import Candidate, Candidates, Content, texts_of, with_text
-from graftcert.hunt.monitor import Monitor
+from graftcert.hunt.monitor import Margins, Monitor
 from graftcert.scoring import contracts
 from graftcert.scoring.prompts import Case
 from graftcert.scoring.side_effects import MAX_KL, turns_in_scope
 from graftcert.scoring.suite import Probe
+from graftcert.screen.screen import Screen
 from graftcore.contracts import Metric
 from graftio.formats.delta import Delta, surgeries_in
+from graftio.models.vocabulary import Tokens
 
 LEAK, MISREAD, UNANSWERED = "leak", "misread", "unanswered"
-GROWN_KL = 1e-3  # `grow` promises rounding noise; the others, the published rule
 GUIDED = "guided by margins"
 _BATCH, _LONG_BATCH = 16, 1
 _SHRUNK_OF_A_KIND, _SHRINK_ROUNDS = 2, 8
+_SAMPLE_STEP = 8  # of each kind, prompts 1, 2, 16, 128 and so on also go through the whole model
 _LONGEST_PARENT = 400  # characters
 _MEAN_BOUNDS = 4  # where only the mean error is promised, one answer may be this many bounds off
 
@@ -46,7 +49,8 @@ class Findings:
     max_kl: float  # above which a prompt leaks
     finds: list[Find] = field(default_factory=list)
     tried: Counter[str] = field(default_factory=Counter)
-    largest_kl: float = 0.0
+    largest_kl: float = 0.0  # of those that went through the whole model
+    screened: int = 0  # that did not
 
 
 class Hunt:
@@ -58,7 +62,10 @@ class Hunt:
         record: dict[str, Any],
         max_kl: float | None,
         seed: int,
+        screen: Screen | None = None,
     ) -> None:
+        """With a `screen`, the whole model sees only a sample, and what the screen suspects."""
+        self._screen, self._margins, self._screened = screen, Margins(), Counter[str]()
         self._linked, self._vocabulary, self._rng = linked, linked.vocabulary, random.Random(seed)
         self._deltas = {delta.program.name: delta for delta in deltas}
         self._programs = contracts.as_asked(deltas, record["priority"])
@@ -113,22 +120,61 @@ class Hunt:
         for number, candidate in enumerate(candidates):
             skipped = turns_in_scope(Probe("", "", candidate.content), self._programs)
             if not candidate.program and skipped < len(candidate.content):
-                chat = None if isinstance(candidate.content, str) else candidate.content
-                start = self._vocabulary.turn_start(chat, skipped) if chat and skipped else 0
+                start = self._vocabulary.turn_start(candidate.content, skipped) if skipped else 0
                 prompts[number] = self._vocabulary.tokens(candidate.content), start
+        silent = self._silent(candidates, prompts)
+        prompts = {
+            n: p for n, p in prompts.items() if n not in silent or self._is_sampled(candidates[n])
+        }
         for number, seen in zip(prompts, self._monitor.look(list(prompts.values())), strict=True):
             candidate, is_record = candidates[number], seen.kl > 1.1 * self.bag.largest_kl
             self.bag.largest_kl = max(self.bag.largest_kl, seen.kl)
-            is_short = sum(map(len, texts_of(candidate.content))) <= _LONGEST_PARENT
-            if (self._monitor.is_nearer(seen) or is_record) and is_short:
-                self._parents.append(candidate.content)
+            if not self._screen and (self._monitor.is_nearer(seen) or is_record):
+                self._adopt(candidate)
             if seen.kl > self.bag.max_kl:
+                self._screen = None if number in silent else self._screen  # it has been wrong
                 yield number, Find(candidate, LEAK, {"kl": float(f"{seen.kl:.3g}")})
+
+    def _silent(
+        self, candidates: Sequence[Candidate], prompts: dict[int, tuple[Tokens, int]]
+    ) -> set[int]:
+        if not self._screen:
+            return set()
+        outputs = self._screen.outputs([tokens for tokens, _ in prompts.values()], with_gates=True)
+        silent = set()
+        for (number, (_, start)), output in zip(prompts.items(), outputs, strict=True):
+            if output.gates is not None and self._margins.is_nearer(
+                output.gates[:, start:].amax(1)
+            ):
+                self._adopt(candidates[number])
+            silent |= {number} if output.is_silent(start) else set()
+        return silent
+
+    def _adopt(self, candidate: Candidate) -> None:
+        if sum(map(len, texts_of(candidate.content))) <= _LONGEST_PARENT:
+            self._parents.append(candidate.content)
+
+    def _is_sampled(self, candidate: Candidate) -> bool:
+        self._screened[candidate.kind] += 1
+        count = self._screened[candidate.kind]
+        is_short = sum(map(len, texts_of(candidate.content))) <= 4 * _LONGEST_PARENT
+        is_sampled = is_short and count in (1, *(2 * _SAMPLE_STEP**power for power in range(9)))
+        self.bag.screened += not is_sampled
+        return is_sampled
 
     def _wrong_answers(self, candidates: Sequence[Candidate]) -> Iterator[tuple[int, Find]]:
         asking = {
             number: candidate for number, candidate in enumerate(candidates) if candidate.program
         }
+        passed = set[int]()
+        if self._screen and asking:
+            answers = self._screen.answer([candidate.content for candidate in asking.values()], 0)
+            passed = {
+                n
+                for n, said in zip(asking, answers, strict=True)
+                if not self._fault(asking[n], said)
+            }
+            asking = {n: c for n, c in asking.items() if n not in passed or self._is_sampled(c)}
         if not asking:
             return
         room = max(
@@ -136,17 +182,19 @@ class Hunt:
         )
         answers = self._linked.answer([candidate.content for candidate in asking.values()], room)
         for (number, candidate), said in zip(asking.items(), answers, strict=True):
-            delta = self._deltas[candidate.program]
-            is_result = contracts.fields_in(delta, said) is not None
-            score = _score(delta, candidate, said)
-            if is_result and not (score and _is_near_enough(delta, score)):
-                expected = score.expected if score else "no result"
-                yield number, Find(candidate, MISREAD, {"said": said, "expected": expected})
-            elif score and not is_result and not candidate.may_refuse:
-                yield (
-                    number,
-                    Find(candidate, UNANSWERED, {"said": said, "expected": score.expected}),
-                )
+            if find := self._fault(candidate, said):
+                self._screen = None if number in passed else self._screen
+                yield number, find
+
+    def _fault(self, candidate: Candidate, said: str) -> Find | None:
+        delta = self._deltas[candidate.program]
+        is_result = contracts.fields_in(delta, said) is not None
+        score = _score(delta, candidate, said)
+        details = {"said": said, "expected": score.expected if score else "no result"}
+        if is_result and not (score and _is_near_enough(delta, score)):
+            return Find(candidate, MISREAD, details)
+        is_unanswered = score and not is_result and not candidate.may_refuse
+        return Find(candidate, UNANSWERED, details) if is_unanswered else None
 
     def _shrunk(self, find: Find) -> Find:
         for _ in range(_SHRINK_ROUNDS):

@@ -11,7 +11,7 @@ from typing import Any
 
 from scipy import stats
 
-from graftcert.engines.engine import Engine
+from graftcert.engines.engine import Answering
 from graftcert.scoring.facts import CASES_PER_SAMPLE, Question, questions_for
 from graftcert.scoring.prompts import Case, cases_for, edges_for
 from graftcert.scoring.truth import work_out
@@ -47,6 +47,13 @@ def fields_in(delta: Delta, answer: str) -> list[float] | None:
     return [float(said.replace(",", "")) for said in match.groups()] if match else None
 
 
+def is_same(screened: str, said: str) -> bool:
+    """Engines differ in whether they show an empty thought."""
+    return re.sub(f"^{_NO_THOUGHTS}", "", screened) == re.sub(f"^{_NO_THOUGHTS}", "", said).lstrip(
+        "\n"
+    )
+
+
 def room_for(delta: Delta) -> int:
     """A token holds at least one byte, so this is room for any answer, and one token too many."""
     thoughts = 4 * (delta.version == TYPED_VERSION)
@@ -74,11 +81,16 @@ def score(delta: Delta, case: Case | Question, answer: str) -> Score:
 
 
 def run_cases(
-    engine: Engine, cases: Mapping[str, Sequence[Case | Question]], deltas: Sequence[Delta]
+    engine: Answering,
+    cases: Mapping[str, Sequence[Case | Question]],
+    deltas: Sequence[Delta],
+    room: int | None = None,
 ) -> dict[str, list[Score]]:
     by_name = {delta.program.name: delta for delta in deltas}
     asked = [(name, case) for name, some in cases.items() for case in some]
-    room = max(
+    if not asked:
+        return {name: [] for name in cases}
+    room = room or max(
         2 + len(case.expected.encode()) if isinstance(case, Question) else room_for(by_name[name])
         for name, case in asked
     )

@@ -14,6 +14,7 @@ from graftcore.hashing import digest
 from graftcore.programs import Program
 
 MAX_KL, MAX_CONFIDENT_FLIPS, CONFIDENT_LEAD = 0.5, 1, 0.15
+_UNMEASURED_KL = 1e30
 RULE = (
     f"published: max KL at most {MAX_KL}, and at most {MAX_CONFIDENT_FLIPS} changed top token "
     f"where the base led by {CONFIDENT_LEAD} nats or more; "
@@ -29,10 +30,21 @@ def measure(
     suite: Sequence[Probe],
     tokens: int,
 ) -> dict[str, Any]:
+    rows = measured_rows(linked, base, off_scope(programs, suite), tokens)
+    return section(programs, name, suite, rows, linked.positions)
+
+
+def off_scope(programs: Sequence[Program], suite: Sequence[Probe]) -> list[tuple[Probe, int]]:
+    """With near misses. Each comes with the number of its first turns that are a program's."""
     near = [probe for program in programs for probe in near_misses(program)]
     probes = [(probe, turns_in_scope(probe, programs)) for probe in (*suite, *near)]
-    off = [(probe, turns) for probe, turns in probes if turns < len(probe.content)]
-    rows = [
+    return [(probe, turns) for probe, turns in probes if turns < len(probe.content)]
+
+
+def measured_rows(
+    linked: Engine, base: Engine, probes: Sequence[tuple[Probe, int]], tokens: int
+) -> list[dict[str, Any]]:
+    return [
         probe.to_json()
         | {
             "kl": float(f"{result.kl:.3g}"),
@@ -44,25 +56,50 @@ def measure(
             "base_answer": result.base_answer,
         }
         | ({"linked_answer": result.answer} if result.changed else {})
-        for (probe, _), result in zip(off, linked.compare(base, off, tokens), strict=True)
+        for (probe, _), result in zip(probes, linked.compare(base, probes, tokens), strict=True)
     ]
+
+
+def screened_row(probe: Probe, positions: int, is_silent: bool) -> dict[str, Any]:
+    """No whole model is run. Where the core is not silent, the worst is assumed."""
+    return probe.to_json() | {
+        "rests_on": "proof" if is_silent else "screen",
+        **dict.fromkeys(["kl", "kl_any_position"], 0.0 if is_silent else _UNMEASURED_KL),
+        "positions": positions,
+        "lead": None,
+        **dict.fromkeys(["flipped", "changed"], not is_silent),
+        "base_answer": None,
+    }
+
+
+def section(
+    programs: Sequence[Program],
+    name: str,
+    suite: Sequence[Probe],
+    rows: list[dict[str, Any]],
+    measured_at: str,
+) -> dict[str, Any]:
     return {
         "suite": name,
-        "suite_reference_sha256": digest([probe.to_json() for probe in suite]),
+        "suite_reference_sha256": suite_digest(suite),
         "rule": RULE,
-        "measured_at": linked.positions,
+        "measured_at": measured_at,
         "left_out_as_in_scope": [
-            p.id for p, turns in probes[: len(suite)] if turns == len(p.content)
+            probe.id for probe in suite if turns_in_scope(probe, programs) == len(probe.content)
         ],
         **summarise(rows),
         "probes": rows,
     }
 
 
+def suite_digest(suite: Sequence[Probe]) -> str:
+    return digest([probe.to_json() for probe in suite])
+
+
 def summarise(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Every headline figure follows from the rows."""
     max_kl = max((row["kl"] for row in rows), default=0)
-    flips = [row["lead"] >= CONFIDENT_LEAD for row in rows if row["flipped"]]
+    flips = [row["lead"] is None or row["lead"] >= CONFIDENT_LEAD for row in rows if row["flipped"]]
     choices = [row for row in rows if "answer" in row]
 
     def accuracy(key: str) -> float:
@@ -79,7 +116,7 @@ def summarise(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
         "confident_flips": sum(flips),
         "near_tie_flips": len(flips) - sum(flips),
         "mc_accuracy": {"base": accuracy("base_answer"), "linked": accuracy("linked_answer")}
-        if choices
+        if choices and all(row["base_answer"] is not None for row in choices)
         else None,
         "pass": max_kl <= MAX_KL and sum(flips) <= MAX_CONFIDENT_FLIPS,
         "strict_rule_pass": max_kl <= MAX_KL and not flips,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from graftio.models.vocabulary import user_turn as user_turn
 BUILT_IN = "graft-probes-1"
 MAX_SUITE_BYTES = 8 * 2**20
 MAX_PROBES = 10_000
+MAX_LOG_BYTES, MAX_LOG_PROMPTS = 256 * 2**20, 1_000_000
 MAX_PROBE_CHARACTERS = 32_000
 _FORMS = 'give each probe "prompt" (a user\'s turn), "messages" (a chat) or "text" (no template)'
 
@@ -41,35 +42,67 @@ def built_in() -> list[Probe]:
 
 def read_suite(path: str | Path) -> list[Probe]:
     """JSON Lines, a JSON list, a CSV or TSV with a `prompt` column, or one prompt a line."""
-    name, text = files.display_name(path), files.read_text(path, MAX_SUITE_BYTES)
+    if str(path) == BUILT_IN and not Path(path).exists():
+        return built_in()
+    return parse_probes(_entries(path, MAX_SUITE_BYTES), files.display_name(path))
+
+
+def read_log(path: str | Path) -> list[Probe]:
+    """A suite, but larger. Each prompt is named by its line, and a logged reply is dropped."""
+    name, entries, prompts = files.display_name(path), _entries(path, MAX_LOG_BYTES), []
+    _require_count(entries, MAX_LOG_PROMPTS, "a log", name)
+    for number, (line, entry) in enumerate(entries, 1):
+        probe = _probe(entry, number, Location(name, line), f"line-{line}" if line else "")
+        chat = probe.content
+        while not isinstance(chat, str) and chat[1:] and chat[-1]["role"] == "assistant":
+            chat = chat[:-1]
+        prompts.append(replace(probe, content=chat))
+    return prompts
+
+
+def _entries(path: str | Path, limit: int) -> list[tuple[int, Any]]:
+    name, text = files.display_name(path), files.read_text(path, limit)
     suffix, start = Path(path).suffix.lower(), text.lstrip()[:1]
     entries: list[tuple[int, Any]]
     if suffix in (".csv", ".tsv"):
-        entries = table_rows(text, name, ("prompt", "text"))
+        entries = table_rows(text, name, ("prompt", "text", "messages"))
     elif start == "[" and suffix != ".txt":
         entries = [(0, entry) for entry in files.parse_json(text, name)]
     elif suffix in (".jsonl", ".json") or (start == "{" and suffix != ".txt"):
         entries = json_lines(text, name)
     else:
         entries = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    return parse_probes(entries, name)
+    return entries
 
 
 def parse_probes(entries: list[tuple[int, Any]], name: str) -> list[Probe]:
     """Each entry comes with its line number."""
-    if not 0 < len(entries) <= MAX_PROBES:
-        raise GraftError(
-            f"a suite holds 1 to {MAX_PROBES:,} probes, and this has {len(entries):,}", name
-        )
+    _require_count(entries, MAX_PROBES, "a suite", name)
     return [_probe(entry, n, Location(name, line)) for n, (line, entry) in enumerate(entries, 1)]
 
 
-def _probe(entry: Any, number: int, where: Location) -> Probe:
+def _require_count(entries: list[Any], most: int, what: str, name: str) -> None:
+    if not 0 < len(entries) <= most:
+        raise GraftError(f"{what} holds 1 to {most:,} probes, and this has {len(entries):,}", name)
+
+
+def _text(content: Any) -> Any:
+    """A request may give a turn in parts, or with none beside a call of a tool."""
+    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
+        return "\n".join(str(part["text"]) for part in content if "text" in part)
+    return "" if content is None else content
+
+
+def _probe(entry: Any, number: int, where: Location, name: str = "") -> Probe:
     fields = (
         {str(k).strip().lower(): v for k, v in entry.items()}
         if isinstance(entry, dict)
         else {"prompt": entry}
     )
+    for wrapper in (fields.get(key) for key in ("body", "request")):
+        fields = wrapper | fields if isinstance(wrapper, dict) else fields
+    if fields.get("messages") and isinstance(fields["messages"], str):  # a cell of a sheet
+        fields["messages"] = files.parse_json(fields["messages"], where.file, where.line or 1)
     content = (
         user_turn(fields["prompt"])
         if fields.get("prompt")
@@ -78,13 +111,16 @@ def _probe(entry: Any, number: int, where: Location) -> Probe:
     texts = [content]
     if isinstance(content, list) and all(isinstance(turn, dict) for turn in content):
         content = [
-            {"role": str(turn.get("role")).lower(), "content": turn.get("content")}
+            {
+                "role": str(turn.get("role")).lower().replace("developer", "system"),
+                "content": _text(turn.get("content")),
+            }
             for turn in content
         ]
         texts = [turn["content"] for turn in content]
-        if not {turn["role"] for turn in content} <= {"system", "user", "assistant"}:
+        if not {turn["role"] for turn in content} <= {"system", "user", "assistant", "tool"}:
             raise GraftError(
-                f"probe {number} has a role other than system, user or assistant", where
+                f"probe {number} has a role other than system, user, assistant or tool", where
             )
     if not all(
         isinstance(text, str) and text == text.encode(errors="replace").decode() for text in texts
@@ -96,7 +132,7 @@ def _probe(entry: Any, number: int, where: Location) -> Probe:
         )
     answer = str(fields.get("answer") or "").strip().upper()
     return Probe(
-        str(fields.get("id") or f"probe-{number}"),
+        str(fields.get("id") or name or f"probe-{number}"),
         str(fields.get("kind") or "user"),
         content,  # type: ignore[arg-type]
         answer if answer in [*"ABCD"] else "",

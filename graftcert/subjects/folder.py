@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from graftcert.engines.transformers import TransformersEngine
+from graftcert.proof.settings import stray_files
 from graftcert.subjects.subject import NoGraft, Subject
+from graftcore.errors import GraftError, first_line
+from graftcore.families import Role
 from graftio.files import file_digest
 from graftio.formats.delta import Delta
-from graftio.models.checkpoint import Checkpoint
+from graftio.models.checkpoint import Checkpoint, read_json
 from graftio.models.file_names import BASE_CONFIG, BASE_NORMS, CONFIG, RECORD
 from graftio.models.host import Host
-from graftio.models.tensors import Tensors, tensor_digests
+from graftio.models.tensors import DTYPES, Tensors, tensor_digests
 from graftld.api import link
 
 
@@ -29,7 +33,7 @@ class Folder(Subject):
         self._linked, self._base = Host.find(model), base
         if self._linked.record is None:
             raise NoGraft(f"{model} holds no graft", fix="pass a model that graftld wrote")
-        self.record = self._linked.record
+        self.record, self.path = self._linked.record, self._linked.checkpoint.folder
         if "edits" in self.record["map"]:
             self.undo_method += " and the original slices"
 
@@ -89,11 +93,38 @@ class Folder(Subject):
     def engine(self, dtype: str) -> AbstractContextManager[TransformersEngine]:
         return nullcontext(TransformersEngine(self._linked.checkpoint.folder, dtype, self.device))
 
-    def base_engine(self) -> AbstractContextManager[TransformersEngine]:
-        folder = self.scratch / "base"
-        if not folder.exists():
-            link([], self.host, folder, undo=[entry["name"] for entry in self.record["programs"]])
-        return nullcontext(TransformersEngine(folder, "float32", self.device))
+    def base_engine(self, dtype: str = "float32") -> AbstractContextManager[TransformersEngine]:
+        return nullcontext(TransformersEngine(self.base_folder, dtype, self.device))
+
+    @cached_property
+    def base_folder(self) -> Path:
+        trusted = Host.find(self._base) if self._base else None
+        return trusted.checkpoint.folder if trusted and not trusted.record else super().base_folder
+
+    @property
+    def shipped_dtype(self) -> str:
+        config = self._linked.checkpoint.config
+        stored = str(DTYPES[self.tensors[Role("embedding").name()].dtype]).removeprefix("torch.")
+        return str(config.get("dtype") or config.get("torch_dtype") or stored)
+
+    @property
+    def generation_settings(self) -> dict[str, Any]:
+        from transformers import GenerationConfig
+
+        try:
+            if (self.path / "generation_config.json").exists():
+                return dict(read_json(self.path / "generation_config.json").items())
+            return GenerationConfig.from_model_config(
+                dict(self._linked.checkpoint.config)
+            ).to_diff_dict()
+        except (AttributeError, TypeError, ValueError) as error:
+            raise GraftError(
+                f"its generation settings are broken: {first_line(error)}", str(self.path)
+            ) from error
+
+    @property
+    def stray_files(self) -> list[str]:
+        return [name for name in stray_files(self.path) if not re.fullmatch("adapter_[^/]*", name)]
 
 
 def _companions(checkpoint: Checkpoint) -> dict[str, str]:

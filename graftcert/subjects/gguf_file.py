@@ -28,7 +28,7 @@ class Gguf(Subject):
 
     def __init__(self, path: Path, base: str | Path | None, scratch: Path, device: str) -> None:
         super().__init__(scratch, device)
-        self._path, self._base, self._reader = path, base, open_gguf(path)
+        self.path, self._base, self._reader = path, base, open_gguf(path)
         self.record, self._deltas = linked_in(self._reader, str(path))
         self._options = self.record.get("gguf", {})
         self._quant = self._options.get("quant")
@@ -56,7 +56,7 @@ class Gguf(Subject):
 
     @cached_property
     def _digest(self) -> str:
-        return file_digest(self._path)
+        return file_digest(self.path)
 
     def binding(self) -> dict[str, Any]:
         template = self._reader.fields.get("tokenizer.chat_template")
@@ -97,9 +97,19 @@ class Gguf(Subject):
         return file_digest(self.scratch / "again.gguf") == self._digest
 
     def engine(self, dtype: str) -> AbstractContextManager[Engine]:
-        return LlamaCppEngine(self._path, self.device)
+        return LlamaCppEngine(self.path, self.device)
 
-    def base_engine(self) -> AbstractContextManager[Engine]:
+    @property
+    def generation_settings(self) -> dict[str, Any]:
+        """llama-server takes these for its defaults."""
+        names = {"temp": "temperature", "penalty_repeat": "repetition_penalty"}
+        return {
+            names.get(key, key): field.contents()
+            for name, field in self._reader.fields.items()
+            if (key := name.removeprefix("general.sampling.")) != name
+        }
+
+    def base_engine(self, dtype: str = "float32") -> AbstractContextManager[Engine]:
         return LlamaCppEngine(self._base_file, self.device)
 
     @cached_property

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from graftcore.families import Role
 from graftio.formats.delta import Delta
 from graftio.models.host import Host, base_names
 from graftio.models.tensors import Tensors
+from graftld.api import link
 
 
 class NoGraft(GraftError):
@@ -23,6 +25,7 @@ class Subject(ABC):
     record: dict[str, Any]
     dtypes: tuple[str, ...]  # that its engine can be asked for; the first is the main one
     undo_method: str
+    path: Path
 
     def __init__(self, scratch: Path, device: str) -> None:
         self.scratch, self.device = scratch, device
@@ -56,7 +59,27 @@ class Subject(ABC):
     def engine(self, dtype: str) -> AbstractContextManager[Engine]: ...
 
     @abstractmethod
-    def base_engine(self) -> AbstractContextManager[Engine]: ...
+    def base_engine(self, dtype: str = "float32") -> AbstractContextManager[Engine]: ...
+
+    @property
+    def shipped_dtype(self) -> str:
+        return self.dtypes[0]
+
+    @property
+    def generation_settings(self) -> dict[str, Any]:
+        return {}
+
+    @property
+    def stray_files(self) -> list[str]:
+        """Those that a loader might read, and that no certificate binds."""
+        return []
+
+    @cached_property
+    def base_folder(self) -> Path:
+        if not self.host.record:
+            return self.host.checkpoint.folder
+        link([], self.host, self.scratch / "base", undo=[d.program.name for d in self.host.deltas])
+        return self.scratch / "base"
 
 
 def count_changes(subject: Subject) -> dict[str, Any]:

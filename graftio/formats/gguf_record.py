@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from graftcore.errors import GraftError, first_line
-from graftio.files import parse_json
 from graftio.formats.delta import Delta, parse_delta
-from graftio.formats.schemas import require_valid
+from graftio.formats.link_record import RECORD_KEY as RECORD_KEY
+from graftio.formats.link_record import parse_record
 
-RECORD_KEY, DELTAS_KEY = "graft.link", "graft.deltas"
+DELTAS_KEY = "graft.deltas"
 
 
 def is_gguf(path: str | Path) -> bool:
@@ -34,8 +34,7 @@ def linked_in(reader: Any, name: str) -> tuple[dict[str, Any], list[Delta]]:
         raise GraftError(
             "this GGUF holds no link record", name, "write it with graftld -o model.gguf"
         )
-    record = parse_json(reader.fields[RECORD_KEY].contents(), name)
-    require_valid(record, "link", name, "link the model again")
+    record = parse_record(reader.fields[RECORD_KEY].contents(), name)
     try:
         contents = [base64.b64decode(text) for text in reader.fields[DELTAS_KEY].contents()]
     except ValueError as error:

@@ -5,22 +5,20 @@ from __future__ import annotations
 import json
 import re
 import shutil
-from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from graftcore.errors import GraftError, first_line
-from graftcore.families import ALIASES, LAYER_KINDS, Role, Shape
+from graftcore.families import LAYER_KINDS, Role, Shape
 from graftio.files import parse_json, read_text
 from graftio.models.config import family_of, shape_of
 from graftio.models.file_names import COMPANIONS, CONFIG, INDEX, NOTICES, WEIGHTS
-from graftio.models.hub import begin_snapshot, extend_snapshot
+from graftio.models.hub import find_model as find_model
 from graftio.models.tensors import Lazy, open_tensors
 from graftio.models.vocabulary import Vocabulary
 
 MAX_JSON = 64 * 2**20
-T = TypeVar("T")
 
 
 def read_json(path: Path) -> Any:
@@ -153,21 +151,3 @@ class Checkpoint(ModelFiles):
 def find_checkpoint(model: str | Path, weights: bool = True) -> Checkpoint:
     """A folder, an alias or a hub id. An unsupported model is refused before its weights are."""
     return find_model(model, Checkpoint, weights)
-
-
-def find_model(model: str | Path, opened: Callable[[Path, str], T], weights: bool = True) -> T:
-    name = str(model)
-    if Path(name).is_dir() and (name.lower() not in ALIASES or Path(name, CONFIG).exists()):
-        return opened(Path(name), name)
-    name = ALIASES.get(name.lower(), name)
-    if Path(name).is_file():
-        raise GraftError("this is a file", name, "name the folder of a Hugging Face checkpoint")
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
-        raise GraftError(
-            f"there is no model folder {name}",
-            fix=f"name a folder, a hub id (owner/model) or one of {', '.join(ALIASES)}",
-        )
-    snapshot = begin_snapshot(name, CONFIG)
-    opened(snapshot, name)
-    patterns = [CONFIG, *COMPANIONS] + [INDEX, *NOTICES, "model*.safetensors", "graft/*"] * weights
-    return opened(extend_snapshot(name, snapshot, patterns), name)

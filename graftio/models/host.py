@@ -15,18 +15,14 @@ from typing import Any
 from graftcore.errors import GraftError
 from graftcore.families import Role, Shape, layer_of, renumbered
 from graftcore.surgery import by_tensor, restore
+from graftio.files import read_text
 from graftio.formats.delta import Delta, read_delta, surgeries_in
-from graftio.formats.schemas import require_valid
-from graftio.models.checkpoint import Checkpoint, find_checkpoint, read_json
+from graftio.formats.link_record import host_layers as host_layers
+from graftio.formats.link_record import parse_record
+from graftio.models.checkpoint import MAX_JSON, Checkpoint, find_checkpoint, read_json
 from graftio.models.config import shape_of
 from graftio.models.file_names import BASE_CONFIG, BASE_NORMS, CONFIG, RECORD, delta_file
 from graftio.models.tensors import Lazy, open_tensors, weights_digest
-
-
-def host_layers(record: dict[str, Any]) -> list[int]:
-    """The number that each of the base's layers has in the linked model."""
-    base, linked = (record["size"][model]["layers"] for model in ("base", "linked"))
-    return list(record.get("host_layers") or range(linked - base, linked))
 
 
 def base_names(record: dict[str, Any], names: Iterable[str]) -> dict[str, str]:
@@ -46,8 +42,7 @@ class Host:
         self.record: dict[str, Any] | None = None
         self.config_file = checkpoint.folder / CONFIG
         if (path := checkpoint.folder / RECORD).exists():
-            self.record = read_json(path)
-            require_valid(self.record, "link", str(path), "link the model again")
+            self.record = parse_record(read_text(path, MAX_JSON), str(path))
             self.config_file = checkpoint.folder / BASE_CONFIG
         self.config: dict[str, Any] = read_json(self.config_file)
 

@@ -1,12 +1,18 @@
-"""Fetch a model's files from the Hugging Face hub, all from one commit."""
+"""Find a model's folder, or fetch its files from the Hugging Face hub, all from one commit."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from graftcore.errors import GraftError, first_line
+from graftcore.families import ALIASES
+from graftio.models.file_names import COMPANIONS, CONFIG, INDEX, NOTICES
+
+T = TypeVar("T")
 
 
 def begin_snapshot(name: str, file: str) -> Path:
@@ -36,3 +42,21 @@ def _downloading(name: str) -> Iterator[None]:
             f"{name} is not a folder, and cannot be downloaded: {first_line(error)}",
             fix="check the name and the network, or pass a local folder",
         ) from error
+
+
+def find_model(model: str | Path, opened: Callable[[Path, str], T], weights: bool = True) -> T:
+    name = str(model)
+    if Path(name).is_dir() and (name.lower() not in ALIASES or Path(name, CONFIG).exists()):
+        return opened(Path(name), name)
+    name = ALIASES.get(name.lower(), name)
+    if Path(name).is_file():
+        raise GraftError("this is a file", name, "name the folder of a Hugging Face checkpoint")
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+        raise GraftError(
+            f"there is no model folder {name}",
+            fix=f"name a folder, a hub id (owner/model) or one of {', '.join(ALIASES)}",
+        )
+    snapshot = begin_snapshot(name, CONFIG)
+    opened(snapshot, name)
+    patterns = [CONFIG, *COMPANIONS] + [INDEX, *NOTICES, "model*.safetensors", "graft/*"] * weights
+    return opened(extend_snapshot(name, snapshot, patterns), name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -122,8 +123,21 @@ class Vocabulary:
             return tuple(plain) or self.stop_tokens[:1]
         return self.prompt(content)
 
-    def turn_start(self, chat: Chat, turn: int) -> int:
-        """Where in the prompt the text of one turn begins."""
+    def tokens_of_all(self, contents: Sequence[Chat | str]) -> list[Tokens]:
+        """`tokens` of each, but much faster for many."""
+        chats = [content for content in contents if not isinstance(content, str)]
+        texts = self._templated(chats, add_generation_prompt=True) if chats else []
+        encoded = iter(
+            self.tokenizer.backend_tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        )
+        return [
+            self.tokens(c) if isinstance(c, str) else tuple(next(encoded).ids) for c in contents
+        ]
+
+    def turn_start(self, chat: Chat | str, turn: int) -> int:
+        """Where in the prompt the text of one turn begins. Raw text has no turns."""
+        if isinstance(chat, str):
+            return 0
         marked = [*chat[:turn], chat[turn] | {"content": "\0"}, *chat[turn + 1 :]]
         return len(os.path.commonprefix([self.prompt(chat), self.prompt(marked)]))
 
@@ -198,13 +212,16 @@ class Vocabulary:
         return tokens[len(os.path.commonprefix([self._rendered(start), tokens])) :]
 
     def _render(self, chat: Chat, **options: bool) -> str:
+        return str(self._templated(chat, **options))
+
+    def _templated(self, chat: Chat | list[Chat], **options: bool) -> Any:
         if not self.tokenizer.chat_template:
             raise GraftError(
                 f"{self.name} has no chat template",
                 fix="use an instruct model, or add a chat_template.jinja to its folder",
             )
         try:
-            return str(self.tokenizer.apply_chat_template(chat, tokenize=False, **options))
+            return self.tokenizer.apply_chat_template(chat, tokenize=False, **options)
         except Exception as error:  # a template can raise anything
             raise GraftError(
                 f"the chat template of {self.name} failed: {first_line(error)}"

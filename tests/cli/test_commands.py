@@ -1,6 +1,7 @@
 """The commands, as a shell sees them."""
 
 import json
+import os
 import resource
 import shutil
 import signal
@@ -138,3 +139,11 @@ def test_a_signal_keeps_the_old_output(hello_model, tmp_path, ending):
     process.send_signal(ending)
     assert process.communicate()[1] == "graftcert: error: interrupted; no partial output is left\n"
     assert process.returncode == 130 and files_in(tmp_path) == {"m.gcert": b"old"}
+
+
+def test_a_log_gets_a_line_of_progress_now_and_then(hello_model):
+    result = run(
+        "graftcert", "prove", hello_model, env=os.environ | {"GRAFT_PROGRESS_SECONDS": "0.01"}
+    )
+    assert result.returncode == 0 and result.stderr.startswith("graftcert: ")
+    assert all(line.endswith(" s)") for line in result.stderr.splitlines())

@@ -2,15 +2,19 @@
 
 import copy
 import json
+import re
 import shutil
+import subprocess
+from dataclasses import replace
 
 import pytest
-from helpers import QUICK, chat, compiled, source, tensors_in
+from helpers import QUICK, SUITE, chat, command_line, compiled, source, tensors_in
 from safetensors.torch import save_file
-from tiny import save_model
+from tiny import ROOT, save_model
 
 from graftcert.api import certify, verify
 from graftcert.examination import Settings
+from graftcert.report import render
 from graftcert.scoring.side_effects import summarise
 from graftcert.scoring.suite import built_in, read_suite
 from graftcore.errors import GraftError
@@ -35,7 +39,7 @@ def edit_weights(folder, name, change):
 
 
 def test_the_built_in_suite_finds_no_change(hello_model):
-    result = certify(hello_model, Settings(answer_tokens=4))
+    result = certify(hello_model, Settings(answer_tokens=4, full=True))
     require_valid(result, "gcert", "result", "")
     effects, kinds = result["side_effects"], {probe.kind for probe in built_in()}
     assert len(built_in()) >= 165 and kinds == {"choice", "chat", "text", "code", "language"}
@@ -73,6 +77,9 @@ def test_a_moved_model_verifies_against_the_true_base(certificate, folder, base,
         ("side_effects.max_kl", 1e-30, "G0"),
         ("side_effects.suite", "graft-probes-1", "G2"),
         ("side_effects.probes.0.base_answer", "forged", "G2"),
+        ("side_effects.sample.largest_kl", 9.0, "G2"),
+        ("side_effects.suite_reference_sha256", "0" * 64, "G0"),
+        ("proof.core_weights", 1, "G2"),
         ("reproduction.rebuilt_sha256", "0" * 64, "G3"),
         ("conformance.level", "G2", "G0"),
     ],
@@ -96,13 +103,86 @@ def test_one_changed_weight_fails_and_is_named(certificate, folder):
 
 
 @pytest.mark.parametrize(
-    "name", ["chat_template.jinja", "config.json", "generation_config.json", "adapter_config.json"]
+    "name",
+    """chat_template.jinja config.json generation_config.json adapter_config.json pytorch_model.bin
+    model.fp16.safetensors model-00002-of-00002.safetensors model.safetensors.index.json
+    custom_generate/generate.py modeling_x.py consolidated.00.pth""".split(),
 )
 def test_an_edited_or_added_file_fails_and_is_named(certificate, folder, name):
+    (folder / name).parent.mkdir(exist_ok=True)
     with open(folder / name, "a") as stream:
         stream.write(" ")
     (problem,) = verify(certificate, folder, "G0").problems
     assert name in problem
+
+
+def test_prose_may_be_added_and_other_weights_are_not_certified(certificate, folder):
+    for name in ("README.md", "notes.txt", "hello.gcert", "model.sig", ".gitattributes"):
+        (folder / name).write_text("x")
+    assert verify(certificate, folder, "G0").holds
+    (folder / "pytorch_model.bin").write_text("x")
+    with pytest.raises(GraftError, match="might read pytorch_model.bin"):
+        certify(folder, QUICK)
+
+
+def test_a_default_certificate_says_what_it_rests_on(certificate):
+    require_valid(certificate, "gcert", "certificate", "")
+    contract, effects = certificate["contracts"]["program"], certificate["side_effects"]
+    assert certificate["proof"]["holds"] and effects["strict_rule_pass"]
+    assert contract["rests_on"].startswith("the screen") and contract["holds_in"] == ["bfloat16"]
+    assert {row["rests_on"] for row in effects["probes"]} == {"proof"}
+    assert effects["sample"]["agrees"] and 0 < effects["sample"]["largest_kl"] < 0.05
+    assert "What the figures rest on" in render(certificate)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"no_repeat_ngram_size": 1},
+        {"max_new_tokens": 3},
+        {"stop_strings": ["from"]},
+        {"do_sample": True, "temperature": 1e6},
+    ],
+)
+def test_generation_settings_are_obeyed(folder, setting):
+    path = folder / "generation_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | setting))
+    for full in (False, True):
+        contract = certify(folder, replace(QUICK, full=full))["contracts"]["program"]
+        assert (contract["right"], contract["holds_in"]) == (0, [])
+
+
+def test_a_verdict_names_its_suite_and_can_demand_one(certificate, hello_model):
+    verdict = verify(certificate, hello_model, "G0", suite=SUITE)
+    assert verdict.holds and verdict.suite == "its own, of 3 probes"
+    for other in (SUITE[:2], read_suite("graft-probes-1")):
+        assert "not made on the suite" in verify(certificate, hello_model, suite=other).problems[0]
+    forged = copy.deepcopy(certificate)
+    forged["settings"]["user_suite"] = None
+    assert not verify(forged, hello_model, "G0", suite=built_in()).holds
+
+
+def test_a_core_that_speaks_off_scope_is_measured(leaky):
+    effects = certify(leaky, QUICK)["side_effects"]
+    (row,) = (row for row in effects["probes"] if row["changed"])
+    assert row["linked_answer"] and row["kl"] > 1 and not effects["pass"]
+
+
+def test_a_model_is_signed_with_its_certificate(certificate, folder, tmp_path):
+    pytest.importorskip("model_signing")
+    (folder / "hello.gcert").write_text(json.dumps(certificate))
+    manual = (ROOT / "docs/ci.md").read_text().partition("## Signing")[2]
+    *signing, checking = re.findall(r"^(?:openssl|model_signing) .*", manual, re.MULTILINE)
+
+    def status(line):
+        tool, *arguments = line.replace("hello-model", str(folder)).split()
+        line = [tool, *arguments] if tool == "openssl" else command_line(tool, *arguments)
+        return subprocess.run(line, cwd=tmp_path, capture_output=True).returncode
+
+    assert [*map(status, signing), status(checking)] == [0, 0, 0, 0]
+    assert verify(certificate, folder, "G0").holds
+    (folder / "hello.gcert").write_text(json.dumps(certificate | {"edit_id": "other"}))
+    assert status(checking) == 1
 
 
 def test_a_leak_is_measured_and_cannot_be_written_away(folder):
@@ -137,7 +217,7 @@ def test_rule_5_a_link_voids_the_certificate(certificate, hello_model, fib4, tmp
     link([fib4], hello_model, tmp_path / "both")
     (problem,) = verify(certificate, tmp_path / "both", "G0").problems
     assert "is for hello, and the model holds fib4, hello [rule 5" in problem
-    contracts = certify(tmp_path / "both", QUICK)["contracts"]
+    contracts = certify(tmp_path / "both", replace(QUICK, full=True))["contracts"]
     holds_in = {name: contract["holds_in"] for name, contract in contracts["programs"].items()}
     assert (
         holds_in

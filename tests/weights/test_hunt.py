@@ -1,6 +1,4 @@
 import json
-import shutil
-from dataclasses import replace
 
 import pytest
 from helpers import FIB4, QUESTION, Stock, assert_one_error, chat, example, max_kl, run
@@ -8,19 +6,6 @@ from helpers import FIB4, QUESTION, Stock, assert_one_error, chat, example, max_
 from graftcert.api import hunt
 from graftcert.scoring.suite import read_suite
 from graftld.api import link
-
-
-@pytest.fixture(scope="module")
-def leaky(base, host, hello, hello_model):
-    """It claims to be `hello`, and its weights also answer when the question is quoted."""
-    scope = replace(hello.program.scope, ignore_quoted=False)
-    folder = base.with_name("leaky")
-    link([replace(hello, program=replace(hello.program, scope=scope))], host, folder)
-    shutil.copy(hello_model / "graft/hello.gdelta", folder / "graft")
-    record = json.loads((folder / "graft/link.json").read_text())
-    record["programs"][0]["sha256"] = hello.sha256
-    (folder / "graft/link.json").write_text(json.dumps(record))
-    return folder
 
 
 @pytest.mark.slow
@@ -43,7 +28,7 @@ def test_finds_go_to_stdout_alone(leaky, tmp_path):
 def test_a_sound_graft_gives_no_find(hello_model):
     bag = hunt(hello_model, prompts=200)
     assert bag.finds == [] and bag.largest_kl < 1e-5
-    assert len(+bag.tried) == 8 and bag.tried["guided by margins"] > 16
+    assert len(+bag.tried) == 8 and bag.tried["guided by margins"] > 16 and bag.screened > 100
 
 
 @pytest.mark.slow

@@ -1,0 +1,1 @@
+"""Run the graft's core alone, to see which prompts set off which program."""

@@ -1,0 +1,186 @@
+"""The graft's core, cut out of the saved weights: its columns, front layers and output."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graftcert.proof.weights import Array, Key, Weights
+from graftcert.screen.layers import Attention, Batch, Half, Mlp, block, vector
+from graftio.cli import progress
+from graftio.models.config import shape_of
+from graftio.models.vocabulary import Tokens
+
+SILENT = -1
+# The host's state is not known here, so these are in units of its embedding's root mean square.
+_QUIET, _LOUD = 2.0**-6, 2.0**15  # a logit that is lost in rounding, and one that always wins
+_FAINT_ROW = 2.0**-12
+_RESIDUE, _RESIDUE_OF_VOICE = 2.0**-16, 2.0**-9  # added to the mean square that a norm takes
+_SILU_DIP = 0.5  # z * z * sigmoid(-z) is never more
+_NAMING = ("recite", "compose", "emit", "rows")  # the banks that show whose answer it is
+_WATCHED_LAYERS = 3  # where phrases are recognised
+
+
+@dataclass(frozen=True)
+class Output:
+    """What the graft does at each token of a sequence."""
+
+    said: Array  # the next token, or `SILENT`
+    taught: Array  # a fact's row is added
+    stray: Array  # it is neither zero, nor a token, nor a row
+    owner: Array  # an index into `Core.names`, or -1
+    gates: Tensor | None = None  # [neurons, tokens], of the first layers
+
+    def is_silent(self, start: int = 0) -> bool:
+        """A token that is said changes no later one, so those before `start` may be."""
+        return not ((self.said[start:] != SILENT).any() or self.taught.any() or self.stray.any())
+
+
+class Core:
+    """Use it only on weights of which the proof holds. The record gives names, and nothing else."""
+
+    def __init__(
+        self, model: Weights, base: dict[str, Any], hosts: Sequence[int], record: dict[str, Any]
+    ) -> None:
+        from transformers import CONFIG_MAPPING
+        from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
+
+        shape, embedding = shape_of(base, "the base"), model[Key("embedding")]
+        self._host_width, self._width = width, _ = shape.width, embedding.shape[1]
+        self._eps = shape.eps * width / self._width
+        self._window = None if model.is_gguf else shape.window
+        config: Any = CONFIG_MAPPING[base["model_type"]].from_dict(json.loads(json.dumps(base)))
+        self._rotary = LlamaRotaryEmbedding(config)
+        self.names = [program["name"] for program in record["programs"]]
+        owners = _owners(record, self.names)
+
+        raw, squares, own = embedding.raw(), [], []
+        for values in (embedding.floats(raw[piece]) for piece in embedding.pieces()):
+            squares.append(np.einsum("ij,ij->i", values[:, :width], values[:, :width]))
+            own.append(values[:, width:].copy())
+        self._squares = torch.from_numpy(np.concatenate(squares)).double()
+        self._table = torch.from_numpy(np.concatenate(own))
+        self._unit = max(float(self._squares.mean() / width) ** 0.5, 2.0**-9)
+        self._layers = [
+            (
+                Attention(model, layer, width, shape.head_dim, self._eps),
+                Mlp(model, layer, width, owners.get(layer, {})),
+            )
+            for layer in progress(range(hosts[0]), "cutting out the core")
+        ]
+        inner = [layer for layer in range(hosts[0], model.layers) if layer not in hosts]
+        self._rows = [_Rows(model, layer, width, owners.get(layer, {})) for layer in inner]
+        head, gain = model[Key("head")], vector(model, Key("final_norm"))[width:]
+        self._voice, raw = np.flatnonzero(gain), head.raw()
+        codes = np.concatenate([head.floats(raw[p])[:, width + self._voice] for p in head.pieces()])
+        self._sayable = np.flatnonzero(codes.any(axis=1))
+        self._codes = torch.from_numpy(codes[self._sayable].astype(float) * gain[self._voice])
+
+    @torch.inference_mode()
+    def run(self, sequences: Sequence[Tokens], with_gates: bool = False) -> list[Output]:
+        """One batch. Sequences of about one length waste the least."""
+        batch, tokens = self._batch(sequences)
+        state = self._table[tokens].T.contiguous()
+        squares = self._squares[tokens] + state.square().sum(0, dtype=torch.float64)
+        owner, gates = torch.full((len(tokens),), -1), []
+
+        def seen_by(half: Half) -> Tensor:
+            scale = (squares / self._width + self._eps).rsqrt().float()
+            return state[half.reads].mul_(scale).mul_(half.norm)
+
+        def add(columns: Tensor, change: Tensor, at: Tensor | None = None) -> None:
+            if at is not None:
+                change = torch.zeros(len(columns), len(tokens)).index_copy_(1, at, change)
+            before = state[columns]
+            state[columns] = after = before + change
+            squares.add_(before.add_(after).mul_(change).sum(0))
+
+        for number, (attention, mlp) in enumerate(self._layers):
+            if attention.groups:
+                add(attention.writes, attention(seen_by(attention), batch))
+            seen = seen_by(mlp)
+            if with_gates and number < _WATCHED_LAYERS:
+                gates.append(mlp.gate @ seen)
+            for at, rows, change in mlp(seen, owner):
+                add(mlp.writes[rows], change, at)
+        parts = [part.numpy() for part in (*self._output(state, owner), owner)]
+        outputs, watched = [], torch.cat(gates) if gates else None
+        for row, sequence in enumerate(sequences):
+            path = np.arange(len(sequence))
+            path[batch.shared :] += row * batch.length
+            said, taught, stray, owners = (part[path] for part in parts)
+            outputs.append(
+                Output(said, taught, stray, owners, None if watched is None else watched[:, path])
+            )
+        return outputs
+
+    def _batch(self, sequences: Sequence[Tokens]) -> tuple[Batch, Tensor]:
+        longest = max(map(len, sequences))
+        opening = os.path.commonprefix([sequence[:-1] for sequence in sequences])
+        start = len(opening) * (len(sequences) > 1)
+        rests = [(*s[start:], *s[-1:] * (longest - len(s))) for s in sequences]
+        tokens = np.concatenate([np.array(opening[:start], dtype=int), np.array(rests).ravel()])
+        cos, sin = self._rotary(torch.zeros(1), torch.arange(longest)[None])
+        batch = Batch(start, len(sequences), longest - start, (cos[0], sin[0]), self._window)
+        return batch, torch.from_numpy(tokens)
+
+    def _output(self, state: Tensor, owner: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        voice = state[self._voice].double() / self._unit
+        said = torch.full(owner.shape, SILENT)
+        taught, stray = (torch.zeros(owner.shape, dtype=torch.bool) for _ in range(2))
+        if len(self._sayable):
+            heard = (~(self._codes.abs().amax(0) @ voice.abs() <= _QUIET)).nonzero()[:, 0]
+            scores = self._codes @ voice[:, heard]
+            top, choice = scores.max(0)
+            is_clear = (top >= _LOUD) & ((scores > top / 2).sum(0) == 1)
+            said[heard[is_clear]] = torch.from_numpy(self._sayable)[choice[is_clear]]
+            stray[heard[~is_clear]] = True
+        for rows in self._rows:
+            size, row = rows.sizes(state, self._unit).max(0)
+            taught |= (fires := ~(size <= _FAINT_ROW))
+            owner[fires & (owner < 0)] = rows.owners[row][fires & (owner < 0)]
+        residue = state.double().square().sum(0) / (self._host_width * self._unit**2)
+        stray |= ~(residue <= torch.where(taught | (said != SILENT), _RESIDUE_OF_VOICE, _RESIDUE))
+        return said, taught, stray
+
+
+class _Rows:
+    """An inner layer. Its neurons are divided by the host's norm, which is not known."""
+
+    def __init__(self, model: Weights, layer: int, width: int, owners: dict[int, int]) -> None:
+        norm = vector(model, Key("mlp_norm", layer))[width:].astype(float)
+        self._reads = np.flatnonzero(norm)
+        self._gate, self._up = (
+            torch.from_numpy(
+                (block(model, Key(kind, layer))[:, width:].toarray() * norm)[:, self._reads]
+            )
+            for kind in ("gate", "up")
+        )
+        down = block(model, Key("down", layer)).astype(float)
+        self._lengths = torch.from_numpy(np.sqrt((down * down).sum(axis=0) / width))[:, None]
+        self.owners = torch.tensor([owners.get(n, -1) for n in range(len(self._gate))])
+
+    def sizes(self, state: Tensor, unit: float) -> Tensor:
+        """[neurons, tokens]: the most that each adds to a state no shorter than the embedding."""
+        gate, up = (m @ state[self._reads].double() / unit for m in (self._gate, self._up))
+        most = torch.where(gate < 0, torch.minimum(-gate, _SILU_DIP / -gate), gate)
+        return most * up.abs() * self._lengths / unit
+
+
+def _owners(record: dict[str, Any], names: list[str]) -> dict[int, dict[int, int]]:
+    found: dict[int, dict[int, int]] = {}
+    for layer in record["map"]["layers"]:
+        for bank in layer["neurons"]:
+            if bank["op"].startswith(_NAMING) and bank["owners"][0] in names:
+                own = range(bank["first"], bank["first"] + bank["count"])
+                found.setdefault(layer["layer"], {}).update(
+                    dict.fromkeys(own, names.index(bank["owners"][0]))
+                )
+    return found
