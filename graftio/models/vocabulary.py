@@ -127,12 +127,8 @@ class Vocabulary:
         """`tokens` of each, but much faster for many."""
         chats = [content for content in contents if not isinstance(content, str)]
         texts = self._templated(chats, add_generation_prompt=True) if chats else []
-        encoded = iter(
-            self.tokenizer.backend_tokenizer.encode_batch_fast(texts, add_special_tokens=False)
-        )
-        return [
-            self.tokens(c) if isinstance(c, str) else tuple(next(encoded).ids) for c in contents
-        ]
+        encoded = iter(self._rendered(texts) if texts else ())
+        return [self.tokens(c) if isinstance(c, str) else tuple(next(encoded)) for c in contents]
 
     def turn_start(self, chat: Chat | str, turn: int) -> int:
         """Where in the prompt the text of one turn begins. Raw text has no turns."""
@@ -227,7 +223,7 @@ class Vocabulary:
                 f"the chat template of {self.name} failed: {first_line(error)}"
             ) from error
 
-    def _rendered(self, text: str) -> Tokens:
+    def _rendered(self, text: str | list[str]) -> tuple[Any, ...]:
         return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
     def _plain(self, text: str) -> Tokens:

@@ -209,6 +209,13 @@ def test_a_log_is_screened_to_the_answers_of_the_whole_model(host, hello, fib4, 
     ]
 
 
+def test_a_screen_gives_the_same_when_it_is_asked_again(hello_model, base, tmp_path):
+    screened = screen_of(hello_model, base, tmp_path)
+    for number in range(2):
+        assert screened.answer([chat(QUESTION), *PROMPTS], 0) == [GREETING, "", "", ""]
+        screened.vocabulary.encode(f"text {number}")  # it changes the tokenizer's own settings
+
+
 def test_the_command_writes_what_fired(hello_model, tmp_path):
     (tmp_path / "day.csv").write_text(
         f'messages\n"{json.dumps(chat(QUESTION)).replace(chr(34), 2 * chr(34))}"'
