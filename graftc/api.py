@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graftc.front.loader import Loader
+from graftc.front.sheets import Sheets
 from graftc.front.source import Source
 from graftc.grow import passes
 from graftc.inplace.circuit.terms import separate
@@ -23,6 +24,8 @@ from graftio.formats.lowered import Lowered
 if TYPE_CHECKING:  # these bring in torch, which checking a source must not wait for
     from graftio.models.host import Host
 
+_KEEP_GOING = "mend the source or the test, or pass --keep-going"
+
 
 def compile_file(
     path: str | Path,
@@ -30,10 +33,15 @@ def compile_file(
     include: Sequence[Path] = (),
     inplace: InPlace | None = None,
     device: str = "auto",
+    defines: Mapping[str, str] | None = None,
+    keep_going: bool = False,
 ) -> Delta:
-    """Compile a source for a model, or with None, for the model under its `target`."""
-    source = Loader(include).read(path)  # parses and checks it, and what it imports
-    return compile_source(source, model, inplace, device)
+    """Compile a source or a sheet for a model, or with None, for the model under its `target`.
+
+    `defines` fill the placeholders of a sheet.
+    """
+    source = Loader(include, sheets=Sheets(defines)).read(path)
+    return compile_source(source, model, inplace, device, keep_going)
 
 
 def compile_recipe(recipe: dict[str, Any], model: str | Path | Host, device: str = "auto") -> Delta:
@@ -41,7 +49,7 @@ def compile_recipe(recipe: dict[str, Any], model: str | Path | Host, device: str
     source = _source_of(recipe)
     inplace = InPlace.from_json(recipe["inplace"]) if "inplace" in recipe else None
     if inplace or "gdelta" in recipe:
-        delta = compile_source(source, model, inplace, device)
+        delta = compile_source(source, model, inplace, device, keep_going=True)
     else:
         delta = _compile_float32(source, model)
     return replace(delta, recipe=delta.recipe | {"compiler": recipe["compiler"]})
@@ -54,12 +62,17 @@ def program_for(delta: Delta, library: int) -> Program:
     program = delta.program
     if not isinstance(program, GrowProgram) or isinstance(program, Lowered) == (library <= 2):
         return program
+    if library <= 2 and program.language > 0.2:
+        message = f"`{program.name}` is written in version 0.3, which library {library} cannot run"
+        raise GraftError(message, fix="leave out --library")
     source = _source_of(delta.recipe)
     return build(source).program if library <= 2 else passes.typed_program(source)
 
 
 def _source_of(recipe: dict[str, Any]) -> Source:
-    return Loader(texts=recipe["includes"]).parse(recipe["source"], "<recipe>")
+    return Loader(texts=recipe["includes"], sheets=Sheets(stored=recipe.get("sheets", {}))).parse(
+        recipe["source"], "<recipe>"
+    )
 
 
 def _compile_float32(source: Source, model: str | Path | Host) -> Delta:
@@ -77,24 +90,37 @@ def compile_source(
     model: str | Path | Host | None,
     inplace: InPlace | None = None,
     device: str = "auto",
+    keep_going: bool = False,
 ) -> Delta:
-    """The placement is `grow`, unless `inplace` is given or the source names the host's slots."""
+    """The placement is `grow`, unless `inplace` is given or the source names the host's slots.
+
+    From version 0.3, a failed test or a missed contract is an error, unless `keep_going`.
+    """
     if inplace or source.needs_inplace:
-        return _compile_inplace(source, model, inplace or InPlace(), device)
+        return _compile_inplace(source, model, inplace or InPlace(), device, keep_going)
     built = passes.lower(source)
     host = host_for(source, model)  # so a fault in the source never waits for a model
     circuit = passes.assemble(built, host.checkpoint.vocabulary)
-    return _emit(source, host, *passes.measure(built, circuit), gdelta=TYPED_VERSION)
+    source.faults.clear()
+    measured = passes.measure(built, circuit)
+    if source.document.language > 0.2 and not keep_going:
+        raise_all([replace(fault, fix=_KEEP_GOING) for fault in source.faults])
+    source.document.warnings += [replace(fault, severity="warning") for fault in source.faults]
+    sheets: dict[str, Any] = {"sheets": source.sheets} if source.sheets else {}
+    return _emit(source, host, *measured, gdelta=TYPED_VERSION, **sheets)
 
 
 def require_fits_inplace(source: Source) -> None:
     raise_all(source.obstacles)
+    if not source.scope.phrases:
+        message = "in place, a program answers only its listed questions"
+        raise GraftError(message, source.document.key("scope"), "use the placement `grow`")
     if source.inputs:
         separate(source)
 
 
 def _compile_inplace(
-    source: Source, model: str | Path | Host | None, options: InPlace, device: str
+    source: Source, model: str | Path | Host | None, options: InPlace, device: str, keep_going: bool
 ) -> Delta:
     require_fits_inplace(source)
 
@@ -102,6 +128,12 @@ def _compile_inplace(
 
     host = host_for(source, model)
     compiled = compile_inplace(source, host, options, device)
+    if source.tests:
+        source.document.warn("tests are not run in place", source.document.key("tests"))
+    if source.document.language > 0.2 and not keep_going and not compiled[2]["program"]["pass"]:
+        raise GraftError(
+            "in place, the program misses its contract", source.document.key("name"), _KEEP_GOING
+        )
     return _emit(source, host, *compiled, inplace=options.to_json())
 
 

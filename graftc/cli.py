@@ -4,28 +4,56 @@ from __future__ import annotations
 
 import shlex
 import sys
-from dataclasses import replace
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from graftc import api, projects, summaries
 from graftc.front.document import parse_document
-from graftc.front.loader import Loader
 from graftc.front.source import Source
 from graftc.grow import passes
 from graftc.grow.expanded import expanded_source
 from graftc.inplace.options import DEFAULT_TRIALS, InPlace
 from graftc.summaries import Result
 from graftcore.errors import GraftError, raise_all
+from graftcore.programs import Program
 from graftio import cli, files, outputs
 from graftio.formats.delta import read_delta
+from graftio.formats.gguf_record import is_gguf
 from graftio.formats.schemas import validator
 from graftio.models.file_names import CONFIG
+from graftio.models.vocabulary import user_turn
+from graftrt import LIBRARY_VERSION
+
+if TYPE_CHECKING:
+    from graftc.sessions import Session
 
 app = cli.new_app()
-MAX_PROMPT_BYTES = 2**20
+MAX_PROMPT_BYTES = files.MAX_PROMPT_BYTES
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """`--run` may come with no prompt, and `--explain` with one."""
+        options = {name for parameter in self.params for name in parameter.opts}
+
+        def has_value(option: str) -> bool:
+            after = args[args.index(option) + 1 :][:1]
+            return bool(after) and after[0].partition("=")[0] not in options
+
+        if "--run" in args and not has_value("--run"):
+            args[args.index("--run")] = "--chat"
+        elif (
+            "--explain" in args
+            and has_value("--explain")
+            and not any(a.startswith("--run") for a in args)
+        ):
+            args.insert(args.index("--explain") + 1, "--run")
+        return super().parse_args(ctx, args)
 
 
 def _new(name: str | None) -> None:
@@ -42,17 +70,17 @@ def _schema(wanted: bool) -> None:
         raise typer.Exit()
 
 
-@app.command()
+@app.command(cls=_Command)
 def graftc(
-    path: Annotated[str, typer.Argument(metavar="SOURCE", help="A .graft file; - is stdin.")],
+    paths: Annotated[
+        list[str], typer.Argument(metavar="SOURCE...", help="A .graft file or a sheet; - is stdin.")
+    ],
     model: Annotated[
         str | None, typer.Option("--model", "-m", metavar="MODEL", help=cli.MODEL_HELP)
     ] = None,
     output: Annotated[
         Path | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="NAME.gdelta if left out; - is stdout."
-        ),
+        typer.Option("--output", "-o", metavar="FILE", help="NAME.gdelta, or with --link a model."),
     ] = None,
     check: Annotated[
         bool, typer.Option("--check", help="Only check the source; needs no model.")
@@ -62,7 +90,7 @@ def graftc(
     prompt: Annotated[
         str | None,
         typer.Option(
-            "--run", metavar="PROMPT", help="Answer from the interpreter, without weights."
+            "--run", metavar="PROMPT", help="Answer from the interpreter; with no prompt, chat."
         ),
     ] = None,
     include: Annotated[
@@ -99,73 +127,179 @@ def graftc(
     as_json: cli.Json = False,
     device: cli.Device = "auto",
     version: cli.Version = False,
+    chat: Annotated[bool, typer.Option("--chat", hidden=True)] = False,
+    test: Annotated[
+        bool, typer.Option("--test", help="Run the tests of all sources together.")
+    ] = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="With --run: show who won, and why.")
+    ] = False,
+    defines: Annotated[
+        list[str] | None, typer.Option("-D", metavar="NAME=TEXT", help="Fill {{NAME}} in a sheet.")
+    ] = None,
+    link: Annotated[bool, typer.Option("--link", help="Compile, and link into -o.")] = False,
+    priority: Annotated[
+        list[str] | None, typer.Option(metavar="NAME[,NAME]", help="As for graftld.")
+    ] = None,
+    quant: Annotated[str | None, typer.Option(metavar="TYPE", help="As for graftld.")] = None,
+    modelfile: Annotated[bool, typer.Option("--modelfile", help="As for graftld.")] = False,
+    keep_going: cli.KeepGoing = False,
 ) -> None:
-    """Compile a .graft source to a .gdelta, with no gradient descent.
+    """Compile .graft sources and sheets of answers, with no gradient descent.
 
     \b
     Examples:
       graftc examples/hello.graft --model smollm2
-      graftc examples/hello.graft --model smollm2 --placement inplace
-      graftc examples/bmi.graft --run "BMI for 70 kg and 175 cm?"
+      graftc examples/identity.graft examples/faq.csv --model smollm2 -o shop-model
+      graftc examples/bmi.graft --run "BMI for 70 kg and 175 cm?" --explain
+      graftc shop-model --test
     """
-    if check + expanded + assembly + rule + with_rule + (prompt is not None) > 1:
+    is_asking = prompt is not None or chat or test or explain
+    if (
+        check
+        + expanded
+        + assembly
+        + rule
+        + with_rule
+        + test
+        + (prompt is not None or chat or explain)
+        > 1
+    ):
         raise GraftError(
-            "--check, -E, -S, -M, -MD and --run exclude each other", fix="pass one of them"
+            "--check, -E, -S, -M, -MD, --test and --run exclude each other", fix="pass one of them"
         )
-    loader = Loader(include or [])
-    source = loader.read(path)
-    inplace = _placement(source, placement, avoid or [], trials)
-    if placement == "inplace" and (assembly or prompt is not None):
-        raise GraftError("-S and --run show the `grow` placement", fix="drop --placement")
-    compiling = not (check or expanded or assembly or rule or prompt is not None)
-    output = output or (Path(f"{source.name}.gdelta") if compiling else Path(files.STDIN))
-    needs = [*(other.document.file for other in loader.imported.values()), *(avoid or [])]
-    if str(output) != files.STDIN:
-        outputs.require_apart(output, [path, *needs, *_model_folder(source, model)])
+    if placement == "inplace" and (assembly or is_asking):
+        raise GraftError("-S, --test and --run show the `grow` placement", fix="drop --placement")
+    compiling = not (check or expanded or assembly or rule or is_asking)
+    ranked = [name.strip() for names in priority or [] for name in names.split(",")]
+    is_model = output and (output.is_dir() or is_gguf(output) or len(paths) > 1)
+    link = compiling and (link or bool(is_model))
+    if (link and (not output or with_rule)) or ((quant or modelfile) and not link):
+        raise GraftError(
+            "a link needs -o FOLDER or -o FILE.gguf, and takes no -MD", fix="see graftc --help"
+        )
+    if is_asking and len(paths) == 1 and (Path(paths[0]).is_dir() or is_gguf(paths[0])):
+        from graftc.sessions import Session
+
+        return _ask(
+            Session.of_link(paths[0], device), [], prompt, test, explain, as_json, output, paths
+        )
+    deltas = [
+        read_delta(path) for path in paths if path.endswith(".gdelta") and (link or is_asking)
+    ]
+    project = projects.Project.read(
+        [path for path in paths if not (deltas and path.endswith(".gdelta"))],
+        include or [],
+        defines or [],
+    )
+    placements = [_placement(source, placement, avoid or [], trials) for source in project.sources]
+    model = model or next(
+        (m for s in project.sources if (m := s.document.data.get("target", {}).get("model"))), None
+    )
+    folders = [Path(model)] if model and Path(model, CONFIG).exists() else []
+    inputs: list[str | Path] = [*paths, *project.needs(), *(avoid or []), *folders]
+    if is_asking:
+        from graftc.sessions import Session
+
+        programs: list[Program] = [passes.lower(source).program for source in project.sources]
+        programs += [api.program_for(delta, LIBRARY_VERSION) for delta in deltas]
+        session = Session.of_programs(programs, model or "smollm2", ranked)
+        session.tests = {delta.program.name: delta.contracts.get("tests", []) for delta in deltas}
+        project.warn(strict)
+        return _ask(session, project.sources, prompt, test, explain, as_json, output, inputs)
+    made = [Path(f"{source.name}.gdelta") for source in project.sources]
+    targets = [output] if output else made if compiling else [Path(files.STDIN)]
+    for path in (path for path in targets if str(path) != files.STDIN):
+        outputs.require_apart(path, inputs)
     if rule or with_rule:
-        if path == files.STDIN or (with_rule and str(output) == files.STDIN):
+        if files.STDIN in paths or (with_rule and str(output) == files.STDIN):
             raise GraftError("a rule for make needs the files' names", fix="do not use -")
-        made = target or (output if with_rule else f"{source.name}.gdelta")
-        text = projects.make_rule(made, path, [*needs, *_model_files(source, model)])
-    if compiling:
-        if str(output) == files.STDIN and sys.stdout.isatty():
-            raise GraftError(
-                "a delta is binary, and stdout is a terminal", fix="name a file with -o"
+        others: list[str | Path] = [*(avoid or []), *_model_files(folders)]
+        rules = [
+            projects.make_rule(target or name, path, [*project.needs(source), *others])
+            for name, path, source in zip(
+                targets if with_rule else made, paths, project.sources, strict=True
             )
-        if strict:  # those of the front end need not wait for a model
-            _warn(loader, source, strict)
-        delta = api.compile_source(source, model, inplace, device)
-        _warn(loader, source, strict)
+        ]
+    if not compiling:
+        show = _check if check else partial(_expand if expanded else _list, model=model)
+        results = (
+            [({"rule": text}, text) for text in rules] if rule else [*map(show, project.sources)]
+        )
+        project.warn(strict)
+        return _write(_joined(results, "---\n" * expanded), as_json, targets[0], [])
+    if str(output) == files.STDIN and (sys.stdout.isatty() or link):
+        raise GraftError(
+            "a delta is binary, and stdout is a terminal"
+            if not link
+            else "a model cannot go to stdout",
+            fix="name a file with -o",
+        )
+    if strict:  # those of the front end need not wait for a model
+        project.warn(strict)
+    compiled, host = project.compile(model, placements, device, keep_going)
+    project.warn(strict)
+    if link:
+        from graftld import api as linker
+        from graftld.cli import summary, warn_of_findings
+
+        assert output
+        options: dict[str, Any] = {"quant": quant, "modelfile": modelfile, "keep_going": keep_going}
+        plan = linker.link([*compiled, *deltas], host, output, priority=ranked, **options)
+        warn_of_findings(plan)
+        results = [summaries.compiled(delta, Path(delta.program.name)) for delta in compiled]
+        results.append(({"output": str(output)}, summary(output, plan.record)))
+        return cli.report(*_joined(results), as_json)
+    for number, (delta, path) in enumerate(zip(compiled, targets, strict=True)):
         if with_rule:
-            outputs.require_apart(output.with_suffix(".d"), [path, output, *needs])
-            projects.write_rule(output.with_suffix(".d"), text)
-        if str(output) == files.STDIN:
+            outputs.require_apart(path.with_suffix(".d"), [path, *inputs])
+            projects.write_rule(path.with_suffix(".d"), rules[number])
+        if str(path) == files.STDIN:
             sys.stdout.buffer.write(delta.to_bytes())
-        else:
-            delta.write(output)
-            cli.report(*summaries.compiled(delta, output), as_json)
-        return
-    if rule:
-        result: Result = {"rule": text}, text
-    elif prompt is not None:
-        result = _run(source, model, prompt)
-    else:
-        result = _check(source) if check else (_expand if expanded else _list)(source, model)
-    _warn(loader, source, strict)
-    with outputs.text_output(output, []) as stream:
+            return None
+        delta.write(path)
+    return cli.report(*_joined([*map(summaries.compiled, compiled, targets)]), as_json)
+
+
+def _joined(results: Sequence[Result], between: str = "") -> tuple[Any, str]:
+    text = between.join(text.rstrip("\n") + "\n" for _, text in results)
+    return results[0][0] if len(results) == 1 else [result for result, _ in results], text
+
+
+def _write(
+    result: tuple[Any, str], as_json: bool, output: Path | None, inputs: Sequence[str | Path]
+) -> None:
+    with outputs.text_output(output or Path(files.STDIN), inputs) as stream:
         stream.write(files.pretty_json(result[0]) if as_json else result[1].rstrip("\n") + "\n")
 
 
-def _warn(loader: Loader, source: Source, is_strict: bool) -> None:
-    """Those of its imports too, since their mistakes become its own."""
-    sources = (*loader.imported.values(), source)
-    warnings = list(dict.fromkeys(w for each in sources for w in each.document.warnings))
-    if is_strict:
-        raise_all(
-            [replace(w, message=f"{w.message} [-Werror]", severity="error") for w in warnings]
+def _ask(
+    session: Session,
+    sources: Sequence[Source],
+    prompt: str | None,
+    test: bool,
+    explain: bool,
+    as_json: bool,
+    output: Path | None,
+    inputs: Sequence[str | Path],
+) -> None:
+    if test:
+        faults = [fault for source in sources for fault in passes.failed_tests(source, session.ask)]
+        raise_all([*faults, *session.failed_tests()])
+        count = sum(map(len, [*session.tests.values(), *(source.tests for source in sources)]))
+        _write(
+            ({"passed": count}, f"{count} test{'s' * (count != 1)} passed"), as_json, output, inputs
         )
-    for warning in warnings:
-        print(warning.render(), file=sys.stderr)
+    elif prompt is None:
+        session.converse(explain, as_json)
+    else:
+        text = files.read_text(prompt, MAX_PROMPT_BYTES) if prompt == files.STDIN else prompt
+        _write(
+            session.run(user_turn(text.encode(errors="replace").decode()), explain),
+            as_json,
+            output,
+            inputs,
+        )
 
 
 def _placement(source: Source, name: str | None, avoid: list[str], trials: int) -> InPlace | None:
@@ -184,14 +318,9 @@ def _placement(source: Source, name: str | None, avoid: list[str], trials: int) 
     return InPlace.avoiding([read_delta(path) for path in avoid], trials)
 
 
-def _model_folder(source: Source, model: str | None) -> list[Path]:
-    named = model or source.document.data.get("target", {}).get("model")
-    return [Path(named)] if named and Path(named, CONFIG).exists() else []
-
-
-def _model_files(source: Source, model: str | None) -> list[Path]:
+def _model_files(folders: Sequence[Path]) -> list[Path]:
     """Those of a local model; one from a hub has none that `make` could watch."""
-    patterns, folders = ("*.json", "*.safetensors", "*.jinja"), _model_folder(source, model)
+    patterns = "*.json", "*.safetensors", "*.jinja"
     return sorted(
         file for folder in folders for pattern in patterns for file in folder.glob(pattern)
     )
@@ -213,26 +342,13 @@ def _expand(source: Source, model: str | None) -> Result:
     return parse_document(text, source.document.file).data, text
 
 
-def _simulator(source: Source, model: str | None) -> Any:
-    """Only the tokenizer is needed, so any source can be tried without naming a model."""
+def _list(source: Source, model: str | None) -> Result:
+    """Only the tokenizer is needed, so any source can be listed without naming a model."""
     built = passes.lower(source)
 
+    from graftc.grow import listing
     from graftio.models.checkpoint import find_checkpoint
 
-    named = model or source.document.data.get("target", {}).get("model") or "smollm2"
-    return passes.assemble(built, find_checkpoint(named, weights=False).vocabulary)
-
-
-def _list(source: Source, model: str | None) -> Result:
-    from graftc.grow import listing
-
-    opcodes = listing.opcodes(_simulator(source, model).circuit)
+    vocabulary = find_checkpoint(model or "smollm2", weights=False).vocabulary
+    opcodes = listing.opcodes(passes.assemble(built, vocabulary).circuit)
     return {"name": source.name, "opcodes": opcodes}, "\n".join(listing.render(opcodes)) + "\n"
-
-
-def _run(source: Source, model: str | None, prompt: str) -> Result:
-    if prompt == files.STDIN:
-        prompt = files.read_text(prompt, MAX_PROMPT_BYTES)
-    return summaries.answered(
-        _simulator(source, model).ask(prompt.encode(errors="replace").decode())
-    )

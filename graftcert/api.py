@@ -238,6 +238,7 @@ def _inconsistent(certificate: Certificate, suite: Sequence[Probe]) -> Iterator[
     try:
         summary = side_effects.summarise(effects["probes"])
         ids = {row["id"] for row in effects["probes"]}.union(effects["left_out_as_in_scope"])
+        ids.update(effects.get("answered_by_meaning", []))
         overall = contracts.combined(certificate["contracts"]["programs"])
     except (KeyError, TypeError, ValueError):
         yield "side_effects.probes or contracts.programs: entries are missing or malformed"

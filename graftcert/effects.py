@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from graftcert.evidence import Evidence
+from graftcert.gates import claimed_by_meaning
 from graftcert.scoring import side_effects
 from graftcert.scoring.suite import Probe
 
@@ -20,13 +21,24 @@ _PROVED = (
 def in_full(evidence: Evidence, name: str, suite: Sequence[Probe], tokens: int) -> dict[str, Any]:
     dtype, programs = evidence.subject.dtypes[0], [d.program for d in evidence.subject.deltas]
     linked, base = (evidence.engine(dtype, is_base) for is_base in (False, True))
-    section = side_effects.measure(linked, base, programs, name, suite, tokens)
-    return {"rests_on": f"the whole model, in {dtype}"} | section
+    probes, claimed = _off_scope(evidence, suite)
+    rows = side_effects.measured_rows(linked, base, probes, tokens)
+    section = side_effects.section(programs, name, suite, rows, linked.positions)
+    return {"rests_on": f"the whole model, in {dtype}"} | claimed | section
+
+
+def _off_scope(
+    evidence: Evidence, suite: Sequence[Probe]
+) -> tuple[list[tuple[Probe, int]], dict[str, list[str]]]:
+    probes = side_effects.off_scope([delta.program for delta in evidence.subject.deltas], suite)
+    ids = claimed_by_meaning(evidence, [probe for probe, _ in probes])
+    kept = [(probe, turns) for probe, turns in probes if probe.id not in ids]
+    return kept, {"answered_by_meaning": sorted(ids)} if ids else {}
 
 
 def screened(evidence: Evidence, name: str, suite: Sequence[Probe], tokens: int) -> dict[str, Any]:
     programs, vocabulary = [d.program for d in evidence.subject.deltas], evidence.screen.vocabulary
-    probes = side_effects.off_scope(programs, suite)
+    probes, claimed = _off_scope(evidence, suite)
     outputs = evidence.screen.outputs(vocabulary.tokens_of_all([p.content for p, _ in probes]))
     rows = []
     for (probe, turns), output in zip(probes, outputs, strict=True):
@@ -50,5 +62,5 @@ def screened(evidence: Evidence, name: str, suite: Sequence[Probe], tokens: int)
                 rows[number] = row
             basis += f"; for {len(stirred)} other probes, the whole model in {dtype}"
         section = side_effects.section(programs, name, suite, rows, "every token of the prompt")
-        section = {"rests_on": basis} | section
+        section = {"rests_on": basis} | claimed | section
     return {"sample": {"dtype": evidence.dtype, **asdict(sample)}} | section

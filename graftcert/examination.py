@@ -12,6 +12,7 @@ from graftc.api import compile_recipe
 from graftcert import answers, effects
 from graftcert.engines.server import Server
 from graftcert.evidence import Evidence
+from graftcert.gates import Gates
 from graftcert.scoring import contracts
 from graftcert.scoring.suite import BUILT_IN, Probe, built_in
 from graftcert.subjects.subject import Subject, count_changes
@@ -133,7 +134,12 @@ class Examination:
             main, *others = subject.dtypes
             asked = (dtype for dtype in others if dtype in self.settings.dtypes)
             said = answers.in_full(self.evidence, cases, [main, *asked])
-        programs = {d.program.name: said[d.program.name].to_json(d) for d in deltas}
+        gates = Gates(
+            self.evidence, self.settings.suite[1], not self.evidence.server and self._is_screened
+        )
+        programs = {
+            d.program.name: gates.added_to(said[d.program.name].to_json(d), d) for d in deltas
+        }
         instructions = contracts.instruction_contracts(self._rebuilt or [])
         section = {
             "program": contracts.combined(programs),

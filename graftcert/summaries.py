@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,22 @@ def hunted(output: Path, figures: dict[str, Any], finds: list[dict[str, Any]]) -
     return "\n".join(lines)
 
 
+def _gate(contract: dict[str, Any]) -> Iterator[str]:
+    if tests := contract.get("tests"):
+        yield f"    {tests['cases'] - len(tests['failed'])} of {tests['cases']} tests pass"
+    if gate := contract.get("likeness"):
+        strays = gate["strays"]
+        rates = [
+            (f"finds {r['right']} of {r['cases']} from {kind}", r)
+            for kind, r in gate["hits"].items()
+        ]
+        for text, rate in [
+            *rates,
+            (f"fires on {len(strays['fired'])} of {strays['cases']} strays", strays),
+        ]:
+            yield f"    {text} ({rate['ci95'][0]:.0%} to {rate['ci95'][1]:.0%})"
+
+
 def certified(output: Path, certificate: dict[str, Any]) -> str:
     effects = certificate["side_effects"]
     lines = [f"{output}: level {certificate['conformance']['level']}"]
@@ -50,6 +66,7 @@ def certified(output: Path, certificate: dict[str, Any]) -> str:
         lines.append(
             f"  {name}: {contract['right']} of {contract['cases']} answers right; {verdict}"
         )
+        lines += map(printable, _gate(contract))
     rules = ["passed" if effects[key] else "FAILED" for key in ("pass", "strict_rule_pass")]
     proved = sum(row.get("rests_on") == "proof" for row in effects["probes"])
     if proved:

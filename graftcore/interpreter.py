@@ -10,7 +10,7 @@ from scipy import sparse
 
 from graftcore import verifier
 from graftcore.linear import ONE, Linear
-from graftcore.opcodes import At, Bank, Beyond, Circuit, Fetch, Head, Shifted, Within
+from graftcore.opcodes import At, Bank, Beyond, Circuit, Fetch, Head, Mean, Shifted, Within
 from graftcore.programs import MAX_ANSWER_TOKENS
 
 Floats = NDArray[np.float64]
@@ -92,7 +92,7 @@ class Interpreter:
         values = self._matrix(fetch, "values", fetch.values) @ state  # [values, tokens]
         for head, chosen in [(head, self._choose(fetch, head, state)) for head in fetch.heads]:
             rows, writes = self._writer(head, head.writes)
-            found = self._attended(fetch, np.where(chosen >= 0, values[:, chosen], 0))
+            found = self._attended(fetch, values @ chosen)
             state[rows] = self._stored(state[rows] + writes @ found)
 
     def _stored(self, values: Floats) -> Floats:
@@ -102,16 +102,18 @@ class Interpreter:
     def _attended(self, fetch: Fetch, values: Floats) -> Floats:
         return values
 
-    def _choose(self, fetch: Fetch, head: Head, state: Floats) -> NDArray[np.int64]:
-        """The token that each token attends to, or -1."""
+    def _choose(self, fetch: Fetch, head: Head, state: Floats) -> sparse.csr_array:
+        """[keys, queries]: how much each token attends to each."""
         kernel, positions = fetch.kernel, np.arange(state.shape[1])
         _, shift = self._shifts(head.shifts, state)
+        size = len(positions), len(positions)
         if isinstance(kernel, At):
-            return np.asarray(np.maximum(positions - shift, 0))
+            chosen = np.maximum(positions - shift, 0)
+            return sparse.csr_array((np.ones(len(positions)), (chosen, positions)), size)
         is_key, head_start = self._shifts(fetch.keys, state)
         keys = np.flatnonzero(is_key)
         if not len(keys):
-            return np.full(len(positions), -1)
+            return sparse.csr_array(size)
         distance = positions[:, None] - keys  # [queries, keys]
         allowed = distance >= 0
         for tag, refused in zip(fetch.tags, head.refuses, strict=True):
@@ -123,8 +125,11 @@ class Interpreter:
             allowed &= distance > self.circuit.context * kernel.FRACTION
         else:
             allowed &= distance <= (shift[:, None] if isinstance(kernel, Within) else kernel.reach)
-        nearest = np.where(allowed, distance, np.inf).argmin(axis=1)
-        return np.where(allowed.any(axis=1), keys[nearest], -1)
+        if not isinstance(kernel, Mean):
+            nearest = np.where(allowed, distance, np.inf).argmin(axis=1)
+            allowed &= nearest[:, None] == np.arange(len(keys))
+        query, key = allowed.nonzero()
+        return sparse.csr_array((1 / allowed.sum(axis=1)[query], (keys[key], query)), size)
 
     def _shifts(
         self, shifted: Shifted, state: Floats

@@ -47,6 +47,11 @@ class Within:
 
 
 @dataclass(frozen=True)
+class Mean(Within):
+    """Attend equally to all such keys. Values may be any numbers, and be added to in place."""
+
+
+@dataclass(frozen=True)
 class Beyond:
     """Attend to any key that is further back than nearly the circuit's whole context."""
 

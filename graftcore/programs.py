@@ -28,6 +28,16 @@ class Scope:
 
 
 @dataclass(frozen=True)
+class Likeness:
+    """A scope by meaning, in place of phrases."""
+
+    examples: tuple[tuple[str, ...], ...]  # for each of the program's answers
+    others: tuple[str, ...] = ()  # that must not set it off
+    strictness: float = 0.5
+    stand_ins: tuple[int, ...] = ()  # for each answer, the one that other wordings of it get
+
+
+@dataclass(frozen=True)
 class Input:
     """A number (with a range) or a choice. Its slot is its place among the program's inputs."""
 
@@ -92,6 +102,8 @@ class Program:
     version: str
     scope: Scope
     inputs: tuple[Input, ...] = field(default=(), kw_only=True)
+    likeness: Likeness | None = field(default=None, kw_only=True)
+    language: float = field(default=0.2, kw_only=True)  # the version of its source, from 0.2 on
 
     @property
     def longest(self) -> str:
@@ -116,10 +128,19 @@ class GrowProgram(Program):
 @dataclass(frozen=True)
 class FixedAnswer(GrowProgram):
     text: str
+    more: tuple[str, ...] = ()  # a sheet's further answers
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return self.text, *self.more
+
+    @property
+    def is_fallback(self) -> bool:
+        return not (self.scope.phrases or self.likeness)
 
     @property
     def longest(self) -> str:
-        return self.text
+        return max(self.texts, key=lambda text: len(text.encode()))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 
-from graftcore.opcodes import Circuit, Fetch
+from graftcore.opcodes import Circuit, Fetch, Mean
 
 MAX_FETCHED = 256  # bfloat16 holds every whole number up to this
 
@@ -36,6 +36,8 @@ def circuit_faults(circuit: Circuit) -> Iterator[str]:
     readers: dict[str, str] = {}
     for op in circuit.ops:
         reads, writes = op.reads, op.writes
+        if isinstance(op, Fetch) and isinstance(op.kernel, Mean):
+            reads = [name for name in reads if name not in writes]
         readers |= dict.fromkeys(reads, op.name)
         for name in (name for name in writes if name in readers):
             yield f"`{op.name}` writes `{name}`, which `{readers[name]}` has already read"

@@ -36,6 +36,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Device = Annotated[
     str, typer.Option(metavar="NAME", help="auto (a GPU if there is one), cpu, cuda, cuda:1, mps.")
 ]
+KeepGoing = Annotated[
+    bool,
+    typer.Option("--keep-going", "-k", help="Write the output even if a test or contract fails."),
+]
 MODEL_HELP = "A folder, a hub id, or an alias: smollm2, smollm2-135m, qwen3."
 
 

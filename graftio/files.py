@@ -12,6 +12,7 @@ from typing import Any
 from graftcore.errors import GraftError, Location
 
 STDIN = "-"
+MAX_PROMPT_BYTES = 2**20
 
 
 def display_name(path: str | Path) -> str:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from graftc.api import compile_recipe
 from graftcore.errors import Diagnostic, GraftError, raise_all
 from graftcore.programs import GrowProgram
 from graftio.files import display_name
+from graftio.formats import gguf_record
 from graftio.formats.delta import Delta, read_delta
 from graftio.formats.gguf_record import is_gguf
 from graftio.models.host import Host
@@ -24,7 +26,7 @@ from graftld.writers.folder import write_folder
 from graftld.writers.gguf_file import QUANTS, write_gguf
 from graftrt import LIBRARY_VERSION
 
-__all__ = ["Plan", "link", "render_map", "require_known"]
+__all__ = ["Plan", "link", "linked_in", "render_map", "require_known"]
 
 
 def link(
@@ -40,6 +42,7 @@ def link(
     library: int = LIBRARY_VERSION,
     adapter: str | Path | None = None,
     modelfile: bool = False,
+    keep_going: bool = False,
 ) -> Plan:
     """Add `deltas` to a model and take the grafts in `undo` out of it.
 
@@ -47,6 +50,7 @@ def link(
     of the two to plan for. With no `model`, it is the one the first delta was compiled for.
     An earlier `library` rebuilds a model that was linked with it. A LoRA `adapter` is merged
     into the base first. With `modelfile`, a GGUF file gets one for Ollama beside it.
+    A test of a version 0.3 program that fails on the link is an error, unless `keep_going`.
     """
     gguf = gguf or (output is not None and is_gguf(output))
     if quant is not None and (quant := quant.lower()) not in QUANTS:
@@ -76,6 +80,8 @@ def link(
                 host, named, Path(adapter), stack.enter_context(scratch_folder())
             )
         plan = plan_link(host, named, priority, undo, BLOCK if gguf else 1, library)
+        if not keep_going and (named or priority):
+            raise_all([finding for finding in plan.findings if finding.severity == "error"])
         if output is not None and gguf:
             beside = modelfiles.modelfile_beside(Path(output)) if modelfile else None
             write_gguf(plan, Path(output), quant, uniform)
@@ -87,6 +93,16 @@ def link(
             write_folder(plan, Path(output))
         _ = plan.record  # while a merged base is still there
     return plan
+
+
+def linked_in(model: str | Path) -> tuple[dict[str, Any], list[Delta]]:
+    """The record and the deltas of a linked folder or GGUF file."""
+    if is_gguf(model):
+        return gguf_record.linked_in(gguf_record.open_gguf(Path(model)), str(model))
+    host = Host.find(model)
+    if host.record is None:
+        raise GraftError(f"{model} holds no graft", fix="name a delta or a linked model")
+    return host.record, host.deltas
 
 
 def _adapted(

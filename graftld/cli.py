@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from graftcore.errors import Diagnostic, GraftError
+from graftcore.errors import Diagnostic, GraftError, printable
 from graftio import cli
 from graftrt import LIBRARY_VERSION
+
+if TYPE_CHECKING:
+    from graftld.plan import Plan
 
 app = cli.new_app()
 
@@ -62,6 +66,10 @@ def graftld(
     adapter: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Merge this LoRA into the base first.")
     ] = None,
+    keep_going: cli.KeepGoing = False,
+    diff: Annotated[
+        bool, typer.Option("--diff", help="List what changed between two linked models.")
+    ] = False,
 ) -> None:
     """Link deltas into an ordinary checkpoint, or take them out of one.
 
@@ -71,10 +79,20 @@ def graftld(
       graftld *.gdelta --model smollm2 -o all.gguf --quant q8_0
       graftld --undo hello --model hello-model -o base
       graftld --map hello-model
+      graftld --diff old-model new-model
     """
     from graftio.formats.gguf_record import is_gguf
 
     deltas = deltas or []
+    if diff:
+        if len(deltas) != 2 or model or output or undo:
+            raise GraftError(
+                "--diff takes two linked models, and nothing else", fix="graftld --diff OLD NEW"
+            )
+        from graftld import api, changes
+
+        found = changes.changes(*map(api.linked_in, deltas))
+        return cli.report(found, "\n".join(map(printable, changes.render(found))), as_json)
     if (
         show_map
         and not model
@@ -90,11 +108,11 @@ def graftld(
         raise GraftError("there is nothing to link", fix="name a .gdelta, or pass --undo NAME")
 
     from graftld import linkmap
-    from graftld.api import link
+    from graftld.api import link, linked_in
 
     record: dict[str, Any] | None
     if output is None and model and not (deltas or undo):
-        record = _record_of(model)
+        record = linked_in(model)[0]
     else:
         ranked = [name.strip() for names in priority or [] for name in names.split(",")]
         plan = link(
@@ -108,7 +126,9 @@ def graftld(
             library=library,
             adapter=adapter,
             modelfile=modelfile,
+            keep_going=keep_going,
         )
+        warn_of_findings(plan)
         record = plan.record
         if output and is_gguf(output) and plan.edited:
             risk = "llama.cpp rounds the states that gates in place read, which can close them"
@@ -122,7 +142,7 @@ def graftld(
             note = f"certificates of {model} do not cover {output}; run graftcert on it"
             print(Diagnostic(note, severity="note").render("graftld"), file=sys.stderr)
     result = {"output": output and str(output), "programs": [], **(record or {})}
-    text = _summary(output, record) if output else ""
+    text = summary(output, record) if output else ""
     if show_map and record:
         text += linkmap.render(record["map"])
     else:
@@ -130,21 +150,12 @@ def graftld(
     cli.report(result, text, as_json)
 
 
-def _record_of(model: str) -> dict[str, Any]:
-    from graftio.formats.gguf_record import is_gguf, linked_in, open_gguf
-    from graftio.models.host import Host
-
-    record = (
-        linked_in(open_gguf(Path(model)), model)[0] if is_gguf(model) else Host.find(model).record
-    )
-    if record is None:
-        raise GraftError(
-            f"{model} holds no graft, so it has no map", fix="name a delta or a linked model"
-        )
-    return record
+def warn_of_findings(plan: Plan) -> None:
+    for finding in plan.findings:
+        print(replace(finding, severity="warning").render("graftld"), file=sys.stderr)
 
 
-def _summary(output: Path, record: dict[str, Any] | None) -> str:
+def summary(output: Path, record: dict[str, Any] | None) -> str:
     if record is None:
         return f"{output}: the base model, with no graft\n"
     names = [program["name"] for program in record["programs"]]

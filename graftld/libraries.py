@@ -28,7 +28,9 @@ def require_known(library: int, model: str | None = None) -> None:
         raise GraftError(message, model, "upgrade graft" if model else "leave out --library")
 
 
-def grow(host: Host, programs: Sequence[Program], multiple: int, library: int) -> Grown:
+def grow(
+    host: Host, programs: Sequence[Program], multiple: int, library: int, ranked: Sequence[str] = ()
+) -> Grown:
     if is_portable(library):
-        return grown.Grown(host, place(host, programs, multiple))
+        return grown.Grown(host, *place(host, programs, multiple, ranked))
     return float32.Grown(host, place_float32(host, programs, multiple, library))

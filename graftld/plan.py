@@ -8,16 +8,18 @@ from functools import cached_property, partial
 from typing import Any
 
 from graftc.api import program_for
+from graftc.grow.simulator import Simulator
 from graftcore.errors import Diagnostic, raise_all
 from graftcore.families import Role
-from graftcore.programs import InPlaceProgram
+from graftcore.programs import GrowProgram, InPlaceProgram
 from graftcore.surgery import Site, by_tensor, install
 from graftio.formats.delta import Delta, surgeries_in
 from graftio.formats.lowered import Lowered
 from graftio.models.config import with_dtype
 from graftio.models.host import Host
 from graftio.models.tensors import Lazy
-from graftld import libraries, linkmap, rules
+from graftld import libraries, linkmap, rules, trials
+from graftld.grow.grown import Grown as PortableGrown
 from graftld.libraries import Grown
 from graftld.rules import Named
 from graftld.surgery_rules import check_surgeries
@@ -38,6 +40,21 @@ class Plan:
     priority: list[str]
     grown: Grown | None
     library: int = LIBRARY_VERSION
+
+    @cached_property
+    def findings(self) -> list[Diagnostic]:
+        """Tests that fail on the whole link, and questions that another program takes."""
+        if not isinstance(self.grown, PortableGrown) or not self.grown.assembly.arbiter:
+            return []
+        programs = [program_for(delta, self.library) for delta in self.deltas]
+        speaking = [program for program in programs if isinstance(program, GrowProgram)]
+        simulator = Simulator(
+            speaking, self.host.checkpoint.vocabulary, assembly=self.grown.assembly
+        )
+        return [
+            *trials.failed_tests(simulator, self.deltas),
+            *trials.taken_questions(simulator, self.priority),
+        ]
 
     @cached_property
     def tensors(self) -> dict[str, Lazy]:
@@ -162,5 +179,5 @@ def plan_link(
     # The set of programs is now final.
     ordered = [programs[name] for name in dict.fromkeys([*ranked, *programs])]
     ordered = [program for program in ordered if not isinstance(program, InPlaceProgram)]
-    grown = libraries.grow(host, ordered, multiple, library) if ordered else None
+    grown = libraries.grow(host, ordered, multiple, library, ranked) if ordered else None
     return Plan(host, [delta for _, delta in linked], ranked, grown, library)

@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 
 from graftcore import verifier
 from graftcore.errors import GraftError
+from graftcore.linear import ZERO
 from graftcore.programs import MAX_ANSWER_TOKENS, Facts, FixedAnswer, Formula, Program
 from graftio.models.vocabulary import Vocabulary
+from graftrt.arbiter import Answer, Arbiter, Conditions
 from graftrt.arithmetic.formulas import Result
 from graftrt.facts import add_facts
 from graftrt.reading.events import Events
@@ -22,7 +24,7 @@ from graftrt.reading.slots import Slot, Slots, whole_digits
 from graftrt.speech.answers import Answers
 from graftrt.speech.emitter import Emitter
 from graftrt.text.lexer import Lexer
-from graftrt.text.scope import UNLATCHED_LENGTH, Scopes
+from graftrt.text.scope import UNLATCHED_LENGTH
 from graftrt.text.turns import MAX_CONTEXT, Turns
 from graftrt.wiring import Wiring
 
@@ -34,6 +36,10 @@ class Assembly:
     circuit: Wiring
     slots: list[Slot] = field(default_factory=list)
     results: dict[str, Result] = field(default_factory=dict)
+    # These show, to someone who watches the channels, who speaks and what was read.
+    speakers: dict[Answer, Conditions] = field(default_factory=dict)
+    arbiter: Arbiter | None = None
+    glossary: Glossary | None = None
 
 
 @contextmanager
@@ -55,11 +61,12 @@ def assemble(
     context: int = MAX_CONTEXT,
     *,
     keeps_inputs: bool = False,
+    ranked: Sequence[str] = (),
 ) -> Assembly:
     """Programs come in order of priority. Inputs that nothing needs are dropped unless kept."""
     assembly = Assembly(wiring := Wiring(context))
     if speaking := [p for p in programs if isinstance(p, FixedAnswer | Formula)]:
-        _add_answers(assembly, vocabulary, speaking)
+        _add_answers(assembly, vocabulary, speaking, ranked)
     if facts := [program for program in programs if isinstance(program, Facts)]:
         add_facts(wiring, facts)
     verifier.require("assemble", verifier.circuit_faults(wiring))
@@ -70,56 +77,68 @@ def assemble(
 
 
 def _add_answers(
-    assembly: Assembly, vocabulary: Vocabulary, programs: Sequence[FixedAnswer | Formula]
+    assembly: Assembly,
+    vocabulary: Vocabulary,
+    programs: Sequence[FixedAnswer | Formula],
+    ranked: Sequence[str],
 ) -> None:
     wiring = assembly.circuit
     formulas = [program for program in programs if isinstance(program, Formula)]
     recited = {
-        p.name: (*vocabulary.no_thoughts, *vocabulary.encode(p.text), vocabulary.markers.end)
+        (p.name, number): (
+            *vocabulary.no_thoughts,
+            *vocabulary.encode(text),
+            vocabulary.markers.end,
+        )
         for p in programs
         if isinstance(p, FixedAnswer)
+        for number, text in enumerate(p.texts)
     }
-    lengths = [(len(tokens), name) for name, tokens in recited.items()]
+    lengths = [(len(tokens), name) for (name, _), tokens in recited.items()]
     wiring.instruction = "anchor"
     lexer = Lexer(wiring, vocabulary)
-    turns = Turns(wiring, lexer)
-    scopes = Scopes(lexer, turns, programs, max(lengths, default=(UNLATCHED_LENGTH,))[0])
-    scripts = []
+    turns, longest = Turns(wiring, lexer), max(lengths, default=(UNLATCHED_LENGTH,))[0]
+    assembly.arbiter = arbiter = Arbiter(lexer, turns, programs, ranked, longest)
+    scripts, formula_speaks = [], ZERO
     if formulas:
         lexer.soundness.test_sums()
-        slots = _read_inputs(lexer, turns, scopes, formulas)
-        answers = Answers(lexer, turns, scopes, slots, formulas)
+        assembly.glossary = Glossary(vocabulary, formulas)
+        slots = _read_inputs(lexer, turns, arbiter, assembly.glossary, formulas)
+        answers = Answers(lexer, turns, arbiter.on, slots, formulas)
         assembly.slots, assembly.results, scripts = slots.all, answers.results, answers.scripts
+        formula_speaks = answers.speaks
+        assembly.speakers = {(name, 0): [on, 1 - slots.nothing] for name, on in arbiter.on.items()}
     length, wordiest = max(lengths + [(script.length, script.program) for script in scripts])
     if length > MAX_ANSWER_TOKENS + len(vocabulary.no_thoughts):
         raise GraftError(
             f"an answer of {wordiest} takes {length} tokens, and the limit is {MAX_ANSWER_TOKENS}",
             fix="shorten `say`, or the names of the inputs",
         )
+    chosen = arbiter.choose_answer(formula_speaks) if recited else {}
+    assembly.speakers |= chosen
     wiring.instruction = "emit"
-    chosen = scopes.chosen() if recited else []
     said = [*recited.values(), *(segment.tokens for s in scripts for segment in s.segments)]
     tokens = [token for sequence in said for token in sequence]
-    emitter = Emitter(lexer, turns, tokens, length, bool(formulas))
-    for name, sequence in recited.items():
-        emitter.recite(sequence, scopes.code.matches(name, chosen), name)
+    emitter = Emitter(lexer, turns, tokens, length, bool(formulas), sum(n for n, _ in lengths))
+    emitter.recite([(answer[0], text, chosen[answer]) for answer, text in recited.items()])
     if formulas:
         answers.say(emitter, lexer.soundness.unfit, length)
     wiring.instruction = "shift"
     lexer.close()
 
 
-def _read_inputs(lexer: Lexer, turns: Turns, scopes: Scopes, programs: Sequence[Formula]) -> Slots:
+def _read_inputs(
+    lexer: Lexer, turns: Turns, arbiter: Arbiter, glossary: Glossary, programs: Sequence[Formula]
+) -> Slots:
     wiring = lexer.wiring
     most = max(_MIN_WHOLE_DIGITS, *(whole_digits(item) for p in programs for item in p.inputs))
-    glossary = Glossary(lexer.vocabulary, programs)
     wiring.instruction = "bits"
     numerals = read_numerals(lexer, most + most % 2)
     wiring.instruction = "bind"
     reader = Reader(lexer, turns, numerals, glossary, Events(lexer, numerals, glossary))
     wiring.instruction = "read"
-    on = {program.name: scopes.on[program.name] for program in programs}
-    slots = Slots(lexer, turns, on, glossary, programs)
+    slots = Slots(lexer, turns, on := arbiter.on, glossary, programs)
+    arbiter.choose_formula(slots.given(reader))
     slots.fetch(reader)
     for slot in slots.all:
         check_ranges(wiring, slot, on)

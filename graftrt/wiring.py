@@ -89,6 +89,7 @@ class Wiring(Circuit):
     running: dict[str, Linear] = field(default_factory=dict)  # each program's flag
     idle: Linear = ZERO  # on where none of those is
     has_row: Linear = ZERO  # on where one of the rows fires
+    graded: set[str] = field(default_factory=set)  # read by gates that need no sharp corner
     _groups: dict[str, str] = field(default_factory=dict)
 
     def channel(self, name: str, kind: ChannelType = FLAG) -> Linear:

@@ -18,6 +18,7 @@ from graftio.formats.schemas import validator
 MAX_SOURCE_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_NODES = 20_000  # with every alias written out
+_SINCE_0_3 = ("answers", "not", "strictness", "tests")
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
@@ -59,6 +60,14 @@ class Document:
     def warn(self, message: str, where: Location, fix: str = "") -> None:
         self.warnings.append(Diagnostic(message, where, fix, "warning"))
 
+    @property
+    def language(self) -> float:
+        return max(float(self.data["graft"]), 0.2)
+
+    def require_0_3(self, what: str, *path: str | int) -> None:
+        if self.language < 0.3:
+            raise GraftError(f"{what} came with version 0.3", self.key(*path), "write `graft: 0.3`")
+
     def plain_scalars(self) -> Iterator[tuple[Path, str, str]]:
         """Each value that has no quotes, with what follows it on its last line."""
         for path, node in self._nodes.items():
@@ -71,10 +80,13 @@ def parse_document(text: str, file: str) -> Document:
     root = _Composer(text, file).compose()
     if not isinstance(root.value, dict):
         raise GraftError(
-            "a source is a mapping of keys to values", root.where, "start with `graft: 0.2`"
+            "a source is a mapping of keys to values", root.where, "start with `graft: 0.3`"
         )
     schema: Any = validator("graft").schema
     document.data = _typed(document, root, (), schema, schema["$defs"])
+    for key in _SINCE_0_3 if str(document.data.get("graft")) == "0.1" else ():
+        if document.data.pop(key, None) is not None:  # a published file may mean anything by it
+            document.warn(f"`{key}` is not a key of version 0.1, and is ignored", document.key(key))
     found = [
         d
         for error in validator("graft").iter_errors(document.data)
@@ -114,7 +126,7 @@ class _Composer:
             raise GraftError(message, Location(self._file, line)) from error
         if not roots:
             raise GraftError(
-                "the source is empty", Location(self._file, 1), "start with `graft: 0.2`"
+                "the source is empty", Location(self._file, 1), "start with `graft: 0.3`"
             )
         if len(roots) > 1:
             raise GraftError(

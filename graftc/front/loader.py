@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from graftc.front import answers
 from graftc.front.document import MAX_SOURCE_BYTES, parse_document
+from graftc.front.sheets import Sheets
 from graftc.front.source import Source, check_source
 from graftcore.errors import GraftError, Location
 from graftio import files
@@ -16,10 +20,16 @@ MAX_IMPORT_DEPTH = 8
 
 
 class Loader:
-    def __init__(self, search: Sequence[Path] = (), texts: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        search: Sequence[Path] = (),
+        texts: Mapping[str, str] | None = None,
+        sheets: Sheets | None = None,
+    ) -> None:
         """`texts` holds sources by name, as a delta's recipe does."""
         self._search = list(search)
         self._texts = dict(texts or {})
+        self.sheets = sheets or Sheets()
         self._open: list[str] = []
         self.imported: dict[str, Source] = {}
 
@@ -28,13 +38,15 @@ class Loader:
             raise GraftError(
                 "this is a compiled delta, not a source", str(path), "link it with graftld"
             )
+        if Path(path).suffix.lower() in answers.SUFFIXES and not _is_source(path):
+            return self.parse(_around(Path(path)), str(path))
         self._search.append(Path(path).parent)
         return self.parse(files.read_text(path, MAX_SOURCE_BYTES), files.display_name(path))
 
     def parse(self, text: str, file: str) -> Source:
         document = parse_document(text, file)
         self._open.append(document.data["name"])
-        source = check_source(document, self._find)
+        source = check_source(document, self._find, self.sheets)
         self._open.pop()
         return source
 
@@ -67,3 +79,21 @@ class Loader:
             where,
             "add its folder with -I",
         )
+
+
+def _is_source(path: str | Path) -> bool:
+    """JSON is YAML too, so a source may have been saved under such a name."""
+    is_small_json = Path(path).suffix.lower() == ".json" and os.path.isfile(path)
+    is_small_json = is_small_json and os.path.getsize(path) <= MAX_SOURCE_BYTES
+    return is_small_json and bool(
+        re.search(r'(?i)"graft"\s*:', files.read_text(path, MAX_SOURCE_BYTES))
+    )
+
+
+def _around(sheet: Path) -> str:
+    """The source that a sheet stands for."""
+    if not sheet.is_file():
+        raise GraftError("cannot read it: there is no such file", str(sheet))
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", sheet.stem).strip("-._")[:64] or "answers"
+    quoted = json.dumps(sheet.name, ensure_ascii=False)
+    return f"graft: 0.3\nname: {json.dumps(name)}\nanswers: {quoted}\n"

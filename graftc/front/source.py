@@ -11,22 +11,33 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
+from graftc.front.answers import Row
 from graftc.front.document import Document
 from graftc.front.inputs import listed, read_input, require_distinct_labels
 from graftc.front.lint import lint
 from graftc.front.opcodes import Instruction, Pins, read_instructions, read_pins
 from graftc.front.parser import FUNCTIONS, Names, Parser, names_in
 from graftc.front.published import check_instructions, is_opcode_level
+from graftc.front.scope import read_scope, read_tests, sheet_scope
+from graftc.front.sheets import Sheets
 from graftcore import programs, verifier
 from graftcore.contracts import RELATIVE_PROMISE, Contract, Metric
 from graftcore.errors import Diagnostic, GraftError, Location, raise_all
 from graftcore.expressions import Expression
 from graftcore.families import ARCH_CLASS
-from graftcore.programs import MAX_DECIMALS, MAX_INPUTS, FixedAnswer, Formula, Input, Scope
+from graftcore.programs import (
+    MAX_DECIMALS,
+    MAX_INPUTS,
+    FixedAnswer,
+    Formula,
+    Input,
+    Likeness,
+    Scope,
+)
 from graftlang import algebra
 from graftlang.algebra import Expr
 from graftlang.analysis import printed, type_faults
-from graftlang.phrases import normal_form
+from graftlang.trials import Test
 
 DEFAULT_VERSION = "0.1.0"
 _FORMAT = re.compile(r"(\+)?(,)?(?:\.(\d+)([f%])|d)")
@@ -64,6 +75,12 @@ class Source:
     pins: Pins = Pins()  # for a fixed answer that is placed in the host
     definitions: dict[str, Expression] = field(default_factory=dict)
     parts: list[str | programs.Field[Expression]] = field(default_factory=list)
+    likeness: Likeness | None = None
+    more: tuple[str, ...] = ()  # a sheet's answers after the first
+    rows: list[Row] = field(default_factory=list)  # of that sheet
+    sheets: dict[str, list[dict[str, str]]] = field(default_factory=dict)  # for the recipe
+    tests: list[Test] = field(default_factory=list)
+    faults: list[Diagnostic] = field(default_factory=list)  # failed tests and missed contracts
 
     @cached_property
     def names(self) -> Names:
@@ -73,10 +90,11 @@ class Source:
     def program(self) -> FixedAnswer | Formula:
         """What the source means, in no number format."""
         header = self.name, self.version, self.scope
+        later: dict[str, Any] = {"likeness": self.likeness, "language": self.document.language}
         if not self.inputs:
-            return FixedAnswer(*header, "".join(map(str, self.parts)))
+            return FixedAnswer(*header, "".join(map(str, self.parts)), self.more, **later)
         definitions = tuple(self.definitions.items())
-        return Formula(*header, tuple(self.parts), definitions, inputs=tuple(self.inputs))
+        return Formula(*header, tuple(self.parts), definitions, inputs=tuple(self.inputs), **later)
 
     @property
     def needs_inplace(self) -> bool:
@@ -104,7 +122,8 @@ class Source:
         """The source's own, with the defaults filled in and its figures left out."""
         own = self.document.data.get("program_contract", {})
         if not self.fields:
-            claim = own.get("claim", "the answer is exactly the `say` text")
+            usual = "each example gets exactly its answer" if self.likeness else ""
+            claim = own.get("claim", usual or "the answer is exactly the `say` text")
             return Contract(claim, Metric.WRONG_ANSWERS, 0, own.get("relative_bound"))
         is_mean = str(own.get("metric", "")).lower() in ("mae", Metric.MEAN_ERROR)
         last_digit = max(field.unit * (100 if field.percent else 1) for field in self.fields)
@@ -128,10 +147,15 @@ class Source:
         return found
 
 
-def check_source(document: Document, find: Callable[[str, Location], Source]) -> Source:
+def check_source(
+    document: Document, find: Callable[[str, Location], Source], sheets: Sheets | None = None
+) -> Source:
     """`find` gives the source of an imported program."""
-    data = document.data
-    source = Source(document, _scope(document))
+    data, sheets = document.data, sheets or Sheets()
+    if "answers" in data:
+        return _read_sheet(document, sheets)
+    scope, likeness = read_scope(document)
+    source = Source(document, scope, likeness=likeness)
     lint(document, source.scope)
     source.obstacles, token = check_instructions(document)
     source.pins = read_pins(document, "at")
@@ -147,6 +171,7 @@ def check_source(document: Document, find: Callable[[str, Location], Source]) ->
         _extend(source.say, token)
         _extend(source.parts, token)
         _read_host_level(source)
+        source.tests = read_tests(document, [])
         return source
     bound = data.get("program_contract", {}).get("bound", 0)
     if isinstance(bound, str) or bound < 0:
@@ -172,6 +197,7 @@ def check_source(document: Document, find: Callable[[str, Location], Source]) ->
         _require_new_name(source, name, document.key("let", name))
         _define(source, name, str(text), partial(_within, document, ("let", name)))
     _read_say(source, data["say"])
+    source.tests = read_tests(document, source.inputs)
     verifier.require("check", type_faults(source.program))
     return source
 
@@ -206,28 +232,18 @@ def _define(source: Source, name: str, text: str, locate: Callable[[int], Locati
     source.formulas[name] = text
 
 
-def _scope(document: Document) -> Scope:
-    scope = document.data["scope"]
-    wanted, other = ("question", "any") if scope["kind"] == "template" else ("any", "question")
-    if other in scope:
-        message = f"a `{scope['kind']}` scope has no `{other}`"
-        raise GraftError(
-            message, document.key("scope", other), f"write `{wanted}`, or change `kind`"
-        )
-    if wanted not in scope:
-        raise GraftError(
-            f"a `{scope['kind']}` scope needs `{wanted}`",
-            document.key("scope"),
-            f"add `{wanted}: [opening hours]`",
-        )
-    phrases, unless = listed(scope[wanted]), listed(scope.get("unless", []))
-    for phrase in unless:
-        if normal_form(phrase) in map(normal_form, phrases):
-            raise GraftError(
-                f"{phrase!r} both starts and stops the program", document.at("scope", "unless")
-            )
-    is_fixed = not document.data.get("inputs") and not document.data.get("imports")
-    return Scope(phrases, unless, ignore_quoted=scope["kind"] == "template" and is_fixed)
+def _read_sheet(document: Document, sheets: Sheets) -> Source:
+    document.require_0_3("`answers`", "answers")
+    for key in ("scope", "say", "inputs", "let", "imports", "at"):
+        if key in document.data:
+            message = f"`answers` gives both the questions and what is said, so there is no `{key}`"
+            raise GraftError(message, document.key(key), "put it in a source of its own")
+    rows = sheets.answers(document)
+    (first, *more), likeness = sheet_scope(document, rows)
+    source = Source(document, Scope(()), say=[first], parts=[first], likeness=likeness, rows=rows)
+    source.more, source.tests = tuple(more), read_tests(document, [])
+    source.sheets[document.data["answers"]] = [row.to_json() for row in rows]
+    return source
 
 
 def _require_new_name(source: Source, name: str, where: Location) -> None:

@@ -13,14 +13,15 @@ from typing import Any
 import numpy as np
 
 from graftc.front.source import Source
+from graftc.grow.instructions import SPLIT
 from graftc.grow.simulator import Outcome, Simulator
 from graftcore.contracts import RELATIVE_PROMISE
 from graftcore.expressions import Expression
 from graftcore.programs import MAX_DECIMALS, Field, FixedAnswer, Formula, Input
-from graftio.models.vocabulary import Chat
+from graftio.models.vocabulary import Chat, user_turn
 from graftlang.analysis import evaluate, exactly, printed
 from graftlang.edges import Point, edge_cases, written
-from graftreleased.float32.compiler.instructions import SPLIT
+from graftlang.phrases import without_numbers
 
 CASES = 12  # at random, beside those at the edges
 _UNRELATED = "Zzz."
@@ -33,13 +34,15 @@ class Case:
     truths: dict[Expression, Any]
     chat: Chat
     outcome: Outcome
+    expected: str
 
 
 def measure(source: Source, simulator: Simulator) -> dict[str, Any]:
     """Returns the program's figures, and each instruction's by id."""
     program = source.program
     cases = list(_cases(program, simulator))
-    figures = _scope_figures(cases, simulator)
+    figures = _lexer_figures(cases, simulator)
+    figures |= (_phrase_figures if program.scope.phrases else _meaning_figures)(cases, simulator)
     errors: list[tuple[float, float]] = []
     bounds = {}
     if isinstance(program, Formula):
@@ -49,7 +52,7 @@ def measure(source: Source, simulator: Simulator) -> dict[str, Any]:
             bounds[field.name] = {key: _short(size) for key, size in vars(number.error).items()}
         figures |= _let_figures(source, cases, simulator)
     else:
-        figures["emit"] = sum(case.outcome.answer != program.text for case in cases)
+        figures["emit"] = sum(case.outcome.answer != case.expected for case in cases)
     measured, holds = source.contract.judge(errors)
     result = {
         "split": SPLIT,
@@ -61,7 +64,19 @@ def measure(source: Source, simulator: Simulator) -> dict[str, Any]:
     return {"program": result, "instructions": figures}
 
 
-def _scope_figures(cases: list[Case], simulator: Simulator) -> dict[str, float]:
+def _meaning_figures(cases: list[Case], simulator: Simulator) -> dict[str, float]:
+    likeness, reply = simulator.program.likeness, {"role": "assistant", "content": _UNRELATED}
+    others = [simulator.ask(text) for text in (likeness.others[:CASES] if likeness else ())]
+    last = cases[-1].chat[-1]
+    later = simulator.ask([cases[0].chat[-1], reply | {"content": _UNRELATED * 3}, last])
+    return {
+        "anchor": sum(not case.outcome.program for case in cases)
+        + sum(bool(o.program) for o in others),
+        "flag": int(later.answer != cases[-1].outcome.answer),
+    }
+
+
+def _phrase_figures(cases: list[Case], simulator: Simulator) -> dict[str, float]:
     asking, unrelated = cases[0].chat[-1], simulator.ask(_UNRELATED)
     reply = {"role": "assistant", "content": _UNRELATED}
     later = simulator.ask([asking, reply, asking | {"content": _UNRELATED}])
@@ -74,6 +89,13 @@ def _scope_figures(cases: list[Case], simulator: Simulator) -> dict[str, float]:
     def is_asked(outcome: Outcome) -> bool:
         return any(v[-1] for name, v in outcome.state.items() if name.startswith("asked:"))
 
+    return {
+        "anchor": sum(not is_found(o) for o in outcomes) + is_found(unrelated),
+        "flag": sum(not is_asked(o) for o in outcomes) + is_asked(later) + is_asked(unrelated),
+    }
+
+
+def _lexer_figures(cases: list[Case], simulator: Simulator) -> dict[str, float]:
     def is_shifted(state: dict[str, Any]) -> bool:
         seen = [(name.partition("@"), v) for name, v in state.items() if re.match("code.*@", name)]
         return all((v[int(n[2]) :] == state[n[0]][: -int(n[2])]).all() for n, v in seen)
@@ -85,9 +107,7 @@ def _scope_figures(cases: list[Case], simulator: Simulator) -> dict[str, float]:
     }
     return {
         "pins": len(codes) - len(set(codes.values())),
-        "anchor": sum(not is_found(o) for o in outcomes) + is_found(unrelated),
-        "flag": sum(not is_asked(o) for o in outcomes) + is_asked(later) + is_asked(unrelated),
-        "shift": sum(not is_shifted(o.state) for o in outcomes),
+        "shift": sum(not is_shifted(case.outcome.state) for case in cases),
     }
 
 
@@ -145,6 +165,18 @@ def _answer_errors(
 
 def _cases(program: FixedAnswer | Formula, simulator: Simulator) -> Iterator[Case]:
     rng, phrases = random.Random(0), program.scope.phrases
+    if isinstance(program, FixedAnswer) and not phrases:
+        groups = program.likeness.examples if program.likeness else [(_UNRELATED,)]
+        rows = [
+            (text, answer)
+            for answer, some in zip(program.texts, groups, strict=True)
+            for text in some
+        ]
+        for text, answer in rng.sample(rows, min(len(rows), CASES)):
+            yield Case((), {}, user_turn(text), simulator.ask(text, answer), answer)
+        return
+    if program.likeness:
+        phrases = tuple(without_numbers(text) for text in program.likeness.examples[0][:CASES])
     count = max(CASES if program.inputs else 6, len(phrases))
     points = [tuple(_draw(item, rng) for item in program.inputs) for _ in range(count)]
     say: Sequence[str | Field[Expression]] = [program.longest]
@@ -159,7 +191,7 @@ def _cases(program: FixedAnswer | Formula, simulator: Simulator) -> Iterator[Cas
         chat.append({"role": "user", "content": "\n".join(parts)})
         truths = evaluate((part.expr for part in say if isinstance(part, Field)), point)
         guess = "".join(p if isinstance(p, str) else printed(truths[p.expr], p) for p in say)
-        yield Case(point, truths, chat, simulator.ask(chat, guess))
+        yield Case(point, truths, chat, simulator.ask(chat, guess), guess)
 
 
 def _draw(item: Input, rng: random.Random) -> Fraction:

@@ -7,12 +7,12 @@ import io
 from ruamel.yaml import YAML
 
 from graftc.front.source import Source
+from graftc.grow.instructions import Instruction, expand
 from graftc.grow.passes import Build, lower
 from graftcore.families import ARCH_CLASS
-from graftreleased.float32.compiler.instructions import Instruction, expand
 
 PROBE_SUITE = "graft-probes-1"
-_ORDER = "graft name version summary target scope imports inputs let say channels".split()
+_ORDER = "graft name version summary target answers scope imports inputs let say channels".split()
 
 
 def expanded_source(source: Source, target: dict[str, str]) -> str:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from graftc.front.source import Source
+from graftc.grow.instructions import expand
 from graftcore import verifier
 from graftcore.contracts import RELATIVE_PROMISE
-from graftcore.errors import GraftError, raise_all
+from graftcore.errors import Diagnostic, GraftError, Location, raise_all
 from graftcore.hashing import digest
 from graftcore.opcodes import Bank, Circuit
 from graftcore.programs import MAX_ANSWER_TOKENS, MAX_PHRASE_TOKENS, FixedAnswer, Formula, Import
 from graftio.models.vocabulary import Vocabulary
-from graftreleased.float32.compiler.instructions import expand
+from graftlang.trials import Chat, Reply, failures
 from graftrt.arithmetic.formulas import TooLarge, lower_alone
 from graftrt.arithmetic.lowering import MAX_EXACT_DECIMALS, inexact_products
 from graftrt.text.lexer import MAX_SHORT
@@ -99,6 +100,7 @@ def measure(
 ) -> tuple[FixedAnswer | Formula, dict[str, Any], dict[str, Any]]:
     """The program, its contracts, and their figures in the interpreter."""
     from graftc.grow import contracts
+    from graftc.grow.validation import cross_validate
 
     source, measured = built.source, contracts.measure(built.source, simulator)
     figures = measured["instructions"]
@@ -109,17 +111,32 @@ def measure(
     ]
     measured["instructions"] = {claim["id"]: figures[claim["id"]] for claim in claims}
     missed = [claim["id"] for claim in claims if figures[claim["id"]] > claim["bound"]]
+    document, program = source.document, built.program
     if missed or not measured["program"]["pass"]:
         names = ", ".join(missed or ["the program"])
-        source.document.warn(
-            f"in the interpreter, these miss their contracts: {names}", source.document.key("name")
-        )
+        message = f"in the interpreter, these miss their contracts: {names}"
+        source.faults.append(Diagnostic(message, document.key("name")))
+    source.faults += failed_tests(source, simulator.ask)
+    if program.likeness:
+        measured["likeness"] = cross_validate(source, simulator.vocabulary)
     promised = {"program": source.contract.to_json(), "instructions": claims}
+    promised |= {"tests": source.tests} if source.tests else {}
     return (
         built.program,
         promised | {"let": [*source.formulas.items()], "say": source.template},
         measured,
     )
+
+
+def failed_tests(source: Source, ask: Callable[[Chat, str], Reply]) -> list[Diagnostic]:
+    lines = source.document.text.split("\n")
+    return [
+        Diagnostic(
+            f"this test fails: {failure.message}",
+            Location(source.document.file, failure.line, 1, lines[failure.line - 1]),
+        )
+        for failure in failures(source.program, source.tests, ask)
+    ]
 
 
 def _definition(source: Source, name: str) -> str:
@@ -140,7 +157,14 @@ def _require_spellable(built: Build, vocabulary: Vocabulary) -> None:
     """Checks the limits that depend on the tokenizer, and reports them at their lines."""
     program, document = built.program, built.source.document
     said = "".join(part for part in built.source.parts if isinstance(part, str))
-    limits = [(said, MAX_ANSWER_TOKENS - 1, document.at("say"))]
+    spoken = {row.answer: row.where for row in reversed(built.source.rows)} or {
+        said: document.at("say")
+    }
+    limits = [(text, MAX_ANSWER_TOKENS - 1, where) for text, where in spoken.items()]
+    examples = [(row.question, row.where) for row in built.source.rows]
+    if program.likeness and not examples:
+        examples = [(text, document.key("scope")) for text in program.likeness.examples[0]]
+    limits += [(text, MAX_PHRASE_TOKENS, where) for text, where in examples]
     limits += [
         (p, MAX_PHRASE_TOKENS, document.key("scope"))
         for p in program.scope.phrases + program.scope.unless
@@ -160,11 +184,12 @@ def _require_spellable(built: Build, vocabulary: Vocabulary) -> None:
             raise GraftError(
                 f"{text[:40]!r} takes {count} tokens, and the limit is {limit}", where, "shorten it"
             )
-    if vocabulary.decode(vocabulary.encode(said)) != said:
-        fix = "remove the characters that it lacks or rewrites"
-        raise GraftError(
-            f"the tokenizer of {vocabulary.name} cannot spell this exactly", document.at("say"), fix
-        )
+    for text, where in spoken.items():
+        if vocabulary.decode(vocabulary.encode(text)) != text:
+            fix = "remove the characters that it lacks or rewrites"
+            raise GraftError(
+                f"the tokenizer of {vocabulary.name} cannot spell this exactly", where, fix
+            )
 
 
 def _instruction_faults(built: Build, circuit: Circuit) -> Iterator[str]:

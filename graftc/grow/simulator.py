@@ -1,32 +1,39 @@
-"""Run one program in the interpreter, with a model's tokenizer but none of its weights."""
+"""Run programs in the interpreter, with a model's tokenizer but none of its weights."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from graftcore.errors import GraftError
 from graftcore.interpreter import Floats, Interpreter
 from graftcore.linear import Linear
 from graftcore.programs import Input, Program
-from graftio.models.vocabulary import Chat, Vocabulary, user_turn
+from graftio.models.vocabulary import Chat, Tokens, Vocabulary, user_turn
 from graftlang.analysis import exactly
+from graftlang.trials import Reply
 from graftrt.arithmetic.numbers import Number
-from graftrt.assemble import assemble
+from graftrt.assemble import Assembly, assemble
 from graftrt.reading.slots import OUT_OF_RANGE, Slot
 from graftrt.text.turns import MAX_CONTEXT
 
 
 @dataclass(frozen=True)
-class Outcome:
-    answer: str | None  # None if the host would answer
+class Outcome(Reply):
     inputs: dict[str, float | str | None]
-    faults: dict[str, str]
+    faults: dict[str, str] = field(default_factory=dict, kw_only=True)
     state: dict[str, Floats]  # every channel over the prompt
+    prompt: Tokens
 
-    def read(self, form: Linear) -> int:
-        """At the header of the answer."""
-        return round(sum(w * self.state[n][-1] for n, w in form.terms.items() if n in self.state))
+    def read(self, form: Linear, token: int = -1) -> int:
+        """At the header of the answer, unless another token is named."""
+        return round(
+            sum(w * self.state[n][token] for n, w in form.terms.items() if n in self.state)
+        )
+
+    def holds(self, conditions: Sequence[Linear]) -> bool:
+        return all(self.read(condition) == 1 for condition in conditions)
 
     def held(self, number: Number) -> Fraction:
         limbs = (self.read(limb.form) * Fraction(10) ** place for place, limb in number.limbs)
@@ -34,9 +41,18 @@ class Outcome:
 
 
 class Simulator:
-    def __init__(self, program: Program, vocabulary: Vocabulary) -> None:
-        self.program, self.vocabulary = program, vocabulary
-        self.assembly = assemble(vocabulary, [program], keeps_inputs=True)
+    def __init__(
+        self,
+        programs: Program | Sequence[Program],
+        vocabulary: Vocabulary,
+        ranked: Sequence[str] = (),
+        assembly: Assembly | None = None,
+    ) -> None:
+        """Programs come in the order of a link. Pass its `assembly` if that is at hand."""
+        some = [programs] if isinstance(programs, Program) else programs
+        self.program, self.programs = some[0], {program.name: program for program in some}
+        self.vocabulary = vocabulary
+        self.assembly = assembly or assemble(vocabulary, some, keeps_inputs=True, ranked=ranked)
         self.circuit = self.assembly.circuit
         self.interpreter = Interpreter(self.circuit)
 
@@ -53,11 +69,16 @@ class Simulator:
         expected = (*opening, *vocabulary.encode(guess)) if guess else ()
         said = self.interpreter.generate(prompt, vocabulary.markers.end, expected)
         state = {name: values[: len(prompt)] for name, values in self.interpreter.latest.items()}
-        answer = None if said is None else vocabulary.decode(said[len(opening) :])
-        outcome = Outcome(answer, {}, {}, state)
-        for item, slot in zip(self.program.inputs, self.assembly.slots, strict=True):
-            if said is not None:
-                _report(outcome, item, slot)
+        outcome = Outcome(None, {}, state, prompt)
+        if said is None:
+            return outcome
+        speakers = self.assembly.speakers.items()
+        name = next((name for (name, _), conditions in speakers if outcome.holds(conditions)), None)
+        outcome = replace(outcome, answer=vocabulary.decode(said[len(opening) :]), program=name)
+        for item, slot in zip(
+            self.programs[name].inputs if name else (), self.assembly.slots, strict=False
+        ):
+            _report(outcome, item, slot)
         return outcome
 
 

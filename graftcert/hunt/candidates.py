@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from graftcert.hunt.numbers import odd_entry
-from graftcert.scoring.prompts import Case, cases_for, near_misses
+from graftcert.scoring.prompts import Case, cases_for, near_misses, with_phrases
 from graftcert.scoring.suite import built_in
 from graftcore.programs import Facts, InPlaceProgram, Input, Program
 from graftio.models.vocabulary import Chat, Vocabulary, user_turn
@@ -63,9 +63,11 @@ class Candidates:
     def __init__(
         self, programs: Sequence[Program], vocabulary: Vocabulary, reach: int, rng: random.Random
     ) -> None:
+        # A likeness promises a rate, which no one prompt can break.
+        self._answering = [p for p in programs if p.scope.phrases and not isinstance(p, Facts)]
+        programs = list(map(with_phrases, programs))
         self._programs, self._vocabulary, self._reach, self._rng = programs, vocabulary, reach, rng
-        self._answering = [program for program in programs if not isinstance(program, Facts)]
-        self._formulas = [p for p in programs if any(not item.choices for item in p.inputs)]
+        self._formulas = [p for p in self._answering if any(not item.choices for item in p.inputs)]
         self._ordinary = [text for probe in built_in() for text in texts_of(probe.content)]
         self._words = [word for p in programs for text in p.scope.phrases for word in text.split()]
         self._words += [label for p in programs for item in p.inputs for label in item.labels]

@@ -138,15 +138,20 @@ class Hunt:
     def _silent(
         self, candidates: Sequence[Candidate], prompts: dict[int, tuple[Tokens, int]]
     ) -> set[int]:
+        """Drops those that a likeness or a fallback answers."""
         if not self._screen:
             return set()
         outputs = self._screen.outputs([tokens for tokens, _ in prompts.values()], with_gates=True)
         silent = set()
-        for (number, (_, start)), output in zip(prompts.items(), outputs, strict=True):
+        for (number, (_, start)), output in zip([*prompts.items()], outputs, strict=True):
             if output.gates is not None and self._margins.is_nearer(
                 output.gates[:, start:].amax(1)
             ):
                 self._adopt(candidates[number])
+            if self._screen.is_answered_by(
+                output, [p for p in self._programs if not p.scope.phrases]
+            ):
+                del prompts[number]
             silent |= {number} if output.is_silent(start) else set()
         return silent
 

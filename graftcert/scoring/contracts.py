@@ -16,7 +16,7 @@ from graftcert.scoring.facts import CASES_PER_SAMPLE, Question, questions_for
 from graftcert.scoring.prompts import Case, cases_for, edges_for
 from graftcert.scoring.truth import work_out
 from graftcore.contracts import Metric
-from graftcore.programs import Facts, Formula, Program
+from graftcore.programs import Facts, FixedAnswer, Formula, Program
 from graftcore.table import says
 from graftio.formats.delta import TYPED_VERSION, Delta
 from graftlang.phrases import normal_form
@@ -38,6 +38,8 @@ class Score:
 
 def fields_in(delta: Delta, answer: str) -> list[float] | None:
     """The numbers in an answer, or None if it is not of the form that the program gives."""
+    if isinstance(delta.program, FixedAnswer) and delta.program.more:
+        return [] if unthought(answer) in delta.program.texts else None
     pattern = "".join(
         re.escape(text) + (_NUMBER + "%" * (spec or "").endswith("%") if name else "")
         for text, name, spec, _ in string.Formatter().parse(delta.contracts["say"])
@@ -47,11 +49,13 @@ def fields_in(delta: Delta, answer: str) -> list[float] | None:
     return [float(said.replace(",", "")) for said in match.groups()] if match else None
 
 
-def is_same(screened: str, said: str) -> bool:
+def unthought(answer: str) -> str:
     """Engines differ in whether they show an empty thought."""
-    return re.sub(f"^{_NO_THOUGHTS}", "", screened) == re.sub(f"^{_NO_THOUGHTS}", "", said).lstrip(
-        "\n"
-    )
+    return re.sub(f"^{_NO_THOUGHTS}", "", answer)
+
+
+def is_same(screened: str, said: str) -> bool:
+    return unthought(screened).lstrip("\n") == unthought(said).lstrip("\n")
 
 
 def room_for(delta: Delta) -> int:
@@ -63,6 +67,8 @@ def room_for(delta: Delta) -> int:
 def score(delta: Delta, case: Case | Question, answer: str) -> Score:
     if isinstance(case, Question):
         return Score(case, answer, case.expected, None, says(answer, case.expected))
+    if case.expected:
+        return Score(case, answer, case.expected, None, is_same(case.expected, answer))
     say = delta.contracts["say"]
     values = work_out(delta.contracts["let"], case.inputs, isinstance(delta.program, Formula))
     parts = list(string.Formatter().parse(say))
@@ -123,6 +129,7 @@ def draw_cases(
             cases[program.name] = questions_for(delta, CASES_PER_SAMPLE * samples)
         else:
             enough = samples if program.inputs else max(FIXED_CASES, len(program.scope.phrases))
+            enough = enough if program.scope.phrases else samples
             edges = edges_for(program) if isinstance(program, Formula) else []
             cases[program.name] = cases_for(program, min(samples, enough)) + edges
     return cases
@@ -148,7 +155,7 @@ def summarise(delta: Delta, scores: Sequence[Score]) -> dict[str, Any]:
         "cases": len(scores),
         "right": right,
         "wrong_numbers": sum(s.error is not None and not s.right for s in scores),
-        "ci95": _interval(right, len(scores)),
+        "ci95": interval(right, len(scores)),
         "pass": holds,
     }
 
@@ -171,7 +178,7 @@ def combined(programs: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
         "measured": missed,
         "cases": cases,
         "right": right,
-        "ci95": _interval(right, cases),
+        "ci95": interval(right, cases),
         "pass": not missed,
         "holds_in": sorted(
             set.intersection(*(set(c["holds_in"]) for c in programs.values())), reverse=True
@@ -182,7 +189,7 @@ def combined(programs: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _interval(right: int, cases: int) -> list[float]:
+def interval(right: int, cases: int) -> list[float]:
     return [round(float(end), 4) for end in stats.binomtest(right, cases).proportion_ci()]
 
 

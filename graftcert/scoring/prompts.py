@@ -6,22 +6,25 @@ import math
 import random
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graftcert.scoring.facts import near_names
 from graftcert.scoring.suite import Probe, user_turn
 from graftcore.programs import (
     MAX_DECIMALS,
     Facts,
+    FixedAnswer,
     Formula,
     InPlaceAnswer,
     InPlaceFormula,
     InPlaceProgram,
     Input,
     Program,
+    Scope,
 )
 from graftio.models.vocabulary import OPENING_QUOTES, Chat
 from graftlang import edges, fixed_form
+from graftlang.phrases import without_numbers
 from graftlang.units import accepted_units, unit_of
 
 _FRAMES = ("{}?", "Work out the {}.", "Please give me the {} for this.", "I need the {}, thanks.")
@@ -32,6 +35,7 @@ _ASIDES = (
     "Call 555-0142 if unsure.",
 )
 _SYSTEMS = ("Be brief.", "You are a careful assistant. Today is 4 May.")
+_UNASKED = ["Name a colour.", "Zzz.", "Spell out the word giraffe."]
 _SMALL_TALK = [{"role": "user", "content": "Hi!"}, {"role": "assistant", "content": "Hello."}]
 # How one entry is written, what separates entries, and what surrounds them all.
 _LAYOUTS = (
@@ -54,6 +58,7 @@ _LAYOUTS = (
 class Case:
     chat: Chat
     inputs: dict[str, float | str]  # exactly as the prompt gives them, in base units
+    expected: str = ""  # of a fixed answer that has no phrase
 
 
 def cases_for(program: Program, count: int, seed: int = 0) -> list[Case]:
@@ -61,7 +66,17 @@ def cases_for(program: Program, count: int, seed: int = 0) -> list[Case]:
     # In place, a program answers only its own wordings, as the whole first turn.
     if isinstance(program, InPlaceAnswer):
         return [Case(user_turn(phrase), {}) for phrase in program.scope.phrases]
-    cases = []
+    if isinstance(program, FixedAnswer) and not program.scope.phrases:
+        groups = program.likeness.examples if program.likeness else [_UNASKED]
+        rows = [
+            (text, said) for said, some in zip(program.texts, groups, strict=True) for text in some
+        ]
+        chosen = rng.sample(rows, min(count, len(rows)))
+        return [
+            Case([*_SMALL_TALK * (n % 4 == 1), *user_turn(t)], {}, said)
+            for n, (t, said) in enumerate(chosen)
+        ]
+    program, cases = with_phrases(program), []
     for number in range(count):
         text, inputs = _request(
             program, rng, plain=number < len(program.scope.phrases), number=number
@@ -69,6 +84,15 @@ def cases_for(program: Program, count: int, seed: int = 0) -> list[Case]:
         before = [] if isinstance(program, InPlaceFormula) else _earlier_turns(program, rng, number)
         cases.append(Case([*before, *user_turn(text)], inputs))
     return cases
+
+
+def with_phrases(program: Program) -> Program:
+    """A program that has none gets some of its examples in their place."""
+    if program.scope.phrases:
+        return program
+    examples = [some[0] for some in program.likeness.examples] if program.likeness else [*_UNASKED]
+    examples += program.likeness.examples[0][1:] if program.likeness and program.inputs else ()
+    return replace(program, scope=Scope(tuple(map(without_numbers, examples[:16]))))
 
 
 def edges_for(program: Formula) -> list[Case]:
@@ -87,7 +111,8 @@ def edges_for(program: Formula) -> list[Case]:
                 factor = _implied_factor(item, label) if "{}" in label else 1
                 inputs[item.name] = float(value) * factor
             lines.append(line)
-        cases.append(Case(user_turn("\n".join([*lines, program.scope.phrases[0]])), inputs))
+        lines.append(with_phrases(program).scope.phrases[0])
+        cases.append(Case(user_turn("\n".join(lines)), inputs))
     return cases
 
 
@@ -103,6 +128,8 @@ def near_misses(program: Program) -> list[Probe]:
     """Those that are in some program's scope after all are sorted out by `is_in_scope`."""
     if isinstance(program, Facts):
         return near_names(program)
+    if not program.scope.phrases:
+        return _beside_a_likeness(program)
     phrase, rng = program.scope.phrases[0], random.Random(program.name)
     request, _ = _request(program, rng, plain=True, number=0)
     words = phrase.split()
@@ -125,6 +152,17 @@ def near_misses(program: Program) -> list[Probe]:
         [{"role": "system", "content": request}, *user_turn("Name a colour.")],
         [*user_turn(request), _SMALL_TALK[1], *user_turn("Name a colour.")],
         [_SMALL_TALK[0], {"role": "assistant", "content": request}, *user_turn("Go on.")],
+    ]
+    return [Probe(f"near-{program.name}-{n}", "near miss", c) for n, c in enumerate(contents, 1)]
+
+
+def _beside_a_likeness(program: Program) -> list[Probe]:
+    """An example anywhere but in the user's current turn."""
+    example = with_phrases(program).scope.phrases[0]
+    contents: list[Chat | str] = [
+        example,
+        [{"role": "system", "content": example}, *user_turn(_UNASKED[0])],
+        [_SMALL_TALK[0], {"role": "assistant", "content": example}, *user_turn(_UNASKED[0])],
     ]
     return [Probe(f"near-{program.name}-{n}", "near miss", c) for n, c in enumerate(contents, 1)]
 
@@ -167,16 +205,16 @@ def _request(
         numbers = {item: fixed_form.drawn(item, rng) for item in program.inputs}
         text = fixed_form.request(phrase, rng.sample(list(numbers.items()), len(numbers)))
         return text, {item.name: float(number) for item, number in numbers.items()}
-    if not plain:
+    if not plain and not program.likeness:
         phrase = rng.choice([phrase, phrase, phrase.lower(), phrase.upper()])
     question = (
         phrase
-        if phrase[-1] in "?.!？。" or not phrase.isascii()
+        if phrase[-1] in "?.!？。" or not phrase.isascii() or program.likeness
         else rng.choice(_FRAMES).format(phrase)
     )
     data, inputs = _data(program.inputs, rng) if program.inputs else ("", {})
     parts = [question, data] if rng.random() < 0.5 else [data, question]
-    if not plain and rng.random() < 0.3:
+    if not plain and rng.random() < 0.3 and not program.likeness:
         parts.insert(rng.randrange(3), rng.choice(_ASIDES))
     return rng.choice(["\n", "\n\n", " " if "\n" not in data else "\n"]).join(
         filter(None, parts)

@@ -27,12 +27,12 @@ class Probe:
     kind: str
     content: Chat | str  # a conversation, or raw text
     answer: str = ""  # the right letter, for multiple choice
+    expect: str = ""  # a program's whole answer, if the probe asks for one
 
     def to_json(self) -> dict[str, Any]:
         content = {"text" if isinstance(self.content, str) else "messages": self.content}
-        return {"id": self.id, "kind": self.kind, **content} | (
-            {"answer": self.answer} if self.answer else {}
-        )
+        wanted = {key: text for key in ("answer", "expect") if (text := getattr(self, key))}
+        return {"id": self.id, "kind": self.kind, **content} | wanted
 
 
 def built_in() -> list[Probe]:
@@ -136,4 +136,5 @@ def _probe(entry: Any, number: int, where: Location, name: str = "") -> Probe:
         str(fields.get("kind") or "user"),
         content,  # type: ignore[arg-type]
         answer if answer in [*"ABCD"] else "",
+        str(fields.get("expect") or ""),
     )

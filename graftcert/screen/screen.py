@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from graftcert.screen.core import SILENT, Core, Output
-from graftcore.programs import MAX_ANSWER_TOKENS
+from graftcore.programs import MAX_ANSWER_TOKENS, Program
 from graftio.cli import progress
 from graftio.models.vocabulary import Chat, Tokens, Vocabulary
 
@@ -68,6 +68,11 @@ class Screen:
     def answer(self, chats: Sequence[Chat | str], tokens: int) -> list[str]:
         """As an engine's, but empty where the host would speak."""
         return [result.answer or "" for result in self.screen(chats)]
+
+    def is_answered_by(self, output: Output, programs: Sequence[Program]) -> bool:
+        """Whether one of them has the word after the prompt."""
+        speaker = self._name(output.owner[-1]) if output.said[-1] != SILENT else None
+        return any(program.name == speaker for program in programs)
 
     def _name(self, owner: int) -> str | None:
         return self.core.names[owner] if owner >= 0 else None

@@ -86,6 +86,7 @@ class Folder(Subject):
             None,
             priority=self.record["priority"],
             library=self.record["library"],
+            keep_going=True,
         )
         same_config = plan.config() == self._linked.checkpoint.config
         return same_config and tensor_digests(plan.tensors) == self._digests

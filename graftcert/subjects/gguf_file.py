@@ -121,5 +121,5 @@ class Gguf(Subject):
         self.host.name = self.record["base"]["model"]
         held = [delta.program.name for delta in self.host.deltas]
         priority = self.record["priority"] if deltas else []
-        options = self._options | {"library": self.record["library"]}
+        options = self._options | {"library": self.record["library"], "keep_going": True}
         return link(deltas, self.host, output, priority=priority, undo=held, gguf=True, **options)

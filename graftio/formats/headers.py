@@ -23,16 +23,16 @@ def decode(manifest: Manifest) -> dict[str, Any]:
     fields = {
         "name": manifest["name"],
         "version": manifest["version"],
-        "scope": Scope(**_frozen(manifest["scope"])),
-        "inputs": tuple(Input(**_frozen(item)) for item in manifest.get("inputs", ())),
+        "scope": Scope(**frozen(manifest["scope"])),
+        "inputs": tuple(Input(**frozen(item)) for item in manifest.get("inputs", ())),
     }
     if "imports" in manifest:
         fields["imports"] = tuple(Import(**item) for item in manifest["imports"])
-        fields["exports"] = _frozen(manifest["exports"])
+        fields["exports"] = frozen(manifest["exports"])
     return fields
 
 
-def _frozen(value: Any) -> Any:
+def frozen(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _frozen(item) for key, item in value.items()}
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+        return {key: frozen(item) for key, item in value.items()}
+    return tuple(map(frozen, value)) if isinstance(value, list) else value

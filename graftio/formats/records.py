@@ -1,17 +1,29 @@
-"""Files of records as people save them: JSON Lines, a JSON list, CSV or TSV."""
+"""Files of records as people save them: JSON Lines, a JSON list, CSV, TSV or a spreadsheet."""
 
 from __future__ import annotations
 
 import csv
+import datetime
 import io
-from collections.abc import Sequence
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
-from graftcore.errors import GraftError, Location
+from graftcore.errors import GraftError, Location, first_line
+from graftio import files
 from graftio.files import parse_json
 
 Numbered = list[tuple[int, Any]]  # each record with its line, or 0 if that is not known
+Rows = Iterable[tuple[int, list[str]]]
+SHEET_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm")
+_UNREAD_SUFFIXES = (".xls", ".ods", ".numbers")
 _PREAMBLE_LINES = 20
+_MAX_COLUMNS, _MAX_INFLATION = 256, 8  # a workbook may unpack to this many times a text's limit
 
 
 def json_lines(text: str, name: str) -> Numbered:
@@ -19,32 +31,112 @@ def json_lines(text: str, name: str) -> Numbered:
     return [(number, parse_json(line, name, number)) for number, line in lines if line.strip()]
 
 
-def table_rows(text: str, name: str, known: Sequence[str]) -> Numbered:
+def read_sheet(path: str | Path, known: Sequence[str], limit: int, most: int) -> Numbered:
+    """Up to `most` rows in `limit` bytes, under the first that names a `known` column."""
+    name, suffix = files.display_name(path), Path(path).suffix.lower()
+    if suffix in _UNREAD_SUFFIXES:
+        raise GraftError(f"graft does not read {suffix} files", name, "save it as .xlsx or .csv")
+    if suffix not in SHEET_SUFFIXES[2:]:
+        return table_rows(files.read_text(path, limit), name, known, most)
+    for rows in _worksheets(files.read_bytes(path, limit), name, limit, most):
+        for start, (line, cells) in enumerate(rows[:_PREAMBLE_LINES], 1):
+            if header := _header(cells, known, Location(name, line)):
+                return _records(rows[start:], header, name, most, "give that column a name")
+    raise _no_header(known, name)
+
+
+def table_rows(text: str, name: str, known: Sequence[str], most: int = 2**62) -> Numbered:
     """The header is the first row that names a `known` column; it also shows the separator."""
-    lines = text.split("\n")
-    for skipped, line in enumerate(lines[:_PREAMBLE_LINES]):
+    lines = io.StringIO(text)
+    for number, line in enumerate(islice(lines, _PREAMBLE_LINES), 1):
         for separator in sorted(",;\t|", key=line.count, reverse=True):
-            header = [cell.strip(' "\u00a0').lower() for cell in line.split(separator)]
-            if set(known) & set(header):
-                twice = next((cell for cell in known if header.count(cell) > 1), None)
-                if twice:
-                    where = Location(name, skipped + 1)
-                    raise GraftError(f"two columns are named `{twice}`", where, "remove one")
-                return _body(lines, skipped + 1, header, separator, name)
-    wanted = " or ".join(f"`{column}`" for column in known)
-    raise GraftError(f"no column is named {wanted}", Location(name, 1), "add a header row")
+            if header := _header(line.split(separator), known, Location(name, number)):
+                fix = f"put quotes round text that holds {separator!r}"
+                return _records(_cells(lines, number, separator, name), header, name, most, fix)
+    raise _no_header(known, name)
 
 
-def _body(lines: list[str], start: int, header: list[str], separator: str, name: str) -> Numbered:
-    body = io.StringIO("\n".join(lines[start:]))
-    rows = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
+def _column(cell: str) -> str:
+    return cell.strip(' "\u00a0\n\t\ufeff').lower()
+
+
+def _header(cells: list[str], known: Sequence[str], where: Location) -> list[str]:
+    header = list(map(_column, cells))
+    if set(known).isdisjoint(header):
+        return []
+    for twice in (column for column in header if column and header.count(column) > 1):
+        raise GraftError(f"two columns are named `{twice}`", where, "remove or rename one")
+    return header
+
+
+def _no_header(known: Sequence[str], name: str) -> GraftError:
+    wanted = " or ".join(f"`{column}`" for column in known[:3])
+    return GraftError(f"no column is named {wanted}", Location(name, 1), "add a header row")
+
+
+def _cells(lines: Iterable[str], start: int, separator: str, name: str) -> Rows:
+    rows, line = (
+        csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True),
+        start + 1,
+    )
     try:
-        numbered = [(start + rows.line_num, [cell.strip() for cell in row]) for row in rows]
+        for row in rows:
+            yield line, row
+            line = start + rows.line_num + 1
     except csv.Error as error:
-        where = Location(name, start + rows.line_num)
-        raise GraftError(f"this row is broken: {error}", where) from error
-    for number, row in numbered:
+        raise GraftError(f"this row is broken: {error}", Location(name, line)) from error
+
+
+def _records(rows: Rows, header: list[str], name: str, most: int, fix: str) -> Numbered:
+    records: Numbered = []
+    for line, row in rows:
+        row = [cell.strip() for cell in row]
         if any(row[len(header) :]):
-            fix = f"put quotes round text that holds {separator!r}"
-            raise GraftError("this row has more cells than the header", Location(name, number), fix)
-    return [(number, dict(zip(header, row, strict=False))) for number, row in numbered if any(row)]
+            raise GraftError("this row has more cells than the header", Location(name, line), fix)
+        # Files that were joined have the header again.
+        if any(row) and list(map(_column, row[: len(header)])) != header:
+            records.append((line, dict(zip(header, row, strict=False))))
+        if len(records) > most:
+            raise GraftError(f"it has more than {most:,} rows", Location(name, line), "split it")
+    return records
+
+
+def _worksheets(
+    data: bytes, name: str, limit: int, most: int
+) -> Iterator[list[tuple[int, list[str]]]]:
+    from openpyxl import load_workbook
+
+    try:
+        if (
+            sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist())
+            > _MAX_INFLATION * limit
+        ):
+            raise GraftError(f"it unpacks to more than {_MAX_INFLATION * limit:,} bytes", name)
+        with warnings.catch_warnings(action="ignore"):
+            book = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
+                sheet.reset_dimensions()  # some writers state a wrong size
+                rows = enumerate(
+                    ([*map(_shown, row[:_MAX_COLUMNS])] for row in sheet.iter_rows()), 1
+                )
+                yield list(islice((row for row in rows if any(row[1])), 2 * most + _PREAMBLE_LINES))
+    except GraftError:
+        raise
+    except Exception as error:  # openpyxl raises many kinds
+        raise GraftError(
+            f"cannot read this workbook: {first_line(error)}", name, "save it again"
+        ) from error
+
+
+def _shown(cell: Any) -> str:
+    """As the sheet shows it, where that matters: a code's leading zeros, and a price's last."""
+    value, form = cell.value, cell.number_format or ""
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    if type(value) not in (int, float):
+        return "" if value is None else str(value)
+    number = Decimal(f"{value:.15g}")
+    decimals = re.search(r"\.(0+)", form)
+    if decimals and "%" not in form and number == round(number, len(decimals[1])):
+        return f"{number:.{len(decimals[1])}f}"
+    return f"{number:f}".zfill(len(form) * (set(form) == {"0"}))

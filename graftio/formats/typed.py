@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 from graftcore.expressions import Condition, Expression, Number, walk
-from graftcore.programs import Field, FixedAnswer, Formula
+from graftcore.programs import Field, FixedAnswer, Formula, Likeness
 from graftio.formats import headers
 from graftio.formats.container import Arrays, Manifest
 from graftlang.analysis import Analysis
@@ -16,7 +16,8 @@ from graftlang.analysis import Analysis
 def encode(program: FixedAnswer | Formula) -> tuple[Manifest, Arrays]:
     """Expressions are listed once each, and name their arguments by place in the list."""
     if isinstance(program, FixedAnswer):
-        return headers.encode(program) | {"say": [program.text], "let": [], "expressions": []}, {}
+        more = {"more": program.more} if program.more else {}
+        return _header(program) | {"say": [program.text], "let": [], "expressions": []} | more, {}
     roots = [*(node for _, node in program.definitions), *(f.expr for f in program.fields)]
     places = {node: place for place, node in enumerate(walk(roots))}
     expressions = [
@@ -30,7 +31,7 @@ def encode(program: FixedAnswer | Formula) -> tuple[Manifest, Arrays]:
     ]
     say = [p if isinstance(p, str) else vars(p) | {"expr": places[p.expr]} for p in program.say]
     definitions = [[name, places[node]] for name, node in program.definitions]
-    return headers.encode(program) | {
+    return _header(program) | {
         "say": say,
         "let": definitions,
         "expressions": expressions,
@@ -39,8 +40,20 @@ def encode(program: FixedAnswer | Formula) -> tuple[Manifest, Arrays]:
 
 def decode(manifest: Manifest, arrays: Arrays) -> FixedAnswer | Formula:
     header = headers.decode(manifest)
+    header["language"], more = manifest.get("language", 0.2), tuple(manifest.get("more", ()))
+    if "likeness" in manifest:
+        header["likeness"] = likeness = Likeness(**headers.frozen(manifest["likeness"]))
+        count, stand_ins = 1 + len(more), likeness.stand_ins
+        if (
+            len(likeness.examples) != count
+            or stand_ins
+            and (len(stand_ins) != count or max(stand_ins) >= count)
+        ):
+            raise ValueError("its answers and its examples differ in number")
+    elif more or (header["inputs"] and not header["scope"].phrases):
+        raise ValueError("it has no scope")
     if not header["inputs"]:
-        return FixedAnswer(text="".join(manifest["say"]), **header)
+        return FixedAnswer(text="".join(manifest["say"]), more=more, **header)
     nodes: list[Expression] = []
     for entry in manifest["expressions"]:
         args, params = (nodes[place] for place in entry["args"]), map(Fraction, entry["params"])
@@ -54,6 +67,15 @@ def decode(manifest: Manifest, arrays: Arrays) -> FixedAnswer | Formula:
         raise ValueError("a field is not a number")
     definitions = tuple((name, nodes[place]) for name, place in manifest["let"])
     return Formula(say=tuple(say), definitions=definitions, **header)
+
+
+def _header(program: FixedAnswer | Formula) -> Manifest:
+    later: Manifest = {"likeness": asdict(program.likeness)} if program.likeness else {}
+    return (
+        headers.encode(program)
+        | later
+        | ({"language": program.language} if program.language > 0.2 else {})
+    )
 
 
 def _denominator(node: Expression) -> dict[str, str]:

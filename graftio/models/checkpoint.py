@@ -7,7 +7,7 @@ import re
 import shutil
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from graftcore.errors import GraftError, first_line
 from graftcore.families import LAYER_KINDS, Role, Shape
@@ -19,6 +19,7 @@ from graftio.models.tensors import Lazy, open_tensors
 from graftio.models.vocabulary import Vocabulary
 
 MAX_JSON = 64 * 2**20
+T = TypeVar("T")
 
 
 def read_json(path: Path) -> Any:

@@ -21,6 +21,7 @@ from graftio.models.tensors import DTYPES, Lazy, Tensors
 from graftld.grow.layers import NORM_GAIN, NewLayers, Scales
 from graftld.grow.layout import BLOCK, ONE_LOW, Layout
 from graftld.grow.owners import describe
+from graftrt.assemble import Assembly
 from graftrt.text.turns import reach_within
 
 # With the norm's gain, a token that is said gets a logit of 131072 over the ratio of the host's
@@ -32,7 +33,8 @@ _WINDOW_KEYS = ("layer_types", "max_window_layers", "sliding_window", "use_slidi
 class Grown:
     dtypes = ("float32", "bfloat16", "float16")
 
-    def __init__(self, host: Host, layout: Layout) -> None:
+    def __init__(self, host: Host, layout: Layout, assembly: Assembly) -> None:
+        self.assembly = assembly
         self.host, self.layout, self.shape = host, layout, layout.shape
         embedding = host.tensors[Role("embedding").name()]
         squares = sum(float(x.double().square().sum()) for x in embedding.load().split(4096))

@@ -112,7 +112,8 @@ class NewLayers:
         low, high = self._layout.circuit.span(gate)
         nearest = 1 if gate.constant == round(gate.constant) else 0.25
         gain = min(_GATE / nearest, power_below(LARGEST / max(-low, high, 1)))
-        if gain * nearest < SILU_IS_RELU:
+        is_graded = not self._layout.circuit.graded.isdisjoint(gate.terms)
+        if gain * nearest < (1 if is_graded else SILU_IS_RELU):
             self._refuse(f"a gate ranges from {low:g} to {high:g}, which is too wide for float16")
         return gain
 

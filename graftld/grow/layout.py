@@ -21,7 +21,7 @@ MAX_BALLAST = 63  # in one column, so that float16 holds it
 VOICE_CLEARINGS = 3  # layers that remove the codes which tied embeddings put in the voice
 _EMBEDDING = -1
 _FEW_NEURONS = 512  # a host with fewer has its MLPs made wider, and not just more of them
-_MAX_SPREAD = 6  # layers that one bank may take, before every MLP is made wider
+_MAX_SPREAD = 48  # layers that one bank may take, before every MLP is made wider
 
 
 @dataclass

@@ -13,20 +13,23 @@ from graftld.grow.attention import pattern_for
 from graftld.grow.layout import Layout, lay_out
 from graftld.grow.schedule import schedule_faults, tasks_for
 from graftrt.arithmetic.formulas import TooLarge
-from graftrt.assemble import assemble
+from graftrt.assemble import Assembly, assemble
 from graftrt.text.turns import MAX_CONTEXT
 
 MIN_CONTEXT = 128
 
 
-def place(host: Host, programs: Sequence[Program], multiple: int = 1) -> Layout:
+def place(
+    host: Host, programs: Sequence[Program], multiple: int = 1, ranked: Sequence[str] = ()
+) -> tuple[Layout, Assembly]:
     shape = host.shape
     context = max(MIN_CONTEXT, min(MAX_CONTEXT, shape.steady_positions))
     while True:
         try:
-            circuit = assemble(host.checkpoint.vocabulary, programs, context).circuit
+            assembly = assemble(host.checkpoint.vocabulary, programs, context, ranked=ranked)
         except TooLarge as error:
             raise GraftError(str(error), fix="compile its source again, to see where") from error
+        circuit = assembly.circuit
         fetches = [op for op in circuit.ops if isinstance(op, Fetch)]
         failed = next((f for f in fetches if pattern_for(f, shape, context) is None), None)
         if failed is None:
@@ -44,7 +47,7 @@ def place(host: Host, programs: Sequence[Program], multiple: int = 1) -> Layout:
     layout = lay_out(circuit, tasks, shape, multiple)
     verifier.require("schedule", schedule_faults(tasks))
     raise_all(list(check_columns(layout)))
-    return layout
+    return layout, assembly
 
 
 def check_columns(layout: Layout) -> Iterator[Diagnostic]:

@@ -110,6 +110,24 @@ class Slots:
         self.all = slots_for(self._wiring, programs)
         self.nothing = self._wiring.channel("nothing given")
 
+    def given(self, reader: Reader) -> dict[str, Linear]:
+        """For each of several programs, whether the turn holds one of its inputs."""
+        if len(self._on) < 2:
+            return {}
+        wiring, glossary, name = self._wiring, self._glossary, reader.reading.name
+        key, flags = wiring.channel("input here"), wiring.several("input here", len(self._on))
+        own, bank = dict(zip(self._on, flags, strict=True)), wiring.gates("whose input")
+        bank.when([name.flag], key)
+        for quantity, bits in glossary.tags.bits.items():
+            users = [
+                own[p]
+                for s in self.all
+                for p in s.users
+                if glossary.quantity((p, s.index)) == quantity
+            ]
+            bank.when([tag for tag, bit in zip(name.tags, bits, strict=True) if bit], total(users))
+        return dict(zip(own, self._turns.any_of("given", key, flags), strict=True))
+
     def fetch(self, reader: Reader) -> None:
         wiring, reading = self._wiring, reader.reading
         name, wanted = reading.name, [self._wanted(slot) for slot in self.all]

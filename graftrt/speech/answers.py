@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from graftcore.channels import FLAG, ChannelType
@@ -13,7 +13,6 @@ from graftrt.arithmetic.machine import Machine
 from graftrt.reading.slots import AMBIGUOUS, FAULTS, MISSING, Slots
 from graftrt.speech.emitter import Emitter, Segment
 from graftrt.text.lexer import Lexer
-from graftrt.text.scope import Scopes
 from graftrt.text.turns import Turns
 from graftrt.wiring import DIGIT
 
@@ -36,12 +35,18 @@ class Answers:
     """Each value that an answer needs has a lane: worked out at the header, and held after it."""
 
     def __init__(
-        self, lexer: Lexer, turns: Turns, scopes: Scopes, slots: Slots, programs: Sequence[Formula]
+        self,
+        lexer: Lexer,
+        turns: Turns,
+        on: Mapping[str, Linear],
+        slots: Slots,
+        programs: Sequence[Formula],
     ) -> None:
         self._wiring, self._vocabulary, self._turns = lexer.wiring, lexer.vocabulary, turns
         self._lanes: dict[str, tuple[Linear, Linear]] = {}
         self._faults: list[tuple[Linear, list[Linear]]] = []
-        self._judge(scopes, slots, programs)
+        self.speaks = self._wiring.channel("formula speaks")
+        self._judge(on, slots, programs)
         machine = Machine(self._wiring)
         self.results = {p.name: lower_formula(machine, p, slots.all) for p in programs}
         self._wiring.instruction = "emit"
@@ -72,10 +77,10 @@ class Answers:
             self._lanes[name] = wiring.channel(name, kind), wiring.channel(f"held {name}", kind)
         return self._lanes[name][0]
 
-    def _judge(self, scopes: Scopes, slots: Slots, programs: Sequence[Formula]) -> None:
+    def _judge(self, on: Mapping[str, Linear], slots: Slots, programs: Sequence[Formula]) -> None:
         wiring, turns, bank = self._wiring, self._turns, self._wiring.gates("verdict")
-        on = {program.name: scopes.on[program.name] for program in programs}
-        asked = [total(on.values()), scopes.allowed, 1 - slots.nothing]
+        asked = [total(on.values()), 1 - slots.nothing]
+        bank.when(asked, self.speaks)
         sound = 1 - total(count for slot in slots.all for count in slot.faults.values())
         bank.when([*asked, 1 - turns.is_whole], self._lane("long"))
         bank.when([*asked, turns.is_whole, sound], self._lane("result"))

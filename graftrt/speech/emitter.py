@@ -18,7 +18,9 @@ from graftio.models.vocabulary import Tokens
 from graftrt.codes import Code
 from graftrt.text.lexer import DIGITS, Lexer
 from graftrt.text.turns import Turns
+from graftrt.wiring import TRIT
 
+_UNPACKED_TOKENS = 3000  # two layers of neurons, which is what packing them costs
 _MUTE = 16  # more than any digit
 
 
@@ -33,8 +35,16 @@ class Segment:
 
 class Emitter:
     def __init__(
-        self, lexer: Lexer, turns: Turns, tokens: Iterable[int], length: int, formulas: bool
+        self,
+        lexer: Lexer,
+        turns: Turns,
+        tokens: Iterable[int],
+        length: int,
+        formulas: bool,
+        recited: int = 0,
     ) -> None:
+        """`recited` counts the tokens of all fixed answers."""
+        self._is_packed = recited > _UNPACKED_TOKENS
         self._wiring = wiring = lexer.wiring
         vocabulary, self._unfit, self._length = lexer.vocabulary, lexer.soundness.unfit, length
         self._digits = tuple(vocabulary.encode(digit)[-1] for digit in DIGITS) if formulas else ()
@@ -46,17 +56,33 @@ class Emitter:
             table[token] = (*point, 1)
         for form, column in zip([*self._voice, self._others], table.T, strict=True):
             wiring.voice[form.channels[0]] = column
-        self._counter = turns.counter(length)
+        self._counter = turns.counter(length, self._is_packed)
         self._turns: dict[Linear, Linear] = {}  # for each digit, the flag that it is next
 
-    def recite(self, tokens: Tokens, condition: Linear, owner: str) -> None:
-        """Say fixed tokens. Each is one neuron, which tolerates noise in `condition`."""
-        bank = self._wiring.gates(f"recite {owner}", late=True)
+    def recite(self, answers: Sequence[tuple[str, Tokens, Sequence[Linear]]]) -> None:
+        """Say each owner's fixed tokens under its conditions, which may hold noise.
+
+        A token is one neuron. Of many answers, a neuron holds a whole line of tokens, and the next
+        layer picks one of those.
+        """
+        wiring, counter, width = self._wiring, self._counter, self._code.width
+        size = len(counter.fine) if self._is_packed else 1
+        places = range(size * self._is_packed)
+        line = [wiring.several(f"line {place}", width + 1, TRIT) for place in places]
+        bank = wiring.gates("recite", late=True)
         bank.analog = True  # it reads `unfit`
-        for count, token in enumerate(tokens):
-            missing = total(1 - c for c in (condition, *self._counter.equals(count)))
-            gate = 1 - 2 * missing - self._unfit
-            bank.kink(gate, self._sound(token), 1 + 2 * missing, (owner,))
+        for owner, tokens, conditions in answers:
+            for first in range(0, len(tokens), size):
+                now = counter.equals(first)[: 1 if line else None]
+                pairs = zip(tokens[first : first + size], line, strict=False)
+                down = total(self._code.write(token, at[1:]) + at[0] for token, at in pairs)
+                missing = total(1 - condition for condition in (*conditions, *now))
+                gate = 1 - 2 * missing - self._unfit
+                bank.kink(gate, down or self._sound(tokens[first]), 1 + 2 * missing, (owner,))
+        bank = wiring.gates("pick token", late=True)
+        for turn, (is_said, *code) in zip(counter.fine, line, strict=False):
+            bank.when([turn, is_said], (1 - 2 * self._code.weight) * self._others)
+            bank.copy([turn], code, [2 * lane for lane in self._voice])
 
     def compose(
         self, segments: Sequence[Segment], conditions: Sequence[Linear], owner: str

@@ -1,80 +1,148 @@
-"""Decide which program, if any, the user's current turn asks for."""
+"""Find the phrases of each program in the user's current turn."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from graftcore.channels import ChannelType
-from graftcore.linear import ZERO, Linear, dot, total
+from graftcore.linear import ZERO, Linear, total
 from graftcore.opcodes import Latest
 from graftcore.programs import Program
 from graftio.models.vocabulary import OPENING_QUOTES
-from graftrt.codes import Code, Tags
+from graftrt.codes import Code
 from graftrt.text.lexer import Lexer, suffixes
-from graftrt.text.spelling import Pattern, prose_patterns
+from graftrt.text.spelling import Pattern, label_patterns, prose_patterns
 from graftrt.text.turns import Turns
 from graftrt.wiring import TRIT
 
 UNLATCHED_LENGTH = 16  # the longest answer that can read the scope afresh at each token
 _HEADER_GAP = 6
+_BEFORE_A_VALUE = (" ", "=", ": ", " = ", " of ", " is ", " was ")
+_NAME_TOKENS = 6  # in a phrase that may also be a label
+
+Table = dict[Pattern, bool]  # False for a longer pattern that takes a phrase back
 
 
-class Scopes:
-    """The program named last in the turn wins; of programs that share a phrase, the first."""
+@dataclass(frozen=True)
+class Last:
+    """Of some programs, the one whose phrase ends last."""
+
+    code: Code[str]
+    found: Linear
+    lanes: list[Linear]
+
+    def is_(self, name: str) -> Linear:
+        return self.code.matches(name, self.lanes)
+
+
+class Phrases:
+    """A *plain* program is a fixed answer that speaks whenever it is named last."""
 
     def __init__(
-        self, lexer: Lexer, turns: Turns, programs: Sequence[Program], length: int
+        self,
+        lexer: Lexer,
+        turns: Turns,
+        programs: Sequence[Program],
+        plain: Sequence[str],
+        length: int,
     ) -> None:
+        """With a `length`, only plain programs are linked, and they need no latch."""
         self._wiring = wiring = lexer.wiring
-        self._lexer, self._turns, self._length = lexer, turns, length
-        self.code = Code([program.name for program in programs])
-        named = [p.name for p in programs if p.inputs or p.scope.unless]
-        self._is_latched = length > UNLATCHED_LENGTH or bool(named)
-        found, boundary = self._triggers(programs)
+        self._lexer, self._turns = lexer, turns
+        tables = {p.name: self._table(p.scope.phrases, p.scope.ignore_quoted) for p in programs}
+        others = [name for name in tables if name not in plain]
+        # A program that may stay off must not hide the last plain one, so that has its own look.
+        looks = {"asked": (Code([*others, *[""] * bool(plain)] if others else plain), tables)}
+        if others and plain:
+            looks["plain"] = Code(plain), {name: tables[name] for name in plain}
+        writes: dict[str, dict[Pattern, Linear]] = {}
+        events = {}
+        for stem, (code, own) in looks.items():
+            name = "trigger" if stem == "asked" else f"{stem} trigger"
+            events[stem] = [wiring.channel(name), *wiring.several(f"{name} code", code.width, TRIT)]
+            writes[stem] = {}
+            for program, table in own.items():
+                entry = events[stem][0] + code.write(
+                    program if program in code.points else "", events[stem][1:]
+                )
+                for pattern, counts in table.items():
+                    writes[stem].setdefault(pattern, entry * counts)
+        for entries in writes.values():
+            lexer.recognise(self._outside_headers(entries), following=self._following)
+        self._plain_triggers = events.get("plain", events["asked"])[1:]
         wiring.instruction = "flag"
-        self.asked = self._spread(found, boundary)
-        # The flags below are on only at the header of the answer.
-        self.on = {name: wiring.channel(f"on {name}") for name in named}
-        wiring.exclusive(self.on.values())
-        bank = wiring.gates("select program")
-        for name, flag in self.on.items():
-            bank.when([self.code.matches(name, self.asked), turns.answer], flag)
-        self.allowed = 1 - self._objections(programs)
+        last = {}
+        for stem, (code, _) in looks.items():
+            found, *lanes = self._spread(stem, events[stem], length)
+            last[stem] = Last(code, found, lanes)
+        self.last, self.last_plain = (
+            last["asked"],
+            last.get("plain", None if others else last["asked"]),
+        )
+        self.named = {name: self.last.is_(name) for name in others}
+        if len(tables) > 1:
+            self.named = self._anywhere("named", {name: tables[name] for name in others})
+        wary = {p.name: self._table(p.scope.unless, False) for p in programs if p.scope.unless}
+        self.stopped = self._anywhere("unless", wary)
+        formulas = [p for p in programs if p.inputs]
+        self.valued = self._anywhere(
+            "valued", {p.name: self._valued(p) for p in formulas if formulas[1:]}, True
+        )
 
-    def chosen(self) -> list[Linear]:
-        """The code of the program that is answering, at every token of its answer."""
-        if not self._is_latched:
-            return self.asked
-        allowed = self._wiring.like("allowed", self.asked)
-        bank = self._wiring.gates("allow program", late=True)
-        bank.copy([self._turns.answer, self.allowed], self.asked, allowed)
-        return self._turns.latch("chosen", allowed, self._length)
+    def plain_here(self, name: str) -> Linear:
+        """1 on the token after a plain program's phrase."""
+        assert self.last_plain
+        return self.last_plain.code.matches(name, self._plain_triggers)
 
-    def _triggers(self, programs: Sequence[Program]) -> tuple[list[Linear], Linear]:
-        """A flag and a code after each phrase, and a flag where earlier phrases stop counting."""
-        wiring, lexer, vocabulary = self._wiring, self._lexer, self._lexer.vocabulary
-        found = [wiring.channel("trigger"), *wiring.several("trigger code", self.code.width, TRIT)]
-        entries: dict[Pattern, Linear] = {}
-        for program in programs:
-            entry = found[0] + self.code.write(program.name, found[1:])
-            for phrase in program.scope.phrases:
-                if program.scope.ignore_quoted:
-                    for pattern in prose_patterns(vocabulary, phrase, True, OPENING_QUOTES):
-                        entries.setdefault(pattern, ZERO)
-                for pattern in prose_patterns(vocabulary, phrase):
-                    entries.setdefault(pattern, entry)
-        entries = self._outside_headers(entries)
-        if not vocabulary.folds_system_prompt:
-            lexer.recognise(entries)
-            return found, ZERO
-        # Only a blank line parts the system prompt from the user's words.
-        paragraph = wiring.channel("paragraph")
-        blank = lexer.feature("blank line", lambda text: "\n\n" in text)
-        breaks = lexer.feature("line break", lambda text: text[-1] == "\n" and "\n\n" not in text)
-        lexer.bank.when([blank(0)], paragraph)
-        lexer.bank.when([breaks(0), breaks(1)], paragraph)
-        lexer.recognise(entries, following=lambda p: [*lexer.word_ends(p), 1 - blank(0)])
-        return found, paragraph
+    def asks(self, name: str) -> list[Linear]:
+        """The conditions for a program that is not plain, at the header of the answer."""
+        conditions = [self.named[name], self.last.found, self._turns.answer]
+        # Out of reach, the turn may hold anything.
+        return conditions + (
+            [1 - self.stopped[name], self._turns.is_whole] if name in self.stopped else []
+        )
+
+    def _table(self, phrases: Sequence[str], ignores_quoted: bool) -> Table:
+        vocabulary, table = self._lexer.vocabulary, Table()
+        for phrase in phrases:
+            marks = OPENING_QUOTES * ignores_quoted
+            for pattern in prose_patterns(vocabulary, phrase, True, marks):
+                table.setdefault(pattern, False)
+            for pattern in prose_patterns(vocabulary, phrase):
+                table.setdefault(pattern, True)
+        return table
+
+    def _valued(self, program: Program) -> Table:
+        """Its name with a number after it, as in "BMI 27", which is more likely data."""
+        vocabulary = self._lexer.vocabulary
+        names = [p for phrase in program.scope.phrases for p in label_patterns(vocabulary, phrase)]
+        gaps = [
+            tuple(vocabulary.classes[t] for t in vocabulary.encode(gap)) for gap in _BEFORE_A_VALUE
+        ]
+        return {name + gap: True for name in names if len(name) <= _NAME_TOKENS for gap in gaps}
+
+    def _anywhere(
+        self, stem: str, tables: Mapping[str, Table], is_valued: bool = False
+    ) -> dict[str, Linear]:
+        """For each program, whether the turn holds one of its patterns."""
+        if not tables:
+            return {}
+        wiring, lexer = self._wiring, self._lexer
+        key = wiring.channel(f"{stem} here")
+        flags = dict(zip(tables, wiring.several(f"{stem} here", len(tables)), strict=True))
+        entries, patterns = {}, dict.fromkeys(p for table in tables.values() for p in table)
+        for pattern in patterns:
+            ends = [pattern, *suffixes(pattern, patterns)]
+            own = [
+                flags[n] for n, t in tables.items() if next((t[e] for e in ends if e in t), False)
+            ]
+            entries[pattern] = total(own) + key * bool(own)
+        following = (lambda _: [lexer.digit(0)]) if is_valued else self._following
+        lexer.recognise(self._outside_headers(entries), following=following)
+        return dict(zip(tables, self._turns.any_of(stem, key, [*flags.values()]), strict=True))
+
+    def _following(self, pattern: Pattern) -> list[Linear]:
+        return [*self._lexer.word_ends(pattern), 1 - self._turns.blank_line]
 
     def _outside_headers(self, entries: dict[Pattern, Linear]) -> dict[Pattern, Linear]:
         """A keyword such as "assistant" must not be found in the template's own text."""
@@ -82,58 +150,27 @@ class Scopes:
         starts = [header[:end] for header in headers for end in range(2, len(header) + 1)]
         return entries | {start: ZERO for start in starts if any(suffixes(start, entries))}
 
-    def _spread(self, found: list[Linear], boundary: Linear) -> list[Linear]:
+    def _spread(self, stem: str, found: list[Linear], length: int) -> list[Linear]:
         """Carry the latest trigger forward, in two hops.
 
         One hop cannot tell whether a distant trigger came just before this turn or just after
-        its start. So tokens near an event settle that, and later ones ask them.
+        its start. So tokens near an event settle that, and later ones ask them. With a `length`,
+        it lasts through an answer of so many tokens.
         """
-        wiring, turns = self._wiring, self._turns
+        wiring, turns, boundary = self._wiring, self._turns, self._turns.paragraph
         reach, gap = (64, 1) if boundary else (96, 3)
         near = Latest(min(reach, turns.reach // 2), gap)
         event = found[0] + turns.user + boundary
-        seen = wiring.look("near", near, event, [event, *found[1:]])
+        seen = wiring.look(f"near {stem}", near, event, [event, *found])
         in_answer, steep = ZERO, _HEADER_GAP
-        if not self._is_latched:
+        if length:
             kernel, key = Latest(UNLATCHED_LENGTH + 8, 3), turns.answer + turns.user
             (answering,) = wiring.look("answering", kernel, key, [turns.answer])
             in_answer = answering - turns.answer
-            steep += self._length
+            steep += length
         # A long phrase gathers noise, and a key that is a hundredth weak would lose its place.
-        relay, bank = wiring.like("relay", seen), wiring.gates("relay")
+        relay, bank = wiring.like(f"relay {stem}", seen), wiring.gates("relay")
         for source, target in zip(seen, relay, strict=True):
             bank.restore(source, target, 2 * in_answer)
         far = Latest(turns.reach, _HEADER_GAP, near=steep, far_gap=near.reach)
-        return wiring.look("asked", far, relay[0], relay[1:])
-
-    def _objections(self, programs: Sequence[Program]) -> Linear:
-        """How many of its `unless` phrases the turn holds, or may hold out of reach."""
-        wiring, lexer = self._wiring, self._lexer
-        owners: dict[Pattern, set[str]] = {}
-        for program in programs:
-            for phrase in program.scope.unless:
-                for pattern in prose_patterns(lexer.vocabulary, phrase):
-                    owners.setdefault(pattern, set()).add(program.name)
-        if not owners:
-            return ZERO
-        groups = {
-            pattern: tuple(sorted(names.union(*(owners[s] for s in suffixes(pattern, owners)))))
-            for pattern, names in owners.items()
-        }
-        tags = Tags(sorted(set(groups.values())))
-        found, bits = wiring.channel("unless"), wiring.several("unless tag", tags.width)
-        entries = {pattern: found + tags.write(group, bits) for pattern, group in groups.items()}
-        lexer.recognise(self._outside_headers(entries))
-        groups_of = {name: [group for group in tags.bits if name in group] for name in self.on}
-        most = max(map(len, groups_of.values()))
-        hits = wiring.channel("unless hits", ChannelType(0, most))
-        heads = []
-        for index in range(most):
-            asking = {self.on[n]: tags.bits[g[index]] for n, g in groups_of.items() if g[index:]}
-            heads.append(([dot(asking, bit) for bit in zip(*asking.values(), strict=True)], [hits]))
-        self._turns.recall("unless", found, bits, [found], heads)
-        wary = total(self.on[name] for name, some in groups_of.items() if some)
-        blocked, bank = wiring.channel("blocked"), wiring.gates("unless")
-        bank.when([wary], blocked)
-        bank.when([wary, 1 - hits, self._turns.is_whole], -blocked)
-        return blocked
+        return wiring.look(stem, far, relay[0], relay[1:])

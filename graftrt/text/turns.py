@@ -8,7 +8,7 @@ from functools import cached_property
 from math import ceil, sqrt
 
 from graftcore.channels import ChannelType
-from graftcore.linear import TRUE, Linear, total
+from graftcore.linear import TRUE, ZERO, Linear, total
 from graftcore.opcodes import Fetch, Head, Latest, Shifted, Within
 from graftio.models.vocabulary import Tokens
 from graftrt.text.lexer import Lexer
@@ -17,6 +17,7 @@ from graftrt.wiring import Wiring
 MAX_CONTEXT = 8192
 MAX_REACH = 2048
 _ZONES = 64  # a turn's length is measured to one part in this many of the reach
+_FLAGS_AT_ONCE = 3  # each takes a slow rotary plane
 _ONE_LEVEL = 12  # the longest count with one head for each value
 
 
@@ -69,6 +70,13 @@ class Turns:
         headers |= {pattern(tokens): self.answer for tokens in answers}
         self.headers = list(headers)
         lexer.recognise(headers, back=0, following=lambda _: [])
+        self.paragraph = self.blank_line = ZERO
+        if vocabulary.folds_system_prompt:  # only a blank line parts it from the user's words
+            self.paragraph = wiring.channel("paragraph")
+            self.blank_line = lexer.feature("blank line", lambda text: "\n\n" in text)(0)
+            breaks = lexer.feature("line break", lambda t: t[-1] == "\n" and "\n\n" not in t)
+            lexer.bank.when([self.blank_line], self.paragraph)
+            lexer.bank.when([breaks(0), breaks(1)], self.paragraph)
         # The boundary lies midway between the last key of one turn and the first of the next.
         self._boundary = -(min(map(len, vocabulary.markers.user)) > 2)
 
@@ -103,15 +111,25 @@ class Turns:
         kernel = Latest(max(length, 16), 4)
         return self.wiring.look(name, kernel, self.answer + self.user, values, late=True)
 
-    def counter(self, length: int) -> Counter:
+    def any_of(self, name: str, key: Linear, flags: Sequence[Linear]) -> list[Linear]:
+        """Whether each of `flags` is on at some token of this turn. `key` is on wherever one is."""
+        found = self.wiring.several(name, len(flags))
+        for first in range(0, len(flags), _FLAGS_AT_ONCE):
+            some = range(first, min(first + _FLAGS_AT_ONCE, len(flags)))
+            tags = [key - flags[own] for own in some]
+            heads = [([ZERO if n == own else TRUE for n in some], [found[own]]) for own in some]
+            self.recall(f"{name} {first}", key, tags, [key], heads)
+        return found
+
+    def counter(self, length: int, is_coarse: bool = False) -> Counter:
         """Of the tokens said so far in this answer."""
-        return self._measure("said", self.answer, length, 1, late=True)
+        return self.measure("said", self.answer, length, 1, True, _ONE_LEVEL if is_coarse else 1)
 
     @cached_property
     def _zones(self) -> tuple[Linear, Shifted]:
         wiring, zone = self.wiring, self.reach // _ZONES
         instruction, wiring.instruction = wiring.instruction, "flag"
-        counter = self._measure("turn length", self.user, _ZONES, zone, late=False)
+        counter = self.measure("turn length", self.user, _ZONES, zone, late=False)
         flags, is_whole = wiring.several("zone", _ZONES), wiring.channel("whole turn")
         bank = wiring.gates("zones")
         for index, flag in enumerate(flags):
@@ -121,9 +139,11 @@ class Turns:
         wiring.instruction = instruction
         return is_whole, tuple((flag, (index + 1) * zone) for index, flag in enumerate(flags))
 
-    def _measure(self, name: str, key: Linear, count: int, step: int, late: bool) -> Counter:
+    def measure(
+        self, name: str, key: Linear, count: int, step: int, late: bool = False, least: int = 1
+    ) -> Counter:
         """Each head asks whether a key is within its distance, and the first yes counts."""
-        radix = count if count <= _ONE_LEVEL else ceil(sqrt(count))
+        radix = count if count <= _ONE_LEVEL else max(least, ceil(sqrt(count)))
         span = radix * ceil(count / radix) * step
 
         def ask(stem: str, shifts: list[Shifted]) -> tuple[list[Linear], Linear]:

@@ -74,7 +74,9 @@ def test_each_family_is_proved_and_screened_as_a_folder_and_as_gguf(tmp_path, fa
     for name, quant in (("linked", None), ("linked.gguf", "q4_0")):
         link([example("hello", host)], host, tmp_path / name, quant=quant)
         assert prove(tmp_path / name).proof.problem is None
-    results = screen_of(tmp_path / "linked", None, tmp_path).screen([chat(QUESTION), *PROMPTS])
+    results = screen_of(tmp_path / "linked", tmp_path / "base", tmp_path).screen(
+        [chat(QUESTION), *PROMPTS]
+    )
     assert results[0].answer.endswith(GREETING) and results[1:] == [Screened("host")] * 3
 
 

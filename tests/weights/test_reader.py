@@ -152,7 +152,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def layout(worldly):
-    return place(worldly, [Loader().read(EXAMPLES / f"{name}.graft").program for name in NAMES])
+    return place(worldly, [Loader().read(EXAMPLES / f"{name}.graft").program for name in NAMES])[0]
 
 
 @pytest.fixture(scope="module")

@@ -75,9 +75,10 @@ def test_a_failure_is_one_error(replies, message, count):
 
 def test_a_server_with_another_model_misses_the_contract(hello_model):
     local = certify(hello_model, QUICK)
-    with scripted(MODELS, REPLY) as (url, _):
-        assert not certify(hello_model, QUICK, server=Server(url))["contracts"]["program"]["pass"]
-        assert "hello.right" in verify(local, hello_model, server=Server(url)).problems[0]
+    with scripted(REPLY) as (url, _):
+        server = Server(url, "other")
+        assert not certify(hello_model, QUICK, server=server)["contracts"]["program"]["pass"]
+        assert "hello.right" in verify(local, hello_model, server=server).problems[0]
 
 
 @needs_llamacpp

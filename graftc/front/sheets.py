@@ -1,0 +1,42 @@
+"""Find the sheets that sources name: beside them, or in a delta's recipe."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from graftc.front.answers import Row, read_answers, stored_answers
+from graftc.front.document import Document
+from graftcore.errors import GraftError, Location
+
+Stored = Mapping[str, list[dict[str, str]]]
+
+
+class Sheets:
+    def __init__(
+        self, defines: Mapping[str, str] | None = None, stored: Stored | None = None
+    ) -> None:
+        """With `stored`, no file is read: a recipe must not reach into its reader's files."""
+        self._defines = {name.lower(): text for name, text in (defines or {}).items()}
+        self._stored = stored
+        self.files: list[Path] = []  # that were read
+
+    def answers(self, document: Document) -> list[Row]:
+        name, where = document.data["answers"], document.at("answers")
+        if self._stored is not None:
+            return stored_answers(self._recalled(name, where), name)
+        return read_answers(self._path(document, name, where), self._defines, document)
+
+    def _recalled(self, name: str, where: Location) -> list[dict[str, str]]:
+        if not self._stored or not self._stored.get(name):
+            raise GraftError(f"the delta lacks its sheet {name}", where, "compile it again")
+        return self._stored[name]
+
+    def _path(self, document: Document, name: str, where: Location) -> Path:
+        path = Path(document.file).parent / name
+        if not path.is_file():
+            raise GraftError(
+                f"there is no file {path}", where, "name it from the source's own folder"
+            )
+        self.files.append(path)
+        return path

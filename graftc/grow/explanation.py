@@ -1,0 +1,124 @@
+"""Why a turn got its answer, from what the circuit held."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from graftc.grow.simulator import Outcome, Simulator
+from graftcore.programs import FixedAnswer, Program
+from graftrt.meaning.circuit import Meaning
+from graftrt.meaning.fit import DAMPING
+from graftrt.meaning.gate import MAX_TURN_TOKENS
+
+_RIVALS, _WORDS = 4, 4
+_LABEL_TOKENS = 14
+
+
+def explain(simulator: Simulator, outcome: Outcome) -> dict[str, Any]:
+    arbiter, winner = simulator.assembly.arbiter, simulator.programs.get(outcome.program or "")
+    meaning = arbiter and arbiter.meaning
+    return {
+        "program": outcome.program,
+        "by": winner and _ground(winner, outcome),
+        "lost": dict(_losers(simulator, outcome)),
+        "likeness": list(_likenesses(simulator, meaning, outcome)) if meaning else [],
+        "read": dict(_words_read(simulator, winner, outcome)) if winner else {},
+    }
+
+
+def _ground(program: Program, outcome: Outcome) -> str:
+    if program.likeness:
+        is_pinned = "pinned" in outcome.state and outcome.state["pinned"][-1]
+        return "a listed example" if is_pinned else "likeness"
+    return "its phrase" if program.scope.phrases else "no other program answering"
+
+
+def _losers(simulator: Simulator, outcome: Outcome) -> Iterator[tuple[str, str]]:
+    """Programs whose phrase is in the turn."""
+    arbiter = simulator.assembly.arbiter
+    if not (arbiter and (phrases := arbiter.phrases)):
+        return
+    named = [name for name, flag in phrases.named.items() if outcome.holds([flag])]
+    start = np.flatnonzero(outcome.state["user turn"])[-1:].sum()
+    for name in phrases.last_plain.code.points if phrases.last_plain else ():
+        found = phrases.plain_here(name)
+        named += [name] * any(
+            outcome.read(found, t) == 1 for t in range(start, len(outcome.prompt))
+        )
+    for name in (name for name in named if name != outcome.program):
+        if name in phrases.stopped and not outcome.holds(phrases.asks(name)):
+            yield name, "an `unless` phrase stops it"
+        elif name in arbiter.on and not (
+            outcome.program and outcome.holds([arbiter.has_input(name)])
+        ):
+            yield name, "the turn has none of its inputs"
+        elif outcome.program in arbiter.on and name not in arbiter.on:
+            yield name, "a formula with its inputs comes first"
+        elif name in phrases.valued and outcome.holds([phrases.valued[name]]):
+            yield name, "a number follows its name, as if it were a value"
+        else:
+            yield name, f"`{outcome.program}` ranks higher, or is named later"
+
+
+def _likenesses(
+    simulator: Simulator, meaning: Meaning, outcome: Outcome
+) -> Iterator[dict[str, Any]]:
+    """The best answers. A score of 1 is what a fit aims at for an example."""
+    gate, texts = meaning.gate, simulator.vocabulary.texts
+    turn = outcome.prompt[np.flatnonzero(outcome.state["user turn"])[-1:].sum() + 1 :]
+    if len(turn) >= MAX_TURN_TOKENS:
+        return
+    words, bag = gate.words.of_token[list(turn)], gate.words.bags([turn])
+    leads, evidence = gate.fit.leads(bag)[0], gate.fit.lanes(words) @ gate.fit.readout
+    evidence /= (gate.fit.weights[words] ** 2).sum() + DAMPING
+    for number in np.argsort(-leads)[:_RIVALS]:
+        name, index = meaning.answers[number]
+        program, threshold = simulator.programs[name], float(gate.fit.thresholds[number])
+        strongest = [
+            at for at in np.argsort(-evidence[:, number])[:_WORDS] if evidence[at, number] > 0.02
+        ]
+        yield {
+            "program": name,
+            "answer": program.texts[index] if isinstance(program, FixedAnswer) else None,
+            "score": round(float(leads[number]) + threshold, 2),
+            "threshold": round(threshold, 2),
+            "words": [texts[turn[at]].strip() for at in strongest],
+        }
+
+
+def _words_read(
+    simulator: Simulator, program: Program, outcome: Outcome
+) -> Iterator[tuple[str, list[str]]]:
+    glossary, state, vocabulary = simulator.assembly.glossary, outcome.state, simulator.vocabulary
+    classes = [vocabulary.classes[token] for token in outcome.prompt]
+    for index, item in enumerate(program.inputs if glossary else ()):
+        assert glossary
+        bits = glossary.tags.bits[quantity := glossary.quantity((program.name, index))]
+        ends = np.flatnonzero(
+            np.all([state[f"reading tag:{n}"] for n, bit in enumerate(bits) if bit], axis=0)
+        )
+        own = {
+            pattern
+            for pattern, entry in glossary.entries.items()
+            if any(
+                m and glossary.quantity(m[0][:2]) == quantity for m in (entry.label, entry.choice)
+            )
+        }
+        spans: dict[int, int] = {}
+        for end in ends[ends > np.flatnonzero(state["user turn"])[-1]]:
+            numbers = np.flatnonzero(state["start"][: 0 if item.choices else end])[-1:]
+            last = int(numbers[0]) if len(numbers) else end
+            starts = (
+                first
+                for stop in range(last, max(last - _LABEL_TOKENS, 0), -1)
+                for first in range(max(stop - _LABEL_TOKENS, 0), stop)
+                if tuple(classes[first:stop]) in own
+            )
+            spans[next(starts, last)] = end
+        yield (
+            item.name,
+            [vocabulary.decode(outcome.prompt[a:b]).strip(" ,.;") for a, b in spans.items()],
+        )

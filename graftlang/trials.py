@@ -1,0 +1,63 @@
+"""What a source's `tests` mean, whoever is asked: the interpreter, the screen or a whole model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from graftcore.programs import Program
+
+Chat = list[dict[str, str]]
+Test = list[dict[str, Any]]  # the steps of one conversation
+FAULTS = ("missing", "ambiguous", "out_of_range")
+HOST_REPLY = "Okay."  # stands in for the host's answer, in the turns that follow
+
+
+@dataclass(frozen=True)
+class Reply:
+    answer: str | None  # None if the host has the word
+    program: str | None = field(default=None, kw_only=True)
+    faults: dict[str, str] | None = field(default=None, kw_only=True)  # None if only text is seen
+
+
+@dataclass(frozen=True)
+class Failure:
+    line: int
+    message: str
+
+    def of(self, program: Program) -> str:
+        return f"the test on line {self.line} of `{program.name}` fails: {self.message}"
+
+
+def failures(
+    program: Program, tests: Sequence[Test], ask: Callable[[Chat, str], Reply]
+) -> Iterator[Failure]:
+    """The first of each test. `ask` also gets a guess at the answer, which may save it time."""
+    for test in tests:
+        chat: Chat = []
+        for step in test:
+            chat = [*chat, {"role": "user", "content": step["ask"]}]
+            reply = ask(chat, step.get("expect", ""))
+            if wanted := _unmet(program, step, reply):
+                got = "goes to the host" if reply.answer is None else f"gets {reply.answer!r}"
+                if reply.program not in (None, program.name):
+                    got = f"is taken by `{reply.program}`, which says {reply.answer!r}"
+                yield Failure(step["line"], f"{step['ask'][:200]!r} {got}; expected {wanted}")
+                break
+            chat = [*chat, {"role": "assistant", "content": reply.answer or HOST_REPLY}]
+
+
+def _unmet(program: Program, step: dict[str, Any], reply: Reply) -> str:
+    if "expect" in step:
+        return "" if reply.answer == step["expect"] else repr(step["expect"])
+    if "host" in step:
+        is_met = (reply.answer is None) == step["host"]
+        return "" if is_met else "the host" if step["host"] else "a program"
+    wanted = {name: key.replace("_", " ") for key in FAULTS for name in step.get(key, ())}
+    if reply.faults is None:
+        names = (item.spoken_name for item in program.inputs if item.name in wanted)
+        is_met = all(name in (reply.answer or "") for name in names)
+    else:
+        is_met = reply.program == program.name and wanted.items() <= reply.faults.items()
+    return ", ".join(f"{name} to be {fault}" for name, fault in wanted.items()) * (not is_met)

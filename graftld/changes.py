@@ -1,0 +1,65 @@
+"""What changed between two links."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from graftio.formats.delta import Delta
+
+Link = tuple[dict[str, Any], Sequence[Delta]]  # a record, and its deltas
+
+
+def changes(old: Link, new: Link) -> dict[str, Any]:
+    before, after = ({delta.program.name: delta for delta in link[1]} for link in (old, new))
+    first, second = _settings(old[0]), _settings(new[0])
+    return {
+        "settings": {key: [first[key], second[key]] for key in first if first[key] != second[key]},
+        "added": sorted(set(after) - set(before)),
+        "removed": sorted(set(before) - set(after)),
+        "changed": {
+            name: list(_differences(before[name], delta))
+            or ["its source is the same, and was compiled again"]
+            for name, delta in after.items()
+            if name in before and before[name].sha256 != delta.sha256
+        },
+    }
+
+
+def render(found: dict[str, Any]) -> list[str]:
+    lines = [f"{key}: {old} -> {new}" for key, (old, new) in found["settings"].items()]
+    lines += [f"{kind} {name}" for kind in ("added", "removed") for name in found[kind]]
+    for name, details in found["changed"].items():
+        lines += [f"changed {name}", *(f"  {line}" for line in details)]
+    return lines or ["the two links are the same"]
+
+
+def _settings(record: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "base": f"{record['base']['model']} ({record['base']['weights_sha256'][:12]})",
+        "library": record["library"],
+        "priority": ", ".join(record["priority"]) or "none",
+        "quantisation": record.get("gguf", {}).get("quant") or "none",
+        "parameters": f"{record['size']['linked'].get('parameters', 0):,}",
+    }
+
+
+def _differences(old: Delta, new: Delta) -> Iterator[str]:
+    before, after = _texts(old), _texts(new)
+    for name in dict.fromkeys([*before, *after]):
+        lines = difflib.unified_diff(before.get(name, []), after.get(name, []), n=0, lineterm="")
+        if changed := [f"  {line[0]} {line[1:]}" for line in [*lines][2:] if line[0] != "@"]:
+            yield from (f"{name}:", *changed)
+
+
+def _texts(delta: Delta) -> dict[str, list[str]]:
+    recipe = delta.recipe
+    if "source" not in recipe:
+        return {"facts": [f"overlay {recipe['overlay'][:12]}", *delta.program.scope.phrases]}
+    texts = {"source": recipe["source"], **{f"{n}.graft": t for n, t in recipe["includes"].items()}}
+    sheets = recipe.get("sheets", {}).items()
+    return {name: text.splitlines() for name, text in texts.items()} | {
+        name: [", ".join(f"{key}: {row[key]}" for key in sorted(row, reverse=True)) for row in rows]
+        for name, rows in sheets
+    }

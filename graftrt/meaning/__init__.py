@@ -1,0 +1,1 @@
+"""Tell what a turn asks from its words, in any order and wording."""
