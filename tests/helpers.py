@@ -34,8 +34,8 @@ except GraftError:
     needs_llamacpp = pytest.mark.skip("llama.cpp is not installed; run `make llama.cpp`")
 
 
-def source(body, name="sample", scope="{kind: keywords, any: [sample]}"):
-    return f"graft: 0.2\nname: {name}\nscope: {scope}\n{body}\n"
+def source(body, name="sample", scope="{kind: keywords, any: [sample]}", version=0.2):
+    return f"graft: {version}\nname: {name}\nscope: {scope}\n{body}\n"
 
 
 def compiled(text, model, **texts):

@@ -116,7 +116,7 @@ def _since(kernel: Since, omega: Floats, context: int) -> tuple[Floats, Floats]:
 
 
 def _flat(kernel: Mean, omega: Floats, context: int) -> Floats | None:
-    """Level up to the shift, and low past it. A linear program, adding violated rows as they show."""
+    """Level up to the shift, and low past it. A linear program, adding rows that are violated."""
     distances = np.arange(-kernel.span, context + 1)
     angles = np.outer(distances, omega)
     waves = np.round(np.hstack([np.cos(angles), np.sin(angles)]), 7)

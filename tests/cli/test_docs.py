@@ -55,6 +55,17 @@ def test_the_tutorial(shell, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_shop(shell, tmp_path):
+    for name, language in (("shop.csv", "csv"), ("shop.graft", "yaml")):
+        (tmp_path / name).write_text(blocks("docs/shop.md", language)[0])
+    for entry in blocks("docs/shop.md", "console")[0].split("$ ")[1:]:
+        command, shown = entry.split("\n", 1)
+        assert shell(command) == shown
+    shell(blocks("docs/shop.md", "sh")[0])
+    assert "shop.gguf" in (tmp_path / "shop.Modelfile").read_text()
+
+
+@pytest.mark.slow
 def test_the_python_example(shell, tmp_path):
     imports = "from graftcert.api import Settings\nfrom graftcert.suite import Probe\n"
     brief = 'certify("hello-model", Settings(user_suite=[Probe("a", "user", "1, 2,")]))'
