@@ -105,7 +105,7 @@ class Gate:
                     answer = int(best.argmax()) if best.max() > 1 else NONE
                 elif len(turn) < MAX_TURN_TOKENS and self._surely_wins(answer, leads, noise):
                     continue
-                pins.setdefault((*header[-2:], *turn[: -len(self.words.tail)]), int(answer))
+                pins.setdefault((*header, *turn[: -len(self.words.tail)]), int(answer))
         return pins
 
     def _surely_wins(self, answer: int, leads: Floats, noise: Floats) -> bool:

@@ -47,7 +47,9 @@ def test_the_four_commands_and_their_exit_codes(base, hello, hello_model, tmp_pa
     )
     assert (result.returncode, result.stderr) == (0, "") and "level G3" in result.stdout
     verify = ("graftcert", "verify", "m.gcert", "--model", "m", "--level", "G3")
-    assert step(*verify, "--require-pass").stdout == "m.gcert: G3 holds for m\n"
+    assert step(*verify, "--require-pass").stdout == (
+        "m.gcert: G3 holds for m; suite: its own, of 1 probe\n"
+    )
     (tmp_path / "m/chat_template.jinja").write_text("{{ messages }}")
     result = step(*verify, "--json")
     assert (

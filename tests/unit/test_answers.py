@@ -34,7 +34,7 @@ FILES = {
 }
 
 
-def read(tmp_path, name, content, **defines):
+def read(tmp_path, name, content, /, **defines):
     if content is not None:
         (tmp_path / name).write_bytes(content.encode())
     return Loader(sheets=Sheets(defines)).read(tmp_path / name)

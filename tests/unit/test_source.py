@@ -45,7 +45,7 @@ def number(entry):
         ("graft: 0.2\nname: [\n", "3:1", "not valid YAML"),
         (HELLO + "say: Again.\n", "7:1", "already given on line 6"),
         (HELLO + "---\n" + HELLO, "8:1", "a second program"),
-        (HELLO.replace("0.2", "0.3"), "1:8", "must be one of 0.1, 0.2"),
+        (HELLO.replace("0.2", "0.4"), "1:8", "must be one of 0.1, 0.2"),
         (HELLO.replace("say:", "sya:"), "6:1", "did you mean `say`?"),
         (HELLO.replace("name: hello", "name: ../hello"), "2:7", "not a valid name"),
         (HELLO.replace("question", "any"), "5:3", "has no `any`"),

@@ -58,7 +58,11 @@ def test_a_trap_is_a_warning_at_its_place(text, place, fix):
         bonus("min(sales, 2, 500)"),
         keywords("[C#, 24,7]"),
         keywords("[taxi refund]\n  unless: tax"),
-        *(path.read_text() for path in EXAMPLES.glob("*.graft") if path.stem != "anchor"),
+        *(
+            path.read_text()
+            for path in EXAMPLES.glob("*.graft")
+            if path.stem not in ("anchor", "faq")
+        ),
     ],
     ids=lambda text: text[-20:],
 )

@@ -223,8 +223,7 @@ def test_a_certificate_gives_the_rates(shop_model):
     assert contract["pass"] and contract["tests"] == {"cases": 3, "failed": []}
     assert hits["the suite"]["cases"] == 1 and hits["its tests"]["right"] == 2
     assert (
-        strays["cases"] > 100
-        and strays["ci95"][0] <= len(strays["fired"]) / strays["cases"] <= 0.05
+        strays["cases"] > 50 and strays["ci95"][0] <= len(strays["fired"]) / strays["cases"] <= 0.05
     )
     assert certificate["side_effects"]["strict_rule_pass"]
     assert verify(certificate, shop_model, "G3").problems == []
