@@ -17,6 +17,8 @@ MAX_ANSWER_TOKENS = 256  # with the end of the turn
 MAX_PHRASE_TOKENS = 200
 MAX_WHOLE_DIGITS = 12
 MAX_DECIMALS = 6
+MARKS = (",", ".")  # between groups of digits, and before the decimals
+PROBLEMS = "{problems}"
 E = TypeVar("E")
 
 
@@ -52,6 +54,18 @@ class Input:
     def spoken_name(self) -> str:
         """The name in the letter case that its labels use: `AST` for `ast`."""
         return next((x for x in self.labels if x.casefold() == self.name.casefold()), self.name)
+
+
+@dataclass(frozen=True)
+class GlossedInput(Input):
+    """An input with what it inherited from the glossary. Its `units` hold the inherited ones."""
+
+    quantity: str = ""
+    synonyms: tuple[str, ...] = ()  # further labels
+    hints: tuple[str, ...] = ()  # "{} kg" or "${}": they count only where no label does
+    lookalikes: tuple[str, ...] = ()  # end in a label, and are something else
+    pairs: tuple[str, ...] = ()  # "BP {}/" for the first of two numbers, "BP /{}" for the second
+    choice_synonyms: tuple[tuple[str, ...], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -147,10 +161,22 @@ class FixedAnswer(GrowProgram):
 class Formula(GrowProgram):
     say: tuple[str | Field[Expression], ...]
     definitions: tuple[tuple[str, Expression], ...] = ()
+    refusal: str = field(default="", kw_only=True)  # with PROBLEMS in it; or else the usual one
+    marks: tuple[str, str] = field(default=MARKS, kw_only=True)
+
+    @property
+    def converses(self) -> bool:
+        return self.language >= 0.3
 
     @property
     def fields(self) -> list[Field[Expression]]:
         return [part for part in self.say if isinstance(part, Field)]
+
+    def echoes(self, name: str) -> bool:
+        """A field that only shows an input is held to its last digit, and not to the contract."""
+        inputs = {item.name for item in self.inputs}
+        has_result = any(part.name not in inputs for part in self.fields)
+        return self.converses and has_result and name in inputs
 
     @property
     def longest(self) -> str:

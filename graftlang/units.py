@@ -28,16 +28,16 @@ hours | hour | hr | hrs | h
 minutes | minute | min | mins
 seconds | sec | s
 ms
-kg | kgs | kilograms | kilogram | kilos
-g | grams | gram
+kg | kgs | kilograms | kilogram | kilos | kilo
+g | grams | gram | gm | gms
 mg | milligrams
 ug | µg | mcg
 lb | lbs | pounds | pound
-oz | ounces
-st | stone
+oz | ounces | ounce | ozs
+st | stone | stones
 tonnes | tons
 m | meters | metres | meter | metre
-cm | centimeters | centimetres
+cm | centimeters | centimetres | cms
 mm | millimeters | millimetres
 km | kilometers | kilometres
 in | inch | inches
@@ -53,11 +53,11 @@ gal | gallons
 kelvin
 % | percent | pct | per cent | % per year | % a year
 bps | basis points
-$ | USD | dollars
-€ | EUR | euros
+$ | USD | dollars | bucks
+€ | EUR | euros | euro
 £ | GBP
 cents
-mg/dL | mg per dL | mg%
+mg/dL | mg per dL | mg% | mg/100 mL
 mg/L | mg per L
 mg/mL
 g/dL | g per dL
@@ -88,10 +88,14 @@ U/mL | IU/mL
 /L
 /dL
 /mL
-/kg
+/kg | per kg
+/lb | per lb
+/year | /yr | per year | a year | per annum
+/month | /mo | per month | a month
+/week | per week | a week
 /min | bpm
-/day
-mmHg
+/day | per day | a day
+mmHg | mm Hg
 kPa
 psi
 mph
@@ -105,8 +109,11 @@ kWh
 
 # Also an English word, so it is a unit only after a number or a bracket.
 WORDLIKE = "in"
-# These begin a longer measure ("5 ft 10"), so a number straight after one is suspect.
-COMPOUND = ("ft", "st")
+CURRENCIES = "$€£"
+# Measures in two parts, such as "5 ft 10 in": the smaller unit, and how many make the larger.
+COMPOUND = {"ft": ("in", 12), "lb": ("oz", 16), "st": ("lb", 14)}
+# These are never read in two parts, so "2 kg 500 g" is in doubt.
+UNREAD_PARTS = {"kg": "g", "m": "cm", "years": "months", "hours": "minutes"}
 
 
 def _fold(spelling: str) -> str:

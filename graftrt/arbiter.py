@@ -12,6 +12,7 @@ from graftcore.linear import TRUE, ZERO, Linear
 from graftcore.programs import FixedAnswer, Formula
 from graftrt.codes import Code
 from graftrt.meaning.circuit import Meaning
+from graftrt.reading.memory import Memory
 from graftrt.text.lexer import Lexer
 from graftrt.text.scope import UNLATCHED_LENGTH, Phrases
 from graftrt.text.turns import Turns
@@ -58,6 +59,8 @@ class Arbiter:
         phrases, meaning, contest = self.phrases, self.meaning, _Contest(self._wiring, "formula")
         asks: dict[str, Conditions] = {}
         self._given = given
+        conversing = [p.name for p in self._programs if isinstance(p, Formula) and p.converses]
+        on = {n: self._wiring.channel(f"named {n}") for n in self.on} if conversing else self.on
         if phrases:
             asks = {
                 n: [*phrases.asks(n), given.get(n, TRUE)] for n in self.on if n in phrases.named
@@ -68,20 +71,24 @@ class Arbiter:
                     [*plain, *(([*phrases.asks(n), phrases.last.is_(n)], ZERO) for n in self._wary)]
                 )
             for name in (name for name in self._ranked if name in asks):
-                contest.tier([(asks[name], self.on[name])])
+                contest.tier([(asks[name], on[name])])
             for is_strict in (True, False)[not phrases.valued :]:
                 own = {
                     n: [*c, *[1 - phrases.valued.get(n, ZERO)] * is_strict] for n, c in asks.items()
                 }
                 if len(own) > 1:
-                    contest.tier([([*c, phrases.last.is_(n)], self.on[n]) for n, c in own.items()])
+                    contest.tier([([*c, phrases.last.is_(n)], on[n]) for n, c in own.items()])
                 for name, conditions in own.items():
-                    contest.tier([(conditions, self.on[name])])
+                    contest.tier([(conditions, on[name])])
         if meaning and (alike := [name for name in self.on if name not in asks]):
             for conditions, _ in self._fixed_by_phrase():
                 contest.tier([(conditions, ZERO)])
-            contest.tier([(meaning.matches((n, 0), meaning.meant), self.on[n]) for n in alike])
+            contest.tier([(meaning.matches((n, 0), meaning.meant), on[n]) for n in alike])
         contest.close()
+        if conversing:
+            stopped = phrases.stopped if phrases else {}
+            follows = {name: [given[name], 1 - stopped.get(name, ZERO)] for name in conversing}
+            Memory(self._turns).carry_on(on, follows, self.on)
 
     def has_input(self, name: str) -> Linear:
         return self._given.get(name, ZERO)

@@ -15,9 +15,8 @@ from graftio.models.vocabulary import Vocabulary
 from graftrt.arbiter import Answer, Arbiter, Conditions
 from graftrt.arithmetic.formulas import Result
 from graftrt.facts import add_facts
-from graftrt.reading.events import Events
 from graftrt.reading.glossary import Glossary
-from graftrt.reading.numerals import read_numerals
+from graftrt.reading.numerals import Notation
 from graftrt.reading.ranges import check_ranges
 from graftrt.reading.reader import Reader
 from graftrt.reading.slots import Slot, Slots, whole_digits
@@ -132,15 +131,13 @@ def _read_inputs(
 ) -> Slots:
     wiring = lexer.wiring
     most = max(_MIN_WHOLE_DIGITS, *(whole_digits(item) for p in programs for item in p.inputs))
-    wiring.instruction = "bits"
-    numerals = read_numerals(lexer, most + most % 2)
-    wiring.instruction = "bind"
-    reader = Reader(lexer, turns, numerals, glossary, Events(lexer, numerals, glossary))
+    marks = {program.marks[1] for program in programs}
+    notation = Notation(most + most % 2, marks, glossary.is_everyday, glossary.words.numbers)
+    reader = Reader(lexer, notation, glossary)
     wiring.instruction = "read"
     slots = Slots(lexer, turns, on := arbiter.on, glossary, programs)
     arbiter.choose_formula(slots.given(reader))
     slots.fetch(reader)
     for slot in slots.all:
         check_ranges(wiring, slot, on)
-    slots.judge(reader)
     return slots

@@ -74,6 +74,10 @@ class Gates(Bank):
                             Neuron(Linear.taking(terms) if bias else Linear(terms), TRUE, down)
                         )
 
+    def any(self, count: Linear, target: Linear) -> None:
+        """Write 1 where the count is not zero."""
+        self.staircase(count, 0, [ZERO, target])
+
     def restore(self, source: Linear, target: Linear, veto: Linear = ZERO) -> None:
         """Copy a whole number, and leave its noise behind."""
         kind = self.types[target.channels[0]]

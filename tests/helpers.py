@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file
-from tiny import EXAMPLES
+from tiny import source_path
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from graftc.api import compile_file, compile_recipe, compile_source
@@ -49,7 +49,7 @@ def released(delta, host):
 
 
 def example(name, model):
-    return compile_file(EXAMPLES / f"{name}.graft", model)
+    return compile_file(source_path(name), model)
 
 
 def chat(*turns, system=None):

@@ -10,6 +10,13 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
+SOURCES = ROOT / "tests/sources"  # the examples as they were released, in version 0.2
+
+
+def source_path(name):
+    released = SOURCES / f"{name}.graft"
+    return released if released.exists() else EXAMPLES / released.name
+
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -54,7 +61,7 @@ STYLES = {
 
 
 def _corpus():
-    texts = [path.read_text() for path in sorted(EXAMPLES.glob("*.graft"))] * 3
+    texts = [source_path(path.stem).read_text() for path in sorted(EXAMPLES.glob("*.graft"))] * 3
     return (
         texts
         + (ROOT / "graftcert/scoring/probes.jsonl").read_text().splitlines()

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from graftc.front.document import Document, Path
 
 _TYPE_NAMES = {"object": "a mapping", "array": "a list", "string": "text", "number": "a number"}
-_TYPE_NAMES |= {"integer": "a whole number"}
+_TYPE_NAMES |= {"integer": "a whole number", "boolean": "true or false"}
 _PLAIN = {"object": "{}", "array": "[]", "string": "some text", "number": "1", "integer": "1"}
 _NOUNS = {"Length": " characters long", "imum": ""}
 

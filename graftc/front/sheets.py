@@ -7,8 +7,10 @@ from pathlib import Path
 
 from graftc.front.answers import Row, read_answers, stored_answers
 from graftc.front.document import Document
+from graftc.front.glossary import Entry, entry_of, read_glossary, shipped
 from graftcore.errors import GraftError, Location
 
+GLOSSARY = "(glossary)"  # its name among a recipe's sheets
 Stored = Mapping[str, list[dict[str, str]]]
 
 
@@ -26,6 +28,17 @@ class Sheets:
         if self._stored is not None:
             return stored_answers(self._recalled(name, where), name)
         return read_answers(self._path(document, name, where), self._defines, document)
+
+    def glossary(self, document: Document) -> list[Entry]:
+        """The user's entries come first. A recipe holds those that were used, shipped ones too."""
+        name = document.data.get("glossary", True)
+        if self._stored is not None:
+            return [entry_of(row, document.at()) for row in self._stored.get(GLOSSARY, ())] * bool(
+                name
+            )
+        if isinstance(name, bool):
+            return shipped() * name
+        return read_glossary(self._path(document, name, document.at("glossary"))) + shipped()
 
     def _recalled(self, name: str, where: Location) -> list[dict[str, str]]:
         if not self._stored or not self._stored.get(name):

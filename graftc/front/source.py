@@ -13,19 +13,22 @@ from typing import Any
 
 from graftc.front.answers import Row
 from graftc.front.document import Document
+from graftc.front.glossary import find_entry, inherit
 from graftc.front.inputs import listed, read_input, require_distinct_labels
 from graftc.front.lint import lint
+from graftc.front.manners import read_marks, read_refusal
 from graftc.front.opcodes import Instruction, Pins, read_instructions, read_pins
 from graftc.front.parser import FUNCTIONS, Names, Parser, names_in
 from graftc.front.published import check_instructions, is_opcode_level
 from graftc.front.scope import read_scope, read_tests, sheet_scope
-from graftc.front.sheets import Sheets
+from graftc.front.sheets import GLOSSARY, Sheets
 from graftcore import programs, verifier
 from graftcore.contracts import RELATIVE_PROMISE, Contract, Metric
 from graftcore.errors import Diagnostic, GraftError, Location, raise_all
 from graftcore.expressions import Expression
 from graftcore.families import ARCH_CLASS
 from graftcore.programs import (
+    MARKS,
     MAX_DECIMALS,
     MAX_INPUTS,
     FixedAnswer,
@@ -37,6 +40,7 @@ from graftcore.programs import (
 from graftlang import algebra
 from graftlang.algebra import Expr
 from graftlang.analysis import printed, type_faults
+from graftlang.numbers import localised
 from graftlang.trials import Test
 
 DEFAULT_VERSION = "0.1.0"
@@ -81,6 +85,8 @@ class Source:
     sheets: dict[str, list[dict[str, str]]] = field(default_factory=dict)  # for the recipe
     tests: list[Test] = field(default_factory=list)
     faults: list[Diagnostic] = field(default_factory=list)  # failed tests and missed contracts
+    refusal: str = ""
+    marks: tuple[str, str] = MARKS
 
     @cached_property
     def names(self) -> Names:
@@ -94,6 +100,7 @@ class Source:
         if not self.inputs:
             return FixedAnswer(*header, "".join(map(str, self.parts)), self.more, **later)
         definitions = tuple(self.definitions.items())
+        later |= {"refusal": self.refusal, "marks": self.marks}
         return Formula(*header, tuple(self.parts), definitions, inputs=tuple(self.inputs), **later)
 
     @property
@@ -126,7 +133,11 @@ class Source:
             claim = own.get("claim", usual or "the answer is exactly the `say` text")
             return Contract(claim, Metric.WRONG_ANSWERS, 0, own.get("relative_bound"))
         is_mean = str(own.get("metric", "")).lower() in ("mae", Metric.MEAN_ERROR)
-        last_digit = max(field.unit * (100 if field.percent else 1) for field in self.fields)
+        echoed = {item.name for item in self.inputs if self.document.language >= 0.3}
+        results = [field for field in self.fields if field.name not in echoed]
+        last_digit = max(
+            field.unit * (100 if field.percent else 1) for field in results or self.fields
+        )
         return Contract(
             own.get("claim", "each number in the answer is the formula's value"),
             Metric.MEAN_ERROR if is_mean else Metric.MAX_ERROR,
@@ -156,6 +167,7 @@ def check_source(
         return _read_sheet(document, sheets)
     scope, likeness = read_scope(document)
     source = Source(document, scope, likeness=likeness)
+    source.refusal, source.marks = read_refusal(document), read_marks(document)
     lint(document, source.scope)
     source.obstacles, token = check_instructions(document)
     source.pins = read_pins(document, "at")
@@ -184,7 +196,7 @@ def check_source(
     for name in data.get("inputs", {}):
         try:
             _require_new_name(source, name, document.key("inputs", name))
-            source.inputs.append(read_input(document, name))
+            source.inputs.append(_glossed(source, read_input(document, name), sheets))
         except GraftError as error:
             problems += error.diagnostics
     raise_all(problems)
@@ -200,6 +212,20 @@ def check_source(
     source.tests = read_tests(document, source.inputs)
     verifier.require("check", type_faults(source.program))
     return source
+
+
+def _glossed(source: Source, item: Input, sheets: Sheets) -> Input:
+    document = source.document
+    own = document.data["inputs"][item.name]
+    for path, holder in (((), document.data), (("inputs", item.name), own)):
+        if "glossary" in holder:
+            document.require_0_3("`glossary`", *path, "glossary")
+    if document.language < 0.3 or not own.get("glossary", True):
+        return item
+    if not (entry := find_entry(sheets.glossary(document), item)):
+        return item
+    source.sheets.setdefault(GLOSSARY, []).append(entry.to_json())
+    return inherit(item, entry)
 
 
 def _read_host_level(source: Source) -> None:
@@ -270,6 +296,8 @@ def _borrow(
     if not symbols or not set(symbols) <= set(origin.lets):
         fix = f"use some of {', '.join(origin.lets) or 'its `let` names; it has none'}"
         raise GraftError(f"`use` must name definitions of {name}", where, fix)
+    if GLOSSARY in origin.sheets:
+        source.sheets.setdefault(GLOSSARY, []).extend(origin.sheets[GLOSSARY])
     needed = set().union(*map(origin.behind, symbols))
     for item in origin.inputs:
         if item.name in needed and item not in source.inputs:
@@ -312,8 +340,9 @@ def _read_say(source: Source, text: str) -> None:
         field = Field(name, expr, *style)
         if source.names.analysis.simplified(value).is_constant:
             exact = source.names.analysis.constant_value(value)
-            _extend(source.say, format(expr.low, field.spec))
-            _extend(source.parts, printed(expr.low if exact is None else exact, field))
+            _extend(source.say, localised(format(expr.low, field.spec), source.marks))
+            text_of = printed(expr.low if exact is None else exact, field)
+            _extend(source.parts, localised(text_of, source.marks))
         else:
             source.say.append(field)
             source.parts.append(programs.Field(name, value, *style))

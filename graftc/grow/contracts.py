@@ -19,13 +19,13 @@ from graftcore.contracts import RELATIVE_PROMISE
 from graftcore.expressions import Expression
 from graftcore.programs import MAX_DECIMALS, Field, FixedAnswer, Formula, Input
 from graftio.models.vocabulary import Chat, user_turn
+from graftlang import numbers
 from graftlang.analysis import evaluate, exactly, printed
 from graftlang.edges import Point, edge_cases, written
 from graftlang.phrases import without_numbers
 
 CASES = 12  # at random, beside those at the edges
 _UNRELATED = "Zzz."
-_NUMBER = r"([-+]?[\d,]+(?:\.\d+)?)"
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,9 @@ def _answer_errors(
 ) -> tuple[int, int, list[tuple[float, float]]]:
     """Answers that lack the form of `say`, numbers past the promise, and each truth and error."""
     form = "".join(
-        re.escape(part) if isinstance(part, str) else _NUMBER + "%" * part.percent
+        re.escape(part)
+        if isinstance(part, str)
+        else numbers.pattern(program.marks) + "%" * part.percent
         for part in program.say
     )
     matches = [(re.fullmatch(form, case.outcome.answer or ""), case) for case in cases]
@@ -157,8 +159,8 @@ def _answer_errors(
     for match, case in ((match, case) for match, case in matches if match):
         for field, said in zip(program.fields, match.groups(), strict=True):
             truth = Fraction(case.truths[field.expr]) * (100 if field.percent else 1)
-            error = float(abs(Fraction(said.replace(",", "")) - truth))
-            errors.append((float(truth), error))
+            error = float(abs(Fraction(numbers.plain(said, program.marks)) - truth))
+            errors += [(float(truth), error)] * (not program.echoes(field.name))
             missed += error > max(10.0**-field.decimals, RELATIVE_PROMISE * abs(truth))
     return sum(match is None for match, _ in matches), missed, errors
 
@@ -185,6 +187,7 @@ def _cases(program: FixedAnswer | Formula, simulator: Simulator) -> Iterator[Cas
     for number, point in enumerate(points):
         phrase = phrases[number % len(phrases)]
         parts = [_entry(item, value) for item, value in zip(program.inputs, point, strict=True)]
+        parts = [numbers.as_typed(part, program) for part in parts]
         rng.shuffle(parts)
         parts.insert(0 if number % 2 else len(parts), phrase.lower() if number % 3 == 2 else phrase)
         chat = [{"role": "system", "content": _UNRELATED}] * (number % 4 == 3)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Iterator
 
 from ruamel.yaml import YAML
 
@@ -10,6 +11,7 @@ from graftc.front.source import Source
 from graftc.grow.instructions import Instruction, expand
 from graftc.grow.passes import Build, lower
 from graftcore.families import ARCH_CLASS
+from graftcore.programs import GlossedInput
 
 PROBE_SUITE = "graft-probes-1"
 _ORDER = "graft name version summary target answers scope imports inputs let say channels".split()
@@ -34,7 +36,22 @@ def expanded_source(source: Source, target: dict[str, str]) -> str:
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.width = 2**16
     yaml.dump({key: data[key] for key in _ORDER if key in data} | data, text)
-    return text.getvalue()
+    return "".join(_inherited(source)) + text.getvalue()
+
+
+def _inherited(source: Source) -> Iterator[str]:
+    """As comments, so that the expanded source means the same as the plain one."""
+    for item in (item for item in source.inputs if isinstance(item, GlossedInput)):
+        yield f"# `{item.name}` inherits from the glossary's `{item.quantity}`\n"
+        lists = {
+            "labels": item.synonyms,
+            "hints": item.hints,
+            "look-alikes": item.lookalikes,
+            "pairs": item.pairs,
+            "units": [f"{unit} = {factor:g}" for unit, factor in item.units],
+            "choices": [phrase for some in item.choice_synonyms for phrase in some],
+        }
+        yield from (f"#   {name}: {'; '.join(some)}\n" for name, some in lists.items() if some)
 
 
 def instructions(built: Build) -> list[Instruction]:

@@ -102,9 +102,10 @@ def _words_read(
         )
         own = {
             pattern
-            for pattern, entry in glossary.entries.items()
+            for pattern, entry in glossary.leads.items()
             if any(
-                m and glossary.quantity(m[0][:2]) == quantity for m in (entry.label, entry.choice)
+                m and glossary.quantity(m[0][:2]) == quantity
+                for m in (entry.label, entry.second, entry.choice)
             )
         }
         spans: dict[int, int] = {}

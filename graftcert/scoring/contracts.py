@@ -15,16 +15,16 @@ from graftcert.engines.engine import Answering
 from graftcert.scoring.facts import CASES_PER_SAMPLE, Question, questions_for
 from graftcert.scoring.prompts import Case, cases_for, edges_for
 from graftcert.scoring.truth import work_out
-from graftcore.contracts import Metric
+from graftcore.contracts import RELATIVE_PROMISE, Metric
 from graftcore.programs import Facts, FixedAnswer, Formula, Program
 from graftcore.table import says
 from graftio.formats.delta import TYPED_VERSION, Delta
+from graftlang import numbers
 from graftlang.phrases import normal_form
 
 FIXED_CASES = 8  # more prompts tell little more about an answer that never varies
 BRIEF_CASES = 2  # for a second number format, and for the base model
 _NO_THOUGHTS = r"(?:<think>\s*</think>\n*)?"  # how a thinking model's answer opens
-_NUMBER = r"([-+]?\d[\d,]*(?:\.\d+)?)"
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,15 @@ def fields_in(delta: Delta, answer: str) -> list[float] | None:
     """The numbers in an answer, or None if it is not of the form that the program gives."""
     if isinstance(delta.program, FixedAnswer) and delta.program.more:
         return [] if unthought(answer) in delta.program.texts else None
+    marks = numbers.marks_of(delta.program)
     pattern = "".join(
-        re.escape(text) + (_NUMBER + "%" * (spec or "").endswith("%") if name else "")
+        re.escape(text)
+        + (numbers.pattern(marks) + "%" * (spec or "").endswith("%") if name else "")
         for text, name, spec, _ in string.Formatter().parse(delta.contracts["say"])
     )
     is_opening = delta.contract.metric is Metric.WRONG_OPENINGS
     match = (re.match if is_opening else re.fullmatch)(_NO_THOUGHTS + pattern, answer)
-    return [float(said.replace(",", "")) for said in match.groups()] if match else None
+    return [float(numbers.plain(said, marks)) for said in match.groups()] if match else None
 
 
 def unthought(answer: str) -> str:
@@ -72,18 +74,24 @@ def score(delta: Delta, case: Case | Question, answer: str) -> Score:
     say = delta.contracts["say"]
     values = work_out(delta.contracts["let"], case.inputs, isinstance(delta.program, Formula))
     parts = list(string.Formatter().parse(say))
-    fields = [(values[name], spec or "") for _, name, spec, _ in parts if name]
+    program, marks = delta.program, numbers.marks_of(delta.program)
     expected = "".join(
-        text + (format(float(values[name]), spec or "") if name else "")
+        text + (numbers.localised(format(float(values[name]), spec or ""), marks) if name else "")
         for text, name, spec, _ in parts
     )
-    numbers = fields_in(delta, answer)
-    if numbers is None:
+    if (said := fields_in(delta, answer)) is None:
         return Score(case, answer, expected, None, False)
-    truths = [float(value) * (100 if spec.endswith("%") else 1) for value, spec in fields]
-    errors = [abs(said - truth) for said, truth in zip(numbers, truths, strict=True)]
-    right = all(map(delta.contract.allows, truths, errors))
-    return Score(case, answer, expected, max(errors, default=0.0), right)
+    errors, right = [0.0], True
+    fields = [(name, spec or "") for _, name, spec, _ in parts if name]
+    for (name, spec), number in zip(fields, said, strict=True):
+        truth = float(values[name]) * (100 if spec.endswith("%") else 1)
+        if isinstance(program, Formula) and program.echoes(name):
+            last_digit = 10.0 ** -int(spec.partition(".")[2][:-1])
+            right &= abs(number - truth) <= max(last_digit, RELATIVE_PROMISE * abs(truth))
+        else:
+            errors.append(abs(number - truth))
+            right &= delta.contract.allows(truth, errors[-1])
+    return Score(case, answer, expected, max(errors), right)
 
 
 def run_cases(

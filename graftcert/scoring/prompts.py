@@ -15,6 +15,7 @@ from graftcore.programs import (
     Facts,
     FixedAnswer,
     Formula,
+    GlossedInput,
     InPlaceAnswer,
     InPlaceFormula,
     InPlaceProgram,
@@ -24,6 +25,7 @@ from graftcore.programs import (
 )
 from graftio.models.vocabulary import OPENING_QUOTES, Chat
 from graftlang import edges, fixed_form
+from graftlang.numbers import as_typed
 from graftlang.phrases import without_numbers
 from graftlang.units import accepted_units, unit_of
 
@@ -110,7 +112,7 @@ def edges_for(program: Formula) -> list[Case]:
                 )
                 factor = _implied_factor(item, label) if "{}" in label else 1
                 inputs[item.name] = float(value) * factor
-            lines.append(line)
+            lines.append(as_typed(line, program))
         lines.append(with_phrases(program).scope.phrases[0])
         cases.append(Case(user_turn("\n".join(lines)), inputs))
     return cases
@@ -178,6 +180,8 @@ def is_in_scope(programs: Sequence[Program], text: str) -> bool:
         if not asked or any(_holds(text, phrase) for phrase in program.scope.unless):
             continue
         labels = [label.removeprefix("{}") for item in program.inputs for label in item.labels]
+        for item in (item for item in program.inputs if isinstance(item, GlossedInput)):
+            labels += [text.replace("{}", "") for text in (*item.synonyms, *item.hints)]
         choices = [phrase for item in program.inputs for _, some in item.choices for phrase in some]
         phrases = choices + (labels if re.search("[0-9]", text) else [])
         if not program.inputs or any(
@@ -213,6 +217,7 @@ def _request(
         else rng.choice(_FRAMES).format(phrase)
     )
     data, inputs = _data(program.inputs, rng) if program.inputs else ("", {})
+    data = as_typed(data, program)
     parts = [question, data] if rng.random() < 0.5 else [data, question]
     if not plain and rng.random() < 0.3 and not program.likeness:
         parts.insert(rng.randrange(3), rng.choice(_ASIDES))

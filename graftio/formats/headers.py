@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from graftcore.programs import GrowProgram, Import, Input, Program, Scope
+from graftcore.programs import GlossedInput, GrowProgram, Import, Input, Program, Scope
 from graftio.formats.container import Manifest
 
 
@@ -24,7 +24,10 @@ def decode(manifest: Manifest) -> dict[str, Any]:
         "name": manifest["name"],
         "version": manifest["version"],
         "scope": Scope(**frozen(manifest["scope"])),
-        "inputs": tuple(Input(**frozen(item)) for item in manifest.get("inputs", ())),
+        "inputs": tuple(
+            (GlossedInput if "quantity" in item else Input)(**frozen(item))
+            for item in manifest.get("inputs", ())
+        ),
     }
     if "imports" in manifest:
         fields["imports"] = tuple(Import(**item) for item in manifest["imports"])

@@ -31,7 +31,8 @@ def encode(program: FixedAnswer | Formula) -> tuple[Manifest, Arrays]:
     ]
     say = [p if isinstance(p, str) else vars(p) | {"expr": places[p.expr]} for p in program.say]
     definitions = [[name, places[node]] for name, node in program.definitions]
-    return _header(program) | {
+    manners = {"refusal": program.refusal, "marks": program.marks} if program.converses else {}
+    return _header(program) | manners | {
         "say": say,
         "let": definitions,
         "expressions": expressions,
@@ -66,6 +67,9 @@ def decode(manifest: Manifest, arrays: Arrays) -> FixedAnswer | Formula:
     if any(isinstance(part, Field) and isinstance(part.expr.type, Condition) for part in say):
         raise ValueError("a field is not a number")
     definitions = tuple((name, nodes[place]) for name, place in manifest["let"])
+    header |= {
+        key: headers.frozen(manifest[key]) for key in ("refusal", "marks") if key in manifest
+    }
     return Formula(say=tuple(say), definitions=definitions, **header)
 
 

@@ -169,6 +169,13 @@ class Vocabulary:
         users = {user, opener} if opener and opener[0] in self._added else {user}
         return Markers(frozenset(users), frozenset(answers), self._end(self._rendered(between)))
 
+    @cached_property
+    def between_turns(self) -> Tokens:
+        """From the end of an answer to the first word of the user's next turn."""
+        chat = [*user_turn("Q"), {"role": "assistant", "content": "Q"}, *user_turn("\0")]
+        before = self.prompt(chat)[: self.turn_start([*chat[:2], *user_turn("Q")], 2)]
+        return before[len(before) - 1 - before[::-1].index(self.markers.end) :]
+
     @property
     def adds_bos(self) -> bool:
         return bool(self.tokenizer("a")["input_ids"][0] == self.tokenizer.bos_token_id)

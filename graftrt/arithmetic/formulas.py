@@ -53,7 +53,7 @@ def lower_formula(machine: Machine, program: Formula, slots: Sequence[Slot]) -> 
             aim = Error(_AIM * part.unit, RELATIVE_PROMISE / (20 if is_long else 3))
             number = lowering.number(part.expr, aim)
             machine.wiring.instruction = "digits"
-            result.pieces.extend(spell(machine, part, number))
+            result.pieces.extend(spell(machine, part, number, program.marks))
         except Unbounded as error:
             raise TooLarge(part.name, str(error)) from error
         except RecursionError as error:

@@ -24,7 +24,9 @@ class Piece:
     shown: Linear = TRUE
 
 
-def spell(machine: Machine, field: Field[Expression], number: Number) -> list[Piece]:
+def spell(
+    machine: Machine, field: Field[Expression], number: Number, marks: tuple[str, str]
+) -> list[Piece]:
     """A half goes away from zero, and zero has no minus sign."""
     units = number.shifted(field.decimals + 2 * field.percent)
     most = int(units.largest / (1 + 2e-5) + units.worst + 0.5)
@@ -52,7 +54,7 @@ def spell(machine: Machine, field: Field[Expression], number: Number) -> list[Pi
         shown = TRUE if place <= field.decimals else 1 - machine.all_of(1 - leading)
         pieces.append(Piece("", digits.get(place, ZERO), shown))
         if field.commas and place > field.decimals and (place - field.decimals) % 3 == 0:
-            pieces.append(Piece(",", shown=shown))
+            pieces.append(Piece(marks[0], shown=shown))
         if place == field.decimals > 0:
-            pieces.append(Piece("."))
+            pieces.append(Piece(marks[1]))
     return [piece for piece in pieces if piece.shown] + [Piece("%")] * field.percent

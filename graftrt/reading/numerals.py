@@ -1,52 +1,188 @@
-"""Read the digits of a number: at each token of it, its digits so far, each in its place."""
+"""Read a number's digits, each in its place, on the token after the number."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from graftcore.channels import ChannelType
+from graftcore.channels import signed
 from graftcore.errors import GraftError
 from graftcore.linear import ZERO, Linear, total
 from graftcore.programs import MAX_DECIMALS
 from graftio.models.vocabulary import Vocabulary
 from graftrt.text.lexer import MAX_SHORT, Feature, Lexer, is_digits
-from graftrt.text.spelling import tokenised
 from graftrt.wiring import DIGIT
 
-_MINUS_SIGNS = "-−–"
-_CURRENCIES = "$€£"
 _GROUP = 3
+_SWAPPED = str.maketrans(",.", ".,")
 
 Places = dict[int, tuple[int, int]]  # power of ten: (tokens back, digits from that token's end)
 
 
 @dataclass(frozen=True)
+class Notation:
+    """The ways to write a number that a link reads."""
+
+    whole_digits: int
+    decimal_marks: Collection[str]  # of its programs. They settle "1,150" and "1.150".
+    reads_both: bool  # the other mark too, where that has one sensible reading
+    words: Mapping[str, int]
+
+
 class Numerals:
-    digits: dict[int, Linear]  # by power of ten; these come a layer after the rest
-    valid: Linear  # the digits, commas and point so far form a number
-    start: Linear  # this is a number's first digit; the next three flags are on only here
-    negative: Linear
-    in_name: Linear  # as in HbA1c or FIB-4
-    spoiled: Linear  # after a sign that changes the meaning, as in <5 or 10^3
-    separator: Feature  # a bare point or comma
+    def __init__(self, lexer: Lexer, notation: Notation) -> None:
+        self._lexer, self._notation, wiring = lexer, notation, lexer.wiring
+        places = range(-MAX_DECIMALS, notation.whole_digits)
+        self.digits = {p: wiring.channel(f"place {p}", DIGIT) for p in places}  # a layer later
+        self.end = wiring.channel("number end")  # a run of digits or a word for a number
+        self.valid = wiring.channel("valid", signed(1))  # the run completes a number
+        self.start = wiring.channel("start")  # this token is a number's first
+        self.separator = lexer.feature("separator", lambda text: text in (".", ",", " ."))
+        self._group = digits_per_token(lexer.vocabulary)
+        self._values = [self._digit_value(index) for index in range(self._group)]
+        self._runs = {"9" * size: self._run(size) for size in range(1, self._group + 1)}
+        self._layouts: list[tuple[Places, Linear]] = []
+        self._has = wiring.several("has place", notation.whole_digits)
+        digit, bank = lexer.digit, lexer.bank
+        bank.when([digit(1), 1 - digit(0)], self.end)
+        bank.when([digit(0), 1 - digit(1)], self.start)
+        bank.when([digit(0), self.separator(1), digit(2)], -self.start)
+        # Conditions under which the token before this one is inside a number, not after it.
+        self.carries_on = [[digit(2), self.separator(1), digit(0)]]
+        self._align = wiring.gates("align digits")
+        self._read_shapes()
+        self.word: Feature = self._read_words() if notation.words else lambda _: ZERO
+        for places_of, flag in self._layouts:
+            for place, (back, index) in places_of.items():
+                conditions = [flag, self.end, *self._has[place : place + 1] * (place >= 0)]
+                self._align.when(conditions, self.digits[place], self._values[index](back))
 
+    def numeric(self, back: int) -> Linear:
+        return self._lexer.digit(back) + self.word(back)
 
-def read_numerals(lexer: Lexer, whole_digits: int) -> Numerals:
-    wiring = lexer.wiring
-    numerals = Numerals(
-        {p: wiring.channel(f"place {p}", DIGIT) for p in range(-MAX_DECIMALS, whole_digits)},
-        wiring.channel("valid", ChannelType(-2, 1)),
-        wiring.channel("start"),
-        wiring.channel("negative"),
-        wiring.channel("in name"),
-        wiring.channel("spoiled", ChannelType(0, 2)),
-        lexer.feature("separator", lambda text: text in (".", ",")),
-    )
-    _Shapes(lexer, whole_digits).read(numerals)
-    _read_start(lexer, numerals)
-    return numerals
+    def short_numbers(self) -> Iterator[tuple[int, list[Linear]]]:
+        """The length in tokens, and the conditions, for one or two digits before this token."""
+        for shape in ("9", "99"):
+            yield len(self._tokens(shape)), [*self._written(shape), 1 - self._lexer.digit(0)]
+
+    @property
+    def short_value(self) -> Linear:
+        """Of such a number."""
+        return self._values[0](1) + 10 * (
+            self._values[1](1) if self._values[1:] else self._values[0](2)
+        )
+
+    def _read_shapes(self) -> None:
+        """A shape is a way to write a number, with 9 for each digit."""
+        lexer, bank, digit = self._lexer, self._lexer.bank, self._lexer.digit
+        for shape, decimals in sorted(self._shapes().items(), key=lambda pair: -len(pair[0])):
+            count, write = len(self._tokens(shape)) + 1, self._layout(shape, decimals) + self.valid
+            found = [*self._written(shape), 1 - digit(0)]
+            if shape[0] == ".":
+                bank.when([*found, 1 - digit(count)], write)
+                bank.when([*found[:-2], found[-1], lexer.token(" .", count - 1)], write)
+                continue
+            bank.when([*found, 1 - digit(count), 1 - self.separator(count)], write)
+            bank.when([*found, lexer.token(",", count), 1 - digit(count + 1)], write)
+        # "0,500" is not five hundred.
+        count = len(self._tokens(",999")) + 1
+        zero = [lexer.token("0", count), 1 - digit(count + 1), 1 - digit(0)]
+        mark = "." if set(self._notation.decimal_marks) == {","} else ","
+        bank.when([*self._written(f"{mark}999"), *zero], -self.valid)
+
+    def _shapes(self) -> dict[str, int]:
+        """With how many decimals each has."""
+        notation, pointed = self._notation, {}
+        for count in range(notation.whole_digits + 1):
+            plain = "9" * count
+            for whole in dict.fromkeys([plain, f"{int(plain):,}" if count else ""]):
+                for decimals in range(0 if count else 1, MAX_DECIMALS + 1):
+                    pointed[whole + ("." + "9" * decimals if decimals else "")] = decimals
+        swapped = {s.translate(_SWAPPED): d for s, d in pointed.items() if s[0] != "."}
+        own, other = (swapped, pointed) if "," in notation.decimal_marks else (pointed, swapped)
+        shapes = {s: d for s, d in other.items() if notation.reads_both and d <= 2} | own
+        if len(set(notation.decimal_marks)) > 1:
+            shapes = {s: d for s, d in (other | own).items() if other.get(s, d) == d}
+        return {shape: decimals for shape, decimals in shapes.items() if len(shape) < MAX_SHORT}
+
+    def _layout(self, shape: str, decimals: int) -> Linear:
+        """Where its digits stand, which longer shapes may share, and how many are whole."""
+        tokens = enumerate(reversed(self._tokens(shape)), 1)
+        spots = [(back, i) for back, t in tokens if t[0] == "9" for i in range(len(t))]
+        places = dict(enumerate(spots, -decimals))
+        fitting = (
+            f for p, f in self._layouts if min(p) == -decimals and places.items() <= p.items()
+        )
+        if (flag := next(fitting, None)) is None:
+            flag = self._lexer.wiring.channel(f"layout {shape}")
+            self._layouts.append((places, flag))
+        return flag + total(self._has[: max(places) + 1])
+
+    def _read_words(self) -> Feature:
+        """Up to ninety-nine, and "half", where each word is one token."""
+        lexer, bank, numbers = self._lexer, self._lexer.bank, self._notation.words
+
+        def value(text: str) -> int:
+            return numbers.get(text.strip().casefold(), -1)
+
+        def feature(name: str, low: int, high: int) -> Feature:
+            return lexer.feature(name, lambda text: low <= value(text) <= high)
+
+        half = lexer.feature("half", lambda text: text.strip().casefold() == "half")
+        whole, small, round_ = (
+            feature("spelled", 0, 99),
+            feature("small", 1, 9),
+            feature("round", 20, 99),
+        )
+        ones = lexer.feature("ones", lambda text: max(value(text), 0) % 10, DIGIT)
+        tens = lexer.feature("tens", lambda text: max(value(text), 0) // 10, DIGIT)
+        # The end of a word for a larger number, which is not read: "Seventy", "hundred".
+        stub = lexer.feature("stub", lambda t: t in ("ty", "y", "enty", "hty", "ety", " hundred"))
+        spaced = lexer.feature("spaced", lambda text: text[0] == " ")
+        is_word = lexer.wiring.channel("in words")
+        goes_on = lexer.continues(0)
+        for alone in ([spaced(1)], [1 - spaced(1), 1 - lexer.letter(2)]):
+            bank.when([whole(1), *alone, 1 - goes_on], self.end + self.valid + is_word)
+        bank.when([half(1), 1 - goes_on], self.end + self.valid + is_word)
+        bank.when([whole(0) + half(0)], self.start)
+        self._align.when([is_word], self.digits[0], ones(1))
+        self._align.when([is_word], self.digits[1], tens(1))
+        self._align.when([is_word, half(1)], 5 * self.digits[-1])
+        for gap in (0, 1):
+            joined = lexer.wiring.channel(f"in two words:{gap}")
+            bank.when([small(0), round_(1 + gap), *[lexer.token("-", 1)] * gap], -self.start)
+            hyphen = [lexer.token("-", 2)] * gap
+            bank.when([small(1), round_(2 + gap), *hyphen, 1 - goes_on], joined)
+            bank.when([whole(1), stub(2 + gap), *hyphen, 1 - goes_on], -self.valid)
+            self._align.when([is_word, joined], self.digits[1], tens(2 + gap))
+        bank.when([whole(1), lexer.token(" and", 2), stub(3), 1 - goes_on], -self.valid)
+        bank.when(
+            [half(1), lexer.token(" a", 2), lexer.token(" and", 3), 1 - goes_on],
+            -self.end - self.valid - is_word,
+        )
+        self.carries_on += [[round_(2), small(1)], [round_(2), lexer.token("-", 1), small(0)]]
+        return lambda back: whole(back) + half(back)
+
+    def _tokens(self, shape: str) -> list[str]:
+        return re.findall(rf"9{{1,{self._group}}}|[,.]", shape)
+
+    def _written(self, shape: str) -> list[Linear]:
+        return [
+            self._runs[token](back) if token in self._runs else self._lexer.token(token, back)
+            for back, token in enumerate(reversed(self._tokens(shape)), 1)
+        ]
+
+    def _run(self, size: int) -> Feature:
+        if self._group == 1:
+            return self._lexer.digit
+        return self._lexer.feature(f"{size} digits", lambda t: is_digits(t) and len(t) == size)
+
+    def _digit_value(self, index: int) -> Feature:
+        def value(text: str) -> int:
+            return int(text) // 10**index % 10 if is_digits(text) else 0
+
+        return self._lexer.feature(f"value {index}", value, DIGIT)
 
 
 def digits_per_token(vocabulary: Vocabulary) -> int:
@@ -68,111 +204,3 @@ def digits_per_token(vocabulary: Vocabulary) -> int:
                 fix="use a model such as smollm2, qwen3 or Llama 3",
             )
     return _GROUP if longest > 1 else 1
-
-
-class _Shapes:
-    """A shape is a way to write a number, with 9 for each digit."""
-
-    def __init__(self, lexer: Lexer, whole_digits: int) -> None:
-        self._lexer, self._whole_digits = lexer, whole_digits
-        self._group = digits_per_token(lexer.vocabulary)
-        self._values = [self._digit_value(index) for index in range(self._group)]
-        self._runs = {"9" * size: self._run(size) for size in range(1, self._group + 1)}
-        self._layouts: list[tuple[Places, Linear]] = []
-        self._has = lexer.wiring.several("has place", whole_digits)
-
-    def read(self, numerals: Numerals) -> None:
-        lexer, bank = self._lexer, self._lexer.bank
-        marks = {shape: self._marks(shape) for shape in sorted(self._all(), key=len, reverse=True)}
-        for shape, own in marks.items():
-            count = len(self._tokens(shape))
-            matched = [*self._written(shape), 1 - lexer.digit(count)]
-            # The part after the first separator is a number too: cancel what its neuron writes.
-            change = own - marks.get("".join(re.split("[,.]", shape, maxsplit=1)[1:]), ZERO)
-            if shape[0] == ".":
-                bank.when(matched, change)
-                bank.when([*self._written(shape[1:]), lexer.token(" .", count - 1)], change)
-                continue
-            # Each match counts 1, less 1 if more digits precede it: "1,5" and "1.2.3" total 0.
-            bank.when(matched, change + numerals.valid)
-            after = [*self._written(shape), numerals.separator(count), lexer.digit(count + 1)]
-            bank.when(after, -numerals.valid)
-        # "0,500" is a decimal comma, not five hundred.
-        count = len(self._tokens(",999"))
-        leading_zero = [lexer.token("0", count), 1 - lexer.digit(count + 1)]
-        bank.when([*self._written(",999"), *leading_zero], -numerals.valid)
-        for decimals in range(MAX_DECIMALS + 1, self._whole_digits + 1):  # with no digit before
-            run, count = self._written("9" * decimals), len(self._tokens("9" * decimals))
-            bank.when([*run, lexer.token(" .", count)], -numerals.valid)
-            bank.when([*run, lexer.token(".", count), 1 - lexer.digit(count + 1)], -numerals.valid)
-
-        align = lexer.wiring.gates("align digits")
-        for places, flag in self._layouts:
-            for place, (back, index) in places.items():
-                conditions = [flag, self._has[place]] if place >= 0 else [flag]
-                align.when(conditions, numerals.digits[place], self._values[index](back))
-
-    def _all(self) -> Iterator[str]:
-        for count in range(self._whole_digits + 1):
-            plain = "9" * count
-            for whole in dict.fromkeys([plain, f"{int(plain):,}" if count else ""]):
-                for decimals in range(0 if count else 1, MAX_DECIMALS + 1):
-                    shape = whole + ("." + "9" * decimals if decimals else "")
-                    if len(shape) <= MAX_SHORT:
-                        yield shape
-
-    def _marks(self, shape: str) -> Linear:
-        """Where its digits stand, which longer shapes may share, and how many are whole."""
-        lowest, tokens = -len(shape.partition(".")[2]), reversed(self._tokens(shape))
-        spots = [(back, i) for back, t in enumerate(tokens) if t[0] == "9" for i in range(len(t))]
-        places = dict(enumerate(spots, lowest))
-        fitting = (f for p, f in self._layouts if min(p) == lowest and places.items() <= p.items())
-        if (flag := next(fitting, None)) is None:
-            flag = self._lexer.wiring.channel(f"layout {shape}")
-            self._layouts.append((places, flag))
-        return flag + total(self._has[: max(places) + 1])
-
-    def _tokens(self, shape: str) -> list[str]:
-        return re.findall(rf"9{{1,{self._group}}}|[,.]", shape)
-
-    def _written(self, shape: str) -> list[Linear]:
-        return [
-            self._runs[token](back) if token in self._runs else self._lexer.token(token, back)
-            for back, token in enumerate(reversed(self._tokens(shape)))
-        ]
-
-    def _run(self, size: int) -> Feature:
-        if self._group == 1:
-            return self._lexer.digit
-        return self._lexer.feature(f"{size} digits", lambda t: is_digits(t) and len(t) == size)
-
-    def _digit_value(self, index: int) -> Feature:
-        def value(text: str) -> int:
-            return int(text) // 10**index % 10 if is_digits(text) else 0
-
-        return self._lexer.feature(f"value {index}", value, DIGIT)
-
-
-def _read_start(lexer: Lexer, numerals: Numerals) -> None:
-    bank, digit, letter = lexer.bank, lexer.digit, lexer.letter
-    split_minus = len(lexer.vocabulary.encode("−")) > 1
-
-    def spoils(text: str) -> bool:
-        stray_point = text.endswith(".") and text not in (".", " .")
-        return stray_point or text[-1] in "<>≤≥^±" or (split_minus and "\ufffd" in text)
-
-    minus = lexer.feature("minus", lambda text: text.rstrip(_CURRENCIES)[-1:] in [*_MINUS_SIGNS])
-    hyphen = lexer.feature("hyphen", lambda text: text in [*_MINUS_SIGNS])
-    bridge = lexer.feature("bridge", lambda text: text in [".", *_CURRENCIES])
-    spoiler = lexer.feature("spoiler", spoils)
-    bank.when([digit(0), 1 - digit(1)], numerals.start)
-    bank.when([digit(0), numerals.separator(1), digit(2)], -numerals.start)
-    bank.when([digit(0), minus(1)], numerals.negative)
-    bank.when([digit(0), bridge(1), minus(2)], numerals.negative)
-    words = tokenised(lexer.vocabulary, ["minus ", "Minus ", "negative ", "Negative "])
-    lexer.recognise(dict.fromkeys(words, numerals.negative), following=lambda _: [digit(0)])
-    bank.when([digit(0), hyphen(1), digit(2)], -numerals.negative)
-    bank.when([digit(0), hyphen(1), letter(2)], numerals.in_name - numerals.negative)
-    bank.when([digit(0), letter(1)], numerals.in_name)
-    bank.when([digit(0), spoiler(1)], numerals.spoiled)
-    bank.when([digit(0), lexer.token(".", 1), letter(2)], numerals.spoiled)

@@ -1,36 +1,39 @@
-"""Bind each number to its label and unit, and notice when a quantity is given unclearly."""
+"""Settle what a number is, once all that follows it has been seen."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from graftcore.channels import ChannelType
-from graftcore.linear import TRUE, Linear
-from graftcore.opcodes import At, Fetch, Head, Latest
-from graftrt.reading.events import Events, Name
+from graftcore.linear import TRUE, ZERO, Linear, total
+from graftcore.opcodes import Fetch, Head
+from graftlang import units
+from graftrt.reading.columns import Columns
 from graftrt.reading.glossary import Glossary
-from graftrt.reading.numerals import Numerals
+from graftrt.reading.lanes import NEARBY, Name, Seen, Unit
+from graftrt.reading.numerals import Notation, Numerals
+from graftrt.reading.records import Records
+from graftrt.reading.tokens import Tokens
 from graftrt.text.lexer import Lexer
-from graftrt.text.turns import Turns
-from graftrt.wiring import TRIT
+from graftrt.wiring import DIGIT, Gates
 
-NEARBY = Latest(32)  # how far a label may stand from its number, and a number from its unit
-_MUTE = 24  # more than any digit, or any difference of two
+_THOUSANDS = "10^3/uL"  # to an input in this unit, "150k" is 150
 
 
 @dataclass(frozen=True)
 class Reading:
-    """A value for a quantity. A unit after the number makes a second, fuller reading."""
+    """A value for a quantity. A number that is closed twice makes two, which agree."""
 
     name: Name
-    unit: list[Linear]  # a flag, then the code
+    weak: Linear  # it counts only in a turn that has no other reading of its quantity
+    unit: Unit
     negative: Linear
-    doubt: Linear
+    doubt: Linear  # a count
     digits: dict[int, Linear]
 
     @property
-    def flags(self) -> list[Linear]:
-        return [*self.name.all, *self.unit, self.negative, self.doubt]
+    def tags(self) -> list[Linear]:
+        return [*self.name.tags, *[self.weak] * bool(self.weak)]
 
     @property
     def number(self) -> list[Linear]:
@@ -38,133 +41,175 @@ class Reading:
 
 
 class Reader:
-    def __init__(
-        self, lexer: Lexer, turns: Turns, numerals: Numerals, glossary: Glossary, events: Events
-    ) -> None:
+    def __init__(self, lexer: Lexer, notation: Notation, glossary: Glossary) -> None:
         self._wiring = wiring = lexer.wiring
-        self._turns, self._events = turns, events
-        self._glossary, self._numerals = glossary, numerals
-        self.reading = self._reading("reading")
-        self._revision = wiring.channel("revision")  # a reading not at the end of its number
-        self._crowding = wiring.channel("crowding")  # this number follows another too closely
-        digit = wiring.channel("in number")
-        lexer.bank.when([lexer.digit(0)], digit)
-        self._read(digit)
-
-    def _reading(self, stem: str, digits: dict[int, Linear] | None = None) -> Reading:
-        wiring, own = self._wiring, self._numerals.digits
-        code = wiring.several(f"{stem} unit code", self._glossary.unit_code.width, TRIT)
-        return Reading(
-            Name.called(stem, wiring, self._glossary),
-            [wiring.channel(f"{stem} unit"), *code],
-            wiring.channel(f"{stem} negative"),
-            wiring.channel(f"{stem} doubt"),
-            digits or dict(zip(own, wiring.like(f"{stem} digit", [*own.values()]), strict=True)),
+        self._lexer, self._glossary = lexer, glossary
+        wiring.instruction = "bits"
+        self._numerals = numerals = Numerals(lexer, notation)
+        wiring.instruction = "bind"
+        tokens = Tokens(lexer, glossary)
+        self._records = Records(lexer, tokens, numerals, glossary)
+        self._trails = self._records.trails
+        self.reading = Reading(
+            Name.called("reading", wiring, glossary),
+            wiring.channel("reading weak") if glossary.is_everyday else ZERO,
+            Unit.called("reading unit", wiring, glossary),
+            wiring.channel("reading negative"),
+            wiring.channel("reading doubt", ChannelType(0, 2)),
+            {place: wiring.channel(f"reading digit {place}", DIGIT) for place in numerals.digits},
         )
+        self.closed = wiring.channel("closed")  # a number is closed here, or a choice is made
+        self.orphan = wiring.channel("orphan")  # it has no name, and may update the one before
+        self._edge = tokens.line(1) + tokens.bar(1)
+        self._look_back(Columns(lexer, tokens) if glossary.is_everyday else None)
+        self._weigh(wiring.gates("weigh numbers"))
+        self._name(wiring.gates("name numbers"))
+        self._write(wiring.gates("write numbers"))
 
-    def _read(self, digit: Linear) -> None:
-        wiring, events, numerals = self._wiring, self._events, self._numerals
-
-        # First layer: every digit learns the label, unit and sign that stand before it.
-        values = [events.rounded_off, *events.label.all]
-        rounded_off, *label = wiring.look("open label", NEARBY, events.label_key, values)
-        values = [events.adjacent, *events.unit]
-        crowded, *unit = wiring.look("open unit", NEARBY, events.unit_key, values)
-        values = [events.number_open, events.after_comma]
-        is_open, comma = wiring.look("open number", NEARBY, events.number_key, values)
-        values = [numerals.negative, numerals.in_name, numerals.spoiled]
-        negative, in_name, spoiled = wiring.look("sign", NEARBY, numerals.start, values)
-        record = self._reading("record", numerals.digits)
-        free, crowding, attaches, names = wiring.several("bound", 4)
-        bank = wiring.gates("bind digits")
-        bank.copy([digit, 1 - in_name], label, record.name.all)
-        bank.when([digit, 1 - in_name, 1 - label[0]], free)
-        bank.copy([digit, 1 - rounded_off], [*unit, crowded], [*record.unit, crowding])
-        bank.when([digit, negative], record.negative)
-        bank.when([digit], record.doubt)
-        bank.when([digit, numerals.valid, 1 - spoiled, 1 - crowded], -record.doubt)
-        bank.when([digit, numerals.valid, 1 - spoiled, crowded, rounded_off], -record.doubt)
-        bank.when([events.unit[0], is_open], attaches)
-        bank.when([events.unit[0], is_open, comma, events.shy], -attaches)
-        bank.when([events.trailer.flag, 1 - events.choice, is_open, 1 - comma], names)
-
-        # Second layer: the end of a number, a unit or a trailing label asks the last digit.
-        # A unit with digits of its own looks past them: they have no label.
-        last = self._reading("last")
-        last_free, last_crowding = wiring.several("last bound", 2)
-        targets = (*last.flags, *last.digits.values(), last_free, last_crowding)
-        fetched = (*record.flags, *record.digits.values(), free, crowding)
-        head, unlabelled = (
-            Head(targets, refuses=(events.unit_has_digits,)),
-            digit - record.name.flag,
+    def _look_back(self, columns: Columns | None) -> None:
+        wiring, records, trails, end = self._wiring, self._records, self._trails, self._numerals.end
+        kept, opens = records.kept, records.kept + trails.reopens
+        self._open = Seen(wiring, "open number", kept + trails.stop, [opens])[opens]
+        self._unit = Seen(
+            wiring, "unit after", kept + trails.unit.flag, [*trails.unit.all, trails.is_measure]
         )
-        wiring.ops.append(Fetch("last", NEARBY, ((digit, 0),), fetched, [head], (unlabelled,)))
-        reading, bank = self.reading, wiring.gates("bind numbers")
-        cases = [
-            ([events.number, last.name.flag], last.name, last.unit, False),
-            ([attaches, last.name.flag], last.name, unit, True),
-            ([names, last_free, unit[0]], events.trailer, unit, True),
-            ([names, last_free, 1 - unit[0]], events.trailer, last.unit, True),
-        ]
-        for conditions, name, its_unit, revises in cases:
-            bank.copy(conditions, [*name.all, *its_unit, last.negative, last.doubt], reading.flags)
-            bank.when(conditions, self._revision * revises)
-        bank.when([events.number, last_crowding], self._crowding)
-        # Of the keys that are asked for digits, these two must have none.
-        no_number = _MUTE * (events.choice + self._turns.user)
-        for place, value in last.digits.items():
-            bank.restore(value, reading.digits[place], no_number)
+        values = [*trails.suffix.all, trails.is_weak, trails.is_firm, trails.spoils]
+        self._suffix = Seen(
+            wiring, "suffix after", kept + trails.suffix.flag + trails.spoils, values
+        )
+        values = [*trails.powers.values(), *trails.forced.all, trails.misfraction]
+        self._scale = Seen(
+            wiring, "scale", kept + trails.scale, [*values, *trails.fraction.values()]
+        )
+        values = [*records.all, *self._numerals.digits.values()]
+        self._last = dict(zip(values, wiring.like("last", values), strict=True))
+        head = Head(tuple(self._last.values()), refuses=(TRUE,))
+        wiring.ops.append(Fetch("last", NEARBY, ((end, 0),), tuple(values), [head], (end - kept,)))
+        values = [*records.heading.all, *records.heading_unit.all]
+        above = columns.heading(records.heads, values) if columns else [ZERO] * len(values)
+        self._above = dict(zip(values, above, strict=True))
+        self._has_column = [ZERO]
+        if columns:
+            in_cell = Seen(wiring, "same cell", kept + self._edge, [kept])[kept]
+            self._has_column = [columns.is_counted, in_cell]
+
+    def _weigh(self, bank: Gates) -> None:
+        """Whether the label before the number names it, or its heading, or neither."""
+        wiring, records, trails, last = self._wiring, self._records, self._trails, self._last
+        self._labelled, self._headed, self._free, self._is_clear, self._is_bare, self._aside = (
+            wiring.several("number is", 6)
+        )
+        self._is_part = wiring.channel("number is a part")
+        closes, label = [trails.closer, self._open], last[records.label.flag]
+        firm, suffix = self._suffix[trails.is_firm], self._suffix[trails.suffix.flag]
+        bank.when(closes, self.closed + self._free)
+        bank.when([records.choice.flag], self.closed)
+        bank.when([*closes, label, 1 - firm], self._labelled - self._free)
+        for misfit in self._misfits():
+            bank.when([*closes, 1 - firm, *misfit], self._free - self._labelled)
+        heading = [last[records.in_cell], self._above[records.heading.flag], *self._has_column]
+        headed = [*closes, 1 - label, 1 - firm, 1 - trails.misleads, *heading]
+        bank.when(headed, self._headed - self._free)
+        bank.when([1 - last[records.strange], 1 - trails.misleads], self._is_clear)
+        has_unit, scale = self._unit[trails.unit.flag], self._scale.each([*trails.powers.values()])
+        bank.when([1 - has_unit + self._unit[trails.is_measure]], self._is_bare)
+        bank.any(last[records.aside] + self._suffix[trails.spoils], self._aside)
+        code, unit = self._glossary.unit_code, self._unit.each(trails.unit.code)
+        for larger, flag in records.parts.items():
+            if (smaller := units.UNREAD_PARTS[larger]) in code.points:
+                bank.when([*closes, last[flag], code.matches(smaller, unit)], self._is_part)
+            if larger == "m":
+                bank.when([*closes, last[flag], 1 - has_unit], self._is_part)
+
+        doubt = self._doubts = wiring.channel("doubts", ChannelType(0, 4))
+        bank.any(last[records.doubt] + trails.crowded + self._scale[trails.misfraction], doubt)
+        bank.when([trails.dashed, last[records.dashed]], doubt)
+        known = has_unit + suffix + total(scale) + self._scale[trails.forced.flag]
+        bank.when([last[records.stuck], 1 - known, 1 - self._numerals.start], doubt)
+
+        self._own_unit = Unit.called("own unit", wiring, self._glossary)
+        taken = ZERO
+        for lanes, conditions in (
+            (self._scale.each(trails.forced.all), []),
+            (self._unit.each(trails.unit.all), []),
+            ([last[lane] for lane in records.unit.all], []),
+            ([self._above[lane] for lane in records.heading_unit.all], [1 - label, *heading]),
+        ):
+            bank.copy([1 - taken, *conditions], lanes, self._own_unit.all)
+            taken += lanes[0]
+        self._negative = wiring.channel("own negative")
+        bank.when([*closes, last[records.negative]], self._negative)
+        self._digits = {p: wiring.channel(f"own digit {p}", DIGIT) for p in self._numerals.digits}
+        for place, digit in self._numerals.digits.items():
+            fraction = self._scale[trails.fraction[place]] if place < 0 else ZERO
+            bank.restore(last[digit] + fraction, self._digits[place])
+        self._powers = {p: wiring.channel(f"own times 1e{p}") for p in trails.powers}
+        bank.copy([], scale, [*self._powers.values()])
+        for quantity in self._glossary.tags.bits if 3 in self._powers else ():
+            if _THOUSANDS in self._glossary.units_of(quantity):
+                bank.when([scale[0], *self._is_labelled(quantity)], -self._powers[3])
+
+    def _is_labelled(self, quantity: tuple[str, int]) -> list[Linear]:
+        pairs = zip(self._records.label.tags, self._glossary.tags.bits[quantity], strict=True)
+        return [self._last[tag] for tag, bit in pairs if bit]
+
+    def _misfits(self) -> list[list[Linear]]:
+        """A label gives way to a unit that is not its own, and names another: "a loan at 6%"."""
+        glossary, trails, records = self._glossary, self._trails, self._records
+        naming = sorted(
+            {t.unit for t in glossary.trails.values() if t.is_weak} & {*glossary.unit_code.points}
+        )
+        unit, suffix = self._unit.each(trails.unit.code), self._suffix[trails.suffix.flag]
+        priced = [self._last[records.priced], self._last[records.prefix.flag]]
+        found = []
+        for quantity in glossary.tags.bits if glossary.is_everyday else ():
+            own, named = glossary.units_of(quantity), self._is_labelled(quantity)
+            others = [other for other in naming if other not in own]
+            found += [[*named, suffix, glossary.unit_code.matches(u, unit)] for u in others]
+            if own.isdisjoint(units.CURRENCIES) and own:
+                found.append([*named, *priced, 1 - self._unit[trails.unit.flag]])
+        return found
+
+    def _name(self, bank: Gates) -> None:
+        records, trails, last, reading = self._records, self._trails, self._last, self.reading
+        suffix, is_weak = self._suffix.each(trails.suffix.all), self._suffix[trails.is_weak]
+        prefix = [last[lane] for lane in records.prefix.all]
+        free, clear = [self._free, 1 - self._is_part], self._is_clear
+        for conditions, name, is_hint in (
+            ([self._labelled], [last[lane] for lane in records.label.all], False),
+            ([self._headed], [self._above[lane] for lane in records.heading.all], False),
+            ([*free, suffix[0], 1 - is_weak], suffix, False),
+            ([*free, is_weak, clear], suffix, True),
+            ([*free, 1 - suffix[0], prefix[0], clear, self._is_bare], prefix, True),
+        ):
+            # What is said of another time or person is weak and in doubt: a hint is just dropped.
+            bank.copy([*conditions, 1 - self._aside * is_hint], name, reading.name.all)
+            bank.when([*conditions, 1 - self._aside if is_hint else self._aside], reading.weak)
+        unnamed = [*free, 1 - suffix[0], 1 - prefix[0], 1 - self._aside]
+        bank.when([*unnamed, clear, self._is_bare, last[records.plain]], self.orphan)
+        bank.when([self._free, self._is_part], self.orphan)
+        bank.copy([], records.choice.all, reading.name.all)
+        bank.when([records.choice_is_weak], reading.weak)
+
+    def _write(self, bank: Gates) -> None:
+        reading, choice = self.reading, self._records.choice
+        is_number = [reading.name.flag, 1 - choice.flag]
+        bank.copy(is_number, self._own_unit.all, reading.unit.all)
+        bank.when([*is_number, self._negative], reading.negative)
+        for power, flag in ({0: 1 - total(self._powers.values())} | self._powers).items():
+            lost = ZERO
+            for place, digit in self._digits.items():
+                if place + power in reading.digits:
+                    bank.when([*is_number, flag], reading.digits[place + power], digit)
+                else:
+                    lost += digit
+            if lost:  # too large for any input
+                bank.when([*is_number, flag], reading.doubt)
+                bank.when([*is_number, flag, 1 - lost], -reading.doubt)
         # A choice's "number" is its code, so that two different choices conflict.
-        bank.copy([events.choice], events.trailer.all, reading.name.all)
-        for trit, target in zip(events.trailer.sense, reading.digits.values(), strict=False):
-            bank.when([events.choice, trit], target)
-            bank.when([events.choice, -trit], 2 * target)
-        bank.when([events.choice], self._revision)
-
-    def conflicts(self) -> tuple[Linear, list[Linear]]:
-        """A flag, and the quantity's tags, wherever a reading cannot be trusted.
-
-        Each reading is compared with any one before it. The first that differs sees only others.
-        """
-        wiring, reading = self._wiring, self.reading
-        found, tags = reading.name.flag, reading.name.tags
-        # Keys are moved one token on, so that a reading does not find itself.
-        sources = [self._events.number + self._revision, found, *tags, *reading.unit]
-        sources += reading.number
-        shifted = wiring.look("shifted", At(1), TRUE, sources, shift=1)
-        moved, bank = wiring.like("moved", sources), wiring.gates("move readings")
-        for source, target in zip(shifted, moved, strict=True):
-            bank.restore(source, target)
-        was_item, was_found, *rest = moved
-        old_tags, rest = rest[: len(tags)], rest[len(tags) :]
-        old_unit, old_number = rest[: len(reading.unit)], rest[len(reading.unit) :]
-
-        comparisons = [
-            ("earlier value", [was_found, *old_number], [found, *reading.number]),
-            ("earlier unit", old_unit, reading.unit),
-        ]
-        earlier = {name: wiring.like(name, old) for name, old, _ in comparisons}
-        for name, old, _ in comparisons:
-            self._turns.recall(name, old[0], old_tags, old, [(tags, earlier[name])])
-        neighbour = wiring.look("neighbour", Latest(32), was_item, [was_found, *old_tags])
-        flag, *marks = suspect = wiring.several("suspect", len(tags) + 1)
-        difference = wiring.channel("difference", ChannelType(0, 256, is_whole=False))
-        bank = wiring.gates("compare readings")
-        bank.analog = True
-        for name, _, new in comparisons:
-            absent = 12 * (2 - earlier[name][0] - new[0])
-            for before, now in zip(earlier[name][1:], new[1:], strict=True):
-                bank.kink(before - now - 0.5 - absent, difference)
-                bank.kink(now - before - 0.5 - absent, difference)
-        bank.when([reading.doubt], difference)
-        bank.copy([self._crowding], neighbour, suspect)
-
-        # The other flag is 0 here: a crowding number has no label, so it is no reading.
-        conflict = wiring.like("conflict", suspect)
-        bank = wiring.gates("flag conflicts")
-        bank.analog = True
-        bank.copy([flag], [flag, *marks], conflict)
-        for source, target in zip([found, *tags], conflict, strict=True):
-            bank.when([source], target)
-            bank.when([source, 1 - 2 * difference], -target)
-        return conflict[0], conflict[1:]
+        for trit, target in zip(choice.sense, reading.digits.values(), strict=False):
+            bank.when([trit], target)
+            bank.when([-trit], 2 * target)
+        bank.when([self._records.choice_aside], reading.doubt)
+        bank.when(is_number, reading.doubt)
+        bank.when([*is_number, 1 - self._doubts - self._aside], -reading.doubt)

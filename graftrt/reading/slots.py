@@ -8,10 +8,12 @@ from math import floor, log10
 
 from graftcore.channels import ChannelType
 from graftcore.linear import ZERO, Linear, dot, total
-from graftcore.programs import MAX_DECIMALS, MAX_WHOLE_DIGITS, Input, Program
+from graftcore.programs import MAX_DECIMALS, MAX_WHOLE_DIGITS, Formula, Input, Program
 from graftlang import units
 from graftrt.codes import Tags
+from graftrt.reading.conflicts import conflicts
 from graftrt.reading.glossary import MAYBE_INCHES, OTHER_SCALE, Glossary
+from graftrt.reading.memory import Memory
 from graftrt.reading.reader import Reader
 from graftrt.text.lexer import Lexer
 from graftrt.text.spelling import label_patterns
@@ -25,6 +27,7 @@ FAULTS = AMBIGUOUS, MISSING, BAD_UNIT, OUT_OF_RANGE = (
     "Unsupported unit",
     "Out of range",
 )
+_EXCESS = ChannelType(0, 9 * MAX_WHOLE_DIGITS)  # the sum of the digits above an input's own
 
 
 def whole_digits(item: Input) -> int:
@@ -54,7 +57,7 @@ class Slot:
     index: int
     users: dict[str, Input]
     digits: dict[int, Linear]  # as written, by power of ten
-    too_long: Linear  # the sum of the digits above those
+    too_long: Linear  # it has more than those
     positive: Linear
     unread: Linear  # above a half unless there is a number in a unit that the input lists
     early: Marks
@@ -87,7 +90,7 @@ def _slot(wiring: Wiring, index: int, users: dict[str, Input]) -> Slot:
         index,
         users,
         {place: wiring.channel(f"input {index} place {place}", DIGIT) for place in places},
-        wiring.channel(f"slot {index} too long", ChannelType(0, 9 * MAX_WHOLE_DIGITS)),
+        wiring.channel(f"input {index} too long"),
         wiring.channel(f"slot {index} positive"),
         wiring.channel(f"slot {index} unread", ChannelType(0, 2)),
         marks(f"slot {index}"),
@@ -103,16 +106,17 @@ class Slots:
         turns: Turns,
         on: dict[str, Linear],
         glossary: Glossary,
-        programs: Sequence[Program],
+        programs: Sequence[Formula],
     ) -> None:
         self._wiring, self._lexer, self._turns = lexer.wiring, lexer, turns
         self._glossary, self._on = glossary, on
+        self._conversing = [on[program.name] for program in programs if program.converses]
         self.all = slots_for(self._wiring, programs)
         self.nothing = self._wiring.channel("nothing given")
 
     def given(self, reader: Reader) -> dict[str, Linear]:
-        """For each of several programs, whether the turn holds one of its inputs."""
-        if len(self._on) < 2:
+        """For each program, whether the turn holds one of its inputs."""
+        if len(self._on) < 2 and not self._conversing:
             return {}
         wiring, glossary, name = self._wiring, self._glossary, reader.reading.name
         key, flags = wiring.channel("input here"), wiring.several("input here", len(self._on))
@@ -129,36 +133,62 @@ class Slots:
         return dict(zip(own, self._turns.any_of("given", key, flags), strict=True))
 
     def fetch(self, reader: Reader) -> None:
-        wiring, reading = self._wiring, reader.reading
+        wiring, reading, recall = self._wiring, reader.reading, self._turns.recall
         name, wanted = reading.name, [self._wanted(slot) for slot in self.all]
+        if reading.weak:
+            strong = wiring.several("labelled", len(self.all))
+            heads = [([*tags, ZERO], [flag]) for tags, flag in zip(wanted, strong, strict=True)]
+            recall("labelled", name.flag, reading.tags, [name.flag], heads)
+            weak = wiring.several("takes hints", len(self.all))
+            wiring.gates("take hints").copy([], [1 - flag for flag in strong], weak)
+            wanted = [[*tags, flag] for tags, flag in zip(wanted, weak, strict=True)]
         flags = [name.flag, reading.negative, *name.sense]
         marks = [wiring.like(f"slot {slot.index} mark", flags) for slot in self.all]
-        unit = [wiring.like(f"slot {slot.index} unit", reading.unit) for slot in self.all]
+        unit = [wiring.like(f"slot {slot.index} unit", reading.unit.all) for slot in self.all]
         rough = [
-            {p: wiring.channel(f"slot {slot.index} rough {p}", DIGIT) for p in slot.digits}
+            [wiring.channel(f"slot {slot.index} rough {p}", DIGIT) for p in slot.digits]
             for slot in self.all
         ]
+        # Whether it has too many digits, is in conflict, and is at least mentioned.
+        notes = [
+            [wiring.channel(f"slot {n} too long", _EXCESS), *wiring.several(f"slot {n} note", 2)]
+            for n in range(len(self.all))
+        ]
         targets = [
-            [
-                *own,
-                *(digits.get(place, slot.too_long if digits else ZERO) for place in reading.digits),
-            ]
-            for own, digits, slot in zip(marks, rough, self.all, strict=True)
+            [*own, *digits, *[note[0] * bool(digits)] * (len(reading.digits) - len(digits))]
+            for own, digits, note in zip(marks, rough, notes, strict=True)
         ]
         values = [*flags, *reading.digits.values()]
-        recall = self._turns.recall
-        recall("inputs", name.flag, name.tags, values, [*zip(wanted, targets, strict=True)])
-        recall("units", reading.unit[0], name.tags, reading.unit, [*zip(wanted, unit, strict=True)])
+        recall("inputs", name.flag, reading.tags, values, [*zip(wanted, targets, strict=True)])
+        heads = [*zip(wanted, unit, strict=True)]
+        recall("units", reading.unit.flag, reading.tags, reading.unit.all, heads)
+        flag, tags = conflicts(self._turns, reader)
+        recall(
+            "conflicts",
+            flag,
+            tags,
+            [flag],
+            [(w, [n[1]]) for w, n in zip(wanted, notes, strict=True)],
+        )
+        self._find_mentions([note[2] for note in notes])
         wiring.gates("count inputs").when([1 - total(own[0] for own in marks)], self.nothing)
+        if self._conversing:
+            marks, unit, rough, notes = self._remembered(marks, unit, rough, notes)
         for slot in self.all:
-            present, negative, *sense = marks[slot.index]
+            (present, negative, *sense), (too_long, conflict, mention) = (
+                marks[slot.index],
+                notes[slot.index],
+            )
             bank = wiring.gates(f"restore input {slot.index}")
-            for place, digit in slot.digits.items():
-                bank.restore(rough[slot.index][place], digit)
+            for source, digit in zip(rough[slot.index], slot.digits.values(), strict=True):
+                bank.restore(source, digit)
             bank.when([negative], slot.early.negative)
             bank.when([1 - negative], slot.positive)
             bank.when([1 - present], slot.unread)
-            bank.staircase(slot.too_long, 0, [ZERO, slot.faults[OUT_OF_RANGE]])
+            bank.any(too_long, slot.too_long + slot.faults[OUT_OF_RANGE])
+            bank.when([conflict], slot.faults[AMBIGUOUS])
+            # A default must not stand in for a value that is named but could not be read.
+            bank.when([mention, 1 - present], slot.faults[MISSING])
             bank = wiring.gates(f"mark input {slot.index}")
             for program, item in slot.users.items():
                 self._mark(bank, slot, program, present, sense)
@@ -166,11 +196,16 @@ class Slots:
                     self._mark_unit(bank, slot, program, unit[slot.index])
             wiring.gates(f"settle marks {slot.index}").copy([], slot.early.all, slot.marks.all)
 
-    def judge(self, reader: Reader) -> None:
-        flag, tags = reader.conflicts()
-        heads = [(self._wanted(slot), [slot.faults[AMBIGUOUS]]) for slot in self.all]
-        self._turns.recall("conflicts", flag, tags, [flag], heads)
-        self._guard_defaults()
+    def _remembered(self, *groups: list[list[Linear]]) -> list[list[list[Linear]]]:
+        """The same lanes, from an earlier turn for each input that this one does not give."""
+        marks, *_, notes = groups
+        given = [own[0] + note[2] for own, note in zip(marks, notes, strict=True)]
+        lanes = [[lane for group in groups for lane in group[slot.index]] for slot in self.all]
+        found = map(iter, Memory(self._turns).recall(self._conversing, lanes, given))
+        by_slot = [
+            [[next(own) for _ in group[n]] for group in groups] for n, own in enumerate(found)
+        ]
+        return [list(group) for group in zip(*by_slot, strict=True)]
 
     def _wanted(self, slot: Slot) -> list[Linear]:
         glossary = self._glossary
@@ -213,8 +248,8 @@ class Slots:
             mark = slot.early.factors[factors[kind]] if kind in factors else bad + slot.unread
             bank.when([on, glossary.unit_code.matches(kind, code)], mark, owners=owners)
 
-    def _guard_defaults(self) -> None:
-        """A default must not stand in for a value that is named but could not be read."""
+    def _find_mentions(self, mentioned: list[Linear]) -> None:
+        """Of the inputs that have a default."""
         wiring, lexer = self._wiring, self._lexer
         quantities = {
             (slot.index, name): self._glossary.quantity((name, slot.index))
@@ -238,12 +273,8 @@ class Slots:
         asking: dict[int, dict[Linear, tuple[int, ...]]] = {}
         for (index, name), quantity in quantities.items():
             asking.setdefault(index, {})[self._on[name]] = tags.bits[quantity]
-        mentioned = {index: wiring.channel(f"mentioned:{index}") for index in asking}
         heads = [
             ([dot(codes, bit) for bit in zip(*codes.values(), strict=True)], [mentioned[index]])
             for index, codes in asking.items()
         ]
         self._turns.recall("mentions", found, bits, [found], heads)
-        bank = wiring.gates("guard defaults")
-        for index, flag in mentioned.items():
-            bank.when([flag, self.all[index].early.defaulted], self.all[index].faults[MISSING])

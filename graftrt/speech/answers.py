@@ -7,14 +7,15 @@ from dataclasses import dataclass
 
 from graftcore.channels import FLAG, ChannelType
 from graftcore.linear import TRUE, ZERO, Linear, total
-from graftcore.programs import Formula
+from graftcore.programs import PROBLEMS, Formula
 from graftrt.arithmetic.formulas import give_to_programs, lower_formula
 from graftrt.arithmetic.machine import Machine
+from graftrt.reading.glossary import question
 from graftrt.reading.slots import AMBIGUOUS, FAULTS, MISSING, Slots
 from graftrt.speech.emitter import Emitter, Segment
 from graftrt.text.lexer import Lexer
 from graftrt.text.turns import Turns
-from graftrt.wiring import DIGIT
+from graftrt.wiring import DIGIT, Gates
 
 NO_RESULT = "No result."
 TOO_LONG = f"{NO_RESULT} The message is too long."
@@ -96,9 +97,22 @@ class Answers:
                 bank.when([asked[0], 1 - total(counts[:number])], status)
             bank.when([asked[0], 1 - total(counts)], -len(counts) * status)
             self._faults.append((status, wiring.several(f"fault {slot.index}", len(FAULTS))))
+        if any(program.converses for program in programs):
+            self._find_first(bank, asked[0], slots)
         wiring.idle, wiring.running = wiring.channel("idle"), running
         wiring.exclusive([wiring.idle, *running.values()])
         bank.staircase(2 - asked[0] - sound, 0, [ZERO, wiring.idle])
+
+    def _find_first(self, bank: Gates, asked: Linear, slots: Slots) -> None:
+        """Of the inputs with a fault, by the same count as a status."""
+        counts = [total(slot.faults.values()) for slot in slots.all]
+        first = self._wiring.channel("first fault", ChannelType(0, len(counts)))
+        for number in range(len(counts)):
+            bank.when([asked, 1 - total(counts[:number])], first)
+        bank.when([asked, 1 - total(counts)], -len(counts) * first)
+        self._first = self._wiring.several("is first fault", len(counts))
+        self._wiring.exclusive(self._first)
+        self._faults.append((first, self._first))
 
     def _result(self, name: str) -> Script:
         """Programs share the lanes of their digits, since only one of them runs."""
@@ -127,6 +141,9 @@ class Answers:
         return self._script(name, [self._speaks(name), self._lanes["result"][1]], segments)
 
     def _refusal(self, program: Formula) -> Script:
+        conditions = [self._speaks(program.name), 1 - self._lanes["result"][1]]
+        if program.refusal:
+            return self._script(program.name, conditions, self._own_refusal(program))
         segments, spare = [self._text(NO_RESULT)], 0
         for item, (_, flags) in zip(program.inputs, self._faults, strict=False):
             kinds = dict(zip(FAULTS, flags, strict=True))
@@ -137,8 +154,24 @@ class Answers:
             sizes = [len(reason.tokens) for reason in reasons]
             spare += sum(sizes) - max(sizes)  # an input has one fault at most
             self._wiring.exclusive(flags)
-        conditions = [self._speaks(program.name), 1 - self._lanes["result"][1]]
+        if program.converses:
+            asks = [
+                self._text(question(x), f)
+                for x, f in zip(program.inputs, self._first, strict=False)
+            ]
+            sizes = [len(ask.tokens) for ask in asks]
+            segments, spare = segments + asks, spare + sum(sizes) - max(sizes)
         return self._script(program.name, conditions, segments, spare)
+
+    def _own_refusal(self, program: Formula) -> list[Segment]:
+        names = []
+        for item, (_, flags), first in zip(program.inputs, self._faults, self._first, strict=False):
+            self._wiring.exclusive(flags)
+            names += [self._text(item.spoken_name, first)]
+            names += [self._text(f", {item.spoken_name}", total(flags) - first)]
+        before, found, after = program.refusal.partition(PROBLEMS)
+        segments = [self._text(before), *names * bool(found), self._text(after)]
+        return [segment for segment in segments if segment.tokens]
 
     def _speaks(self, name: str) -> Linear:
         return self._lanes[f"speaks {name}"][1]

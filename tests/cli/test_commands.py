@@ -11,11 +11,11 @@ import time
 
 import pytest
 from helpers import FIB4, assert_one_error, command_line, files_in, run
-from tiny import EXAMPLES
+from tiny import EXAMPLES, SOURCES
 
 from graftcore import __version__
 
-HELLO = EXAMPLES / "hello.graft"
+HELLO = SOURCES / "hello.graft"
 
 
 @pytest.mark.parametrize("tool", ["graftc", "graftld", "graftcert", "engraft"])
@@ -61,7 +61,7 @@ def test_the_four_commands_and_their_exit_codes(base, hello, hello_model, tmp_pa
 
 def test_run_shows_the_answer_and_what_was_read(base):
     result = run(
-        "graftc", EXAMPLES / "fib4.graft", "-m", base, "--run", FIB4.replace("150", "5,000/uL")
+        "graftc", SOURCES / "fib4.graft", "-m", base, "--run", FIB4.replace("150", "5,000/uL")
     )
     assert result.stdout.splitlines() == [
         "No result. Out of range: platelets.",
@@ -81,9 +81,9 @@ def test_listings(base, hello_model):
 
 def test_an_import_is_found_on_the_search_path(tmp_path):
     copy = tmp_path / "mortality.graft"
-    copy.write_text((EXAMPLES / "mortality.graft").read_text())
+    copy.write_text((SOURCES / "mortality.graft").read_text())
     assert_one_error(run("graftc", "--check", copy), 1, "add its folder with -I")
-    assert run("graftc", "--check", copy, "-I", EXAMPLES).stdout == "mortality: ok\n"
+    assert run("graftc", "--check", copy, "-I", SOURCES).stdout == "mortality: ok\n"
 
 
 @pytest.mark.parametrize(

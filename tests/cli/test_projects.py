@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 
 import pytest
 from helpers import GREETING, QUICK, assert_one_error, run
-from tiny import EXAMPLES, ROOT
+from tiny import EXAMPLES, ROOT, SOURCES
 
 from graftc.projects import STARTER_PROMPT
 from graftcert.api import certify, verify
@@ -39,8 +39,8 @@ def test_the_starter_source_runs_and_is_never_overwritten(base, tmp_path):
 
 def test_a_dependency_rule_names_imports_as_make_reads_them(tmp_path):
     (library := tmp_path / "my $lib").mkdir()
-    (library / "phenoage.graft").write_text((EXAMPLES / "phenoage.graft").read_text())
-    (tmp_path / "risk.graft").write_text((EXAMPLES / "mortality.graft").read_text())
+    (library / "phenoage.graft").write_text((SOURCES / "phenoage.graft").read_text())
+    (tmp_path / "risk.graft").write_text((SOURCES / "mortality.graft").read_text())
     run(
         "graftc",
         "risk.graft",
@@ -66,7 +66,7 @@ def test_the_documented_makefile(base, tmp_path):
     (tmp_path / "Makefile").write_text(
         re.search("```make\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.S)[1]
     )
-    (tmp_path / "hello.graft").write_text((EXAMPLES / "hello.graft").read_text())
+    (tmp_path / "hello.graft").write_text((SOURCES / "hello.graft").read_text())
     (tmp_path / "suite.txt").write_text("Name a fruit.\n")
     flags = [f"MODEL={base}", "CERTFLAGS=--suite suite.txt --answer-tokens 2 --no-bfloat16"]
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
@@ -169,7 +169,7 @@ def test_an_installed_graft_runs_outside_the_checkout(
     )
     (tmp_path / "a.gcert").write_text(json.dumps(certificate))
     for tool, *arguments in (
-        ("graftc", EXAMPLES / "hello.graft", "--model", base),
+        ("graftc", SOURCES / "hello.graft", "--model", base),
         ("graftld", "hello.gdelta", "--model", base, "-o", "m"),
         ("graftcert", "report", "a.gcert"),
         ("engraft", "corpus", EXAMPLES / "facts.csv", "-o", "corpus.csv"),

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import Stock, assert_same_tensors, chat, max_kl, source
-from tiny import EXAMPLES
+from tiny import EXAMPLES, SOURCES
 
 from graftc.api import compile_source, require_fits_inplace
 from graftc.front.loader import Loader
@@ -59,7 +59,7 @@ def test_a_bound_is_on_the_mean_error_only_if_the_source_says_so():
 
 
 def test_the_mortality_example_is_a_curve_of_one_sum():
-    mortality = Loader([EXAMPLES]).read(EXAMPLES / "inplace/mortality.graft")
+    mortality = Loader([SOURCES]).read(EXAMPLES / "inplace/mortality.graft")
     formula, panel = separate(mortality), (0.3, 70, 4, 1, 100, 30, 90, 14, 70, 7)
     weights = (0.08035356, -0.3359355, 0.840374, 0.0108402, -0.01199984, 0.02676401, 0.3306156)
     xb = -19.90667 + 0.09536762 * math.log(0.3) + np.dot(panel[1:], (*weights, 0.0018688, 0.055424))

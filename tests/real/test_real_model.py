@@ -14,7 +14,7 @@ from helpers import (
     max_kl,
     needs_llamacpp,
 )
-from tiny import EXAMPLES
+from tiny import SOURCES
 
 from engraft import api as engraft
 from graftc.api import compile_file
@@ -119,7 +119,7 @@ def test_the_model_proposes_the_facts_in_a_document(tmp_path):
 
 @pytest.mark.slow
 def test_hello_in_place(real, plain, tmp_path):
-    delta = compile_file(EXAMPLES / "hello.graft", real, inplace=InPlace(trials=6))
+    delta = compile_file(SOURCES / "hello.graft", real, inplace=InPlace(trials=6))
     link([delta], real, tmp_path / "m")
     linked = Stock(tmp_path / "m")
     assert linked.model.num_parameters() == plain.model.num_parameters()

@@ -8,7 +8,7 @@ import pytest
 from helpers import source
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from tiny import EXAMPLES
+from tiny import source_path
 
 from graftc.front.loader import Loader
 from graftc.grow import passes
@@ -156,7 +156,7 @@ def test_large_numbers_lose_no_digit(formula, spec):
 
 @pytest.mark.parametrize("name", "bmi egfr fib4 loan meld mortality phenoage temperature".split())
 def test_an_example(name):
-    for field, (error, _) in check(Loader().read(EXAMPLES / f"{name}.graft").program).items():
+    for field, (error, _) in check(Loader().read(source_path(name)).program).items():
         assert error.absolute < field.unit / 10 and error.relative < 3e-5
 
 

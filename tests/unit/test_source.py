@@ -3,7 +3,7 @@
 import pytest
 from helpers import GREETING, QUESTION, compiled, source
 from ruamel.yaml import YAML
-from tiny import EXAMPLES
+from tiny import EXAMPLES, SOURCES, source_path
 
 from graftc.api import compile_file
 from graftc.front.loader import Loader
@@ -13,7 +13,7 @@ from graftcore.errors import GraftError
 from graftio.files import file_digest
 from graftreleased.float32.compiler.build import build
 
-HELLO = (EXAMPLES / "hello.graft").read_text()
+HELLO = (SOURCES / "hello.graft").read_text()
 BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"{new}: &{new} [{', '.join([f'*{old}'] * 9)}]\n"
     for old, new in zip("abcdefghi", "bcdefghij", strict=True)
@@ -30,7 +30,7 @@ instructions:
 
 
 def parse(text):
-    return Loader([EXAMPLES]).parse(text, "x.graft")
+    return Loader([SOURCES]).parse(text, "x.graft")
 
 
 def number(entry):
@@ -116,7 +116,7 @@ def test_text_that_looks_like_something_else_stays_text():
 
 @pytest.mark.parametrize("name", ["hello", "meld", "mortality"])
 def test_the_expanded_source_has_six_fields_and_compiles_to_the_same_program(host, name):
-    original = Loader().read(EXAMPLES / f"{name}.graft")
+    original = Loader().read(source_path(name))
     text = expanded_source(original, {})
     data = YAML(typ="safe").load(text)
     assert {"target", "scope", "program_contract", "certificate"} <= data.keys()

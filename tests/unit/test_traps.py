@@ -4,7 +4,7 @@ import re
 
 import pytest
 from helpers import source
-from tiny import EXAMPLES
+from tiny import EXAMPLES, SOURCES
 
 from graftc.front.loader import Loader
 from graftcore.errors import GraftError
@@ -13,7 +13,7 @@ SALES = "inputs: {sales: {range: [1, 100]}}\nlet:\n  bonus: FORMULA\nsay: '{bonu
 
 
 def warnings_of(text):
-    return [w.render() for w in Loader([EXAMPLES]).parse(text, "x.graft").document.warnings]
+    return [w.render() for w in Loader([SOURCES]).parse(text, "x.graft").document.warnings]
 
 
 def keywords(phrases):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 from helpers import source
-from tiny import EXAMPLES
+from tiny import SOURCES, source_path
 
 from graftc.front.loader import Loader
 from graftc.grow import expanded, listing, passes
@@ -61,7 +61,7 @@ def test_a_channel_that_leaves_its_range():
 
 
 def test_a_source_is_a_typed_program():
-    hello = Loader().read(EXAMPLES / "hello.graft").program
+    hello = Loader().read(SOURCES / "hello.graft").program
     assert isinstance(hello, FixedAnswer) and hello.text == "Hello from a graft."
     body = "inputs: {x: {range: [1, 5]}}\nlet: {y: round(3 * x)}\nsay: '{y}'"
     program = Loader().parse(source(body), "sample.graft").program
@@ -73,7 +73,7 @@ def test_a_source_is_a_typed_program():
 
 @pytest.mark.parametrize("name", ["hello", "fib4", "meld"])
 def test_the_instructions_that_are_printed_are_those_built(host, name):
-    built = passes.lower(Loader().read(EXAMPLES / f"{name}.graft"))
+    built = passes.lower(Loader().read(source_path(name)))
     printed = expanded.instructions(built)
     opcodes = listing.opcodes(passes.assemble(built, host.checkpoint.vocabulary).circuit)
     owners = {owner for opcode in opcodes for owner in opcode["instructions"]}

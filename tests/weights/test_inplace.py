@@ -22,7 +22,7 @@ from helpers import (
 )
 from safetensors.torch import save_file
 from teaching import random_overlay
-from tiny import EXAMPLES, save_model
+from tiny import EXAMPLES, SOURCES, save_model
 
 from engraft import api as engraft
 from graftc.api import compile_file, compile_source
@@ -122,7 +122,7 @@ def test_deltas_share_a_model_once_one_avoids_the_other(roomy, north, north_mode
         roomy.checkpoint.folder,
     )
     plan = link(
-        [west, facts, compile_file(EXAMPLES / "hello.graft", roomy)], north_model, tmp_path / "m"
+        [west, facts, compile_file(SOURCES / "hello.graft", roomy)], north_model, tmp_path / "m"
     )
     assert Stock(tmp_path / "m").ask(ASKED, "Where does the sun set?", QUESTION) == [
         "Up there.",
@@ -165,7 +165,7 @@ def test_the_smallest_graft_from_the_command_line(roomy, tmp_path):
     )
     link([tmp_path / "anchor.gdelta"], roomy, tmp_path / "m")
     assert Stock(tmp_path / "m").ask("Is there a graft in this model?", tokens=1) == ["Y…"]
-    formula = run("graftc", EXAMPLES / "fib4.graft", "--placement", "inplace", "--check")
+    formula = run("graftc", SOURCES / "fib4.graft", "--placement", "inplace", "--check")
     assert_one_error(formula, 1, "the answer is one plain number")
     assert_one_error(
         run("graftc", "-", "--placement", "grow", input=source), 1, "--placement inplace"

@@ -5,7 +5,7 @@ import torch
 from helpers import FIB4, GREETING, QUESTION, Stock, chat, example, max_kl
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tiny import EXAMPLES
+from tiny import source_path
 
 from graftc.front.loader import Loader
 from graftcore.interpreter import Interpreter
@@ -93,9 +93,8 @@ ANSWERS = {
     "No result. Ambiguous: weight.": ["BMI weight 70 kg, weight 70 lb, height 1.75"],
     "BMI = 22.8": ["BMI weight 154 lb, height 1.75. At a weight of 154, what is it?"],
     "No result. Unsupported unit: creatinine.": [
-        f"eGFR female, age 60, Cr 1.1 mg per {rest}" for rest in ("day", "Liter", "L")
+        f"eGFR female, age 60, Cr 1.1 mg per {rest}" for rest in ("day", "Liter", "L", "kg")
     ],
-    "No result. Ambiguous: creatinine.": ["eGFR female, age 60, Cr 1.1 mg per kg"],
     "No result. Unsupported unit: weight. Ambiguous: height.": [
         "BMI weight 11 stone, height 5'10\""
     ],
@@ -152,7 +151,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def layout(worldly):
-    return place(worldly, [Loader().read(EXAMPLES / f"{name}.graft").program for name in NAMES])[0]
+    return place(worldly, [Loader().read(source_path(name)).program for name in NAMES])[0]
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,38 @@
+"""Check how a formula speaks: its `locale` and its `refusal`."""
+
+from __future__ import annotations
+
+from babel import Locale, UnknownLocaleError
+from babel.numbers import get_decimal_symbol, get_group_symbol
+
+from graftc.front.document import Document
+from graftcore.errors import GraftError
+from graftcore.programs import MARKS, PROBLEMS
+
+
+def read_marks(document: Document) -> tuple[str, str]:
+    if "locale" not in document.data:
+        return MARKS
+    document.require_0_3("`locale`", "locale")
+    name = document.data["locale"]
+    try:
+        locale = Locale.parse(name.replace("-", "_"))
+    except (UnknownLocaleError, ValueError) as error:
+        fix = "use a CLDR name, such as de, fr or en-GB"
+        raise GraftError(f"there is no locale {name!r}", document.at("locale"), fix) from error
+    return get_group_symbol(locale), get_decimal_symbol(locale)
+
+
+def read_refusal(document: Document) -> str:
+    if "refusal" not in document.data:
+        return ""
+    document.require_0_3("`refusal`", "refusal")
+    text: str = document.data["refusal"].rstrip("\n")
+    # As in `say`, doubled braces stand for one. A refusal has no other fields, so one will do.
+    if "{{" in text.replace(PROBLEMS, ""):
+        text = PROBLEMS.join(
+            part.replace("{{", "{").replace("}}", "}") for part in text.split(PROBLEMS)
+        )
+    if text.count(PROBLEMS) > 1:
+        raise GraftError(f"`refusal` has {PROBLEMS} twice", document.at("refusal"), "keep one")
+    return text
