@@ -19,6 +19,7 @@ from bench import (
     native,
     nhanes,
     proofs,
+    reading,
     scale,
 )
 from bench.rival import contest
@@ -37,6 +38,9 @@ def main() -> None:
         "intents": lambda: meaning.intents(shop, options.clinc, ("travel", "home"), True),
         "identity": lambda: meaning.identity(shop),
         "sheets": lambda: meaning.sheets(shop),
+        "known": lambda: reading.known(shop),
+        "frozen": lambda: reading.frozen(shop),
+        "conversations": lambda: reading.conversations(shop),
         "scale": lambda: scale.measure(shop),
         "together": lambda: accuracy.together(shop, options.prompts),
         "alone": lambda: accuracy.alone(shop, options.prompts),

@@ -128,7 +128,7 @@ def _items(cell: str, separator: str = ";") -> list[str]:
 def _spellings(hint: str, accepted: dict[str, float]) -> list[str]:
     """A hint that is a unit stands for all its spellings, if the input takes that unit."""
     unit = units.unit_of(hint.replace("{}", ""))
-    if unit not in units.KNOWN:
+    if unit not in units.KNOWN or unit in units.NEVER_ASSUMED:
         return [hint]
     spellings = [f"{{}} {s}" for s in units.KNOWN[unit] if s not in (units.WORDLIKE, "yo", "y/o")]
     return (spellings if hint.startswith("{}") else [hint]) if unit in accepted else []

@@ -100,11 +100,15 @@ class Leads:
                 for number in (lexer.digit(len(pattern) + 1), lexer.token("%", len(pattern) + 1)):
                     lexer.bank.when([*found, number], -self.label.write(lead.label, glossary))
 
+    def chooses(self, lead: Lead) -> Linear:
+        choice, denied = self.choice.write, self.denied.write
+        write = choice(lead.choice, self._glossary) + denied(lead.denied, self._glossary)
+        return write + self.is_weak * lead.is_weak
+
     def _write(self, lead: Lead) -> Linear:
         glossary = self._glossary
-        write = self._phrase + self.is_pair * lead.is_pair + self.is_weak * lead.is_weak
+        write = self._phrase + self.is_pair * lead.is_pair + self.chooses(lead)
         write += self.label.write(lead.label, glossary) + self.second.write(lead.second, glossary)
-        write += self.choice.write(lead.choice, glossary) + self.denied.write(lead.denied, glossary)
         return write + self._lookalike * (not (lead.label or lead.second or lead.is_harmless))
 
 

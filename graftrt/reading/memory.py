@@ -53,17 +53,18 @@ class Memory:
         for now, then in zip(on, before, strict=True):
             bank.any(3 * then - 2 - 2 * (1 - now), same)
         passes, bank = wiring.several("not given", len(inputs)), wiring.gates("settle inputs")
-        settled = [  # of a sum of digits, it matters only whether it is zero
-            [
-                wiring.channel(f"turn input {n}:{i}", FLAG if kind.high > DIGIT.high else kind)
-                for i, kind in enumerate(map(wiring.kind, lanes))
-            ]
-            for n, lanes in enumerate(inputs)
-        ]
-        for flag, count, lanes, own in zip(passes, given, inputs, settled, strict=True):
+        settled = [[*lanes] for lanes in inputs]
+        for n, (flag, count, lanes) in enumerate(zip(passes, given, settled, strict=True)):
             bank.when([same, 1 - count], flag)
-            for source, target in zip(lanes, own, strict=True):
-                bank.restore(source, target)
+            # A digit can bear a second hop's noise. Of a larger sum, only its being zero matters.
+            for i, (source, kind) in enumerate(
+                zip(inputs[n], map(wiring.kind, lanes), strict=True)
+            ):
+                if kind != DIGIT:
+                    lanes[i] = wiring.channel(
+                        f"turn input {n}:{i}", FLAG if kind.high > 1 else kind
+                    )
+                    bank.restore(source, lanes[i])
         return self._latest("remembered", self._reach + _SPARE, passes, settled)
 
     def _latest(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 from graftcore.channels import ChannelType
 from graftcore.linear import Linear, total
@@ -63,6 +64,7 @@ class Trails:
         self._mark_qualifiers()
         self._mark_multipliers()
         self._mark_compounds()
+        self._mark_shorthand()
 
     @property
     def scale(self) -> Linear:
@@ -248,6 +250,26 @@ class Trails:
             self.parts[unit] = lexer.wiring.channel(f"after {unit}")
             for _, before in self._befores(unit, foot):
                 bank.when([digit(0), *before(1)], self.parts[unit])
+
+    def _mark_shorthand(self) -> None:
+        """A line that opens with "59M," or "47F with" gives an age and a sex."""
+        lexer, glossary, leads = self._lexer, self._glossary, self._leads
+
+        def pattern(text: str) -> Pattern:
+            return tuple(lexer.vocabulary.classes[t] for t in lexer.vocabulary.encode(text))
+
+        age = glossary.trails.get(pattern(" yo"), Trail()).suffix
+        for letter in "MF" if age else "":
+            if not (sex := glossary.leads.get(pattern(f" yo {letter}"))) or not sex.choice:
+                continue
+            initial = lexer.feature(f"initial {letter}", letter.__eq__)
+            unit = glossary.trails.get((letter.lower(),), Trail())
+            writes = self._write(Trail(age)) - self._write(unit), leads.chooses(sex)
+            length = len(pattern("59"))
+            for (back, write), then in product(enumerate(writes, 1), (",", " with")):
+                found = [initial(back), *(lexer.digit(back + 1 + n) for n in range(length))]
+                found += [self._tokens.line(back + 1 + length), lexer.token(then, back - 1)]
+                lexer.bank.when(found, write)
 
     def _spellings(self, unit: str) -> Iterator[Pattern]:
         for pattern, trail in self._glossary.trails.items():

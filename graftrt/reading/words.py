@@ -30,7 +30,8 @@ _LINKS = _words(
     high low elevated raised reduced stable unchanged steady normal fine good remains remained
     comes come out returned found noted recorded reported checked sits sitting running
     concentration measurement results total this morning evening current latest repeat recheck
-    draw new which that instead becomes became set fixed annual yearly here right some take"""
+    draw new which that instead becomes became set fixed annual yearly here right some take offer
+    offers offered charge charges quoted pay paying"""
 )
 _OPENERS = _words("and but then it they")
 _SUBJECTS = _words(
@@ -93,7 +94,8 @@ EVERYDAY = Words(
     clauses=_phrases(f"normally, usually, typically, used to, {_PAST}, {_RELATIVES}"),
     denials=DENIALS,
     presents=_phrases("now, today, currently, current, but, this morning, this week, patient"),
-    spoilers=_phrases(f"{_PAST}, at baseline, at birth, at diagnosis, at the time"),
+    spoilers=_phrases(f"{_PAST}, at baseline, at birth, at diagnosis, at the time")
+    + tuple(f"old {relative}" for relative in _phrases(_RELATIVES)[:8]),
     numbers={word: value for value, word in enumerate(_ONES + _TEENS)}
     | {word: 10 * tens for tens, word in enumerate(_TENS, 2)},
     multipliers={"k": 3, "thousand": 3, "grand": 3, "mil": 6, "million": 6, "mn": 6}
