@@ -66,6 +66,12 @@ def test_the_shop(shell, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_conversation(shell, tmp_path):
+    (tmp_path / "bmi.graft").write_text(blocks("docs/reading.md", "yaml")[0])
+    assert "passed" in shell("graftc bmi.graft --model smollm2 --test")
+
+
+@pytest.mark.slow
 def test_the_python_example(shell, tmp_path):
     imports = "from graftcert.api import Settings\nfrom graftcert.suite import Probe\n"
     brief = 'certify("hello-model", Settings(user_suite=[Probe("a", "user", "1, 2,")]))'
