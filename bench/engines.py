@@ -33,13 +33,15 @@ _SLOTS = 64
 _SHORT = {
     "Who maintains this model?": "Hello from a graft.",
     "Hi. who maintains this model?": "Hello from a graft.",
-    "FIB-4? Age 61, AST 80, ALT 45, PLT 150": "FIB-4 = 4.85 (age 61, AST 80, ALT 45, platelets 150)",
+    "FIB4 Age 61 AST 80 ALT 45 PLT 150": "FIB-4 = 4.85 (age 61, AST 80, ALT 45, platelets 150)",
     "FIB4 age 30 AST 20 ALT 25 PLT 300": "FIB-4 = 0.40 (age 30, AST 20, ALT 25, platelets 300)",
     "BMI 70 kg 1.75 m": "BMI = 22.9 (70.0 kg, 1.75 m)",
     "BMI 154 lbs, height 70 in": "BMI = 22.1 (69.9 kg, 1.78 m)",
-    "BMI 70 kg": "No result. Missing: height.",
-    "eGFR female, age 60, Cr 1.1": "eGFR = 57.5 mL/min/1.73 m2",
-    "MELD Cr 1.9, bili 4.2, INR 1.6, Na 130": "MELD-Na = 27",
+    "BMI 70 kg": "No result. Missing: height. What is the height?",
+    "eGFR female, age 60, Cr 1.1": "eGFR = 57.5 mL/min/1.73 m2 (female, age 60, "
+    "creatinine 1.10 mg/dL)",
+    "MELD Cr 1.9, bili 4.2, INR 1.6, Na 130": "MELD-Na = 27 (bilirubin 4.2, creatinine 1.9, "
+    "INR 1.6, sodium 130, dialysis no)",
     "-40°F in Celsius": "-40.0 °C (233.15 K)",
     "212 F to Celsius": "100.0 °C (373.15 K)",
     "Monthly payment: amount 1000, rate 12, term 1": "The monthly payment is $88.85.",

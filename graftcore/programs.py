@@ -88,10 +88,13 @@ class Field(Generic[E]):
     commas: bool = False
     plus: bool = False
     percent: bool = False
+    words: tuple[str, ...] = ()  # of a choice, whose value is the place of one
 
     @property
     def spec(self) -> str:
         """The format as Python writes it."""
+        if self.words:
+            return "s"
         return f"{'+' * self.plus}{',' * self.commas}.{self.decimals}{'%' if self.percent else 'f'}"
 
     @property
@@ -183,6 +186,8 @@ class Formula(GrowProgram):
         return "".join(
             part
             if isinstance(part, str)
+            else max(part.words, key=lambda word: len(word.encode()))
+            if part.words
             else format(-max(-part.expr.number.low, part.expr.number.high) - 1, part.spec)
             for part in self.say
         )

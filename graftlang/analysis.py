@@ -61,6 +61,8 @@ def evaluate(roots: Iterable[Expression], slots: Sequence[Fraction]) -> dict[Exp
 
 def printed(value: Fraction | float, field: Field[Any]) -> str:
     """A half goes away from zero, and zero has no minus sign."""
+    if field.words:
+        return field.words[int(value)]
     exact, wide = Fraction(value), Context(prec=200, rounding=ROUND_HALF_UP)
     step = Decimal(1).scaleb(-field.decimals - 2 * field.percent)
     rounded = wide.quantize(wide.divide(exact.numerator, exact.denominator), step)

@@ -328,6 +328,10 @@ def _read_say(source: Source, text: str) -> None:
         form = _FORMAT.fullmatch(spec or "")
         if not name.isidentifier() or conversion:
             raise GraftError(f"`{{{name}}}` is not a field", where, fix)
+        words = next((tuple(dict(x.choices)) for x in source.inputs if x.name == name), ())
+        if words and not spec and document.language >= 0.3:
+            _show_choice(source, name, words, where)
+            continue
         parser = Parser(name, source.names, lambda _, w=where: w)  # type: ignore[misc]
         value = parser.as_number(parser.parse())
         expr = source.names.simplifier.simplified(value)
@@ -346,6 +350,13 @@ def _read_say(source: Source, text: str) -> None:
         else:
             source.say.append(field)
             source.parts.append(programs.Field(name, value, *style))
+
+
+def _show_choice(source: Source, name: str, words: tuple[str, ...], where: Location) -> None:
+    place = " + ".join(f"{n} * ({name} == {word!r})" for n, word in enumerate(words) if n)
+    value = Parser(place, source.names, lambda _: where).parse()
+    source.say.append(Field(name, source.names.simplifier.simplified(value), 0, words=words))
+    source.parts.append(programs.Field(name, value, 0, words=words))
 
 
 def _extend(parts: list[Any], text: str) -> None:

@@ -148,20 +148,22 @@ def _answer_errors(
     program: Formula, cases: list[Case]
 ) -> tuple[int, int, list[tuple[float, float]]]:
     """Answers that lack the form of `say`, numbers past the promise, and each truth and error."""
-    form = "".join(
-        re.escape(part)
-        if isinstance(part, str)
-        else numbers.pattern(program.marks) + "%" * part.percent
-        for part in program.say
-    )
+
+    def pattern(field: Field[Expression]) -> str:
+        number = numbers.pattern(program.marks) + "%" * field.percent
+        return f"({'|'.join(map(re.escape, field.words))})" if field.words else number
+
+    form = "".join(re.escape(p) if isinstance(p, str) else pattern(p) for p in program.say)
     matches = [(re.fullmatch(form, case.outcome.answer or ""), case) for case in cases]
     errors, missed = [], 0
     for match, case in ((match, case) for match, case in matches if match):
         for field, said in zip(program.fields, match.groups(), strict=True):
             truth = Fraction(case.truths[field.expr]) * (100 if field.percent else 1)
-            error = float(abs(Fraction(numbers.plain(said, program.marks)) - truth))
+            value = field.words.index(said) if field.words else numbers.plain(said, program.marks)
+            error = float(abs(Fraction(value) - truth))
             errors += [(float(truth), error)] * (not program.echoes(field.name))
-            missed += error > max(10.0**-field.decimals, RELATIVE_PROMISE * abs(truth))
+            promise = max(10.0**-field.decimals, RELATIVE_PROMISE * abs(truth))
+            missed += error > (0 if field.words else promise)
     return sum(match is None for match, _ in matches), missed, errors
 
 

@@ -36,14 +36,24 @@ class Score:
     right: bool
 
 
-def fields_in(delta: Delta, answer: str) -> list[float] | None:
-    """The numbers in an answer, or None if it is not of the form that the program gives."""
+def fields_in(
+    delta: Delta, answer: str, choices: Mapping[str, Any] | None = None
+) -> list[float] | None:
+    """The numbers in an answer, or None if it is not of the form that the program gives.
+
+    A choice that the answer shows must be the one in `choices`, if that is given.
+    """
     if isinstance(delta.program, FixedAnswer) and delta.program.more:
         return [] if unthought(answer) in delta.program.texts else None
     marks = numbers.marks_of(delta.program)
+
+    def field(name: str, spec: str) -> str:
+        if spec == "s":
+            return re.escape(choices[name]) if choices else ".+?"
+        return numbers.pattern(marks) + "%" * spec.endswith("%")
+
     pattern = "".join(
-        re.escape(text)
-        + (numbers.pattern(marks) + "%" * (spec or "").endswith("%") if name else "")
+        re.escape(text) + (field(name, spec or "") if name else "")
         for text, name, spec, _ in string.Formatter().parse(delta.contracts["say"])
     )
     is_opening = delta.contract.metric is Metric.WRONG_OPENINGS
@@ -75,14 +85,16 @@ def score(delta: Delta, case: Case | Question, answer: str) -> Score:
     values = work_out(delta.contracts["let"], case.inputs, isinstance(delta.program, Formula))
     parts = list(string.Formatter().parse(say))
     program, marks = delta.program, numbers.marks_of(delta.program)
-    expected = "".join(
-        text + (numbers.localised(format(float(values[name]), spec or ""), marks) if name else "")
-        for text, name, spec, _ in parts
-    )
-    if (said := fields_in(delta, answer)) is None:
+
+    def shown(name: str, spec: str) -> str:
+        value = values[name]
+        return str(value) if spec == "s" else numbers.localised(format(float(value), spec), marks)
+
+    expected = "".join(text + (shown(n, spec or "") if n else "") for text, n, spec, _ in parts)
+    if (said := fields_in(delta, answer, values)) is None:
         return Score(case, answer, expected, None, False)
     errors, right = [0.0], True
-    fields = [(name, spec or "") for _, name, spec, _ in parts if name]
+    fields = [(name, spec or "") for _, name, spec, _ in parts if name and spec != "s"]
     for (name, spec), number in zip(fields, said, strict=True):
         truth = float(values[name]) * (100 if spec.endswith("%") else 1)
         if isinstance(program, Formula) and program.echoes(name):

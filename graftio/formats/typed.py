@@ -61,11 +61,14 @@ def decode(manifest: Manifest, arrays: Arrays) -> FixedAnswer | Formula:
         nodes.append(Expression(entry["op"], tuple(args), tuple(params), _type(entry["type"])))
     Analysis().verify(nodes, header["inputs"])  # the library trusts every range
     say = [
-        p if isinstance(p, str) else Field(**p | {"expr": nodes[p["expr"]]})
+        p if isinstance(p, str) else Field(**headers.frozen(p) | {"expr": nodes[p["expr"]]})
         for p in manifest["say"]
     ]
     if any(isinstance(part, Field) and isinstance(part.expr.type, Condition) for part in say):
         raise ValueError("a field is not a number")
+    choices = {item.name: tuple(dict(item.choices)) for item in header["inputs"]}
+    if any(isinstance(p, Field) and p.words not in ((), choices.get(p.name)) for p in say):
+        raise ValueError("a field's words are not its input's choices")
     definitions = tuple((name, nodes[place]) for name, place in manifest["let"])
     header |= {
         key: headers.frozen(manifest[key]) for key in ("refusal", "marks") if key in manifest

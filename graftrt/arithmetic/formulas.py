@@ -47,6 +47,10 @@ def lower_formula(machine: Machine, program: Formula, slots: Sequence[Slot]) -> 
         if isinstance(part, str):
             result.pieces.append(Piece(part))
             continue
+        if part.words:
+            flags = operands[[item.name for item in program.inputs].index(part.name)].choices
+            result.pieces.extend(Piece(w, shown=f) for w, f in zip(part.words, flags, strict=False))
+            continue
         try:
             machine.wiring.instruction = "let"
             is_long = max(-part.expr.number.low, part.expr.number.high) > _LONG * part.unit
