@@ -99,7 +99,7 @@ def coarse_cache(shop: Workshop, count: int) -> dict[str, Any]:
 def vulkan(shop: Workshop) -> dict[str, Any]:
     """Short prompts, because without a GPU a token takes seconds."""
     with _vulkan(shop.everything("q8_0")) as engine:
-        ours = engine.answer([user_turn(text) for text in _SHORT], 24)
+        ours = engine.answer([user_turn(text) for text in _SHORT], 56)
         others = engine.answer([user_turn(text) for text in _OFF_SCOPE], _OFF_TOKENS)
     right = [said.startswith(wanted) for said, wanted in zip(ours, _SHORT.values(), strict=True)]
     right += [bool(re.search("[a-z]{2}", said)) and not _is_graft(shop, said) for said in others]
