@@ -91,7 +91,7 @@ U/mL | IU/mL
 /kg | per kg
 /lb | per lb
 /year | /yr | per year | a year | per annum
-/month | /mo | per month | a month
+/month | /mo | per month | a month | % monthly
 /week | per week | a week
 /min | bpm
 /day | per day | a day

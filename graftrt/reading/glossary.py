@@ -23,6 +23,7 @@ ROLES = BEFORE, PREFIX, AFTER, FIRST, SECOND, CHOICE = range(6)
 UNIT_OPENERS = (*DIGITS, "(", "[", "_", '"', ",", "|", "°", "in", "degrees")
 NOT_MINE = -1  # in place of a slot: to this program the phrase is something else
 _ANSWERS_NO = (": no", ": false", ": none", "? no", " - no", " = no", " | no", '": false')
+_ANSWERS_NO += (" not needed", " not required", " is not", " isn't")
 
 Slot = tuple[str, int]  # program, input
 
@@ -92,7 +93,11 @@ class Glossary:
         self.bare_pair = self._exactly((), FIRST), self._exactly((), SECOND)
         self.trails = self._trails(vocabulary)
         self.passable = {kind for pattern in self.trails for kind in pattern}
-        self.passable.update(kind for p in _spelled(vocabulary, self.multipliers) for kind in p)
+        self.passable.update(
+            kind
+            for p in _spelled(vocabulary, [*self.multipliers, *["baseline"] * self.is_everyday])
+            for kind in p
+        )
         # Thin spaces often stand before a unit, and may arrive as several byte tokens.
         self.passable.update(
             vocabulary.classes[token]

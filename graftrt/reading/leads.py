@@ -38,6 +38,7 @@ class Leads:
         self.key = channel("label key")
         self.strange = channel("strange")  # an unknown word, which may say what the number is
         self.plain = channel("plain")  # the start of a clause
+        self.adjacent = channel("adjacent")  # only fillers have come since the last number
         self.after_number = channel("after number", _COUNT)
         self._phrase, self._lookalike = channel("phrase"), channel("lookalike")
         self._after_name = channel("after name", _COUNT)
@@ -71,6 +72,7 @@ class Leads:
         bank.when([free, 1 - comma, tokens.opener(1) + tokens.full_stop], self.plain)
         after = [self.after_number, 1 - self._after_name, 1 - tokens.stop(1) - tokens.full_stop]
         bank.when([free, 1 - comma, *after], self.plain)
+        bank.when([free, 1 - comma, *after, 1 - tokens.comma(1)], self.adjacent)
 
     def _mark_numbers(self, numerals: Numerals) -> None:
         lexer, bank, digit = self._lexer, self._lexer.bank, self._lexer.digit
@@ -155,7 +157,11 @@ class Signs:
             [digit(0), space, spoiler(2), 1 - tokens.opener(2), 1 - tokens.arrow(2)], self.spoiled
         )
         bank.when([digit(0), lexer.token(".", 1), letter(2)], self.spoiled)
+        bank.when([digit(0), space, tokens.joiner(2), digit(3)], self.spoiled)
         bank.when([digit(0), lexer.token("/", 1), digit(2)], self.after_slash)
+        bank.when([digit(0), lexer.token("/", 1), numerals.single(2), 1 - digit(3)], self.spoiled)
+        if (" x", " ") not in glossary.prefixes:  # "3 x 2 kg"
+            bank.when([digit(0), space, lexer.token(" x", 2), digit(3)], self.spoiled)
         bank.when([digit(0), tokens.currency(1)], self.priced)
         moves = glossary.words.moves | (MOMENTS if glossary.is_everyday else frozenset())
         move = lexer.feature("move", lambda text: text[0] == " " and text[1:].casefold() in moves)
@@ -183,12 +189,15 @@ class Signs:
 class Asides:
     """Words that make what follows another person's, another time's, or not so."""
 
-    def __init__(self, lexer: Lexer, tokens: Tokens, leads: Leads, glossary: Glossary) -> None:
+    def __init__(
+        self, lexer: Lexer, tokens: Tokens, numerals: Numerals, leads: Leads, glossary: Glossary
+    ) -> None:
         self._lexer, self._tokens, self._leads = lexer, tokens, leads
         words, channel = glossary.words, lexer.wiring.channel
         self.clause_key, self.clause = channel("clause key"), channel("clause aside")
         self.phrase_key, self.modified = channel("modifier key"), channel("modified")
         self.denial, self._present = channel("denial"), channel("present")
+        self.year = channel("in a year")
         self._pause = channel("pause", _COUNT)
         writes: dict[Pattern, Linear] = {}
         for texts, write in (
@@ -207,6 +216,10 @@ class Asides:
         inside = [p for p in labels if any(p[:n] in writes for n in range(1, len(p)))]
         if glossary.is_everyday:
             lexer.recognise(writes | dict.fromkeys(inside, self._present))
+            length, year = numerals.year()
+            for word in (" in", "in"):
+                before = [lexer.token(" ", length + 1), *lexer.spelled((word,), length + 2, True)]
+                lexer.bank.when([*year, *before], self.clause + self.year)
 
     def settle(self, bank: Gates) -> None:
         tokens, ends = self._tokens, self._present + self._tokens.sentence_end

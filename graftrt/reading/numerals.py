@@ -61,6 +61,14 @@ class Numerals:
     def numeric(self, back: int) -> Linear:
         return self._lexer.digit(back) + self.word(back)
 
+    def single(self, back: int) -> Linear:
+        """That token is one digit."""
+        return self._runs["9"](back)
+
+    def year(self) -> tuple[int, list[Linear]]:
+        """The length in tokens, and the conditions, for four digits before this token."""
+        return len(self._tokens("9999")), [*self._written("9999"), 1 - self._lexer.digit(0)]
+
     def short_numbers(self) -> Iterator[tuple[int, list[Linear]]]:
         """The length in tokens, and the conditions, for one or two digits before this token."""
         for shape in ("9", "99"):

@@ -18,6 +18,7 @@ from graftrt.text.lexer import Lexer
 from graftrt.wiring import DIGIT, Gates
 
 _THOUSANDS = "10^3/uL"  # to an input in this unit, "150k" is 150
+_MANY_NAMED = {"kg", "m", "km", *units.CURRENCIES}  # of kinds that have more units than we list
 
 
 @dataclass(frozen=True)
@@ -116,9 +117,9 @@ class Reader:
         bank.any(last[records.aside] + self._suffix[trails.spoils], self._aside)
         code, unit = self._glossary.unit_code, self._unit.each(trails.unit.code)
         for larger, flag in records.parts.items():
-            if (smaller := units.UNREAD_PARTS[larger]) in code.points:
+            if (smaller := units.UNREAD_PARTS.get(larger, "in")) in code.points:
                 bank.when([*closes, last[flag], code.matches(smaller, unit)], self._is_part)
-            if larger == "m":
+            if larger in ("m", "ft"):
                 bank.when([*closes, last[flag], 1 - has_unit], self._is_part)
 
         doubt = self._doubts = wiring.channel("doubts", ChannelType(0, 4))
@@ -126,6 +127,12 @@ class Reader:
         bank.when([trails.dashed, last[records.dashed]], doubt)
         known = has_unit + suffix + total(scale) + self._scale[trails.forced.flag]
         bank.when([last[records.stuck], 1 - known, 1 - self._numerals.start], doubt)
+
+        # In "weight 120 jin" or "borrow 2 lakh", the word may well change the number.
+        for quantity in self._glossary.tags.bits if self._glossary.is_everyday else ():
+            if self._glossary.units_of(quantity) & _MANY_NAMED:
+                unitless = 1 - last[records.unit.flag]
+                bank.when([trails.odd_unit, unitless, *self._is_labelled(quantity)], doubt)
 
         self._own_unit = Unit.called("own unit", wiring, self._glossary)
         taken = ZERO
@@ -186,7 +193,11 @@ class Reader:
             bank.copy([*conditions, 1 - self._aside * is_hint], name, reading.name.all)
             bank.when([*conditions, 1 - self._aside if is_hint else self._aside], reading.weak)
         unnamed = [*free, 1 - suffix[0], 1 - prefix[0], 1 - self._aside]
-        bank.when([*unnamed, clear, self._is_bare, last[records.plain]], self.orphan)
+        bank.when([*unnamed, 1 - trails.counts, self._is_bare, last[records.plain]], self.orphan)
+        # "Cr 1.1 two years ago" and "80 kg in 2019" date the number before.
+        follows, ago = [*free, last[records.adjacent], 1 - suffix[0]], self._suffix[trails.spoils]
+        bank.when([*follows, ago], self.orphan)
+        bank.when([*follows, 1 - ago, last[records.is_year]], self.orphan)
         bank.when([self._free, self._is_part], self.orphan)
         bank.copy([], records.choice.all, reading.name.all)
         bank.when([records.choice_is_weak], reading.weak)

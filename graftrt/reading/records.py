@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graftcore.channels import ChannelType
-from graftcore.linear import ZERO, Linear
+from graftcore.linear import TRUE, ZERO, Linear
 from graftcore.opcodes import Latest
 from graftrt.reading.glossary import Glossary
 from graftrt.reading.lanes import Name, Seen, Unit
@@ -29,7 +29,7 @@ class Records:
         self.trails = trails = Trails(lexer, tokens, numerals, leads, glossary)
         signs, asides = (
             Signs(lexer, tokens, numerals, glossary),
-            Asides(lexer, tokens, leads, glossary),
+            Asides(lexer, tokens, numerals, leads, glossary),
         )
         unit_key, worded = channel("unit key"), channel("worded")
         bank = wiring.gates("settle events")
@@ -39,7 +39,7 @@ class Records:
         bank.when([tokens.part(1)], worded)
 
         names = [*leads.label.all, *leads.second.all, leads.is_pair, leads.strange, leads.plain]
-        self._label = Seen(wiring, "open label", leads.key, names)
+        self._label = Seen(wiring, "open label", leads.key, [*names, leads.adjacent])
         self._unit = Seen(wiring, "open unit", unit_key, [*trails.unit.all, worded])
         self._sign = Seen(wiring, "sign", numerals.start, [*signs.all, *trails.parts.values()])
         modifiers = [asides.modified, asides.denial] * glossary.is_everyday
@@ -69,13 +69,26 @@ class Records:
         self._bind_flags(signs, self._unit[worded])
         for flag in (modified, denial, clause, self._sign[signs.aside]):
             bank.when([numerals.end, flag], self.aside)
+        self.adjacent, self.is_year = channel("record adjacent"), channel("record is a year")
+        bank.copy(
+            [numerals.end],
+            [self._label[leads.adjacent], asides.year],
+            [self.adjacent, self.is_year],
+        )
         self._bind_headings(modified)
         self._bind_choices(denial, clause)
 
     @property
     def all(self) -> list[Linear]:
         flags = [self.negative, self.strange, self.plain, self.dashed, self.stuck, self.in_cell]
-        flags += [self.priced, self.doubt, self.aside, *self.parts.values()]
+        flags += [
+            self.adjacent,
+            self.is_year,
+            self.priced,
+            self.doubt,
+            self.aside,
+            *self.parts.values(),
+        ]
         return [*self.label.all, *self.prefix.all, *self.unit.all, *flags]
 
     def _bind_names(self, signs: Signs) -> None:
@@ -88,7 +101,8 @@ class Records:
         bank.copy([end, 1 - is_pair], own, self.label.all)
         bank.copy([end, is_pair, is_first, 1 - is_second], own, self.label.all)
         bank.copy([end, is_pair, is_second], label.each(leads.second.all), self.label.all)
-        bank.when([end, 1 - is_pair, is_second, own[0]], self.doubt)
+        is_taken = own[0] if any(glossary.bare_pair) else TRUE
+        bank.when([end, 1 - is_pair, is_second, is_taken], self.doubt)
         bank.when([end, is_pair, is_second, is_first], self.doubt)
         bank.copy([end], sign.each(signs.prefix.all), self.prefix.all)
         bare = [end, 1 - is_pair, 1 - sign[signs.prefix.flag]]

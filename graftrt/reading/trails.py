@@ -55,6 +55,11 @@ class Trails:
         self.closer, self.stop = channel("closer"), channel("number stop")
         self.reopens, self.crowded = channel("reopens"), channel("crowded", ChannelType(0, 2))
         self.misleads = channel("closed by a strange word")
+        # Such a word straight after the number: "3 children", or in lower case maybe a unit.
+        self.counts, self.odd_unit = channel("counts things"), channel("odd unit")
+        self._lower_case = lexer.feature(
+            "lower case", lambda text: text[0] == " " and text.islower()
+        )
         self.dashed = channel("dashed")  # at a number's start, after another and a dash
         self._closes, self._reopens = channel("closes here", _COUNT), channel("may reopen", _COUNT)
         self._holds = channel("holds open", TRIT)
@@ -87,6 +92,9 @@ class Trails:
         stops = tokens.closes(1) + ended + choice + self._reopens
         bank.any(stops - 4 * self._numerals.end, self.stop)
         bank.any(self._reopens - 4 * self._numerals.end, self.reopens)
+        touches = [self._lexer.digit(1), tokens.closes(0), tokens.misleads(0)]
+        bank.when(touches, self.counts)
+        bank.when([*touches, self._lower_case(0)], self.odd_unit)
         for flag, parts in self._fractions:
             rows = [self._decimals(count / parts) for count in range(parts)] + [self.misfraction]
             bank.staircase(self._numerals.short_value, 0, rows, veto=128 * (1 - flag))
@@ -133,6 +141,9 @@ class Trails:
                 unsure = self._write(Trail(unit=MAYBE_INCHES))
                 lexer.bank.when([*found, word(0)], unsure - sure)
         lexer.recognise(writes, following=complete)
+        if self._glossary.is_everyday:  # unlike "2.2 (baseline 1.0)"
+            alone = dict.fromkeys(tokenised(lexer.vocabulary, ["(baseline"]), self.spoils)
+            lexer.recognise(alone, following=lambda _: [lexer.token(")", 0)])
 
     def _mark_closers(self) -> None:
         lexer, bank, tokens, digit = self._lexer, self._lexer.bank, self._tokens, self._lexer.digit
@@ -250,6 +261,10 @@ class Trails:
             self.parts[unit] = lexer.wiring.channel(f"after {unit}")
             for _, before in self._befores(unit, foot):
                 bank.when([digit(0), *before(1)], self.parts[unit])
+        if "ft" in listed:  # "five foot ten"
+            self.parts["ft"] = lexer.wiring.channel("after feet in words")
+            for pattern in self._spellings("ft"):
+                bank.when([numerals.word(0), *lexer.spelled(pattern, 1, True)], self.parts["ft"])
 
     def _mark_shorthand(self) -> None:
         """A line that opens with "59M," or "47F with" gives an age and a sex."""

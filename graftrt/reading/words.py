@@ -30,7 +30,8 @@ _LINKS = _words(
     high low elevated raised reduced stable unchanged steady normal fine good remains remained
     comes come out returned found noted recorded reported checked sits sitting running
     concentration measurement results total this morning evening current latest repeat recheck
-    draw new which that instead becomes became set fixed annual yearly here right some take offer
+    draw new which that later
+    subsequently becomes became set fixed annual yearly here right some take offer
     offers offered charge charges quoted pay paying"""
 )
 _OPENERS = _words("and but then it they")
@@ -38,11 +39,11 @@ _SUBJECTS = _words(
     """i im she he we you who with without or vs plus if when while so what whats how patient pt
     person adult man woman male female gentleman lady guy please thanks calculate compute give
     need want buy buying order ordering ordered get send sending ship shipping mail make use try
-    can does do by via from over on moment including"""
+    can does do via from on moment including"""
 )
 _RELATIVES = """father, mother, dad, mom, mum, brother, sister, son, daughter, wife, husband,
     partner, uncle, aunt, cousin, grandfather, grandmother, sibling, friend, neighbour, neighbor,
-    donor, family history"""
+    donor, dog, cat, family history"""
 _PERIODS = "year month week visit time admission spring summer autumn fall winter".split()
 _PAST = ", ".join(["ago, yesterday, previously, earlier", *(f"last {p}" for p in _PERIODS)])
 _ONES = "zero one two three four five six seven eight nine".split()
@@ -54,11 +55,14 @@ JOINERS = _words("or to vs point · .. e ~ ±")
 # After a number, each makes it another number, or none.
 QUALIFIERS = _phrases(
     """+, plus, and a half, and a quarter, and up, and over, or more, or less, or above, or below,
-    or over, or under"""
+    or over, or under, times, fold"""
 )
 REOPENERS = _words("unit units")  # {"value": 154, "unit": "lb"}
 MOMENTS = _words("in since")  # straight before a number, they make it a date
-DENIALS = _phrases("no, not, non, without, never, denies, don't, dont, isn't, doesn't, w/o, skip")
+DENIALS = _phrases(
+    """no, not, non, without, never, denies, don't, dont, isn't, doesn't, w/o, skip, except,
+    rather than, instead of, anything but"""
+)
 
 
 @dataclass(frozen=True)
@@ -89,12 +93,14 @@ EVERYDAY = Words(
     modifiers=_phrases(
         """baseline, normal, reference, ref, range, goal, target, ideal, previous, prior, usual,
         old value, peak, nadir, maximum, minimum, birth, dry, urine, urinary, CSF, ascitic, pleural,
-        fluid, stool, every, lose, lost, losing, gain, gained, reduce, aim, aiming, was going"""
+        fluid, stool, every, lose, lost, losing, gain, gained, reduce, aim, aiming, get to, reach,
+        get down to, want to be, when he was, when she was, when I was, since he was,
+        since she was, since I was"""
     ),
-    clauses=_phrases(f"normally, usually, typically, used to, {_PAST}, {_RELATIVES}"),
+    clauses=_phrases(f"normally, usually, typically, used to, between, {_PAST}, {_RELATIVES}"),
     denials=DENIALS,
     presents=_phrases("now, today, currently, current, but, this morning, this week, patient"),
-    spoilers=_phrases(f"{_PAST}, at baseline, at birth, at diagnosis, at the time")
+    spoilers=_phrases(f"{_PAST}, at baseline, x baseline, at birth, at diagnosis, at the time")
     + tuple(f"old {relative}" for relative in _phrases(_RELATIVES)[:8]),
     numbers={word: value for value, word in enumerate(_ONES + _TEENS)}
     | {word: 10 * tens for tens, word in enumerate(_TENS, 2)},
