@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cache
@@ -56,10 +58,12 @@ def shipped() -> list[Entry]:
 
 def entry_of(record: dict[str, Any], where: Location) -> Entry:
     cells = {re.sub("[ -]", "_", key): str(cell or "").strip() for key, cell in record.items()}
-    if unknown := sorted(key for key, cell in cells.items() if cell and key not in COLUMNS):
-        raise GraftError(
-            f"a glossary has no column `{unknown[0]}`", where, f"use {', '.join(COLUMNS)}"
-        )
+    for key in (key for key in cells if key not in COLUMNS):  # others, such as notes, are ignored
+        for meant in difflib.get_close_matches(key, COLUMNS, 1, 0.75):
+            raise GraftError(f"a glossary has no column `{key}`", where, f"did you mean `{meant}`?")
+    cells = {key: " ".join(cell.split()) for key, cell in cells.items() if key in COLUMNS}
+    if any(unicodedata.category(c) == "Cc" for cell in cells.values() for c in cell):
+        raise GraftError("this row holds a control character", where, "remove it")
     if not cells.get("quantity"):
         raise GraftError("this row names no quantity", where, "fill in the column `quantity`")
     entry = Entry(**{key: cell for key, cell in cells.items() if cell})
@@ -84,11 +88,13 @@ def entry_of(record: dict[str, Any], where: Location) -> Entry:
 def find_entry(entries: Sequence[Entry], item: Input) -> Entry | None:
     """By the input's name, or else by a label. Its range tells a parcel's weight from a body's."""
     for name in (item.name.replace("_", " "), *(x for x in item.labels if "{}" not in x)):
-        for entry in entries:
+        fitting = []
+        for entry in (entry for entry in entries if bool(entry.choices) == bool(item.choices)):
             names = map(normal_form, (entry.quantity, *_items(entry.labels)))
-            is_kind = bool(entry.choices) == bool(item.choices)
-            if is_kind and normal_form(name) in names and _units(entry, item) is not None:
-                return entry
+            if normal_form(name) in names and (factors := _units(entry, item)) is not None:
+                fitting.append((entry, [*factors.values(), 1].index(1) if factors else 0))
+        if fitting:  # a range of up to 40 is more likely in kilograms than in stone
+            return min(fitting, key=lambda pair: pair[1])[0]
     return None
 
 

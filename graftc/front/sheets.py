@@ -31,13 +31,13 @@ class Sheets:
 
     def glossary(self, document: Document) -> list[Entry]:
         """The user's entries come first. A recipe holds those that were used, shipped ones too."""
-        name = document.data.get("glossary", True)
+        name = str(document.data.get("glossary", "true"))
+        if name.lower() == "false":
+            return []
         if self._stored is not None:
-            return [entry_of(row, document.at()) for row in self._stored.get(GLOSSARY, ())] * bool(
-                name
-            )
-        if isinstance(name, bool):
-            return shipped() * name
+            return [entry_of(row, document.at()) for row in self._stored.get(GLOSSARY, ())]
+        if name.lower() == "true":
+            return shipped()
         return read_glossary(self._path(document, name, document.at("glossary"))) + shipped()
 
     def _recalled(self, name: str, where: Location) -> list[dict[str, str]]:

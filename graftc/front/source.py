@@ -220,7 +220,7 @@ def _glossed(source: Source, item: Input, sheets: Sheets) -> Input:
     for path, holder in (((), document.data), (("inputs", item.name), own)):
         if "glossary" in holder:
             document.require_0_3("`glossary`", *path, "glossary")
-    if document.language < 0.3 or not own.get("glossary", True):
+    if document.language < 0.3 or str(own.get("glossary")).lower() == "false":
         return item
     if not (entry := find_entry(sheets.glossary(document), item)):
         return item

@@ -11,7 +11,7 @@ from graftcore.errors import GraftError
 from graftcore.linear import ZERO, Linear, total
 from graftcore.programs import MAX_DECIMALS
 from graftio.models.vocabulary import Vocabulary
-from graftrt.text.lexer import MAX_SHORT, Feature, Lexer, is_digits
+from graftrt.text.lexer import MAX_SHORT, WINDOW, Feature, Lexer, is_digits
 from graftrt.wiring import DIGIT
 
 _GROUP = 3
@@ -92,7 +92,8 @@ class Numerals:
                 bank.when([*found[:-2], found[-1], lexer.token(" .", count - 1)], write)
                 continue
             bank.when([*found, 1 - digit(count), 1 - self.separator(count)], write)
-            bank.when([*found, lexer.token(",", count), 1 - digit(count + 1)], write)
+            if count + 1 < WINDOW:
+                bank.when([*found, lexer.token(",", count), 1 - digit(count + 1)], write)
         # "0,500" is not five hundred.
         count = len(self._tokens(",999")) + 1
         zero = [lexer.token("0", count), 1 - digit(count + 1), 1 - digit(0)]
@@ -112,7 +113,7 @@ class Numerals:
         shapes = {s: d for s, d in other.items() if notation.reads_both and d <= 2} | own
         if len(set(notation.decimal_marks)) > 1:
             shapes = {s: d for s, d in (other | own).items() if other.get(s, d) == d}
-        return {shape: decimals for shape, decimals in shapes.items() if len(shape) < MAX_SHORT}
+        return {shape: decimals for shape, decimals in shapes.items() if len(shape) <= MAX_SHORT}
 
     def _layout(self, shape: str, decimals: int) -> Linear:
         """Where its digits stand, which longer shapes may share, and how many are whole."""

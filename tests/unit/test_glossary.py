@@ -69,7 +69,8 @@ def test_a_users_glossary_is_used_shown_and_kept_for_the_recipe(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("labels", "names", "terms.csv:2.*no column `names`"),
+        ("labels", "lables", "terms.csv:2.*no column `lables`"),
+        ("reach", "re\x1bach", "terms.csv:2.*control character"),
         ("2 m", "two", "terms.csv:2.*`typical`"),
         ("{} across", "a {} b", "terms.csv:2.*`labels`"),
         ("cm; m", "kg; m", "cannot convert m to kg"),

@@ -105,7 +105,7 @@ def test_a_long_phrase_is_relayed_at_full_strength(host):
     circuit = assemble(vocabulary, [delta.program]).circuit
     state = Faint(circuit).run(vocabulary.prompt(chat("So qzxjqzxjqzxj it is")))
     assert 0.8 < state["trigger"].max() < 0.99
-    assert state["relay:0"][-1] == pytest.approx(1, abs=1e-9)
+    assert state["relay asked:0"][-1] == pytest.approx(1, abs=1e-9)
 
 
 def test_a_norm_that_is_a_few_ulp_off(base, host, fib4, tmp_path):
