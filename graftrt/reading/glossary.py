@@ -22,8 +22,10 @@ MAYBE_INCHES = "(in)"  # "in" before a word: inches only to an input that lists 
 ROLES = BEFORE, PREFIX, AFTER, FIRST, SECOND, CHOICE = range(6)
 UNIT_OPENERS = (*DIGITS, "(", "[", "_", '"', ",", "|", "°", "in", "degrees")
 NOT_MINE = -1  # in place of a slot: to this program the phrase is something else
-_ANSWERS_NO = (": no", ": false", ": none", "? no", " - no", " = no", " | no", '": false')
-_ANSWERS_NO += (" not needed", " not required", " is not", " isn't")
+_ANSWERS_NO = (
+    *(": no", ": false", ": none", "? no", " - no", " = no", " | no", '": false'),
+    *(" not needed", " not required", " is not", " isn't"),
+)
 
 Slot = tuple[str, int]  # program, input
 
