@@ -5,48 +5,38 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from graftcore.errors import GraftError
-from graftcore.programs import Formula, GlossedInput, Input
+from graftcore.programs import Formula
 from graftio.models.vocabulary import Vocabulary
 from graftlang import units
 from graftrt.codes import Code, Tags
+from graftrt.reading.phrases import (
+    AFTER,
+    BEFORE,
+    CHOICE,
+    FIRST,
+    NOT_MINE,
+    PREFIX,
+    ROLES,
+    SECOND,
+    Phrase,
+    Use,
+    patterns_of,
+    phrases_of,
+)
 from graftrt.reading.words import DENIALS, EVERYDAY, Words
 from graftrt.text.lexer import DIGITS, MAX_SHORT, suffixes
-from graftrt.text.spelling import Pattern, label_patterns, tokenised, unit_patterns
+from graftrt.text.spelling import Pattern, unit_patterns
 
 OTHER_UNIT, OTHER_SCALE = "(other)", "(scale)"
 MAYBE_INCHES = "(in)"  # "in" before a word: inches only to an input that lists them
-# Where a phrase stands to its number. A prefix touches it, and a pair's label has two numbers.
-ROLES = BEFORE, PREFIX, AFTER, FIRST, SECOND, CHOICE = range(6)
 UNIT_OPENERS = (*DIGITS, "(", "[", "_", '"', ",", "|", "°", "in", "degrees")
-NOT_MINE = -1  # in place of a slot: to this program the phrase is something else
-_ANSWERS_NO = (
-    *(": no", ": false", ": none", "? no", " - no", " = no", " | no", '": false'),
-    *(" not needed", " not required", " is not", " isn't"),
-)
-
 Slot = tuple[str, int]  # program, input
-
-
-class Use(NamedTuple):
-    program: str
-    slot: int
-    choice: int = -1
 
 
 Meaning = tuple[Use, ...]  # what one phrase is to each program that knows it
 Table = dict[Pattern, dict[str, Use]]
-
-
-@dataclass(frozen=True)
-class Phrase:
-    role: int
-    patterns: list[Pattern]
-    use: Use
-    is_weak: bool = False  # it counts only in a turn that has nothing better
-    is_own: bool = False  # the source lists it
 
 
 @dataclass(frozen=True)
@@ -86,10 +76,10 @@ class Glossary:
         self._groups: dict[Slot, frozenset[Slot]] = {s: frozenset([s]) for s in self.inputs}
         self._tables: list[Table] = [{} for _ in ROLES]
         self._weak: set[tuple[int, Pattern]] = set()
-        phrases = [phrase for p in programs for phrase in _phrases(vocabulary, p)]
+        phrases = [phrase for p in programs for phrase in phrases_of(vocabulary, p)]
         for phrase in sorted(phrases, key=lambda p: (not p.is_own, p.use.slot == NOT_MINE)):
             self._add(phrase)
-        triggers = _spelled(vocabulary, [text for p in programs for text in p.scope.phrases])
+        triggers = patterns_of(vocabulary, [text for p in programs for text in p.scope.phrases])
         self.leads = self._leads(triggers * self.is_everyday)
         self.prefixes = {p: self._meaning(p, PREFIX) for p in self._tables[PREFIX]}
         self.bare_pair = self._exactly((), FIRST), self._exactly((), SECOND)
@@ -97,7 +87,7 @@ class Glossary:
         self.passable = {kind for pattern in self.trails for kind in pattern}
         self.passable.update(
             kind
-            for p in _spelled(vocabulary, [*self.multipliers, *["baseline"] * self.is_everyday])
+            for p in patterns_of(vocabulary, [*self.multipliers, *["baseline"] * self.is_everyday])
             for kind in p
         )
         # Thin spaces often stand before a unit, and may arrive as several byte tokens.
@@ -176,7 +166,7 @@ class Glossary:
 
     def _trails(self, vocabulary: Vocabulary) -> dict[Pattern, Trail]:
         spelled = self._units(vocabulary)
-        trails = dict.fromkeys(_spelled(vocabulary, self.words.spoilers), Trail(spoils=True))
+        trails = dict.fromkeys(patterns_of(vocabulary, self.words.spoilers), Trail(spoils=True))
         for pattern in sorted({*spelled, *self._tables[AFTER]}):
             unit = next((spelled[end] for end in _unit_endings(pattern, spelled)), "")
             # "mg/kg" ends in "kg", and names no weight.
@@ -239,82 +229,10 @@ class Glossary:
         return True
 
 
-def question(item: Input) -> str:
-    """How a program asks for an input. The reply is read as if it followed the input's label."""
-    return f" What is the {item.spoken_name}?"
-
-
 def is_shy(pattern: Pattern) -> bool:
     """Also a word or an initial, so it is a unit only after a number or a bracket."""
     word = "".join(pattern).strip()
     return len(pattern) == 1 and (word == units.WORDLIKE or (len(word) == 1 and word.isalpha()))
-
-
-def _phrases(vocabulary: Vocabulary, program: Formula) -> Iterator[Phrase]:
-    for slot, item in enumerate(program.inputs):
-        use = Use(program.name, slot)
-        for label in item.labels:
-            word = label.replace("{}", "").strip()
-            is_bare = program.converses and units.unit_of(word.lstrip("-")) in units.KNOWN
-            is_sign = is_bare and word in units.CURRENCIES and not label.startswith("{}")
-            role = AFTER if label.startswith("{}") else PREFIX if is_sign else BEFORE
-            patterns = _patterns(vocabulary, label.replace("{}", ""), role)
-            yield Phrase(role, patterns, use, is_bare and role != BEFORE, is_own=True)
-        yield from _choices(vocabulary, item, use, program.converses)
-        if program.converses:
-            yield from _replies(vocabulary, item, use)
-        if isinstance(item, GlossedInput):
-            yield from _inherited(vocabulary, item, use)
-
-
-def _choices(vocabulary: Vocabulary, item: Input, use: Use, converses: bool) -> Iterator[Phrase]:
-    """A mere mention is weak, since "no" may come after it."""
-    for index, (_, texts) in enumerate(item.choices):
-        own = use._replace(choice=index)
-        yield Phrase(CHOICE, _spelled(vocabulary, texts), own, converses, is_own=True)
-        if converses and len(item.choices) == 2 and item.default == 1 - index:
-            denied = [text + no for text in texts if text.isalpha() for no in _ANSWERS_NO]
-            yield Phrase(CHOICE, _spelled(vocabulary, denied), use._replace(choice=1 - index))
-
-
-def _replies(vocabulary: Vocabulary, item: Input, use: Use) -> Iterator[Phrase]:
-    tokens = (*vocabulary.encode(f" {item.spoken_name}?"), *vocabulary.between_turns)
-    asked = tuple(vocabulary.classes[token] for token in tokens)
-    asked = asked[2 - MAX_SHORT :] if len(asked) > MAX_SHORT - 2 else asked
-    if not item.choices:
-        yield Phrase(BEFORE, [asked], use)
-    for index, (option, _) in enumerate(item.choices):
-        replies = tokenised(vocabulary, [option, option.capitalize()])
-        yield Phrase(CHOICE, [asked + reply for reply in replies], use._replace(choice=index))
-
-
-def _inherited(vocabulary: Vocabulary, item: GlossedInput, use: Use) -> Iterator[Phrase]:
-    for text in item.synonyms:
-        role = AFTER if text.startswith("{}") else BEFORE
-        yield Phrase(role, _patterns(vocabulary, text.replace("{}", ""), role), use)
-    for text in item.hints:
-        role = AFTER if text.startswith("{}") else PREFIX
-        yield Phrase(role, _patterns(vocabulary, text.replace("{}", ""), role), use, is_weak=True)
-    yield Phrase(BEFORE, _spelled(vocabulary, item.lookalikes), use._replace(slot=NOT_MINE))
-    for text in item.pairs:
-        label, _, place = text.rpartition(" ")
-        patterns = _spelled(vocabulary, [label]) if label else [Pattern()]
-        yield Phrase(FIRST if place == "{}/" else SECOND, patterns, use)
-    for index, texts in enumerate(item.choice_synonyms):
-        yield Phrase(CHOICE, _spelled(vocabulary, texts), use._replace(choice=index), is_weak=True)
-
-
-def _patterns(vocabulary: Vocabulary, text: str, role: int) -> list[Pattern]:
-    patterns = label_patterns(vocabulary, text)
-    if role != PREFIX:
-        return patterns
-    gaps = [(), (" ",), *[(",", " ")] * text.strip()[-1].isalpha()]
-    return [pattern + gap for pattern in patterns for gap in gaps]
-
-
-def _spelled(vocabulary: Vocabulary, texts: Iterable[str]) -> list[Pattern]:
-    patterns = (pattern for text in texts for pattern in label_patterns(vocabulary, text))
-    return [pattern for pattern in dict.fromkeys(patterns) if len(pattern) <= MAX_SHORT]
 
 
 def _mine(uses: Iterable[Use]) -> Meaning:

@@ -10,7 +10,7 @@ from graftcore.linear import TRUE, ZERO, Linear, total
 from graftcore.programs import PROBLEMS, Formula
 from graftrt.arithmetic.formulas import give_to_programs, lower_formula
 from graftrt.arithmetic.machine import Machine
-from graftrt.reading.glossary import question
+from graftrt.reading.phrases import question
 from graftrt.reading.slots import AMBIGUOUS, FAULTS, MISSING, Slots
 from graftrt.speech.emitter import Emitter, Segment
 from graftrt.text.lexer import Lexer

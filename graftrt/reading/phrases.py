@@ -1,0 +1,110 @@
+"""List a program's labels, hints and choices as token patterns, each with its role."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graftcore.programs import Formula, GlossedInput, Input
+from graftio.models.vocabulary import Vocabulary
+from graftlang import units
+from graftrt.text.lexer import MAX_SHORT
+from graftrt.text.spelling import Pattern, label_patterns, tokenised
+
+# Where a phrase stands to its number. A prefix touches it, and a pair's label has two numbers.
+ROLES = BEFORE, PREFIX, AFTER, FIRST, SECOND, CHOICE = range(6)
+NOT_MINE = -1  # in place of a slot: to this program the phrase is something else
+_ANSWERS_NO = (
+    *(": no", ": false", ": none", "? no", " - no", " = no", " | no", '": false'),
+    *(" not needed", " not required", " is not", " isn't"),
+)
+
+
+class Use(NamedTuple):
+    program: str
+    slot: int
+    choice: int = -1
+
+
+@dataclass(frozen=True)
+class Phrase:
+    role: int
+    patterns: list[Pattern]
+    use: Use
+    is_weak: bool = False  # it counts only in a turn that has nothing better
+    is_own: bool = False  # the source lists it
+
+
+def question(item: Input) -> str:
+    """How a program asks for an input. The reply is read as if it followed the input's label."""
+    return f" What is the {item.spoken_name}?"
+
+
+def phrases_of(vocabulary: Vocabulary, program: Formula) -> Iterator[Phrase]:
+    for slot, item in enumerate(program.inputs):
+        use = Use(program.name, slot)
+        for label in item.labels:
+            word = label.replace("{}", "").strip()
+            is_bare = program.converses and units.unit_of(word.lstrip("-")) in units.KNOWN
+            is_sign = is_bare and word in units.CURRENCIES and not label.startswith("{}")
+            role = AFTER if label.startswith("{}") else PREFIX if is_sign else BEFORE
+            patterns = _patterns(vocabulary, label.replace("{}", ""), role)
+            yield Phrase(role, patterns, use, is_bare and role != BEFORE, is_own=True)
+        yield from _choices(vocabulary, item, use, program.converses)
+        if program.converses:
+            yield from _replies(vocabulary, item, use)
+        if isinstance(item, GlossedInput):
+            yield from _inherited(vocabulary, item, use)
+
+
+def _choices(vocabulary: Vocabulary, item: Input, use: Use, converses: bool) -> Iterator[Phrase]:
+    """A mere mention is weak, since "no" may come after it."""
+    for index, (_, texts) in enumerate(item.choices):
+        own = use._replace(choice=index)
+        yield Phrase(CHOICE, patterns_of(vocabulary, texts), own, converses, is_own=True)
+        if converses and len(item.choices) == 2 and item.default == 1 - index:
+            denied = [text + no for text in texts if text.isalpha() for no in _ANSWERS_NO]
+            yield Phrase(CHOICE, patterns_of(vocabulary, denied), use._replace(choice=1 - index))
+
+
+def _replies(vocabulary: Vocabulary, item: Input, use: Use) -> Iterator[Phrase]:
+    tokens = (*vocabulary.encode(f" {item.spoken_name}?"), *vocabulary.between_turns)
+    asked = tuple(vocabulary.classes[token] for token in tokens)
+    asked = asked[2 - MAX_SHORT :] if len(asked) > MAX_SHORT - 2 else asked
+    if not item.choices:
+        yield Phrase(BEFORE, [asked], use)
+    for index, (option, _) in enumerate(item.choices):
+        replies = tokenised(vocabulary, [option, option.capitalize()])
+        yield Phrase(CHOICE, [asked + reply for reply in replies], use._replace(choice=index))
+
+
+def _inherited(vocabulary: Vocabulary, item: GlossedInput, use: Use) -> Iterator[Phrase]:
+    for text in item.synonyms:
+        role = AFTER if text.startswith("{}") else BEFORE
+        yield Phrase(role, _patterns(vocabulary, text.replace("{}", ""), role), use)
+    for text in item.hints:
+        role = AFTER if text.startswith("{}") else PREFIX
+        yield Phrase(role, _patterns(vocabulary, text.replace("{}", ""), role), use, is_weak=True)
+    yield Phrase(BEFORE, patterns_of(vocabulary, item.lookalikes), use._replace(slot=NOT_MINE))
+    for text in item.pairs:
+        label, _, place = text.rpartition(" ")
+        patterns = patterns_of(vocabulary, [label]) if label else [Pattern()]
+        yield Phrase(FIRST if place == "{}/" else SECOND, patterns, use)
+    for index, texts in enumerate(item.choice_synonyms):
+        yield Phrase(
+            CHOICE, patterns_of(vocabulary, texts), use._replace(choice=index), is_weak=True
+        )
+
+
+def _patterns(vocabulary: Vocabulary, text: str, role: int) -> list[Pattern]:
+    patterns = label_patterns(vocabulary, text)
+    if role != PREFIX:
+        return patterns
+    gaps = [(), (" ",), *[(",", " ")] * text.strip()[-1].isalpha()]
+    return [pattern + gap for pattern in patterns for gap in gaps]
+
+
+def patterns_of(vocabulary: Vocabulary, texts: Iterable[str]) -> list[Pattern]:
+    patterns = (pattern for text in texts for pattern in label_patterns(vocabulary, text))
+    return [pattern for pattern in dict.fromkeys(patterns) if len(pattern) <= MAX_SHORT]
