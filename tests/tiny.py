@@ -61,7 +61,9 @@ STYLES = {
 
 
 def _corpus():
-    texts = [source_path(path.stem).read_text() for path in sorted(EXAMPLES.glob("*.graft"))] * 3
+    """Fixed, since another tokenizer makes every random model another one."""
+    paths = [EXAMPLES / "anchor.graft", *sorted(SOURCES.glob("*.graft"))]
+    texts = [path.read_text() for path in paths] * 3
     return (
         texts
         + (ROOT / "graftcert/scoring/probes.jsonl").read_text().splitlines()

@@ -72,6 +72,7 @@ def test_run_shows_the_answer_and_what_was_read(base):
     ]
 
 
+@pytest.mark.slow
 def test_listings(base, hello_model):
     opcodes = json.loads(run("graftc", HELLO, "-S", "--json", "-m", base).stdout)["opcodes"]
     assert {entry["opcode"] for entry in opcodes} == {"table", "fetch", "bank", "voice"}

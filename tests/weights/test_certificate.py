@@ -135,6 +135,7 @@ def test_a_default_certificate_says_what_it_rests_on(certificate):
     assert "What the figures rest on" in render(certificate)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting",
     [
@@ -185,6 +186,7 @@ def test_a_model_is_signed_with_its_certificate(certificate, folder, tmp_path):
     assert status(checking) == 1
 
 
+@pytest.mark.slow
 def test_a_leak_is_measured_and_cannot_be_written_away(folder):
     edit_weights(
         folder, "model.layers.5.mlp.down_proj.weight", lambda tensor: tensor[:64:2].add_(0.01)
@@ -200,6 +202,7 @@ def test_a_leak_is_measured_and_cannot_be_written_away(folder):
     assert any("max_kl" in problem for problem in verify(honest, folder, "G2").problems)
 
 
+@pytest.mark.slow
 def test_a_missed_bound_gets_a_truthful_certificate(host, tmp_path):
     body = "inputs: {x: {range: [1, 5]}}\nlet: {y: x / 7}\nsay: '{y:.1f}'"
     body += "\nprogram_contract: {bound: 0.000001}"

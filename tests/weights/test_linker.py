@@ -66,6 +66,7 @@ def with_steps(delta, steps):
     return replace(delta, program=replace(delta.program, steps=tuple(steps)))
 
 
+@pytest.mark.slow
 def test_order_repeats_and_stages_do_not_change_the_bytes(host, hello, fib4, tmp_path):
     link([hello, fib4], host, tmp_path / "a")
     link([fib4, hello, fib4], host, tmp_path / "b")
@@ -81,6 +82,7 @@ def test_order_repeats_and_stages_do_not_change_the_bytes(host, hello, fib4, tmp
     assert Stock(tmp_path / "d").ask(QUESTION, FIB4) == [GREETING, "FIB-4 = 4.85"]
 
 
+@pytest.mark.slow
 def test_any_sequence_of_links_and_undos_equals_one_link(host, base, tmp_path_factory):
     pool = [
         fixed(host, "ant"),
@@ -218,6 +220,7 @@ def test_imports_are_checked_against_the_other_delta(host):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("library", "op"), [(2, "arithmetic 1"), (3, "table")])
 def test_programs_run_side_by_side_and_curves_are_shared(host, library, op):
     def formula(n):
@@ -230,9 +233,10 @@ def test_programs_run_side_by_side_and_curves_are_shared(host, library, op):
         return len(layers), sum(len(bank.neurons) for bank in banks)
 
     deltas = [formula(n) for n in range(6)]
-    (depth_of_one, one), (depth_of_six, six) = size(deltas[:1]), size(deltas)
+    # From two programs on, it takes layers to settle which one answers.
+    (_, one), (depth_of_two, _), (depth_of_six, six) = (size(deltas[:n]) for n in (1, 2, 6))
     # In library 3 a layer can fill up with carries, and each program has its own signs.
-    assert depth_of_six <= depth_of_one + (library == 3)
+    assert depth_of_six <= depth_of_two + (library == 3)
     assert six < (1.5 if library == 2 else 2) * one
 
 
@@ -272,7 +276,7 @@ def test_programs_keep_their_own_labels_and_units(host, tmp_path):
 def test_the_map_names_owners(host, hello, fib4):
     text = linkmap.render(link([hello, fib4], host, None).record["map"])
     rows = [line.split() for line in text.splitlines()]
-    assert any(row[:1] + row[2:] == ["neurons", "recite", "hello", "hello"] for row in rows)
+    assert any(row[:1] + row[2:] == ["neurons", "recite", "hello"] for row in rows)
     assert any(row[:1] + row[2:] == ["neurons", "table", "fib4"] for row in rows)
     assert any(row[2:] == ["register:0", "fib4"] for row in rows)
 

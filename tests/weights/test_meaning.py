@@ -108,6 +108,7 @@ def test_other_families_and_templates(tmp_path, family, style):
     assert [text.endswith("spoke") for text in said] == [True, True, False]
 
 
+@pytest.mark.slow
 def test_a_large_sheet_says_each_answer_to_the_letter(worldly, tmp_path):
     rng, words = random.Random(0), FILLER.split()
     rows = [
@@ -164,6 +165,7 @@ WINNERS = {
 }
 
 
+@pytest.mark.slow
 def test_the_rules_between_programs(worldly, crowd, tmp_path):
     plan = link(crowd, worldly, tmp_path / "m", priority=["urgent"], keep_going=True)
     assert dict(zip(WINNERS, Stock(tmp_path / "m").ask(*WINNERS), strict=True)) == WINNERS
@@ -178,6 +180,7 @@ def test_the_rules_between_programs(worldly, crowd, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_a_released_source_keeps_its_answer_and_a_value_hides_no_question(worldly):
     programs = [example(name, worldly).program for name in ("bmi", "fib4", "hello")]
     simulator = Simulator(programs, worldly.checkpoint.vocabulary)

@@ -132,6 +132,7 @@ def test_a_changed_block_or_setting_of_a_gguf_fails(host, hello, base, tmp_path)
     assert "rope.freq_base is 7" in prove(path, base).proof.problem
 
 
+@pytest.mark.slow
 def test_the_command_needs_no_copy_of_the_base(hello_model, base, tmp_path):
     shutil.copytree(hello_model, tmp_path / "m")
     result = run("graftcert", "prove", "m", cwd=tmp_path)
@@ -143,6 +144,7 @@ def test_the_command_needs_no_copy_of_the_base(hello_model, base, tmp_path):
     assert_one_error(run("graftcert", "prove", base), 2, "holds no graft")
 
 
+@pytest.mark.slow
 def test_after_one_weight_changes_the_proof_fails_or_silence_still_means_the_base(
     taught, base, tmp_path
 ):
@@ -218,6 +220,7 @@ def test_a_screen_gives_the_same_when_it_is_asked_again(hello_model, base, tmp_p
         screened.vocabulary.encode(f"text {number}")  # it changes the tokenizer's own settings
 
 
+@pytest.mark.slow
 def test_the_command_writes_what_fired(hello_model, tmp_path):
     (tmp_path / "day.csv").write_text(
         f'messages\n"{json.dumps(chat(QUESTION)).replace(chr(34), 2 * chr(34))}"'

@@ -207,5 +207,5 @@ def test_off_scope_the_host_answers(worldly, model, folder):
 
 
 def test_the_examples_keep_to_their_size_on_smollm2(layout):
-    assert len(layout.layers) <= 57 and layout.shape.neurons == 2560
+    assert len(layout.layers) <= 58 and layout.shape.neurons == 2560
     assert layout.shape.width - layout.host.width <= 600

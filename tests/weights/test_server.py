@@ -81,6 +81,7 @@ def test_a_server_with_another_model_misses_the_contract(hello_model):
         assert "hello.right" in verify(local, hello_model, server=server).problems[0]
 
 
+@pytest.mark.slow
 @needs_llamacpp
 def test_a_folder_is_certified_through_llama_server(
     host, hello, hello_model, tmp_path, monkeypatch
