@@ -147,7 +147,9 @@ class Numerals:
         ones = lexer.feature("ones", lambda text: max(value(text), 0) % 10, DIGIT)
         tens = lexer.feature("tens", lambda text: max(value(text), 0) // 10, DIGIT)
         # The end of a word for a larger number, which is not read: "Seventy", "hundred".
-        stub = lexer.feature("stub", lambda t: t in ("ty", "y", "enty", "hty", "ety", " hundred"))
+        stub = lexer.feature(
+            "stub", lambda t: t == " hundred" or (t[0] != " " and t[-1] in "yY" and value(t) < 0)
+        )
         spaced = lexer.feature("spaced", lambda text: text[0] == " ")
         is_word = lexer.wiring.channel("in words")
         goes_on = lexer.continues(0)
