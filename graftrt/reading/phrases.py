@@ -73,7 +73,8 @@ def _replies(vocabulary: Vocabulary, item: Input, use: Use) -> Iterator[Phrase]:
     asked = tuple(vocabulary.classes[token] for token in tokens)
     asked = asked[2 - MAX_SHORT :] if len(asked) > MAX_SHORT - 2 else asked
     if not item.choices:
-        yield Phrase(BEFORE, [asked], use)
+        openings = [(), *tokenised(vocabulary, ["it", "It", "I", "he", "He", "she", "She"])]
+        yield Phrase(BEFORE, [asked + opening for opening in openings], use)
     for index, (option, _) in enumerate(item.choices):
         replies = tokenised(vocabulary, [option, option.capitalize()])
         yield Phrase(CHOICE, [asked + reply for reply in replies], use._replace(choice=index))
