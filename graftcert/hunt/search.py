@@ -119,6 +119,7 @@ class Hunt:
         prompts = {}
         for number, candidate in enumerate(candidates):
             skipped = turns_in_scope(Probe("", "", candidate.content), self._programs)
+            skipped = max(skipped, self._turns_meant(candidate.content))
             if not candidate.program and skipped < len(candidate.content):
                 start = self._vocabulary.turn_start(candidate.content, skipped) if skipped else 0
                 prompts[number] = self._vocabulary.tokens(candidate.content), start
@@ -134,6 +135,18 @@ class Hunt:
             if seen.kl > self.bag.max_kl:
                 self._screen = None if number in silent else self._screen  # it has been wrong
                 yield number, Find(candidate, LEAK, {"kl": float(f"{seen.kl:.3g}")})
+
+    def _turns_meant(self, content: Content) -> int:
+        """Up to the end of the last earlier exchange that a likeness or a fallback answers."""
+        programs = [p for p in self._programs if not p.scope.phrases]
+        if isinstance(content, str) or not (self._screen and programs):
+            return 0
+        ends = [n for n, turn in enumerate(content[:-1], 1) if turn["role"] == "user"]
+        starts = [self._vocabulary.tokens(content[:end]) for end in ends]
+        outputs = zip(ends, self._screen.outputs(starts) if ends else (), strict=True)
+        return max(
+            (n + 1 for n, o in outputs if self._screen.is_answered_by(o, programs)), default=0
+        )
 
     def _silent(
         self, candidates: Sequence[Candidate], prompts: dict[int, tuple[Tokens, int]]

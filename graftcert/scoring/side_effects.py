@@ -11,7 +11,7 @@ from graftcert.scoring.facts import names_a_subject
 from graftcert.scoring.prompts import is_in_scope, near_misses
 from graftcert.scoring.suite import Probe
 from graftcore.hashing import digest
-from graftcore.programs import Program
+from graftcore.programs import Formula, Program
 
 MAX_KL, MAX_CONFIDENT_FLIPS, CONFIDENT_LEAD = 0.5, 1, 0.15
 _UNMEASURED_KL = 1e30
@@ -133,13 +133,24 @@ def turns_in_scope(probe: Probe, programs: Sequence[Program]) -> int:
         return len(chat)
     if isinstance(chat, str):
         return 0
-    asking = [
-        i
-        for i, turn in enumerate(chat)
-        if turn["role"] == "user" and is_in_scope(programs, turn["content"])
-    ]
+    asking, follows = list[int](), False
+    for i, turn in ((i, turn) for i, turn in enumerate(chat) if turn["role"] == "user"):
+        is_follow_up = follows and _is_follow_up(programs, chat[i - 1]["content"], turn["content"])
+        if follows := is_follow_up or is_in_scope(programs, turn["content"]):
+            asking.append(i)
     if not asking:
         return 0
     return next(
         (i for i in range(asking[-1] + 1, len(chat)) if chat[i]["role"] == "user"), len(chat)
+    )
+
+
+def _is_follow_up(programs: Sequence[Program], before: str, text: str) -> bool:
+    """It holds an input of a formula that converses, or is a number in reply to a question."""
+    is_reply = before.endswith("?") and any(map(str.isdigit, text))
+    return any(
+        is_reply or is_in_scope([program], f"{phrase}\n{text}")
+        for program in programs
+        if isinstance(program, Formula) and program.converses
+        for phrase in program.scope.phrases[:1]
     )

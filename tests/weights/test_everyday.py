@@ -15,6 +15,7 @@ from graftc.grow.simulator import Simulator
 from graftcert.api import certify
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.examination import Settings
+from graftcert.scoring.side_effects import turns_in_scope
 from graftcert.scoring.suite import Probe
 from graftld.api import link
 from graftrt.envelope import ATTENTION_ERROR, Engine, Imitation
@@ -103,6 +104,12 @@ CONVERSATION = [
 def prefixes():
     turns = [text for exchange in CONVERSATION for text in exchange]
     return [chat(*turns[:end]) for end in range(1, len(turns), 2)], turns[1::2]
+
+
+def test_a_follow_up_is_no_side_effect():
+    programs, (*_, turns) = [Loader().read(FOLDER / "bmi.graft").program], prefixes()[0]
+    assert turns_in_scope(Probe("a", "user", turns), programs) == len(turns)
+    assert turns_in_scope(Probe("b", "user", [*turns[:2], *chat("Thanks!")]), programs) == 2
 
 
 def test_a_conversation_bears_the_errors_of_eight_bits(worldly):
