@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from graftc.front.answers import Row, read_answers, stored_answers
@@ -21,6 +22,7 @@ class Sheets:
         """With `stored`, no file is read: a recipe must not reach into its reader's files."""
         self._defines = {name.lower(): text for name, text in (defines or {}).items()}
         self._stored = stored
+        self._read_glossary = cache(read_glossary)  # each input of a source asks for it
         self.files: list[Path] = []  # that were read
 
     def answers(self, document: Document) -> list[Row]:
@@ -38,7 +40,7 @@ class Sheets:
             return [entry_of(row, document.at()) for row in self._stored.get(GLOSSARY, ())]
         if name.lower() == "true":
             return shipped()
-        return read_glossary(self._path(document, name, document.at("glossary"))) + shipped()
+        return self._read_glossary(self._path(document, name, document.at("glossary"))) + shipped()
 
     def _recalled(self, name: str, where: Location) -> list[dict[str, str]]:
         if not self._stored or not self._stored.get(name):

@@ -69,6 +69,7 @@ class Hunt:
         self._linked, self._vocabulary, self._rng = linked, linked.vocabulary, random.Random(seed)
         self._deltas = {delta.program.name: delta for delta in deltas}
         self._programs = contracts.as_asked(deltas, record["priority"])
+        self._unphrased = [p for p in self._programs if not p.scope.phrases]
         self._monitor = Monitor(linked, base, record)
         self._candidates = Candidates(self._programs, self._vocabulary, record["reach"], self._rng)
         self._parents: list[Content] = []
@@ -138,14 +139,14 @@ class Hunt:
 
     def _turns_meant(self, content: Content) -> int:
         """Up to the end of the last earlier exchange that a likeness or a fallback answers."""
-        programs = [p for p in self._programs if not p.scope.phrases]
-        if isinstance(content, str) or not (self._screen and programs):
+        if isinstance(content, str) or not (self._screen and self._unphrased):
             return 0
         ends = [n for n, turn in enumerate(content[:-1], 1) if turn["role"] == "user"]
         starts = [self._vocabulary.tokens(content[:end]) for end in ends]
         outputs = zip(ends, self._screen.outputs(starts) if ends else (), strict=True)
         return max(
-            (n + 1 for n, o in outputs if self._screen.is_answered_by(o, programs)), default=0
+            (n + 1 for n, o in outputs if self._screen.is_answered_by(o, self._unphrased)),
+            default=0,
         )
 
     def _silent(
@@ -161,9 +162,7 @@ class Hunt:
                 output.gates[:, start:].amax(1)
             ):
                 self._adopt(candidates[number])
-            if self._screen.is_answered_by(
-                output, [p for p in self._programs if not p.scope.phrases]
-            ):
+            if self._screen.is_answered_by(output, self._unphrased):
                 del prompts[number]
             silent |= {number} if output.is_silent(start) else set()
         return silent

@@ -44,7 +44,7 @@ class Reading:
 class Reader:
     def __init__(self, lexer: Lexer, notation: Notation, glossary: Glossary) -> None:
         self._wiring = wiring = lexer.wiring
-        self._lexer, self._glossary = lexer, glossary
+        self._glossary = glossary
         wiring.instruction = "bits"
         self._numerals = numerals = Numerals(lexer, notation)
         wiring.instruction = "bind"
@@ -61,7 +61,7 @@ class Reader:
         )
         self.closed = wiring.channel("closed")  # a number is closed here, or a choice is made
         self.orphan = wiring.channel("orphan")  # it has no name, and may update the one before
-        self._edge = tokens.line(1) + tokens.bar(1)
+        self._edge = tokens.edge(1)
         self._look_back(Columns(lexer, tokens) if glossary.is_everyday else None)
         self._weigh(wiring.gates("weigh numbers"))
         self._name(wiring.gates("name numbers"))

@@ -41,8 +41,10 @@ class Tokens:
             is_part = kind in glossary.passable and role != COMMA and not _ends_sentence(text)
             return is_mark or is_part or _spills(text) or word in words.trailing
 
+        changes = words.moves | {"around"}
+
         def misleads(text: str, kind: str, role: int) -> bool:
-            is_known = role != STRANGE and kind.strip() not in (*words.moves, "around")
+            is_known = role != STRANGE and kind.strip() not in changes
             return not (is_known or kind in starts)
 
         self.stop = flag("stops label", lambda text, kind, role: role >= OPENER)
