@@ -20,10 +20,10 @@ from graftcert.engines.transformers import TransformersEngine
 from graftcert.scoring.contracts import Score, run_cases, score
 from graftcert.scoring.prompts import Case, cases_for, is_in_scope, near_misses
 from graftcert.scoring.suite import built_in
+from graftcore.programs import NO_RESULT
 from graftio.inference.generation import divergence
 from graftio.models.checkpoint import find_checkpoint
 from graftio.models.vocabulary import Chat, user_turn
-from graftrt.speech.answers import NO_RESULT
 
 NAMES = ("hello", *FORMULAS)
 LAVAPIPE = Path(".llama.cpp/share/vulkan/icd.d/lvp_icd.x86_64.json")

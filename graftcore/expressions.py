@@ -36,7 +36,7 @@ Type = Number | Condition
 
 @dataclass(frozen=True, eq=False)
 class Expression:
-    """`params` hold a constant's value, an input's slot, or the places to round to."""
+    """`params` hold a constant's value, an input's slot, the places to round to, or a table."""
 
     op: str
     args: tuple[Expression, ...]

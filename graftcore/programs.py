@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Generic, TypeGuard, TypeVar
 
 from graftcore.expressions import Expression
 from graftcore.moved import released
@@ -17,7 +18,10 @@ MAX_ANSWER_TOKENS = 256  # with the end of the turn
 MAX_PHRASE_TOKENS = 200
 MAX_WHOLE_DIGITS = 12
 MAX_DECIMALS = 6
+MAX_CELL_TOKENS = 99  # of a text that is looked up
+FIRST_YEAR, LAST_YEAR = 1900, 2100  # of a date that is read
 MARKS = (",", ".")  # between groups of digits, and before the decimals
+NO_RESULT = "No result."
 PROBLEMS = "{problems}"
 E = TypeVar("E")
 
@@ -39,6 +43,22 @@ class Likeness:
     stand_ins: tuple[int, ...] = ()  # for each answer, the one that other wordings of it get
 
 
+class Kind(StrEnum):
+    """Of an input. The values are how files spell them."""
+
+    NUMBER = "number"
+    INTEGER = "integer"
+    CHOICE = "choice"
+    DATE = "date"
+    DIGITS = "digits"
+    FLAG = "flag"
+    ROW = "row"
+
+
+NUMERALS = Kind.NUMBER, Kind.INTEGER
+WHOLES = Kind.DATE, Kind.DIGITS, Kind.FLAG, Kind.ROW  # each is held as one whole number
+
+
 @dataclass(frozen=True)
 class Input:
     """A number (with a range) or a choice. Its slot is its place among the program's inputs."""
@@ -49,6 +69,10 @@ class Input:
     units: tuple[tuple[str, float], ...] = ()
     choices: tuple[tuple[str, tuple[str, ...]], ...] = ()
     default: float | None = None  # for a choice, its index
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.CHOICE if self.choices else Kind.NUMBER
 
     @property
     def spoken_name(self) -> str:
@@ -66,6 +90,34 @@ class GlossedInput(Input):
     lookalikes: tuple[str, ...] = ()  # end in a label, and are something else
     pairs: tuple[str, ...] = ()  # "BP {}/" for the first of two numbers, "BP /{}" for the second
     choice_synonyms: tuple[tuple[str, ...], ...] = ()
+
+
+@dataclass(frozen=True)
+class TypedInput(GlossedInput):
+    """An input with a `type`, or a row. A date is held as YYYYMMDD, and a row as its place."""
+
+    type: str = Kind.INTEGER
+    length: int = 0  # in digits, as it is held
+    is_labelled: bool = False  # its source lists labels
+    names: tuple[tuple[str, ...], ...] = ()  # of each row, or of each month
+    order: str = ""  # of a date in numbers alone, "dmy" or "mdy", if a locale settles that
+
+    @property
+    def kind(self) -> Kind:
+        return Kind(self.type)
+
+
+def is_whole(item: Input) -> TypeGuard[TypedInput]:
+    return item.kind in WHOLES
+
+
+def whole_inputs(inputs: Iterable[Input], *kinds: Kind) -> dict[int, TypedInput]:
+    """By slot."""
+    return {
+        slot: item
+        for slot, item in enumerate(inputs)
+        if isinstance(item, TypedInput) and item.kind in (kinds or WHOLES)
+    }
 
 
 @dataclass(frozen=True)
@@ -88,14 +140,18 @@ class Field(Generic[E]):
     commas: bool = False
     plus: bool = False
     percent: bool = False
-    words: tuple[str, ...] = ()  # of a choice, whose value is the place of one
+    words: tuple[str, ...] = ()  # of a text, whose value is the place of one
+    width: int = 0  # that zeros fill
+    directive: str = ""  # such as %Y, if it is a part of a date
 
     @property
     def spec(self) -> str:
         """The format as Python writes it."""
         if self.words:
             return "s"
-        return f"{'+' * self.plus}{',' * self.commas}.{self.decimals}{'%' if self.percent else 'f'}"
+        zeros = f"0{self.width}" * bool(self.width)
+        style = f"{'+' * self.plus}{zeros}{',' * self.commas}"
+        return f"{style}.{self.decimals}{'%' if self.percent else 'f'}"
 
     @property
     def unit(self) -> float:
@@ -108,7 +164,7 @@ def template(say: Iterable[str | Field[Any]]) -> str:
     return "".join(
         re.sub("[{}]", r"\g<0>\g<0>", part)
         if isinstance(part, str)
-        else f"{{{part.name}:{part.spec}}}"
+        else f"{{{part.name}:{part.directive or part.spec}}}"
         for part in say
     )
 
@@ -157,15 +213,37 @@ class FixedAnswer(GrowProgram):
 
     @property
     def longest(self) -> str:
-        return max(self.texts, key=lambda text: len(text.encode()))
+        return _longest(self.texts)
+
+
+Say = tuple[str | Field[Expression], ...]
+
+
+@dataclass(frozen=True)
+class Branch:
+    """An answer that is said if its condition is the first that holds."""
+
+    when: Expression
+    say: Say
+    blames: tuple[str, ...] = ()  # inputs, if it refuses them because a table has no such row
 
 
 @dataclass(frozen=True)
 class Formula(GrowProgram):
-    say: tuple[str | Field[Expression], ...]
+    say: Say  # if no branch holds
     definitions: tuple[tuple[str, Expression], ...] = ()
     refusal: str = field(default="", kw_only=True)  # with PROBLEMS in it; or else the usual one
     marks: tuple[str, str] = field(default=MARKS, kw_only=True)
+    branches: tuple[Branch, ...] = field(default=(), kw_only=True)
+
+    @property
+    def answers(self) -> list[Say]:
+        return [*(branch.say for branch in self.branches), self.say]
+
+    @property
+    def roots(self) -> list[Expression]:
+        """All that an answer depends on."""
+        return [*(branch.when for branch in self.branches), *(part.expr for part in self.fields)]
 
     @property
     def converses(self) -> bool:
@@ -173,7 +251,7 @@ class Formula(GrowProgram):
 
     @property
     def fields(self) -> list[Field[Expression]]:
-        return [part for part in self.say if isinstance(part, Field)]
+        return [part for say in self.answers for part in say if isinstance(part, Field)]
 
     def echoes(self, name: str) -> bool:
         """A field that only shows an input is held to its last digit, and not to the contract."""
@@ -183,14 +261,19 @@ class Formula(GrowProgram):
 
     @property
     def longest(self) -> str:
-        return "".join(
-            part
-            if isinstance(part, str)
-            else max(part.words, key=lambda word: len(word.encode()))
-            if part.words
-            else format(-max(-part.expr.number.low, part.expr.number.high) - 1, part.spec)
-            for part in self.say
-        )
+        return _longest("".join(map(_at_most, say)) for say in self.answers)
+
+
+def _longest(texts: Iterable[str]) -> str:
+    return max(texts, key=lambda text: len(text.encode()))
+
+
+def _at_most(part: str | Field[Expression]) -> str:
+    if isinstance(part, str):
+        return part
+    if part.words:
+        return _longest(part.words)
+    return format(-max(-part.expr.number.low, part.expr.number.high) - 1, part.spec)
 
 
 @dataclass(frozen=True)

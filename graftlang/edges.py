@@ -1,4 +1,4 @@
-"""The inputs at which a formula is most likely to go wrong: thresholds, and every magnitude."""
+"""The inputs at which a formula is most likely to go wrong: thresholds, halves, magnitudes."""
 
 from __future__ import annotations
 
@@ -8,14 +8,18 @@ from fractions import Fraction
 from math import ceil, floor, log10
 
 from graftcore.expressions import Expression, walk
-from graftcore.programs import MAX_DECIMALS, Formula, Input
-from graftlang.analysis import INPUT, evaluate, exactly
-from graftlang.operations import COMPARISONS
+from graftcore.programs import MAX_DECIMALS, Formula, Input, Kind, Program, is_whole
+from graftlang import lookups, wholes
+from graftlang.analysis import INPUT, constant, evaluate, exactly
+from graftlang.numbers import as_typed
+from graftlang.operations import COMPARISONS, ROUNDINGS
 
-Point = tuple[Fraction, ...]  # each input's value in its base unit, or the index of its choice
+Point = tuple[Fraction, ...]  # each input's value in its base unit, or as it is held
 MAX_THRESHOLDS = 16
 _DIGITS = 12
 _TRIES = 8
+_BANDS = 4  # of one column
+_HALVES, _HALF_TRIES = 3, 300
 
 
 def edge_cases(program: Formula) -> list[Point]:
@@ -29,7 +33,7 @@ def edge_cases(program: Formula) -> list[Point]:
             if found := next(filter(None, crossings), None):
                 points += found
                 break
-    return list(dict.fromkeys(points))
+    return list(dict.fromkeys(points + _halves(program, rng) * program.converses))
 
 
 def written(value: Fraction) -> str:
@@ -37,21 +41,66 @@ def written(value: Fraction) -> str:
     return f"{'-' * (value < 0)}{whole}.{part:0{MAX_DECIMALS}}".rstrip("0").rstrip(".")
 
 
+def plain_entry(program: Program, item: Input, value: Fraction) -> str:
+    """The line of a prompt that gives an input."""
+    if is_whole(item):
+        return wholes.entry(item, int(value))
+    if item.choices:
+        return item.choices[int(value)][1][0]
+    label = min(item.labels, key=lambda label: label.startswith("{}"))
+    return as_typed(
+        (label if "{}" in label else label + ": {}").replace("{}", written(value)), program
+    )
+
+
+def as_read(item: Input, value: Fraction | int) -> float | str:
+    """As reports show it."""
+    if is_whole(item):
+        return wholes.shown(item, int(value))
+    return item.choices[int(value)][0] if item.choices else float(value)
+
+
 def _thresholds(program: Formula) -> Iterator[tuple[Callable[[Point], Fraction], list[int]]]:
     """Approximate values have no sharp threshold, so only exact ones count."""
-    for node in walk(field.expr for field in program.fields):
-        if node.op not in (*COMPARISONS, "min", "max", "clamp"):
-            continue
-        for other in node.args[1:]:
-            sides = node.args[0], other
-            if all(side.number.denominator for side in sides):
+    for sides in (pair for node in walk(program.roots) for pair in _compared(node)):
+        if all(side.number.denominator for side in sides):
 
-                def difference(point: Point, pair: tuple[Expression, ...] = sides) -> Fraction:
-                    values = evaluate(pair, point)
-                    return Fraction(values[pair[0]] - values[pair[1]])
+            def difference(point: Point, pair: tuple[Expression, ...] = sides) -> Fraction:
+                values = evaluate(pair, point)
+                return Fraction(values[pair[0]] - values[pair[1]])
 
-                if not any(part.op == "round" for part in walk(sides)):
-                    yield difference, [int(n.params[0]) for n in walk(sides) if n.op == INPUT]
+            slots = [int(node.params[0]) for node in walk(sides) if node.op == INPUT]
+            if slots and not any(part.op in ROUNDINGS for part in walk(sides)):
+                yield difference, slots
+
+
+def _compared(node: Expression) -> Iterator[tuple[Expression, Expression]]:
+    if node.op in (*COMPARISONS, "min", "max", "clamp"):
+        yield from ((node.args[0], other) for other in node.args[1:])
+    elif node.op == "row":
+        rows, exact = lookups.unpacked(node.params, len(node.args))
+        for column, key in list(enumerate(node.args))[exact:]:
+            limits = sorted({keys[column] for keys in rows})
+            yield from ((key, constant(x)) for x in limits[:: -ceil(len(limits) / _BANDS)])
+
+
+def _halves(program: Formula, rng: random.Random) -> list[Point]:
+    """Of short numbers, at which something that is rounded or printed is exactly a half."""
+    scaled = [(f.expr, 10 ** (f.decimals + 2 * f.percent)) for f in program.fields]
+    scaled += [(n.args[0], 10 ** n.params[0]) for n in walk(program.roots) if n.op == "nearest"]
+    scaled = [(x, scale) for x, scale in scaled if scale % (x.number.denominator or scale)]
+    found: list[Point] = []
+    for _ in range(_HALF_TRIES * bool(scaled)):
+        point = tuple(round(x, rng.randrange(4)) for x in _any(program, rng))
+        if all(
+            item.kind is not Kind.NUMBER or item.range[0] <= x <= item.range[1]
+            for x, item in zip(point, program.inputs, strict=True)
+        ):
+            values = evaluate((x for x, _ in scaled), point)
+            found += [point] * any(values[x] * scale % 1 == 0.5 for x, scale in scaled)
+        if len(found) == _HALVES:
+            break
+    return found
 
 
 def _crossing(
@@ -76,6 +125,8 @@ def _crossing(
 
 
 def _step(item: Input) -> Fraction:
+    if item.kind is not Kind.NUMBER:
+        return Fraction(1)
     whole = floor(log10(max(1, *map(abs, item.range)))) + 1
     return Fraction(1, 10 ** max(0, min(MAX_DECIMALS, _DIGITS - whole)))
 
@@ -83,8 +134,14 @@ def _step(item: Input) -> Fraction:
 def _decades(item: Input) -> list[tuple[Fraction, Fraction]]:
     if item.choices:
         return [(Fraction(index), Fraction(index)) for index in range(len(item.choices))]
+    if is_whole(item):
+        return [(Fraction(value), Fraction(value)) for value in wholes.hard_values(item)]
     low, high = map(exactly, item.range)
-    cuts = [sign * Fraction(10) ** power for power in range(-2, _DIGITS) for sign in (1, -1)]
+    cuts = [
+        sign * Fraction(10) ** power
+        for power in range(-2 * (item.kind is Kind.NUMBER), _DIGITS)
+        for sign in (1, -1)
+    ]
     ends = sorted({low, high, *(cut for cut in cuts if low < cut < high)})
     return sorted(
         zip(ends, ends[1:] or ends, strict=False), key=lambda pair: abs(pair[0] + pair[1])

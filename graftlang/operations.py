@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
 from typing import Any
 
-from graftlang import algebra
+from graftlang import algebra, lookups
 from graftlang.algebra import Expr
 
 MAX_EXACT_POWER = 8
@@ -26,7 +26,7 @@ class Operation:
 
     signature: str
     meaning: Callable[..., Any]  # exact on fractions, wherever the result is one
-    simplify: Callable[..., Expr]
+    simplify: Callable[..., Expr] | None = None  # with none, floats see only its range
     is_exact: bool = True  # exact arguments give an exact result
 
     @property
@@ -73,6 +73,15 @@ def _power(base: Any, exponent: Any) -> Any:
     return base**exponent if is_small else math.pow(base, exponent)
 
 
+def _nearest(x: Any, places: Fraction) -> Fraction:
+    scale = Fraction(10) ** int(places)
+    return math.floor(abs(Fraction(x)) * scale + Fraction(1, 2)) / scale * (-1 if x < 0 else 1)
+
+
+def _cell(index: Fraction, first: Fraction, *values: Fraction) -> Fraction:
+    return values[int(index - first)]
+
+
 # An expression's `params` follow its arguments, in `meaning` and `simplify`.
 OPERATIONS = {
     "+": Operation("nn n", operator.add, lambda a, b: algebra.weighted([(a, 1), (b, 1)])),
@@ -93,6 +102,11 @@ OPERATIONS = {
         lambda x, low, high: algebra.smaller(algebra.larger(x, low), high),
     ),
     "round": Operation("n n", lambda x, places: round(Fraction(x), int(places)), _rounded),
+    "nearest": Operation("n n", _nearest),  # as `round`, but a half goes away from zero
+    "floor": Operation("n n", lambda x: Fraction(math.floor(x))),
+    "%": Operation("nn n", operator.mod),
+    "cell": Operation("n n", _cell),
+    "row": Operation("n+ n", lookups.row_of),
     "if": Operation("cnn n", lambda holds, yes, no: yes if holds else no, algebra.select),
     "count": Operation("c n", Fraction, algebra.as_number),
     "<": _ordering(operator.lt, True, False),
@@ -105,3 +119,11 @@ OPERATIONS = {
     "or": Operation("cc+ c", lambda *all_: any(all_), _either),
 }
 COMPARISONS = ("<", "<=", ">", ">=", "==")
+ROUNDINGS = ("round", "nearest", "floor")
+LOOKUPS = ("cell", "row")
+
+
+def meaning(op: str, args: Sequence[Any], params: Sequence[Fraction]) -> Any:
+    """A `row` has any number of both arguments and parameters."""
+    function = OPERATIONS[op].meaning
+    return Fraction(function(args, params)) if op == "row" else function(*args, *params)

@@ -54,8 +54,14 @@ class Arbiter:
         wiring.exclusive(self.on.values())
         self._given: Mapping[str, Linear] = {}
 
-    def choose_formula(self, given: Mapping[str, Linear]) -> None:
-        """`given` says which have an input in the turn. One alone finds that out later."""
+    def choose_formula(
+        self, given: Mapping[str, Linear], hinted: Mapping[str, Conditions]
+    ) -> Mapping[str, Linear]:
+        """Returns whether this turn itself asks for each.
+
+        `given` says which have an input in the turn. One alone finds that out later. Any of
+        `hinted` says that one may be meant, which is enough if no other program answers.
+        """
         phrases, meaning, contest = self.phrases, self.meaning, _Contest(self._wiring, "formula")
         asks: dict[str, Conditions] = {}
         self._given = given
@@ -80,15 +86,24 @@ class Arbiter:
                     contest.tier([([*c, phrases.last.is_(n)], on[n]) for n, c in own.items()])
                 for name, conditions in own.items():
                     contest.tier([(conditions, on[name])])
-        if meaning and (alike := [name for name in self.on if name not in asks]):
-            for conditions, _ in self._fixed_by_phrase():
-                contest.tier([(conditions, ZERO)])
+        alike = [name for name in self.on if name not in asks]
+        unsure = {name: hinted[name] for name in asks if hinted[name]}
+        for conditions, _ in self._fixed_by_phrase() if alike or unsure else ():
+            contest.tier([(conditions, ZERO)])
+        if meaning and alike:
             contest.tier([(meaning.matches((n, 0), meaning.meant), on[n]) for n in alike])
+        if meaning and unsure:
+            others = [answer for answer in meaning.answers if answer[0] not in alike]
+            contest.tier([(meaning.matches(answer, meaning.meant), ZERO) for answer in others])
+        for name, flags in unsure.items():
+            for flag in flags:
+                contest.tier([([*asks[name][:-1], flag], on[name])])
         contest.close()
         if conversing:
             stopped = phrases.stopped if phrases else {}
             follows = {name: [given[name], 1 - stopped.get(name, ZERO)] for name in conversing}
             Memory(self._turns).carry_on(on, follows, self.on)
+        return on
 
     def has_input(self, name: str) -> Linear:
         return self._given.get(name, ZERO)

@@ -15,16 +15,18 @@ from graftio.models.vocabulary import Vocabulary
 from graftrt.arbiter import Answer, Arbiter, Conditions
 from graftrt.arithmetic.formulas import Result
 from graftrt.facts import add_facts
+from graftrt.reading.fetching import Slots
 from graftrt.reading.glossary import Glossary
 from graftrt.reading.numerals import Notation
 from graftrt.reading.ranges import check_ranges
 from graftrt.reading.reader import Reader
-from graftrt.reading.slots import Slot, Slots, whole_digits
+from graftrt.reading.slots import Slot, whole_digits
 from graftrt.speech.answers import Answers
 from graftrt.speech.emitter import Emitter
 from graftrt.text.lexer import Lexer
 from graftrt.text.scope import UNLATCHED_LENGTH
 from graftrt.text.turns import MAX_CONTEXT, Turns
+from graftrt.values.whole_inputs import WholeInputs
 from graftrt.wiring import Wiring
 
 _MIN_WHOLE_DIGITS = 6
@@ -116,7 +118,7 @@ def _add_answers(
     chosen = arbiter.choose_answer(formula_speaks) if recited else {}
     assembly.speakers |= chosen
     wiring.instruction = "emit"
-    said = [*recited.values(), *(segment.tokens for s in scripts for segment in s.segments)]
+    said = [*recited.values(), *(t for s in scripts for own in s.segments for t in own.texts)]
     tokens = [token for sequence in said for token in sequence]
     emitter = Emitter(lexer, turns, tokens, length, bool(formulas), sum(n for n, _ in lengths))
     emitter.recite([(answer[0], text, chosen[answer]) for answer, text in recited.items()])
@@ -133,11 +135,12 @@ def _read_inputs(
     most = max(_MIN_WHOLE_DIGITS, *(whole_digits(item) for p in programs for item in p.inputs))
     marks = {program.marks[1] for program in programs}
     notation = Notation(most + most % 2, marks, glossary.is_everyday, glossary.words.numbers)
-    reader = Reader(lexer, notation, glossary)
+    reader = Reader(lexer, notation, glossary) if glossary.inputs else None
+    wholes = WholeInputs(lexer, turns, programs)
     wiring.instruction = "read"
     slots = Slots(lexer, turns, on := arbiter.on, glossary, programs)
-    arbiter.choose_formula(slots.given(reader))
-    slots.fetch(reader)
+    hinted = {name: [f for (own, _), f in wholes.hinted.items() if own == name] for name in on}
+    slots.fetch(reader, wholes, arbiter.choose_formula(slots.given(reader, wholes), hinted))
     for slot in slots.all:
         check_ranges(wiring, slot, on)
     return slots

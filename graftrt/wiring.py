@@ -78,6 +78,18 @@ class Gates(Bank):
         """Write 1 where the count is not zero."""
         self.staircase(count, 0, [ZERO, target])
 
+    def above(self, value: Linear, level: int, down: Linear, veto: Linear = ZERO) -> None:
+        """Write 1 where a value with no noise is above `level`, by however much."""
+        self.kink(value - level - veto, down)
+        self.kink(value - level - 1 - veto, -down)
+
+    def equal(
+        self, value: Linear, level: int, down: Linear, up: Linear = TRUE, veto: Linear = ZERO
+    ) -> None:
+        """Write `up` where a value with no noise is at `level`."""
+        for knot, bend in ((-1, 1), (0, -2), (1, 1)):
+            self.kink(value - level - knot - veto, bend * down, up)
+
     def restore(self, source: Linear, target: Linear, veto: Linear = ZERO) -> None:
         """Copy a whole number, and leave its noise behind."""
         kind = self.types[target.channels[0]]

@@ -18,7 +18,7 @@ from graftio.formats.schemas import validator
 MAX_SOURCE_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_NODES = 20_000  # with every alias written out
-_SINCE_0_3 = ("answers", "not", "strictness", "tests")
+_SINCE_0_3 = ("answers", "not", "strictness", "tables", "tests")
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
@@ -63,6 +63,9 @@ class Document:
     @property
     def language(self) -> float:
         return max(float(self.data["graft"]), 0.2)
+
+    def within(self, path: Path, offset: int) -> Location:
+        return self.at(*path, offset=offset)
 
     def require_0_3(self, what: str, *path: str | int) -> None:
         if self.language < 0.3:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from graftc.front.document import Document
 from graftcore.errors import GraftError
@@ -17,22 +18,28 @@ def listed(value: str | list[str]) -> tuple[str, ...]:
     return tuple(" ".join(text.split()) for text in ([value] if isinstance(value, str) else value))
 
 
+def read_labels(document: Document, name: str) -> tuple[str, ...]:
+    entry, where = document.data["inputs"][name], partial(document.key, "inputs", name, "labels")
+    labels = listed(entry.get("labels", [] if "choices" in entry else name.replace("_", " ")))
+    labels = tuple(label.removesuffix("{}").strip() or label for label in labels)
+    for label in labels:
+        words = label.removeprefix("{}")
+        if "{}" in words or not words.strip(" .,:="):
+            raise GraftError(f"{label!r} is not a label", where(), 'write "age", or "{} years old"')
+        if words != label and ("choices" in entry or re.search("[0-9]", words)):
+            raise GraftError(
+                f"{label!r} follows a number, so it cannot hold a digit or name a choice", where()
+            )
+    return labels
+
+
 def read_input(document: Document, name: str) -> Input:
     entry = document.data["inputs"][name]
 
     def fail(key: str, message: str, fix: str = "") -> GraftError:
         return GraftError(message, document.key("inputs", name, key), fix)
 
-    labels = listed(entry.get("labels", [] if "choices" in entry else name.replace("_", " ")))
-    labels = tuple(label.removesuffix("{}").strip() or label for label in labels)
-    for label in labels:
-        words = label.removeprefix("{}")
-        if "{}" in words or not words.strip(" .,:="):
-            raise fail("labels", f"{label!r} is not a label", 'write "age", or "{} years old"')
-        if words != label and ("choices" in entry or re.search("[0-9]", words)):
-            raise fail(
-                "labels", f"{label!r} follows a number, so it cannot hold a digit or name a choice"
-            )
+    labels = read_labels(document, name)
     default = entry.get("default")
     if "choices" in entry:
         for key in sorted({"range", "units"} & set(entry)):

@@ -10,17 +10,20 @@ from graftcore.errors import GraftError
 from graftcore.programs import MARKS, PROBLEMS
 
 
-def read_marks(document: Document) -> tuple[str, str]:
+def read_locale(document: Document) -> Locale | None:
     if "locale" not in document.data:
-        return MARKS
+        return None
     document.require_0_3("`locale`", "locale")
     name = document.data["locale"]
     try:
-        locale = Locale.parse(name.replace("-", "_"))
+        return Locale.parse(name.replace("-", "_"))
     except (UnknownLocaleError, ValueError) as error:
         fix = "use a CLDR name, such as de, fr or en-GB"
         raise GraftError(f"there is no locale {name!r}", document.at("locale"), fix) from error
-    return get_group_symbol(locale), get_decimal_symbol(locale)
+
+
+def marks_in(locale: Locale | None) -> tuple[str, str]:
+    return (get_group_symbol(locale), get_decimal_symbol(locale)) if locale else MARKS
 
 
 def read_refusal(document: Document) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -10,7 +10,9 @@ from graftc.front.answers import Row, read_answers, stored_answers
 from graftc.front.document import Document
 from graftc.front.glossary import Entry, entry_of, read_glossary, shipped
 from graftcore.errors import GraftError, Location
+from graftio.formats.records import Numbered, read_sheet
 
+MAX_TABLE_ROWS, MAX_TABLE_BYTES = 10_000, 2**23
 GLOSSARY = "(glossary)"  # its name among a recipe's sheets
 Stored = Mapping[str, list[dict[str, str]]]
 
@@ -41,6 +43,21 @@ class Sheets:
         if name.lower() == "true":
             return shipped()
         return self._read_glossary(self._path(document, name, document.at("glossary"))) + shipped()
+
+    def table(
+        self,
+        document: Document,
+        name: str,
+        label: str,
+        keys: Sequence[str],
+        naming: Callable[[str], str],
+    ) -> tuple[str, Numbered]:
+        """Its file, and its rows. A recipe has it under `label`."""
+        where = document.at("tables", name, "file")
+        if self._stored is not None:
+            return label, list(enumerate(self._recalled(label, where), 2))
+        path = self._path(document, document.data["tables"][name]["file"], where)
+        return str(path), read_sheet(path, keys, MAX_TABLE_BYTES, MAX_TABLE_ROWS, naming)
 
     def _recalled(self, name: str, where: Location) -> list[dict[str, str]]:
         if not self._stored or not self._stored.get(name):

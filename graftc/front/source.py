@@ -3,48 +3,53 @@
 from __future__ import annotations
 
 import keyword
-import re
-import string
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
+from babel import Locale
+
 from graftc.front.answers import Row
 from graftc.front.document import Document
 from graftc.front.glossary import find_entry, inherit
-from graftc.front.inputs import listed, read_input, require_distinct_labels
+from graftc.front.inputs import listed, require_distinct_labels
 from graftc.front.lint import lint
-from graftc.front.manners import read_marks, read_refusal
+from graftc.front.manners import marks_in, read_locale, read_refusal
 from graftc.front.opcodes import Instruction, Pins, read_instructions, read_pins
 from graftc.front.parser import FUNCTIONS, Names, Parser, names_in
 from graftc.front.published import check_instructions, is_opcode_level
+from graftc.front.saying import Saying, extend
 from graftc.front.scope import read_scope, read_tests, sheet_scope
 from graftc.front.sheets import GLOSSARY, Sheets
+from graftc.front.tables import Table
+from graftc.front.typed_inputs import as_integer, read_any_input
+from graftc.front.values import Value, held
 from graftcore import programs, verifier
 from graftcore.contracts import RELATIVE_PROMISE, Contract, Metric
 from graftcore.errors import Diagnostic, GraftError, Location, raise_all
 from graftcore.expressions import Expression
 from graftcore.families import ARCH_CLASS
 from graftcore.programs import (
-    MARKS,
-    MAX_DECIMALS,
     MAX_INPUTS,
+    WHOLES,
+    Branch,
     FixedAnswer,
     Formula,
     Input,
+    Kind,
     Likeness,
+    Say,
     Scope,
+    TypedInput,
 )
 from graftlang import algebra
 from graftlang.algebra import Expr
-from graftlang.analysis import printed, type_faults
-from graftlang.numbers import localised
+from graftlang.analysis import type_faults
 from graftlang.trials import Test
 
 DEFAULT_VERSION = "0.1.0"
-_FORMAT = re.compile(r"(\+)?(,)?(?:\.(\d+)([f%])|d)")
 
 
 class Field(programs.Field[Expr]):
@@ -86,11 +91,26 @@ class Source:
     tests: list[Test] = field(default_factory=list)
     faults: list[Diagnostic] = field(default_factory=list)  # failed tests and missed contracts
     refusal: str = ""
-    marks: tuple[str, str] = MARKS
+    locale: Locale | None = None
+    values: dict[str, Value] = field(default_factory=dict)  # what `definitions` stand for
+    tables: dict[str, Table] = field(default_factory=dict)
+    row_tables: dict[str, Table] = field(default_factory=dict)  # of each input that names a row
+    branches: list[Branch] = field(default_factory=list)
+    whens: list[tuple[str, Say]] = field(default_factory=list)  # those that the source wrote
 
     @cached_property
     def names(self) -> Names:
-        return Names(self.inputs, self.definitions)
+        return Names(
+            self.inputs,
+            self.values,
+            language=self.document.language,
+            tables=self.tables,
+            rows=self.row_tables,
+        )
+
+    @property
+    def marks(self) -> tuple[str, str]:
+        return marks_in(self.locale)
 
     @property
     def program(self) -> FixedAnswer | Formula:
@@ -100,7 +120,7 @@ class Source:
         if not self.inputs:
             return FixedAnswer(*header, "".join(map(str, self.parts)), self.more, **later)
         definitions = tuple(self.definitions.items())
-        later |= {"refusal": self.refusal, "marks": self.marks}
+        later |= {"refusal": self.refusal, "marks": self.marks, "branches": tuple(self.branches)}
         return Formula(*header, tuple(self.parts), definitions, inputs=tuple(self.inputs), **later)
 
     @property
@@ -117,7 +137,8 @@ class Source:
 
     @property
     def fields(self) -> list[Field]:
-        return [part for part in self.say if isinstance(part, Field)]
+        earlier = [_in_floats(self, part) for branch in self.branches for part in branch.say]
+        return [part for part in (*earlier, *self.say) if isinstance(part, Field)]
 
     @property
     def template(self) -> str:
@@ -128,16 +149,15 @@ class Source:
     def contract(self) -> Contract:
         """The source's own, with the defaults filled in and its figures left out."""
         own = self.document.data.get("program_contract", {})
-        if not self.fields:
+        if all(field.words or field.directive for field in self.fields):
             usual = "each example gets exactly its answer" if self.likeness else ""
             claim = own.get("claim", usual or "the answer is exactly the `say` text")
             return Contract(claim, Metric.WRONG_ANSWERS, 0, own.get("relative_bound"))
         is_mean = str(own.get("metric", "")).lower() in ("mae", Metric.MEAN_ERROR)
         echoed = {item.name for item in self.inputs if self.document.language >= 0.3}
-        results = [field for field in self.fields if field.name not in echoed]
-        last_digit = max(
-            field.unit * (100 if field.percent else 1) for field in results or self.fields
-        )
+        numbers = [field for field in self.fields if not (field.words or field.directive)]
+        results = [field for field in numbers if field.name not in echoed]
+        last_digit = max(field.unit * (100 if field.percent else 1) for field in results or numbers)
         return Contract(
             own.get("claim", "each number in the answer is the formula's value"),
             Metric.MEAN_ERROR if is_mean else Metric.MAX_ERROR,
@@ -145,13 +165,29 @@ class Source:
             own.get("relative_bound", 0 if "bound" in own else RELATIVE_PROMISE),
         )
 
+    @property
+    def meaning(self) -> dict[str, Any]:
+        """As text, from which a certifier works out each answer for itself."""
+        later = {
+            "when": [[text, programs.template(say)] for text, say in self.whens],
+            "tables": {
+                n: {"sheet": t.label, "keys": t.keys, "bands": t.bands}
+                for n, t in self.tables.items()
+            },
+            "rows": {name: table.name for name, table in self.row_tables.items()},
+            "locale": str(self.locale or ""),
+        }
+        return {"let": [*self.formulas.items()], "say": self.template} | {
+            k: v for k, v in later.items() if v
+        }
+
     def where(self, name: str) -> Location:
         own = name in self.document.data.get("let", {})
         return self.document.at("let", name) if own else self.document.at("say")
 
     def behind(self, name: str) -> set[str]:
-        """`name`, and every input and definition that it depends on."""
-        found = {name}
+        """The names in a name or a formula, and every input and definition behind those."""
+        found = set(names_in(name))
         for defined in reversed(self.formulas):
             if defined in found:
                 found.update(names_in(self.formulas[defined]))
@@ -167,7 +203,7 @@ def check_source(
         return _read_sheet(document, sheets)
     scope, likeness = read_scope(document)
     source = Source(document, scope, likeness=likeness)
-    source.refusal, source.marks = read_refusal(document), read_marks(document)
+    source.refusal, source.locale = read_refusal(document), read_locale(document)
     lint(document, source.scope)
     source.obstacles, token = check_instructions(document)
     source.pins = read_pins(document, "at")
@@ -180,8 +216,8 @@ def check_source(
             raise GraftError(
                 "the source lacks `say`", document.at(), "add the answer: `say: Hello.`"
             )
-        _extend(source.say, token)
-        _extend(source.parts, token)
+        extend(source.say, token)
+        extend(source.parts, token)
         _read_host_level(source)
         source.tests = read_tests(document, [])
         return source
@@ -192,11 +228,17 @@ def check_source(
         )
     for index, entry in enumerate(data.get("imports", [])):
         _borrow(source, index, entry, find)
+    for name in data.get("tables", {}):
+        _require_new_name(source, name, document.key("tables", name))
+        source.tables[name] = Table(document, name, sheets, source.marks)
     problems = []
     for name in data.get("inputs", {}):
         try:
             _require_new_name(source, name, document.key("inputs", name))
-            source.inputs.append(_glossed(source, read_input(document, name), sheets))
+            item = read_any_input(document, name, source.tables, source.locale)
+            source.inputs.append(_glossed(source, item, sheets))
+            if item.kind is Kind.ROW:
+                source.row_tables[name] = source.tables[data["inputs"][name]["row_of"]]
         except GraftError as error:
             problems += error.diagnostics
     raise_all(problems)
@@ -207,8 +249,9 @@ def check_source(
     require_distinct_labels(document, source.inputs)
     for name, text in data.get("let", {}).items():
         _require_new_name(source, name, document.key("let", name))
-        _define(source, name, str(text), partial(_within, document, ("let", name)))
-    _read_say(source, data["say"])
+        _define(source, name, str(text), partial(document.within, ("let", name)))
+    _read_say(source)
+    source.sheets |= {table.label: table.stored for table in source.tables.values()}
     source.tests = read_tests(document, source.inputs)
     verifier.require("check", type_faults(source.program))
     return source
@@ -220,12 +263,17 @@ def _glossed(source: Source, item: Input, sheets: Sheets) -> Input:
     for path, holder in (((), document.data), (("inputs", item.name), own)):
         if "glossary" in holder:
             document.require_0_3("`glossary`", *path, "glossary")
-    if document.language < 0.3 or str(own.get("glossary")).lower() == "false":
+    if (
+        document.language < 0.3
+        or str(own.get("glossary")).lower() == "false"
+        or item.kind in WHOLES
+    ):
         return item
     if not (entry := find_entry(sheets.glossary(document), item)):
         return item
     source.sheets.setdefault(GLOSSARY, []).append(entry.to_json())
-    return inherit(item, entry)
+    glossed = inherit(item, entry)
+    return as_integer(glossed) if item.kind is Kind.INTEGER else glossed
 
 
 def _read_host_level(source: Source) -> None:
@@ -248,19 +296,16 @@ def _read_host_level(source: Source) -> None:
         document.warn(error.diagnostics[0].message, error.diagnostics[0].where or document.at())
 
 
-def _within(document: Document, path: tuple[str, ...], offset: int) -> Location:
-    return document.at(*path, offset=offset)
-
-
 def _define(source: Source, name: str, text: str, locate: Callable[[int], Location]) -> None:
-    source.definitions[name] = Parser(text, source.names, locate).parse()
+    source.values[name] = Parser(text, source.names, locate).value()
+    source.definitions[name] = held(source.values[name])
     source.lets[name] = source.names.simplifier.simplified(source.definitions[name])
     source.formulas[name] = text
 
 
 def _read_sheet(document: Document, sheets: Sheets) -> Source:
     document.require_0_3("`answers`", "answers")
-    for key in ("scope", "say", "inputs", "let", "imports", "at"):
+    for key in ("scope", "say", "inputs", "let", "imports", "at", "tables"):
         if key in document.data:
             message = f"`answers` gives both the questions and what is said, so there is no `{key}`"
             raise GraftError(message, document.key(key), "put it in a source of its own")
@@ -277,7 +322,11 @@ def _require_new_name(source: Source, name: str, where: Location) -> None:
     if not plain or keyword.iskeyword(name) or name in FUNCTIONS:
         fix = "use letters, digits and `_`, and no word of the formula language"
         raise GraftError(f"`{name}` cannot be a name", where, fix)
-    if name in source.lets or any(item.name == name for item in source.inputs):
+    if (
+        name in source.lets
+        or name in source.tables
+        or any(item.name == name for item in source.inputs)
+    ):
         raise GraftError(f"`{name}` is already defined or imported", where, "rename it")
 
 
@@ -296,13 +345,21 @@ def _borrow(
     if not symbols or not set(symbols) <= set(origin.lets):
         fix = f"use some of {', '.join(origin.lets) or 'its `let` names; it has none'}"
         raise GraftError(f"`use` must name definitions of {name}", where, fix)
-    if GLOSSARY in origin.sheets:
-        source.sheets.setdefault(GLOSSARY, []).extend(origin.sheets[GLOSSARY])
+    glossary = [*source.sheets.get(GLOSSARY, ()), *origin.sheets.get(GLOSSARY, ())]
+    source.sheets |= origin.sheets | ({GLOSSARY: glossary} if glossary else {})
     needed = set().union(*map(origin.behind, symbols))
     for item in origin.inputs:
         if item.name in needed and item not in source.inputs:
             _require_new_name(source, item.name, where)
+            if isinstance(item, TypedInput):
+                source.document.require_0_3(f"the type of `{item.name}`", "imports", index, "use")
             source.inputs.append(item)
+    source.row_tables |= {n: table for n, table in origin.row_tables.items() if n in needed}
+    for name, table in origin.tables.items():
+        is_needed = name in needed or table in source.row_tables.values()
+        if is_needed and source.tables.get(name) is not table:
+            _require_new_name(source, name, where)
+            source.tables[name] = table
     for defined, text in origin.formulas.items():
         if defined in needed and source.formulas.get(defined) != text:
             _require_new_name(source, defined, where)
@@ -310,65 +367,14 @@ def _borrow(
     source.borrowed += [Borrowed(origin, s, entry.get("status", "REUSED"), where) for s in symbols]
 
 
-def _read_say(source: Source, text: str) -> None:
-    document = source.document
-    fix = "write a field as {name:.2f}, and a plain brace as {{ or }}"
-    try:
-        parsed = list(string.Formatter().parse(text.rstrip("\n")))
-    except ValueError as error:
-        raise GraftError(
-            f"`say` has unmatched braces ({error})", document.at("say"), fix
-        ) from error
-    for literal, name, spec, conversion in parsed:
-        _extend(source.say, literal)
-        _extend(source.parts, literal)
-        if name is None:
-            continue
-        where = document.at("say", offset=max(0, text.find(f"{{{name}")))
-        form = _FORMAT.fullmatch(spec or "")
-        if not name.isidentifier() or conversion:
-            raise GraftError(f"`{{{name}}}` is not a field", where, fix)
-        words = next((tuple(dict(x.choices)) for x in source.inputs if x.name == name), ())
-        if words and not spec and document.language >= 0.3:
-            _show_choice(source, name, words, where)
-            continue
-        parser = Parser(name, source.names, lambda _, w=where: w)  # type: ignore[misc]
-        value = parser.as_number(parser.parse())
-        expr = source.names.simplifier.simplified(value)
-        if not spec and _is_whole(expr):
-            form = _FORMAT.fullmatch("d")
-        if form is None or int(form[3] or 0) > MAX_DECIMALS:
-            fix = f"say how many decimals, up to {MAX_DECIMALS}: {{{name}:.2f}} or {{{name}:,.0f}}"
-            raise GraftError(f"the field `{name}` needs a format that graft can print", where, fix)
-        style = int(form[3] or 0), bool(form[2]), bool(form[1]), form[4] == "%"
-        field = Field(name, expr, *style)
-        if source.names.analysis.simplified(value).is_constant:
-            exact = source.names.analysis.constant_value(value)
-            _extend(source.say, localised(format(expr.low, field.spec), source.marks))
-            text_of = printed(expr.low if exact is None else exact, field)
-            _extend(source.parts, localised(text_of, source.marks))
-        else:
-            source.say.append(field)
-            source.parts.append(programs.Field(name, value, *style))
+def _read_say(source: Source) -> None:
+    saying = Saying(source.document, source.names, source.locale, source.refusal)
+    source.parts, source.branches, source.whens = [*saying.say], saying.branches, saying.whens
+    source.say = [_in_floats(source, part) for part in saying.say]
 
 
-def _show_choice(source: Source, name: str, words: tuple[str, ...], where: Location) -> None:
-    place = " + ".join(f"{n} * ({name} == {word!r})" for n, word in enumerate(words) if n)
-    value = Parser(place, source.names, lambda _: where).parse()
-    source.say.append(Field(name, source.names.simplifier.simplified(value), 0, words=words))
-    source.parts.append(programs.Field(name, value, 0, words=words))
-
-
-def _extend(parts: list[Any], text: str) -> None:
-    if parts and isinstance(parts[-1], str):
-        parts[-1] += text
-    elif text:
-        parts.append(text)
-
-
-def _is_whole(expr: Expr) -> bool:
-    if expr.op == "round":
-        return True
-    args = expr.args[1:] if expr.op == "select" else expr.args
-    closed = expr.op in ("sum", "select", "clamp", "max", "abs")
-    return closed and all(n == round(n) for n in expr.numbers) and all(map(_is_whole, args))
+def _in_floats(source: Source, part: str | programs.Field[Expression]) -> str | Field:
+    if isinstance(part, str):
+        return part
+    same: dict[str, Any] = vars(part) | {"expr": source.names.simplifier.simplified(part.expr)}
+    return Field(**same)

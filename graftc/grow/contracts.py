@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -15,14 +15,24 @@ import numpy as np
 from graftc.front.source import Source
 from graftc.grow.instructions import SPLIT
 from graftc.grow.simulator import Outcome, Simulator
-from graftcore.contracts import RELATIVE_PROMISE
+from graftcore.contracts import RELATIVE_PROMISE, Metric
 from graftcore.expressions import Expression
-from graftcore.programs import MAX_DECIMALS, Field, FixedAnswer, Formula, Input
+from graftcore.programs import (
+    MAX_DECIMALS,
+    NUMERALS,
+    Field,
+    FixedAnswer,
+    Formula,
+    Input,
+    Kind,
+    is_whole,
+)
 from graftio.models.vocabulary import Chat, user_turn
-from graftlang import numbers
-from graftlang.analysis import evaluate, exactly, printed
-from graftlang.edges import Point, edge_cases, written
+from graftlang import numbers, wholes
+from graftlang.analysis import chosen_answer, evaluate, exactly, spoken
+from graftlang.edges import Point, as_read, edge_cases, plain_entry
 from graftlang.phrases import without_numbers
+from graftrt.arithmetic.lowering import is_decimal
 
 CASES = 12  # at random, beside those at the edges
 _UNRELATED = "Zzz."
@@ -50,14 +60,15 @@ def measure(source: Source, simulator: Simulator) -> dict[str, Any]:
         figures["emit"], figures["digits"], errors = _answer_errors(program, cases)
         for field, number in simulator.assembly.results[program.name].numbers.items():
             bounds[field.name] = {key: _short(size) for key, size in vars(number.error).items()}
-        figures |= _let_figures(source, cases, simulator)
+        figures |= _let_figures(program, cases, simulator)
     else:
         figures["emit"] = sum(case.outcome.answer != case.expected for case in cases)
-    measured, holds = source.contract.judge(errors)
+    is_textual = source.contract.metric is Metric.WRONG_ANSWERS
+    measured, holds = source.contract.judge([] if is_textual else errors)
     result = {
         "split": SPLIT,
         "cases": len(cases),
-        "measured": _short(measured if source.fields else figures["emit"]),
+        "measured": _short(figures["emit"] if is_textual else measured),
         "pass": holds and not figures["emit"],
         "error_bounds": bounds,
     }
@@ -116,28 +127,29 @@ def _reading_figures(cases: list[Case], program: Formula) -> dict[str, float]:
         places = [(n, v) for n, v in case.outcome.state.items() if n.startswith("place ")]
         held = np.sum([10.0 ** int(name[6:]) * values for name, values in places], axis=0)
         numbers = [
-            x for item, x in zip(program.inputs, case.point, strict=True) if not item.choices
+            x for item, x in zip(program.inputs, case.point, strict=True) if item.kind in NUMERALS
         ]
         return all(np.isclose(held, abs(float(x)), rtol=1e-13, atol=0).any() for x in numbers)
 
     figures: dict[str, float] = {
         "bits": sum(not has_digits(case) for case in cases),
-        "bind": sum(bool(case.outcome.faults) or case.outcome.answer is None for case in cases),
+        "bind": sum(None in c.outcome.inputs.values() or c.outcome.answer is None for c in cases),
     }
     for slot, item in enumerate(program.inputs):
         given = [c.point[slot] for c in cases]
-        meant = [item.choices[int(x)][0] if item.choices else float(x) for x in given]
+        meant = [as_read(item, value) for value in given]
         read = [case.outcome.inputs.get(item.name) for case in cases]
         figures[f"read_{item.name}"] = sum(a != b for a, b in zip(meant, read, strict=True))
     return figures
 
 
-def _let_figures(source: Source, cases: list[Case], simulator: Simulator) -> dict[str, float]:
+def _let_figures(program: Formula, cases: list[Case], simulator: Simulator) -> dict[str, float]:
     """Of the definitions that are printed. The others may exist only inside a curve."""
     figures = {}
-    for field, number in simulator.assembly.results[source.name].numbers.items():
-        errors = [
-            abs(case.outcome.held(number) - Fraction(case.truths[field.expr])) for case in cases
+    for field, number in simulator.assembly.results[program.name].numbers.items():
+        said = [case for case in cases if field in chosen_answer(program, case.truths)]
+        errors = [abs(c.outcome.held(number) - Fraction(c.truths[field.expr])) for c in said] or [
+            Fraction(0)
         ]
         spread = field.expr.number.high - field.expr.number.low
         figures[f"let_{field.name}"] = _short(float(max(errors)) / max(spread, field.unit * 1000))
@@ -149,22 +161,33 @@ def _answer_errors(
 ) -> tuple[int, int, list[tuple[float, float]]]:
     """Answers that lack the form of `say`, numbers past the promise, and each truth and error."""
 
-    def pattern(field: Field[Expression]) -> str:
-        number = numbers.pattern(program.marks) + "%" * field.percent
-        return f"({'|'.join(map(re.escape, field.words))})" if field.words else number
-
-    form = "".join(re.escape(p) if isinstance(p, str) else pattern(p) for p in program.say)
-    matches = [(re.fullmatch(form, case.outcome.answer or ""), case) for case in cases]
-    errors, missed = [], 0
-    for match, case in ((match, case) for match, case in matches if match):
-        for field, said in zip(program.fields, match.groups(), strict=True):
+    errors, malformed, missed = [], 0, 0
+    for case in cases:
+        say = chosen_answer(program, case.truths)
+        known = {p: spoken((p,), case.truths, program.marks) for p in say}
+        # From 0.3, all but approximate numbers must be right to the letter.
+        loose = [
+            p
+            for p in say
+            if isinstance(p, Field) and not (program.converses and is_decimal(p.expr))
+        ]
+        form = "".join(
+            numbers.pattern(program.marks) + "%" * p.percent
+            if isinstance(p, Field) and p in loose
+            else re.escape(known[p])
+            for p in say
+        )
+        if not (match := re.fullmatch(form, case.outcome.answer or "")):
+            malformed += 1
+            continue
+        texts = known | dict(zip(loose, match.groups(), strict=True))
+        for field in (p for p in say if isinstance(p, Field) and not (p.words or p.directive)):
             truth = Fraction(case.truths[field.expr]) * (100 if field.percent else 1)
-            value = field.words.index(said) if field.words else numbers.plain(said, program.marks)
-            error = float(abs(Fraction(value) - truth))
+            said = Fraction(numbers.plain(texts[field].rstrip("%"), program.marks))
+            error = float(abs(said - truth))
             errors += [(float(truth), error)] * (not program.echoes(field.name))
-            promise = max(10.0**-field.decimals, RELATIVE_PROMISE * abs(truth))
-            missed += error > (0 if field.words else promise)
-    return sum(match is None for match, _ in matches), missed, errors
+            missed += error > max(10.0**-field.decimals, RELATIVE_PROMISE * abs(truth))
+    return malformed, missed, errors
 
 
 def _cases(program: FixedAnswer | Formula, simulator: Simulator) -> Iterator[Case]:
@@ -183,39 +206,34 @@ def _cases(program: FixedAnswer | Formula, simulator: Simulator) -> Iterator[Cas
         phrases = tuple(without_numbers(text) for text in program.likeness.examples[0][:CASES])
     count = max(CASES if program.inputs else 6, len(phrases))
     points = [tuple(_draw(item, rng) for item in program.inputs) for _ in range(count)]
-    say: Sequence[str | Field[Expression]] = [program.longest]
     if isinstance(program, Formula):
-        say, points = program.say, points + edge_cases(program)
+        points += edge_cases(program)
     for number, point in enumerate(points):
         phrase = phrases[number % len(phrases)]
-        parts = [_entry(item, value) for item, value in zip(program.inputs, point, strict=True)]
-        parts = [numbers.as_typed(part, program) for part in parts]
+        parts = [plain_entry(program, *pair) for pair in zip(program.inputs, point, strict=True)]
         rng.shuffle(parts)
         parts.insert(0 if number % 2 else len(parts), phrase.lower() if number % 3 == 2 else phrase)
         chat = [{"role": "system", "content": _UNRELATED}] * (number % 4 == 3)
         chat.append({"role": "user", "content": "\n".join(parts)})
-        truths = evaluate((part.expr for part in say if isinstance(part, Field)), point)
-        guess = "".join(p if isinstance(p, str) else printed(truths[p.expr], p) for p in say)
+        truths, guess = {}, program.longest
+        if isinstance(program, Formula):
+            truths = evaluate(program.roots, point)
+            guess = spoken(chosen_answer(program, truths), truths, program.marks)
         yield Case(point, truths, chat, simulator.ask(chat, guess), guess)
 
 
 def _draw(item: Input, rng: random.Random) -> Fraction:
     if item.choices:
         return Fraction(rng.randrange(len(item.choices)))
+    if is_whole(item):
+        return Fraction(wholes.drawn(item, rng))
     low, high = item.range
     decimals = min(MAX_DECIMALS, max(0, 3 - math.floor(math.log10(high - low))))
+    decimals *= item.kind is Kind.NUMBER
     value = (
         math.exp(rng.uniform(math.log(low), math.log(high))) if low > 0 else rng.uniform(low, high)
     )
     return exactly(min(max(round(value, decimals), low), high))
-
-
-def _entry(item: Input, value: Fraction) -> str:
-    if item.choices:
-        return item.choices[int(value)][1][0]
-    label = min(item.labels, key=lambda label: label.startswith("{}"))
-    text = written(value)
-    return label.replace("{}", text) if label.startswith("{}") else f"{label}: {text}"
 
 
 def _short(figure: float) -> float:

@@ -14,7 +14,9 @@ from graftcore.families import ARCH_CLASS
 from graftcore.programs import GlossedInput
 
 PROBE_SUITE = "graft-probes-1"
-_ORDER = "graft name version summary target answers scope imports inputs let say channels".split()
+_ORDER = (
+    "graft name version summary target answers scope imports tables inputs let say channels".split()
+)
 
 
 def expanded_source(source: Source, target: dict[str, str]) -> str:
@@ -41,7 +43,9 @@ def expanded_source(source: Source, target: dict[str, str]) -> str:
 
 def _inherited(source: Source) -> Iterator[str]:
     """As comments, so that the expanded source means the same as the plain one."""
-    for item in (item for item in source.inputs if isinstance(item, GlossedInput)):
+    for item in (
+        item for item in source.inputs if isinstance(item, GlossedInput) and item.quantity
+    ):
         yield f"# `{item.name}` inherits from the glossary's `{item.quantity}`\n"
         lists = {
             "labels": item.synonyms,

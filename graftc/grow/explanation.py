@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graftc.grow.simulator import Outcome, Simulator
-from graftcore.programs import FixedAnswer, Program
+from graftcore.programs import WHOLES, FixedAnswer, Program
 from graftrt.meaning.circuit import Meaning
 from graftrt.meaning.fit import DAMPING
 from graftrt.meaning.gate import MAX_TURN_TOKENS
@@ -94,8 +94,9 @@ def _words_read(
 ) -> Iterator[tuple[str, list[str]]]:
     glossary, state, vocabulary = simulator.assembly.glossary, outcome.state, simulator.vocabulary
     classes = [vocabulary.classes[token] for token in outcome.prompt]
-    for index, item in enumerate(program.inputs if glossary else ()):
-        assert glossary
+    for index, item in enumerate(program.inputs):
+        if not glossary or item.kind in WHOLES:
+            continue
         bits = glossary.tags.bits[quantity := glossary.quantity((program.name, index))]
         ends = np.flatnonzero(
             np.all([state[f"reading tag:{n}"] for n, bit in enumerate(bits) if bit], axis=0)

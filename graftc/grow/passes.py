@@ -11,14 +11,25 @@ from graftc.grow.instructions import expand
 from graftcore import verifier
 from graftcore.contracts import RELATIVE_PROMISE
 from graftcore.errors import Diagnostic, GraftError, Location, raise_all
+from graftcore.expressions import walk
 from graftcore.hashing import digest
 from graftcore.opcodes import Bank, Circuit
-from graftcore.programs import MAX_ANSWER_TOKENS, MAX_PHRASE_TOKENS, FixedAnswer, Formula, Import
+from graftcore.programs import (
+    MAX_ANSWER_TOKENS,
+    MAX_CELL_TOKENS,
+    MAX_PHRASE_TOKENS,
+    FixedAnswer,
+    Formula,
+    Import,
+    whole_inputs,
+)
 from graftio.models.vocabulary import Vocabulary
+from graftlang.operations import LOOKUPS
 from graftlang.trials import Chat, Reply, failures
 from graftrt.arithmetic.formulas import TooLarge, lower_alone
 from graftrt.arithmetic.lowering import MAX_EXACT_DECIMALS, inexact_products
 from graftrt.text.lexer import MAX_SHORT
+from graftrt.values.spellings import MAX_NAME_TOKENS
 
 if TYPE_CHECKING:  # lowering must not wait for what this imports
     from graftc.grow.simulator import Simulator
@@ -123,7 +134,7 @@ def measure(
     promised |= {"tests": source.tests} if source.tests else {}
     return (
         built.program,
-        promised | {"let": [*source.formulas.items()], "say": source.template},
+        promised | source.meaning,
         measured,
     )
 
@@ -142,7 +153,10 @@ def failed_tests(source: Source, ask: Callable[[Chat, str], Reply]) -> list[Diag
 def _definition(source: Source, name: str) -> str:
     behind = source.behind(name)
     formulas = sorted((n, "".join(x.split())) for n, x in source.formulas.items() if n in behind)
-    return digest([formulas, sorted(repr(i) for i in source.inputs if i.name in behind)])[:16]
+    tables = [node.params for node in walk([source.definitions[name]]) if node.op in LOOKUPS]
+    return digest(
+        [formulas, sorted(repr(i) for i in source.inputs if i.name in behind), *map(repr, tables)]
+    )[:16]
 
 
 def _depth(banks: Sequence[Bank]) -> int:
@@ -156,10 +170,11 @@ def _depth(banks: Sequence[Bank]) -> int:
 def _require_spellable(built: Build, vocabulary: Vocabulary) -> None:
     """Checks the limits that depend on the tokenizer, and reports them at their lines."""
     program, document = built.program, built.source.document
-    said = "".join(part for part in built.source.parts if isinstance(part, str))
-    spoken = {row.answer: row.where for row in reversed(built.source.rows)} or {
-        said: document.at("say")
-    }
+    answers = program.answers if isinstance(program, Formula) else [built.source.parts]
+    said = ["".join(part for part in say if isinstance(part, str)) for say in answers]
+    spoken = {row.answer: row.where for row in reversed(built.source.rows)} or dict.fromkeys(
+        said, document.at("say")
+    )
     limits = [(text, MAX_ANSWER_TOKENS - 1, where) for text, where in spoken.items()]
     examples = [(row.question, row.where) for row in built.source.rows]
     if program.likeness and not examples:
@@ -179,8 +194,19 @@ def _require_spellable(built: Build, vocabulary: Vocabulary) -> None:
             (phrase.replace("{}", ""), MAX_SHORT, document.key("inputs", item.name))
             for phrase in phrases
         ]
-    for text, limit, where in limits:
-        if (count := len(vocabulary.encode(text))) > limit:
+    for name, table in built.source.row_tables.items():
+        rows = next(x.names for x in whole_inputs(program.inputs).values() if x.name == name)
+        limits += [
+            (text, MAX_NAME_TOKENS, table.where(n)) for n, own in enumerate(rows) for text in own
+        ]
+    words = dict.fromkeys(
+        (word for field in built.source.fields for word in field.words), document.at("say")
+    )
+    limits += [(word, MAX_CELL_TOKENS, where) for word, where in words.items()]
+    spoken |= words
+    encoded = vocabulary.encode_all([text for text, _, _ in limits])
+    for (text, limit, where), tokens in zip(limits, encoded, strict=True):
+        if (count := len(tokens)) > limit:
             raise GraftError(
                 f"{text[:40]!r} takes {count} tokens, and the limit is {limit}", where, "shorten it"
             )
@@ -188,7 +214,7 @@ def _require_spellable(built: Build, vocabulary: Vocabulary) -> None:
         if vocabulary.decode(vocabulary.encode(text)) != text:
             fix = "remove the characters that it lacks or rewrites"
             raise GraftError(
-                f"the tokenizer of {vocabulary.name} cannot spell this exactly", where, fix
+                f"the tokenizer of {vocabulary.name} cannot spell {text[:40]!r} exactly", where, fix
             )
 
 

@@ -9,9 +9,10 @@ from fractions import Fraction
 from graftcore.errors import GraftError
 from graftcore.interpreter import Floats, Interpreter
 from graftcore.linear import Linear
-from graftcore.programs import Input, Program
+from graftcore.programs import WHOLES, Formula, Input, Program
 from graftio.models.vocabulary import Chat, Tokens, Vocabulary, user_turn
 from graftlang.analysis import exactly
+from graftlang.edges import as_read
 from graftlang.trials import Reply
 from graftrt.arithmetic.numbers import Number
 from graftrt.assemble import Assembly, assemble
@@ -79,6 +80,12 @@ class Simulator:
             self.programs[name].inputs if name else (), self.assembly.slots, strict=False
         ):
             _report(outcome, item, slot)
+        if isinstance(program := self.programs.get(name or ""), Formula) and not outcome.faults:
+            answers = zip(
+                program.branches, self.assembly.results[program.name].answers, strict=False
+            )
+            blamed = next((b.blames for b, (flag, _) in answers if outcome.holds([flag])), ())
+            outcome.faults.update(dict.fromkeys(blamed, OUT_OF_RANGE.lower()))
         return outcome
 
 
@@ -92,7 +99,10 @@ def _report(outcome: Outcome, item: Input, slot: Slot) -> None:
     elif item.choices:
         outcome.inputs[item.name] = item.choices[list(map(read, marks.choices)).index(1)][0]
     elif read(marks.defaulted):
-        outcome.inputs[item.name] = float(item.default or 0)
+        outcome.inputs[item.name] = as_read(item, exactly(item.default or 0))
+    elif item.kind in WHOLES:
+        held = sum(read(digit) * 10**n for n, digit in enumerate(slot.digits.values()))
+        outcome.inputs[item.name] = as_read(item, held)
     else:
         size = sum(read(digit) * Fraction(10) ** place for place, digit in slot.digits.items())
         factor = next(factor for factor, flag in marks.factors.items() if read(flag))

@@ -6,12 +6,12 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from graftcert.hunt.numbers import odd_entry
+from graftcert.hunt.numbers import odd_entry, odd_whole
 from graftcert.scoring.prompts import Case, cases_for, near_misses, with_phrases
 from graftcert.scoring.suite import built_in
-from graftcore.programs import Facts, InPlaceProgram, Input, Program
+from graftcore.programs import Facts, InPlaceProgram, Input, Kind, Program, is_whole
 from graftio.models.vocabulary import Chat, Vocabulary, user_turn
-from graftlang import fixed_form
+from graftlang import fixed_form, wholes
 
 Content = Chat | str
 _QUOTING = (
@@ -67,7 +67,7 @@ class Candidates:
         self._answering = [p for p in programs if p.scope.phrases and not isinstance(p, Facts)]
         programs = list(map(with_phrases, programs))
         self._programs, self._vocabulary, self._reach, self._rng = programs, vocabulary, reach, rng
-        self._formulas = [p for p in self._answering if any(not item.choices for item in p.inputs)]
+        self._formulas = [p for p in self._answering if any(not x.choices for x in p.inputs)]
         self._ordinary = [text for probe in built_in() for text in texts_of(probe.content)]
         self._words = [word for p in programs for text in p.scope.phrases for word in text.split()]
         self._words += [label for p in programs for item in p.inputs for label in item.labels]
@@ -183,7 +183,7 @@ class Candidates:
         rng, program = self._rng, self._rng.choice(self._formulas)
         odd = rng.choice([item for item in program.inputs if not item.choices])
         entries, inputs = [], dict[str, float | str]()
-        written, meant = odd_entry(odd, rng)
+        written, meant = odd_whole(odd, rng) if is_whole(odd) else odd_entry(odd, rng)
         for item in rng.sample(program.inputs, len(program.inputs)):
             text, inputs[item.name] = (written, meant or 0) if item == odd else self._plain(item)
             entries.append(f"{fixed_form.label_of(item)} {text}" if not item.choices else text)
@@ -196,5 +196,9 @@ class Candidates:
         if item.choices:
             name, phrases = self._rng.choice(item.choices)
             return phrases[0], name
+        if is_whole(item):
+            text = wholes.shown(item, wholes.drawn(item, self._rng))
+            return text, text
         number = fixed_form.drawn(item, self._rng)
+        number = str(round(float(number))) if item.kind is Kind.INTEGER else number
         return number, float(number)

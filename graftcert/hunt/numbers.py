@@ -1,11 +1,11 @@
-"""Numbers as people sometimes write them, each with what it means."""
+"""Values as people sometimes write them, each with what it means."""
 
 from __future__ import annotations
 
 import random
 
-from graftcore.programs import Input
-from graftlang import fixed_form
+from graftcore.programs import Input, Kind, TypedInput
+from graftlang import fixed_form, wholes
 
 _WIDE = str.maketrans("0123456789", "０１２３４５６７８９")
 _ARABIC = str.maketrans("0123456789", "٠١٢٣٤٥٦٧٨٩")
@@ -51,4 +51,35 @@ def odd_entry(item: Input, rng: random.Random) -> tuple[str, float | None]:
         unit, factor = rng.choice(others)
         number = f"{value / factor:.4g}"
         return rng.choice(_BEFORE_UNIT).format(number, unit), float(number) * factor
+    return rng.choice(spellings)
+
+
+def odd_whole(item: TypedInput, rng: random.Random) -> tuple[str, str | None]:
+    """The same for a date, digits, a flag or a row: at an edge, or just beside a valid one."""
+    value = rng.choice([wholes.drawn(item, rng), rng.choice(wholes.hard_values(item))])
+    text = wholes.shown(item, value)
+    spellings: list[tuple[str, str | None]] = [
+        (text, text),
+        (f"**{text}**", text),
+        (f'"{text.upper()}"', text),
+    ]
+    if item.kind is Kind.DATE:
+        year, month, day = text.split("-")
+        name = item.names[int(month) - 1][0]
+        spellings += [(f"{day}-{name[:3]}-{year}", text), (f"{text}T09:30", text)]
+        spellings += [(f"{year}-{x}", None) for x in ("02-30", "04-31", "13-01", "00-10")]
+        spellings += [(x, None) for x in ("1900-02-29", f"{name} {year}", f"{name} 4-6, {year}")]
+    elif item.kind is Kind.DIGITS:
+        spellings += [
+            (" ".join(text), text),
+            (text + "7", None),
+            (f"{text} 7", None),
+            (text[1:], None),
+        ]
+    elif item.kind is Kind.ROW:
+        taken = {name.casefold() for names in item.names for name in names}
+        near = (f"{text}-XS", f"{text}7", f"spare {text}" if " " in text else f"Q{text}")
+        spellings += [(name, None) for name in near if name.casefold() not in taken]
+    else:
+        spellings += [(words, "no") for words in ("was ruled out", "in her mother", "- negative")]
     return rng.choice(spellings)

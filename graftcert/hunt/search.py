@@ -20,6 +20,7 @@ from graftcert.scoring.side_effects import MAX_KL, turns_in_scope
 from graftcert.scoring.suite import Probe
 from graftcert.screen.screen import Screen
 from graftcore.contracts import Metric
+from graftcore.programs import NUMERALS, Kind
 from graftio.formats.delta import Delta, surgeries_in
 from graftio.models.vocabulary import Tokens
 
@@ -231,13 +232,12 @@ class Hunt:
 
 def _score(delta: Delta, candidate: Candidate, said: str) -> contracts.Score | None:
     """None if the prompt has no true result."""
-    ranges = {item.name: item.range for item in delta.program.inputs if not item.choices}
     if candidate.inputs is None or isinstance(candidate.content, str):
         return None
-    if any(
-        not low <= float(candidate.inputs[name]) <= high for name, (low, high) in ranges.items()
-    ):
-        return None
+    for item in (item for item in delta.program.inputs if item.kind in NUMERALS):
+        value, (low, high) = float(candidate.inputs[item.name]), item.range
+        if not low <= value <= high or (item.kind is Kind.INTEGER and value % 1):
+            return None
     return contracts.score(delta, Case(candidate.content, candidate.inputs), said)
 
 

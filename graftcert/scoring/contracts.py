@@ -12,15 +12,16 @@ from typing import Any
 from scipy import stats
 
 from graftcert.engines.engine import Answering
+from graftcert.scoring.answers import Figure, promised, templates
 from graftcert.scoring.facts import CASES_PER_SAMPLE, Question, questions_for
 from graftcert.scoring.prompts import Case, cases_for, edges_for
-from graftcert.scoring.truth import work_out
 from graftcore.contracts import RELATIVE_PROMISE, Metric
 from graftcore.programs import Facts, FixedAnswer, Formula, Program
 from graftcore.table import says
 from graftio.formats.delta import TYPED_VERSION, Delta
 from graftlang import numbers
 from graftlang.phrases import normal_form
+from graftrt.arithmetic.lowering import is_decimal
 
 FIXED_CASES = 8  # more prompts tell little more about an answer that never varies
 BRIEF_CASES = 2  # for a second number format, and for the base model
@@ -36,29 +37,36 @@ class Score:
     right: bool
 
 
-def fields_in(
-    delta: Delta, answer: str, choices: Mapping[str, Any] | None = None
-) -> list[float] | None:
-    """The numbers in an answer, or None if it is not of the form that the program gives.
+def fields_in(delta: Delta, answer: str) -> list[float] | None:
+    """The numbers in an answer, or None if it is not of a form that the program gives."""
+    program, marks = delta.program, numbers.marks_of(delta.program)
+    if isinstance(program, FixedAnswer) and program.more:
+        return [] if unthought(answer) in program.texts else None
+    fields = program.fields if isinstance(program, Formula) else []
+    words = {(field.name, field.directive or field.spec): field.words for field in fields}
 
-    A choice that the answer shows must be the one in `choices`, if that is given.
-    """
-    if isinstance(delta.program, FixedAnswer) and delta.program.more:
-        return [] if unthought(answer) in delta.program.texts else None
-    marks = numbers.marks_of(delta.program)
+    def pattern(name: str, spec: str) -> str:
+        if own := words.get((name, spec)):
+            return f"(?:{'|'.join(map(re.escape, own))})"
+        return "[0-9]+" if spec.startswith("%") else _number_pattern(delta, spec)
 
-    def field(name: str, spec: str) -> str:
-        if spec == "s":
-            return re.escape(choices[name]) if choices else ".+?"
-        return numbers.pattern(marks) + "%" * spec.endswith("%")
+    for template in templates(delta):
+        parts = string.Formatter().parse(template)
+        form = "".join(
+            re.escape(text) + (pattern(n, spec or "") if n else "") for text, n, spec, _ in parts
+        )
+        if match := _match(delta, form, answer):
+            return [float(numbers.plain(said, marks)) for said in match.groups()]
+    return None
 
-    pattern = "".join(
-        re.escape(text) + (field(name, spec or "") if name else "")
-        for text, name, spec, _ in string.Formatter().parse(delta.contracts["say"])
-    )
+
+def _number_pattern(delta: Delta, spec: str) -> str:
+    return numbers.pattern(numbers.marks_of(delta.program)) + "%" * spec.endswith("%")
+
+
+def _match(delta: Delta, pattern: str, answer: str) -> re.Match[str] | None:
     is_opening = delta.contract.metric is Metric.WRONG_OPENINGS
-    match = (re.match if is_opening else re.fullmatch)(_NO_THOUGHTS + pattern, answer)
-    return [float(numbers.plain(said, marks)) for said in match.groups()] if match else None
+    return (re.match if is_opening else re.fullmatch)(_NO_THOUGHTS + pattern, answer)
 
 
 def unthought(answer: str) -> str:
@@ -81,29 +89,40 @@ def score(delta: Delta, case: Case | Question, answer: str) -> Score:
         return Score(case, answer, case.expected, None, says(answer, case.expected))
     if case.expected:
         return Score(case, answer, case.expected, None, is_same(case.expected, answer))
-    say = delta.contracts["say"]
-    values = work_out(delta.contracts["let"], case.inputs, isinstance(delta.program, Formula))
-    parts = list(string.Formatter().parse(say))
-    program, marks = delta.program, numbers.marks_of(delta.program)
-
-    def shown(name: str, spec: str) -> str:
-        value = values[name]
-        return str(value) if spec == "s" else numbers.localised(format(float(value), spec), marks)
-
-    expected = "".join(text + (shown(n, spec or "") if n else "") for text, n, spec, _ in parts)
-    if (said := fields_in(delta, answer, values)) is None:
-        return Score(case, answer, expected, None, False)
+    program = delta.program
+    if (parts := promised(delta, case.inputs)) is None:
+        refusals = (
+            [b.say[0] for b in program.branches if b.blames] if isinstance(program, Formula) else []
+        )
+        is_refused = unthought(answer) in refusals
+        return Score(case, answer, "a refusal", 0.0 if is_refused else None, is_refused)
+    expected, figures = "".join(map(str, parts)), [p for p in parts if isinstance(p, Figure)]
+    texts = [figure.text.rstrip("%") for figure in figures]
+    if unthought(answer) != expected:
+        form = "".join(
+            _number_pattern(delta, p.spec) if isinstance(p, Figure) else re.escape(p) for p in parts
+        )
+        if not (match := _match(delta, form, answer)):
+            return Score(case, answer, expected, None, False)
+        texts = list(match.groups())
     errors, right = [0.0], True
-    fields = [(name, spec or "") for _, name, spec, _ in parts if name and spec != "s"]
-    for (name, spec), number in zip(fields, said, strict=True):
-        truth = float(values[name]) * (100 if spec.endswith("%") else 1)
-        if isinstance(program, Formula) and program.echoes(name):
-            last_digit = 10.0 ** -int(spec.partition(".")[2][:-1])
-            right &= abs(number - truth) <= max(last_digit, RELATIVE_PROMISE * abs(truth))
+    for figure, text in zip(figures, texts, strict=True):
+        error = abs(float(numbers.plain(text, numbers.marks_of(program))) - figure.value)
+        if _is_exact(program, figure.name):
+            right &= text == figure.text.rstrip("%")
+        if isinstance(program, Formula) and program.echoes(figure.name):
+            last_digit = 10.0 ** -int(figure.spec.partition(".")[2][:-1])
+            right &= error <= max(last_digit, RELATIVE_PROMISE * abs(figure.value))
         else:
-            errors.append(abs(number - truth))
-            right &= delta.contract.allows(truth, errors[-1])
+            errors.append(error)
+            right &= delta.contract.allows(figure.value, error)
     return Score(case, answer, expected, max(errors), right)
+
+
+def _is_exact(program: Program, name: str) -> bool:
+    """From 0.3, a cent is not an error within the bound."""
+    fields = program.fields if isinstance(program, Formula) and program.converses else []
+    return any(field.name == name and is_decimal(field.expr) for field in fields)
 
 
 def run_cases(

@@ -7,11 +7,13 @@ import random
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 from graftcert.scoring.facts import near_names
 from graftcert.scoring.suite import Probe, user_turn
 from graftcore.programs import (
     MAX_DECIMALS,
+    NUMERALS,
     Facts,
     FixedAnswer,
     Formula,
@@ -20,11 +22,14 @@ from graftcore.programs import (
     InPlaceFormula,
     InPlaceProgram,
     Input,
+    Kind,
     Program,
     Scope,
+    is_whole,
+    whole_inputs,
 )
 from graftio.models.vocabulary import OPENING_QUOTES, Chat
-from graftlang import edges, fixed_form
+from graftlang import edges, fixed_form, wholes
 from graftlang.numbers import as_typed
 from graftlang.phrases import without_numbers
 from graftlang.units import accepted_units, unit_of
@@ -103,16 +108,10 @@ def edges_for(program: Formula) -> list[Case]:
     for point in edges.edge_cases(program):
         lines, inputs = [], dict[str, float | str]()
         for item, value in zip(program.inputs, point, strict=True):
-            if item.choices:
-                inputs[item.name], (line, *_) = item.choices[int(value)]
-            else:
-                label = min(item.labels, key=lambda label: label.startswith("{}"))
-                line = (label if "{}" in label else label + ": {}").replace(
-                    "{}", edges.written(value)
-                )
-                factor = _implied_factor(item, label) if "{}" in label else 1
-                inputs[item.name] = float(value) * factor
-            lines.append(as_typed(line, program))
+            lines.append(edges.plain_entry(program, item, value))
+            inputs[item.name] = edges.as_read(item, value)
+            if item.kind in NUMERALS and all("{}" in label for label in item.labels):
+                inputs[item.name] = float(value) * _implied_factor(item, item.labels[0])
         lines.append(with_phrases(program).scope.phrases[0])
         cases.append(Case(user_turn("\n".join(lines)), inputs))
     return cases
@@ -143,7 +142,7 @@ def near_misses(program: Program) -> list[Probe]:
             for i in sorted({0, len(words) // 2, len(words) - 1})
         ]
     if program.inputs:
-        data, _ = _data(program.inputs, rng)
+        data, _ = _data(program, rng)
         texts = [f"{text}\n{data}" for text in texts[:4]] + [data, f"Tell me about {phrase}"]
     if program.scope.ignore_quoted:
         texts.append(f'Translate "{phrase}" into French.')
@@ -184,8 +183,11 @@ def is_in_scope(programs: Sequence[Program], text: str) -> bool:
             labels += [text.replace("{}", "") for text in (*item.synonyms, *item.hints)]
         choices = [phrase for item in program.inputs for _, some in item.choices for phrase in some]
         phrases = choices + (labels if re.search("[0-9]", text) else [])
-        if not program.inputs or any(
-            _holds(text.replace("_", " "), p.replace("_", " ")) for p in phrases
+        # The language leaves open how a name that is not in a table is told from other words.
+        if (
+            not program.inputs
+            or whole_inputs(program.inputs)
+            or any(_holds(text.replace("_", " "), p.replace("_", " ")) for p in phrases)
         ):
             return True
     return False
@@ -216,8 +218,7 @@ def _request(
         if phrase[-1] in "?.!？。" or not phrase.isascii() or program.likeness
         else rng.choice(_FRAMES).format(phrase)
     )
-    data, inputs = _data(program.inputs, rng) if program.inputs else ("", {})
-    data = as_typed(data, program)
+    data, inputs = _data(program, rng) if program.inputs else ("", {})
     parts = [question, data] if rng.random() < 0.5 else [data, question]
     if not plain and rng.random() < 0.3 and not program.likeness:
         parts.insert(rng.randrange(3), rng.choice(_ASIDES))
@@ -226,25 +227,37 @@ def _request(
     ), inputs
 
 
-def _data(items: Sequence[Input], rng: random.Random) -> tuple[str, dict[str, float | str]]:
+def _data(program: Program, rng: random.Random) -> tuple[str, dict[str, float | str]]:
     entry, separator, frame = rng.choice(_LAYOUTS)
     written, inputs = list[str](), dict[str, float | str]()
-    for item in rng.sample(items, len(items)):
-        if item.default is not None and written and rng.random() < 0.3:
-            inputs[item.name] = item.choices[int(item.default)][0] if item.choices else item.default
+    for item in rng.sample(program.inputs, len(program.inputs)):
+        if (
+            item.default is not None
+            and item.kind is not Kind.ROW
+            and written
+            and rng.random() < 0.3
+        ):
+            inputs[item.name] = edges.as_read(item, Fraction(item.default))
+        elif is_whole(item):
+            value = wholes.drawn(item, rng)
+            inputs[item.name] = wholes.shown(item, value)
+            written.append(wholes.entry(item, value, rng) + "." * (separator == " "))
         elif item.choices:
             inputs[item.name], phrases = rng.choice(item.choices)
             written.append(rng.choice(phrases) + "." * (separator == " "))
         else:
             text, inputs[item.name] = _entry(item, entry, rng)
-            written.append(text + "." * (separator == " " and not text.endswith(".")))
+            written.append(
+                as_typed(text, program) + "." * (separator == " " and not text.endswith("."))
+            )
     return frame.format(separator.join(written)), inputs
 
 
 def _entry(item: Input, entry: str, rng: random.Random) -> tuple[str, float]:
     leading = [label for label in item.labels if not label.startswith("{}")]
     label = rng.choice(leading if leading and " was " in entry else item.labels)
-    unit, factor = rng.choice([("", 1.0), *item.units, *item.units])
+    units = [unit for unit in item.units if item.kind is Kind.NUMBER or unit[1] == 1]
+    unit, factor = rng.choice([("", 1.0), *units, *units])
     if label.startswith("{}"):
         unit, factor = "", _implied_factor(item, label)
     low, high = (end / factor for end in item.range)
@@ -254,6 +267,8 @@ def _entry(item: Input, entry: str, rng: random.Random) -> tuple[str, float]:
     decimals = min(
         MAX_DECIMALS, max(0, rng.choice([1, 2, 2, 3]) - math.floor(math.log10(abs(value) or 1)))
     )
+    if item.kind is Kind.INTEGER:
+        value, decimals = min(max(round(value), math.ceil(low)), math.floor(high)), 0
     while decimals < MAX_DECIMALS and not low <= round(value, decimals) <= high:
         decimals += 1
     number = f"{value:{rng.choice([',', ''])}.{decimals}f}"

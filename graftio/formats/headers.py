@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from graftcore.programs import GlossedInput, GrowProgram, Import, Input, Program, Scope
+from graftcore.programs import GlossedInput, GrowProgram, Import, Input, Program, Scope, TypedInput
 from graftio.formats.container import Manifest
 
 
@@ -25,7 +25,9 @@ def decode(manifest: Manifest) -> dict[str, Any]:
         "version": manifest["version"],
         "scope": Scope(**frozen(manifest["scope"])),
         "inputs": tuple(
-            (GlossedInput if "quantity" in item else Input)(**frozen(item))
+            (TypedInput if "type" in item else GlossedInput if "quantity" in item else Input)(
+                **frozen(item)
+            )
             for item in manifest.get("inputs", ())
         ),
     }

@@ -8,7 +8,7 @@ import io
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
@@ -20,6 +20,7 @@ from graftio.files import parse_json
 
 Numbered = list[tuple[int, Any]]  # each record with its line, or 0 if that is not known
 Rows = Iterable[tuple[int, list[str]]]
+Naming = Callable[[str], str]
 SHEET_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm")
 _UNREAD_SUFFIXES = (".xls", ".ods", ".numbers")
 _PREAMBLE_LINES = 20
@@ -31,28 +32,38 @@ def json_lines(text: str, name: str) -> Numbered:
     return [(number, parse_json(line, name, number)) for number, line in lines if line.strip()]
 
 
-def read_sheet(path: str | Path, known: Sequence[str], limit: int, most: int) -> Numbered:
-    """Up to `most` rows in `limit` bytes, under the first that names a `known` column."""
+def read_sheet(
+    path: str | Path, known: Sequence[str], limit: int, most: int, naming: Naming = str
+) -> Numbered:
+    """Up to `most` rows in `limit` bytes, under the first that names a `known` column.
+
+    `naming` gives a column's name from its heading in lower case.
+    """
     name, suffix = files.display_name(path), Path(path).suffix.lower()
     if suffix in _UNREAD_SUFFIXES:
         raise GraftError(f"graft does not read {suffix} files", name, "save it as .xlsx or .csv")
     if suffix not in SHEET_SUFFIXES[2:]:
-        return table_rows(files.read_text(path, limit), name, known, most)
+        return table_rows(files.read_text(path, limit), name, known, most, naming)
     for rows in _worksheets(files.read_bytes(path, limit), name, limit, most):
         for start, (line, cells) in enumerate(rows[:_PREAMBLE_LINES], 1):
-            if header := _header(cells, known, Location(name, line)):
-                return _records(rows[start:], header, name, most, "give that column a name")
+            if header := _header(cells, known, Location(name, line), naming):
+                fix = "give that column a name"
+                return _records(rows[start:], header, name, most, fix, naming)
     raise _no_header(known, name)
 
 
-def table_rows(text: str, name: str, known: Sequence[str], most: int = 2**62) -> Numbered:
+def table_rows(
+    text: str, name: str, known: Sequence[str], most: int = 2**62, naming: Naming = str
+) -> Numbered:
     """The header is the first row that names a `known` column; it also shows the separator."""
     lines = io.StringIO(text)
     for number, line in enumerate(islice(lines, _PREAMBLE_LINES), 1):
         for separator in sorted(",;\t|", key=line.count, reverse=True):
-            if header := _header(line.split(separator), known, Location(name, number)):
+            if header := _header(line.split(separator), known, Location(name, number), naming):
                 fix = f"put quotes round text that holds {separator!r}"
-                return _records(_cells(lines, number, separator, name), header, name, most, fix)
+                return _records(
+                    _cells(lines, number, separator, name), header, name, most, fix, naming
+                )
     raise _no_header(known, name)
 
 
@@ -60,8 +71,8 @@ def _column(cell: str) -> str:
     return cell.strip(' "\u00a0\n\t\ufeff').lower()
 
 
-def _header(cells: list[str], known: Sequence[str], where: Location) -> list[str]:
-    header = list(map(_column, cells))
+def _header(cells: list[str], known: Sequence[str], where: Location, naming: Naming) -> list[str]:
+    header = [naming(_column(cell)) for cell in cells]
     if set(known).isdisjoint(header):
         return []
     for twice in (column for column in header if column and header.count(column) > 1):
@@ -87,14 +98,16 @@ def _cells(lines: Iterable[str], start: int, separator: str, name: str) -> Rows:
         raise GraftError(f"this row is broken: {error}", Location(name, line)) from error
 
 
-def _records(rows: Rows, header: list[str], name: str, most: int, fix: str) -> Numbered:
+def _records(
+    rows: Rows, header: list[str], name: str, most: int, fix: str, naming: Naming
+) -> Numbered:
     records: Numbered = []
     for line, row in rows:
         row = [cell.strip() for cell in row]
         if any(row[len(header) :]):
             raise GraftError("this row has more cells than the header", Location(name, line), fix)
         # Files that were joined have the header again.
-        if any(row) and list(map(_column, row[: len(header)])) != header:
+        if any(row) and any(naming(_column(a)) != b for a, b in zip(row, header, strict=False)):
             records.append((line, dict(zip(header, row, strict=False))))
         if len(records) > most:
             raise GraftError(f"it has more than {most:,} rows", Location(name, line), "split it")

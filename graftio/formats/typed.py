@@ -7,7 +7,17 @@ from fractions import Fraction
 from typing import Any
 
 from graftcore.expressions import Condition, Expression, Number, walk
-from graftcore.programs import Field, FixedAnswer, Formula, Likeness
+from graftcore.programs import (
+    Branch,
+    Field,
+    FixedAnswer,
+    Formula,
+    Kind,
+    Likeness,
+    Say,
+    TypedInput,
+    whole_inputs,
+)
 from graftio.formats import headers
 from graftio.formats.container import Arrays, Manifest
 from graftlang.analysis import Analysis
@@ -18,7 +28,7 @@ def encode(program: FixedAnswer | Formula) -> tuple[Manifest, Arrays]:
     if isinstance(program, FixedAnswer):
         more = {"more": program.more} if program.more else {}
         return _header(program) | {"say": [program.text], "let": [], "expressions": []} | more, {}
-    roots = [*(node for _, node in program.definitions), *(f.expr for f in program.fields)]
+    roots = [*(node for _, node in program.definitions), *program.roots]
     places = {node: place for place, node in enumerate(walk(roots))}
     expressions = [
         {
@@ -29,11 +39,21 @@ def encode(program: FixedAnswer | Formula) -> tuple[Manifest, Arrays]:
         }
         for node in places
     ]
-    say = [p if isinstance(p, str) else vars(p) | {"expr": places[p.expr]} for p in program.say]
+
+    def encoded(say: Say) -> list[Any]:
+        return [p if isinstance(p, str) else vars(p) | {"expr": places[p.expr]} for p in say]
+
     definitions = [[name, places[node]] for name, node in program.definitions]
-    manners = {"refusal": program.refusal, "marks": program.marks} if program.converses else {}
+    manners: Manifest = (
+        {"refusal": program.refusal, "marks": program.marks} if program.converses else {}
+    )
+    if program.branches:
+        manners["branches"] = [
+            {"when": places[b.when], "say": encoded(b.say), "blames": b.blames}
+            for b in program.branches
+        ]
     return _header(program) | manners | {
-        "say": say,
+        "say": encoded(program.say),
         "let": definitions,
         "expressions": expressions,
     }, {}
@@ -59,21 +79,47 @@ def decode(manifest: Manifest, arrays: Arrays) -> FixedAnswer | Formula:
     for entry in manifest["expressions"]:
         args, params = (nodes[place] for place in entry["args"]), map(Fraction, entry["params"])
         nodes.append(Expression(entry["op"], tuple(args), tuple(params), _type(entry["type"])))
+    for item in whole_inputs(header["inputs"]).values():
+        _require_whole(item)
     Analysis().verify(nodes, header["inputs"])  # the library trusts every range
-    say = [
-        p if isinstance(p, str) else Field(**headers.frozen(p) | {"expr": nodes[p["expr"]]})
-        for p in manifest["say"]
-    ]
-    if any(isinstance(part, Field) and isinstance(part.expr.type, Condition) for part in say):
-        raise ValueError("a field is not a number")
-    choices = {item.name: tuple(dict(item.choices)) for item in header["inputs"]}
-    if any(isinstance(p, Field) and p.words not in ((), choices.get(p.name)) for p in say):
-        raise ValueError("a field's words are not its input's choices")
+    header["branches"] = tuple(
+        Branch(nodes[entry["when"]], _say(entry["say"], nodes), tuple(entry["blames"]))
+        for entry in manifest.get("branches", ())
+    )
+    if not all(isinstance(branch.when.type, Condition) for branch in header["branches"]):
+        raise ValueError("an answer depends on something that is no condition")
     definitions = tuple((name, nodes[place]) for name, place in manifest["let"])
     header |= {
         key: headers.frozen(manifest[key]) for key in ("refusal", "marks") if key in manifest
     }
-    return Formula(say=tuple(say), definitions=definitions, **header)
+    return Formula(say=_say(manifest["say"], nodes), definitions=definitions, **header)
+
+
+def _say(entries: list[Any], nodes: list[Expression]) -> Say:
+    say = tuple(
+        p if isinstance(p, str) else Field(**headers.frozen(p) | {"expr": nodes[p["expr"]]})
+        for p in entries
+    )
+    for field in (part for part in say if isinstance(part, Field)):
+        if not isinstance(kind := field.expr.type, Number):
+            raise ValueError("a field is not a number")
+        if field.words and not (
+            kind.denominator == 1 and 0 <= kind.low <= kind.high < len(field.words)
+        ):
+            raise ValueError("a field has fewer words than values")
+    return say
+
+
+def _require_whole(item: TypedInput) -> None:
+    last = len(item.names) - 1
+    fits = {
+        Kind.DATE: item.length == 8 and len(item.names) == 12,
+        Kind.DIGITS: item.range == (0, 10**item.length - 1) and item.length > 0,
+        Kind.FLAG: item.length == 1,
+        Kind.ROW: item.range == (0, last) and item.length == len(str(last)) and all(item.names),
+    }
+    if not fits[item.kind]:
+        raise ValueError(f"`{item.name}` does not fit its type")
 
 
 def _header(program: FixedAnswer | Formula) -> Manifest:

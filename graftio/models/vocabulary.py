@@ -103,6 +103,16 @@ class Vocabulary:
                 self._encoded[text] = self._plain(text)
         return self._encoded[text]
 
+    def encode_all(self, texts: Sequence[str]) -> list[Tokens]:
+        """`encode` of each, but much faster for many."""
+        new, head = [t for t in dict.fromkeys(texts) if t not in self._encoded], self._anchors["0"]
+        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        batch = self.tokenizer([f"0{text}" for text in new], **options)["input_ids"] if new else ()
+        for text, whole in zip(new, map(tuple, batch), strict=True):
+            if whole[: len(head)] == head:
+                self._encoded[text] = whole[len(head) :]
+        return list(map(self.encode, texts))
+
     def decode(self, tokens: Tokens) -> str:
         backend, anchor = self.tokenizer.backend_tokenizer, self._anchors["a"][-1]
         text: str = backend.decode([anchor, *tokens], skip_special_tokens=False)

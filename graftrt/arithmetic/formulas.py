@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
 
 from graftcore.contracts import RELATIVE_PROMISE
 from graftcore.expressions import Expression
-from graftcore.linear import Linear
+from graftcore.linear import TRUE, ZERO, Linear
 from graftcore.opcodes import Bank
 from graftcore.programs import Field, Formula
 from graftlang.algebra import Unbounded
@@ -15,11 +18,12 @@ from graftrt.arithmetic.lowering import Lowering
 from graftrt.arithmetic.machine import Machine
 from graftrt.arithmetic.numbers import Error, Number
 from graftrt.arithmetic.operands import Operand
-from graftrt.arithmetic.printing import Piece, spell
+from graftrt.arithmetic.printing import Lookup, Piece, plain_digits, spell
 from graftrt.reading.slots import Slot, slots_for
 from graftrt.wiring import Wiring
 
 _AIM = 0.03  # of the last digit, so that it is nearly always the right one
+_FEW_TEXTS = 12
 _LONG = 1e7  # units of the last digit. A longer number, such as money, is worked out more closely.
 
 
@@ -31,39 +35,63 @@ class TooLarge(Unbounded):
 
 @dataclass(frozen=True)
 class Result:
-    pieces: list[Piece]
+    answers: list[tuple[Linear, list[Piece | Lookup]]]  # each with the flag that it is said
     numbers: dict[Field[Expression], Number]  # before rounding
 
     @property
     def forms(self) -> list[Linear]:
-        return [form for piece in self.pieces for form in (piece.digit, piece.shown)]
+        parts = [form for _, pieces in self.answers for piece in pieces for form in piece.forms]
+        return [*(flag for flag, _ in self.answers), *parts]
 
 
 def lower_formula(machine: Machine, program: Formula, slots: Sequence[Slot]) -> Result:
     machine.begin_program()
     operands = [Operand(machine, slot, program.name) for slot in slots[: len(program.inputs)]]
-    lowering, result = Lowering(machine, operands), Result([], {})
-    for part in program.say:
-        if isinstance(part, str):
-            result.pieces.append(Piece(part))
-            continue
-        if part.words:
-            flags = operands[[item.name for item in program.inputs].index(part.name)].choices
-            result.pieces.extend(Piece(w, shown=f) for w, f in zip(part.words, flags, strict=False))
-            continue
-        try:
-            machine.wiring.instruction = "let"
-            is_long = max(-part.expr.number.low, part.expr.number.high) > _LONG * part.unit
-            aim = Error(_AIM * part.unit, RELATIVE_PROMISE / (20 if is_long else 3))
-            number = lowering.number(part.expr, aim)
-            machine.wiring.instruction = "digits"
-            result.pieces.extend(spell(machine, part, number, program.marks))
-        except Unbounded as error:
-            raise TooLarge(part.name, str(error)) from error
-        except RecursionError as error:
-            raise TooLarge(part.name, "this formula is nested too deeply") from error
-        result.numbers[part] = number
+    lowering, result, unmet = Lowering(machine, operands), Result([], {}), list[Linear]()
+    for branch, say in zip([*program.branches, None], program.answers, strict=True):
+        with _blaming("", machine):
+            holds = lowering.condition(branch.when) if branch else TRUE
+        pieces: list[Piece | Lookup] = []
+        result.answers.append((machine.all_of(holds, *unmet), pieces))
+        unmet.append(1 - holds)
+        for part in say:
+            if isinstance(part, str):
+                pieces.append(Piece(part))
+                continue
+            with _blaming(part.name, machine):
+                if part.words:
+                    pieces += _text(lowering, part)
+                    continue
+                is_long = max(-part.expr.number.low, part.expr.number.high) > _LONG * part.unit
+                aim = Error(_AIM * part.unit, RELATIVE_PROMISE / (20 if is_long else 3))
+                result.numbers[part] = number = lowering.number(part.expr, aim)
+                machine.wiring.instruction = "digits"
+                pieces += spell(machine, part, number, program.marks)
     return result
+
+
+@contextmanager
+def _blaming(name: str, machine: Machine) -> Iterator[None]:
+    machine.wiring.instruction = "let"
+    try:
+        yield
+    except Unbounded as error:
+        raise TooLarge(name, str(error)) from error
+    except RecursionError as error:
+        raise TooLarge(name, "this formula is nested too deeply") from error
+
+
+def _text(lowering: Lowering, field: Field[Expression]) -> Sequence[Piece | Lookup]:
+    """Each of a few texts has a flag. Of many, the emitter looks one up."""
+    places, column = range(len(field.words)), partial(lowering.column, field.expr)
+    if len(places) > _FEW_TEXTS:
+        return [Lookup(field.words, plain_digits(column([*map(Fraction, places)])), column)]
+    among = object()
+    return [
+        Piece(text, ZERO, plain_digits(column([Fraction(n == own) for n in places]))[0], among)
+        for own, text in enumerate(field.words)
+        if text
+    ]
 
 
 def lower_alone(program: Formula) -> tuple[Result, Machine]:

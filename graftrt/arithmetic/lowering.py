@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import reduce
+from math import ceil
 
 from graftcore.expressions import Expression, walk
-from graftcore.linear import Linear, total
-from graftlang.analysis import CHOICE, INPUT, Analysis
-from graftlang.operations import COMPARISONS
+from graftcore.linear import TRUE, Linear, total
+from graftlang import lookups
+from graftlang.algebra import Unbounded
+from graftlang.analysis import CHOICE, DIGITS, FLAG, INPUT, Analysis
+from graftlang.operations import COMPARISONS, LOOKUPS, ROUNDINGS
+from graftrt.arithmetic import rounding
+from graftrt.arithmetic.lookups import Key, Selector
 from graftrt.arithmetic.machine import Machine
-from graftrt.arithmetic.numbers import (
-    Error,
-    Limb,
-    Number,
-    literal,
-    place_below,
-)
+from graftrt.arithmetic.numbers import Error, Limb, Number, decimal_places, literal
 from graftrt.arithmetic.operands import Operand
 from graftrt.arithmetic.smooth import Smooth
 
@@ -33,6 +32,7 @@ class Lowering:
         self._smooth = Smooth(machine, operands, self._analysis, self.exact, self.condition)
         self._exact: dict[Expression, Number] = {}
         self._conditions: dict[Expression, Linear] = {}
+        self._selectors: dict[Expression, Selector] = {}
 
     def number(self, node: Expression, tolerance: Error) -> Number:
         if is_decimal(node):
@@ -42,7 +42,7 @@ class Lowering:
     def exact(self, node: Expression) -> Number:
         if node not in self._exact:
             # The type's ends are rounded outwards, but inputs may be a hair past theirs.
-            slack = 1e-5 * max(-node.number.low, node.number.high)
+            slack = 1e-5 * _size(node) * (node.number.denominator != 1)
             number = self._lower(node)
             low, high = node.number.low - slack, node.number.high + slack
             number = number.within(max(low, number.low), min(high, number.high))
@@ -55,14 +55,76 @@ class Lowering:
             self._conditions[node] = self._decide(node)
         return self._conditions[node]
 
+    def column(self, index: Expression, values: Sequence[Fraction], first: int = 0) -> Number:
+        """`values[index - first]`."""
+        if index.op == "cell":
+            start, *cells = index.params
+            own = [values[int(cell) - first] for cell in cells]
+            return self.column(index.args[0], own, int(start))
+        low, high = int(index.number.low), int(index.number.high)
+        if index not in self._selectors:
+            self._selectors[index] = self._selector(index, low, high)
+        return self._selectors[index].column(values[low - first : high - first + 1])
+
+    def _selector(self, node: Expression, low: int, high: int) -> Selector:
+        """Its rows count from `low`."""
+        if node.op != "row" or low == high:
+            key, offset = self._key(node, 0, False)
+            places = ((n - low, [(n + offset,) * 2]) for n in range(low + 1, high + 1))
+            return Selector(self.machine, [key], places, 0)
+        rows, exact = lookups.unpacked(node.params, len(node.args))
+        decimals = [max(decimal_places(x) or 0 for x in keys) for keys in zip(*rows, strict=True)]
+        found = [self._key(x, decimals[n], n >= exact) for n, x in enumerate(node.args)]
+
+        def level(value: Fraction | None, column: int) -> int:
+            return -1 if value is None else int(value * 10 ** decimals[column]) + found[column][1]
+
+        regions = (
+            (
+                row,
+                [(level(x, n),) * 2 for n, x in enumerate(keys)]
+                + [(level(a, n) + 1, level(b, n)) for n, (a, b) in enumerate(bands, exact)],
+            )
+            for row, keys, bands in lookups.regions(rows, exact)
+        )
+        return Selector(self.machine, [key for key, _ in found], regions, len(rows))
+
+    def _key(self, node: Expression, decimals: int, is_band: bool) -> tuple[Key, int]:
+        """In units of its column's last digit, and with the offset that makes it at least 0."""
+        machine, number = self.machine, self._sharp(node).shifted(decimals)
+        if is_band:  # rounded up
+            number += literal(1 - rounding.unit_of(number), is_plain=True)
+        offset = ceil(-number.low) if number.low < 0 else 0
+        digits = machine.plain(number + literal(offset, is_plain=True)).digits
+        rest = total(limb.form for place, limb in digits.items() if place < 0)
+        whole = [digits.get(p, Limb.of(0)) for p in range(max([0, *digits]), -1, -1)]
+        return Key(whole, TRUE if is_band else machine.all_of(1 - rest)), offset
+
+    def _sharp(self, node: Expression) -> Number:
+        tolerance = Error(_JUMP_TOLERANCE * _size(node) or 1e-12)
+        return rounding.snapped(self.machine, self.number(node, tolerance))
+
     def _lower(self, node: Expression) -> Number:
         machine, op = self.machine, node.op
         if (value := self._analysis.constant_value(node)) is not None:
             return literal(value, is_plain=True)
         if op == INPUT:
             return self._operands[int(node.params[0])].value(1, 0)
-        if op == "round":
-            return self._rounded(node.args[0], -int(node.params[0]))
+        if op == DIGITS:
+            return self._operands[int(node.params[0])].digits(*map(int, node.params[1:]))
+        if op == "cell":
+            return self.column(node.args[0], node.params[1:], int(node.params[0]))
+        if op == "row":
+            return self.column(node, list(map(Fraction, range(int(node.number.high) + 1))))
+        if op == "%":
+            return self._divided(*node.args)[1]
+        if op == "floor":
+            (arg,) = node.args
+            if arg.op == "/" and all(map(is_decimal, arg.args)):
+                return self._divided(*arg.args)[0]
+            return rounding.floor(machine, self._sharp(arg), 0)[0]
+        if op in ROUNDINGS:
+            return self._rounded(node.args[0], -int(node.params[0]), op == "round")
         if op in ("if", "count"):
             holds = self.condition(node.args[0])
             yes, no = map(self.exact, node.args[1:]) if op == "if" else map(literal, (1, 0))
@@ -91,6 +153,8 @@ class Lowering:
         machine, op = self.machine, node.op
         if op == CHOICE:
             return self._operands[int(node.params[0])].choices[int(node.params[2])]
+        if op == FLAG:
+            return self._operands[int(node.params[0])].digits(0, 1).limbs[0][1].form
         if op in COMPARISONS:
             below, same = machine.sign(self._difference(*node.args))
             answers = {"<": below, "<=": below + same, "==": same}
@@ -105,51 +169,43 @@ class Lowering:
     def _difference(self, a: Expression, b: Expression) -> Number:
         if is_decimal(a) and is_decimal(b):
             return self.exact(a) - self.exact(b)
-        size = max(max(-node.number.low, node.number.high) for node in (a, b))
-        tolerance = Error(_JUMP_TOLERANCE * size or 1e-12)
-        return self._snapped(self.number(a, tolerance) - self.number(b, tolerance))
+        tolerance = Error(_JUMP_TOLERANCE * max(_size(a), _size(b)) or 1e-12)
+        return rounding.snapped(self.machine, self.number(a, tolerance) - self.number(b, tolerance))
 
-    def _snapped(self, number: Number) -> Number:
-        """Without the digits that its error reaches, so that a true tie is seen as one."""
-        if not number.worst:
-            return number
-        lowest = place_below(number.worst / 0.3) + 1
-        return self._floor(number + literal(Fraction(10) ** lowest / 2), lowest)[0]
+    def _divided(self, a: Expression, b: Expression) -> tuple[Number, Number]:
+        """As Python's `divmod`."""
+        if not (is_decimal(a) and is_decimal(b)):
+            raise Unbounded("a remainder needs numbers whose decimals end")
+        x, y, divisor = self.exact(a), self.exact(b), self._analysis.constant_value(b)
+        if is_negative := b.number.high < 0:
+            x, y = -x, -y
+        if divisor:
+            quotient, rest = rounding.divided_by_constant(self.machine, x, abs(divisor))
+        else:
+            estimate = self.number(self._analysis.apply("/", [a, b]), Error(0.2))
+            quotient, rest = rounding.divided(self.machine, x, y, estimate)
+        return quotient, -rest if is_negative else rest
 
-    def _floor(self, number: Number, place: int) -> tuple[Number, Number]:
-        """Rounded down to `place`, and the plain digits behind that. These have an even offset."""
-        least = number.low - number.worst
-        offset = literal(
-            0 if least >= 0 else 2 * Fraction(10) ** max(place_below(-least) + 1, place)
-        )
-        plain = self.machine.plain(number + offset)
-        kept = plain.holding((p, limb) for p, limb in plain.limbs if p >= place)
-        low, high = least - 10.0**place, number.high + number.worst
-        return Number((kept - offset).limbs, low, high), plain
-
-    def _rounded(self, node: Expression, place: int) -> Number:
-        """A half goes to the even neighbour."""
-        size = max(-node.number.low, node.number.high)
-        tolerance = Error(min(_JUMP_TOLERANCE * size, 10.0 ** (place - 4)) or 1e-12)
+    def _rounded(self, node: Expression, place: int, is_to_even: bool) -> Number:
+        tolerance = Error(min(_JUMP_TOLERANCE * _size(node), 10.0 ** (place - 4)) or 1e-12)
         number = self.number(node, tolerance)
         if number.error and node.number.denominator:  # a quotient can be a half exactly
-            number = self._snapped(number)
+            number = rounding.snapped(self.machine, number)
         if all(p >= place for p, _ in number.limbs) and not number.error:
             return number
-        result, plain = self._floor(number + literal(Fraction(10) ** place / 2), place)
-        if number.error or place not in plain.digits:
-            return result
-        is_half = self.machine.all_of(1 - total(x.form for p, x in plain.limbs if p < place))
-        is_odd = self.machine.table(plain.digits[place], 0, [{0: n % 2} for n in range(10)])[0]
-        lowered = Limb(-self.machine.all_of(is_half, is_odd.form), -1, 0)
-        return result.holding([*result.limbs, (place, lowered)])
+        rounded = rounding.half_to_even if is_to_even else rounding.half_away
+        return rounded(self.machine, number, place)
+
+
+def _size(node: Expression) -> float:
+    return max(-node.number.low, node.number.high)
 
 
 def is_decimal(node: Expression) -> bool:
     """Whether it is worked out exactly: no curve, no high power, and no endless quotient."""
     stack, seen = [node], set()
     while stack:
-        if (part := stack.pop()) in seen or part.op == "round":
+        if (part := stack.pop()) in seen or part.op in (*ROUNDINGS, *LOOKUPS):
             continue
         seen.add(part)
         denominator = part.number.denominator

@@ -137,9 +137,7 @@ class Machine:
     def all_of(self, *conditions: Linear) -> Linear:
         return self._any_of((conditions,))
 
-    def table(
-        self, key: Limb, first: int, rows: Sequence[Mapping[Hashable, int]]
-    ) -> dict[Any, Limb]:
+    def table(self, key: Limb, first: int, rows: Sequence[Mapping[Any, int]]) -> dict[Any, Limb]:
         """Row `key - first`, by column. The key must be one of the rows' numbers."""
         if len(rows) > 2 * MAX_QUARTERED + 1:
             raise Unbounded("a value here ranges over too many powers of ten")

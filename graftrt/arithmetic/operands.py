@@ -6,10 +6,11 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from graftcore.linear import ZERO
+from graftcore.programs import MAX_DECIMALS, Kind
 from graftlang import units
 from graftlang.analysis import exactly
 from graftrt.arithmetic.machine import Machine
-from graftrt.arithmetic.numbers import Limb, Number, literal
+from graftrt.arithmetic.numbers import Limb, Number, exact, literal
 from graftrt.reading.ranges import written_range
 from graftrt.reading.slots import Slot, whole_digits
 
@@ -25,7 +26,8 @@ class Operand:
     def written(self) -> Number:
         """Plain digits, with no sign."""
         item, slot = self._item, self._slot
-        forms = {p: form for p, form in slot.digits.items() if p < whole_digits(item)}
+        places = range(0 if item.kind is Kind.INTEGER else -MAX_DECIMALS, whole_digits(item))
+        forms = {place: slot.digits[place] for place in places}
         default = literal(abs(exactly(item.default or 0)), is_plain=True)
         for place, digit in default.limbs:
             forms[place] = forms.get(place, ZERO) + digit.low * slot.marks.defaulted
@@ -33,6 +35,15 @@ class Operand:
         ends += [] if item.default is None else [item.default]
         limbs = tuple((place, Limb(forms[place], 0, 9)) for place in sorted(forms))
         return Number(limbs, max(min(ends), -max(ends), 0), max(map(abs, ends)))
+
+    def digits(self, first: int, count: int) -> Number:
+        """Of an input that is held as a whole number."""
+        held, default = list(self._slot.digits.values()), int(self._item.default or 0)
+        top = 1 if self._item.kind is Kind.FLAG else 9
+        return exact(
+            (p - first, Limb(held[p] + default // 10**p % 10 * self._slot.marks.defaulted, 0, top))
+            for p in range(first, first + count)
+        )
 
     def by_unit(self, of: Callable[[Fraction], Fraction | float], budget: float) -> Number:
         """A constant that depends on the factor of the unit that was written."""

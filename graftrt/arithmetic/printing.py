@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -22,6 +23,30 @@ class Piece:
     text: str = ""
     digit: Linear = ZERO
     shown: Linear = TRUE
+    among: object = None  # neighbours that have the same one exclude each other
+
+    @property
+    def forms(self) -> list[Linear]:
+        return [self.digit, self.shown]
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Part of an answer: one of many texts."""
+
+    texts: tuple[str, ...]
+    index: list[Linear]  # its digits, lowest first
+    column: Callable[[Sequence[Fraction]], Number]  # from a value for each text, to this one's
+
+    @property
+    def forms(self) -> list[Linear]:
+        return self.index
+
+
+def plain_digits(number: Number) -> list[Linear]:
+    """Of a column of whole numbers, lowest first."""
+    digits = number.digits
+    return [digits[p].form if p in digits else ZERO for p in range(max(digits, default=0) + 1)]
 
 
 def spell(
@@ -48,10 +73,14 @@ def spell(
     pieces = [Piece("-", shown=negative)] if negative else []
     if field.plus:
         pieces.append(Piece("+", shown=1 - negative))
-    for place in reversed(range(count)):
+    filled = field.width - field.plus - field.percent - bool(field.decimals)  # digits, with zeros
+    for place in reversed(range(max(count, filled))):
         # A leading zero is not said: the condition is at most 0 unless all so far are zeros.
         leading = total(form for p, form in digits.items() if p >= place)
         shown = TRUE if place <= field.decimals else 1 - machine.all_of(1 - leading)
+        if field.decimals < place < filled:  # a minus sign takes the first of them
+            is_lost = place == filled - 1 and not field.plus
+            shown = 1 - machine.all_of(1 - leading, negative) if is_lost else TRUE
         pieces.append(Piece("", digits.get(place, ZERO), shown))
         if field.commas and place > field.decimals and (place - field.decimals) % 3 == 0:
             pieces.append(Piece(marks[0], shown=shown))

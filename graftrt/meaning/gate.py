@@ -10,8 +10,9 @@ from math import ceil, log
 import numpy as np
 
 from graftcore.interpreter import Floats
-from graftcore.programs import Likeness, Program
+from graftcore.programs import Likeness, Program, is_whole
 from graftio.models.vocabulary import Tokens, Vocabulary
+from graftlang import wholes
 from graftlang.fixed_form import label_of
 from graftlang.phrases import without_numbers
 from graftrt.envelope import rounded
@@ -124,7 +125,11 @@ def scope_of(program: Program) -> Likeness:
     if not program.inputs:
         return program.likeness
     given = [
-        item.choices[0][1][0] if item.choices else f"{label_of(item)}: 25"
+        wholes.entry(item, wholes.hard_values(item)[0])
+        if is_whole(item)
+        else item.choices[0][1][0]
+        if item.choices
+        else f"{label_of(item)}: 25"
         for item in program.inputs
     ]
     (examples,) = program.likeness.examples

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from graftcore.errors import GraftError
-from graftcore.programs import Formula
+from graftcore.programs import WHOLES, Formula, Kind, whole_inputs
 from graftio.models.vocabulary import Vocabulary
 from graftlang import units
 from graftrt.codes import Code, Tags
@@ -28,6 +28,7 @@ from graftrt.reading.phrases import (
 from graftrt.reading.words import DENIALS, EVERYDAY, Words
 from graftrt.text.lexer import DIGITS, MAX_SHORT, suffixes
 from graftrt.text.spelling import Pattern, unit_patterns
+from graftrt.values.spellings import spellings_of
 
 OTHER_UNIT, OTHER_SCALE = "(other)", "(scale)"
 MAYBE_INCHES = "(in)"  # "in" before a word: inches only to an input that lists them
@@ -72,7 +73,9 @@ class Glossary:
     def __init__(self, vocabulary: Vocabulary, programs: Sequence[Formula]) -> None:
         self.is_everyday = any(program.converses for program in programs)
         self.words = EVERYDAY if self.is_everyday else Words()
-        self.inputs = {(p.name, i): x for p in programs for i, x in enumerate(p.inputs)}
+        self.inputs = {
+            (p.name, i): x for p in programs for i, x in enumerate(p.inputs) if x.kind not in WHOLES
+        }
         self._groups: dict[Slot, frozenset[Slot]] = {s: frozenset([s]) for s in self.inputs}
         self._tables: list[Table] = [{} for _ in ROLES]
         self._weak: set[tuple[int, Pattern]] = set()
@@ -96,13 +99,17 @@ class Glossary:
             for gap in "\u2009\u202f\xa0"
             for token in vocabulary.encode(gap)
         )
+        # A number straight before a row's name counts it, as it would before "x".
+        tables = {x.names for p in programs for x in whole_inputs(p.inputs, Kind.ROW).values()}
+        self.counts = self.trails.get((" x",), Trail()).suffix
+        self.counted = [spellings_of(vocabulary, names) for names in sorted(tables) if self.counts]
         self.tags = Tags(sorted({min(group) for group in self._groups.values()}))
         found = {m for e in self.leads.values() for m in (e.label, e.second, e.choice, e.denied)}
         found |= {*self.prefixes.values(), *self.bare_pair}
         self.meanings: dict[Slot, list[Meaning]] = {}
         for meaning in sorted((found | {e.suffix for e in self.trails.values()}) - {()}):
             self.meanings.setdefault(self.quantity(meaning[0][:2]), []).append(meaning)
-        self.senses = Code(range(max(map(len, self.meanings.values()))))
+        self.senses = Code(range(max(map(len, self.meanings.values()), default=1)))
 
     def quantity(self, slot: Slot) -> Slot:
         return min(self._groups[slot])

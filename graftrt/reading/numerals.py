@@ -17,7 +17,8 @@ from graftrt.wiring import DIGIT
 _GROUP = 3
 _SWAPPED = str.maketrans(",.", ".,")
 
-Places = dict[int, tuple[int, int]]  # power of ten: (tokens back, digits from that token's end)
+Spot = tuple[int, int]  # tokens back, and digits from that token's end
+Places = dict[int, Spot]  # by power of ten
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,41 @@ class Notation:
     words: Mapping[str, int]
 
 
+class Runs:
+    """Digits as the tokenizer groups them. A shape is a way to write them, with 9 for each."""
+
+    def __init__(self, lexer: Lexer) -> None:
+        self._lexer, self.group = lexer, digits_per_token(lexer.vocabulary)
+        self.values = [self._digit_value(index) for index in range(self.group)]  # from the end
+        self.sizes = {"9" * size: self._run(size) for size in range(1, self.group + 1)}
+
+    def tokens(self, shape: str) -> list[str]:
+        return re.findall(rf"9{{1,{self.group}}}|[,.]", shape)
+
+    def written(self, shape: str, end: int = 1) -> list[Linear]:
+        """The conditions for a shape whose last token is `end` back."""
+        return [
+            self.sizes[token](back) if token in self.sizes else self._lexer.token(token, back)
+            for back, token in enumerate(reversed(self.tokens(shape)), end)
+        ]
+
+    def spots(self, shape: str, end: int = 1) -> list[Spot]:
+        """Of its digits, lowest first."""
+        tokens = enumerate(reversed(self.tokens(shape)), end)
+        return [(back, i) for back, token in tokens if token[0] == "9" for i in range(len(token))]
+
+    def _run(self, size: int) -> Feature:
+        if self.group == 1:
+            return self._lexer.digit
+        return self._lexer.feature(f"{size} digits", lambda t: is_digits(t) and len(t) == size)
+
+    def _digit_value(self, index: int) -> Feature:
+        def value(text: str) -> int:
+            return int(text) // 10**index % 10 if is_digits(text) else 0
+
+        return self._lexer.feature(f"value {index}", value, DIGIT)
+
+
 class Numerals:
     def __init__(self, lexer: Lexer, notation: Notation) -> None:
         self._lexer, self._notation, wiring = lexer, notation, lexer.wiring
@@ -39,9 +75,8 @@ class Numerals:
         self.valid = wiring.channel("valid", signed(1))  # the run completes a number
         self.start = wiring.channel("start")  # this token is a number's first
         self.separator = lexer.feature("separator", lambda text: text in (".", ",", " ."))
-        self._group = digits_per_token(lexer.vocabulary)
-        self._values = [self._digit_value(index) for index in range(self._group)]
-        self._runs = {"9" * size: self._run(size) for size in range(1, self._group + 1)}
+        self._runs = Runs(lexer)
+        self._values = self._runs.values
         self._layouts: list[tuple[Places, Linear]] = []
         self._has = wiring.several("has place", notation.whole_digits)
         digit, bank = lexer.digit, lexer.bank
@@ -63,16 +98,22 @@ class Numerals:
 
     def single(self, back: int) -> Linear:
         """That token is one digit."""
-        return self._runs["9"](back)
+        return self._runs.sizes["9"](back)
 
     def year(self) -> tuple[int, list[Linear]]:
         """The length in tokens, and the conditions, for four digits before this token."""
-        return len(self._tokens("9999")), [*self._written("9999"), 1 - self._lexer.digit(0)]
+        return len(self._runs.tokens("9999")), [
+            *self._runs.written("9999"),
+            1 - self._lexer.digit(0),
+        ]
 
     def short_numbers(self) -> Iterator[tuple[int, list[Linear]]]:
         """The length in tokens, and the conditions, for one or two digits before this token."""
         for shape in ("9", "99"):
-            yield len(self._tokens(shape)), [*self._written(shape), 1 - self._lexer.digit(0)]
+            yield (
+                len(self._runs.tokens(shape)),
+                [*self._runs.written(shape), 1 - self._lexer.digit(0)],
+            )
 
     @property
     def short_value(self) -> Linear:
@@ -82,11 +123,13 @@ class Numerals:
         )
 
     def _read_shapes(self) -> None:
-        """A shape is a way to write a number, with 9 for each digit."""
         lexer, bank, digit = self._lexer, self._lexer.bank, self._lexer.digit
         for shape, decimals in sorted(self._shapes().items(), key=lambda pair: -len(pair[0])):
-            count, write = len(self._tokens(shape)) + 1, self._layout(shape, decimals) + self.valid
-            found = [*self._written(shape), 1 - digit(0)]
+            count, write = (
+                len(self._runs.tokens(shape)) + 1,
+                self._layout(shape, decimals) + self.valid,
+            )
+            found = [*self._runs.written(shape), 1 - digit(0)]
             if shape[0] == ".":
                 bank.when([*found, 1 - digit(count)], write)
                 bank.when([*found[:-2], found[-1], lexer.token(" .", count - 1)], write)
@@ -95,10 +138,10 @@ class Numerals:
             if count + 1 < WINDOW:
                 bank.when([*found, lexer.token(",", count), 1 - digit(count + 1)], write)
         # "0,500" is not five hundred.
-        count = len(self._tokens(",999")) + 1
+        count = len(self._runs.tokens(",999")) + 1
         zero = [lexer.token("0", count), 1 - digit(count + 1), 1 - digit(0)]
         mark = "." if set(self._notation.decimal_marks) == {","} else ","
-        bank.when([*self._written(f"{mark}999"), *zero], -self.valid)
+        bank.when([*self._runs.written(f"{mark}999"), *zero], -self.valid)
 
     def _shapes(self) -> dict[str, int]:
         """With how many decimals each has."""
@@ -117,9 +160,7 @@ class Numerals:
 
     def _layout(self, shape: str, decimals: int) -> Linear:
         """Where its digits stand, which longer shapes may share, and how many are whole."""
-        tokens = enumerate(reversed(self._tokens(shape)), 1)
-        spots = [(back, i) for back, t in tokens if t[0] == "9" for i in range(len(t))]
-        places = dict(enumerate(spots, -decimals))
+        places = dict(enumerate(self._runs.spots(shape), -decimals))
         fitting = (
             f for p, f in self._layouts if min(p) == -decimals and places.items() <= p.items()
         )
@@ -174,26 +215,6 @@ class Numerals:
         )
         self.carries_on += [[round_(2), small(1)], [round_(2), lexer.token("-", 1), small(0)]]
         return lambda back: whole(back) + half(back)
-
-    def _tokens(self, shape: str) -> list[str]:
-        return re.findall(rf"9{{1,{self._group}}}|[,.]", shape)
-
-    def _written(self, shape: str) -> list[Linear]:
-        return [
-            self._runs[token](back) if token in self._runs else self._lexer.token(token, back)
-            for back, token in enumerate(reversed(self._tokens(shape)), 1)
-        ]
-
-    def _run(self, size: int) -> Feature:
-        if self._group == 1:
-            return self._lexer.digit
-        return self._lexer.feature(f"{size} digits", lambda t: is_digits(t) and len(t) == size)
-
-    def _digit_value(self, index: int) -> Feature:
-        def value(text: str) -> int:
-            return int(text) // 10**index % 10 if is_digits(text) else 0
-
-        return self._lexer.feature(f"value {index}", value, DIGIT)
 
 
 def digits_per_token(vocabulary: Vocabulary) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graftcore.programs import Formula, GlossedInput, Input
+from graftcore.programs import WHOLES, Formula, GlossedInput, Input
 from graftio.models.vocabulary import Vocabulary
 from graftlang import units
 from graftrt.text.lexer import MAX_SHORT
@@ -43,6 +43,8 @@ def question(item: Input) -> str:
 
 def phrases_of(vocabulary: Vocabulary, program: Formula) -> Iterator[Phrase]:
     for slot, item in enumerate(program.inputs):
+        if item.kind in WHOLES:
+            continue
         use = Use(program.name, slot)
         for label in item.labels:
             word = label.replace("{}", "").strip()
@@ -68,10 +70,14 @@ def _choices(vocabulary: Vocabulary, item: Input, use: Use, converses: bool) -> 
             yield Phrase(CHOICE, patterns_of(vocabulary, denied), use._replace(choice=1 - index))
 
 
-def _replies(vocabulary: Vocabulary, item: Input, use: Use) -> Iterator[Phrase]:
+def asked_for(vocabulary: Vocabulary, item: Input) -> Pattern:
+    """The end of that question, and the start of the user's next turn."""
     tokens = (*vocabulary.encode(f" {item.spoken_name}?"), *vocabulary.between_turns)
-    asked = tuple(vocabulary.classes[token] for token in tokens)
-    asked = asked[2 - MAX_SHORT :] if len(asked) > MAX_SHORT - 2 else asked
+    return tuple(vocabulary.classes[token] for token in tokens)[2 - MAX_SHORT :]
+
+
+def _replies(vocabulary: Vocabulary, item: Input, use: Use) -> Iterator[Phrase]:
+    asked = asked_for(vocabulary, item)
     if not item.choices:
         openings = [(), *tokenised(vocabulary, ["it", "It", "I", "he", "He", "she", "She"])]
         yield Phrase(BEFORE, [asked + opening for opening in openings], use)

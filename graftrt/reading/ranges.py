@@ -7,17 +7,18 @@ from fractions import Fraction
 from math import ceil, floor
 
 from graftcore.channels import signed
-from graftcore.linear import TRUE, Linear, total
-from graftcore.programs import MAX_DECIMALS, Input
+from graftcore.linear import TRUE, ZERO, Linear, total
+from graftcore.programs import MAX_DECIMALS, NUMERALS, Input, Kind
 from graftlang import units
 from graftlang.analysis import exactly
 from graftrt.reading.slots import OUT_OF_RANGE, Slot
+from graftrt.values.dates import check_calendar
 from graftrt.wiring import Gates, Wiring
 
 _SLACK = Fraction(1, 2**20)  # for factors that are rounded: 12 months must not be under a year
 _SCALE = 10**MAX_DECIMALS
 _SIGNIFICANT = 12
-_MUTE = 176  # more than any digits of one test add up to
+_MUTE = 184  # more than any digits of one test add up to
 
 
 def written_range(item: Input, factor: float) -> tuple[Fraction, Fraction]:
@@ -34,7 +35,7 @@ def check_ranges(wiring: Wiring, slot: Slot, on: dict[str, Linear]) -> None:
     over, under = wiring.several(f"slot {slot.index} order", 2, signed(255))
     cases: dict[tuple[float, int, int, int], list[str]] = {}
     for name, item in slot.users.items():
-        for factor in sorted(set(units.factors(item))) if not item.choices else ():
+        for factor in sorted(set(units.factors(item))) if item.kind in NUMERALS else ():
             low, high = (int(end * _SCALE) for end in written_range(item, factor))
             for sign, least, most in ((1, low, high), (-1, -high, -low)):
                 cases.setdefault((factor, sign, 1, max(most, -1)), []).append(name)
@@ -49,10 +50,19 @@ def check_ranges(wiring: Wiring, slot: Slot, on: dict[str, Linear]) -> None:
         rivals += [slot.unread]
         target = over if side > 0 else -under
         _order(bank, slot.digits, bound, target, _MUTE * total(rivals))
+    fault, held = slot.faults[OUT_OF_RANGE], [*slot.digits.values()]
+    integers, dates = (
+        total(on[name] for name, x in slot.users.items() if x.kind is kind)
+        for kind in (Kind.INTEGER, Kind.DATE)
+    )
+    if integers:
+        bank.staircase(total(held[:MAX_DECIMALS]), 0, [ZERO, fault], veto=64 * (1 - integers))
+    if dates:
+        check_calendar(wiring, f"slot {slot.index}", held, dates - slot.unread, fault)
     bank = wiring.gates(f"check range {slot.index}")
     for order in (over, under):
-        bank.kink(order, slot.faults[OUT_OF_RANGE])
-        bank.kink(order - 1, -slot.faults[OUT_OF_RANGE])
+        bank.kink(order, fault)
+        bank.kink(order - 1, -fault)
 
 
 def _order(

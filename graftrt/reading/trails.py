@@ -70,6 +70,7 @@ class Trails:
         self._mark_multipliers()
         self._mark_compounds()
         self._mark_shorthand()
+        self._mark_counts()
 
     @property
     def scale(self) -> Linear:
@@ -265,6 +266,28 @@ class Trails:
             self.parts["ft"] = lexer.wiring.channel("after feet in words")
             for pattern in self._spellings("ft"):
                 bank.when([numerals.word(0), *lexer.spelled(pattern, 1, True)], self.parts["ft"])
+
+    def _mark_counts(self) -> None:
+        """Of the things in a table: "3 chain locks", "two of the helmets"."""
+        lexer, glossary = self._lexer, self._glossary
+        if not glossary.counted:
+            return
+        openers = [(own.classes, own.openers()) for own in glossary.counted]
+        known = {
+            pattern[0] for pattern in glossary.trails if len(pattern) == 1 and not is_shy(pattern)
+        }
+        named = lexer.flag(
+            "opens a name",
+            [
+                text[:1] == " "
+                and lexer.vocabulary.classes[token] not in known
+                and any(classes[token] in own for classes, own in openers)
+                for token, text in enumerate(lexer.vocabulary.texts)
+            ],
+        )
+        for gap in ((), (" of",), (" of", " the")):
+            found = [*lexer.spelled(gap, 1, False), self._numerals.numeric(len(gap) + 1), named(0)]
+            lexer.bank.when(found, self.suffix.write(glossary.counts, glossary))
 
     def _mark_shorthand(self) -> None:
         """A line that opens with "59M," or "47F with" gives an age and a sex."""

@@ -4,22 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
+from itertools import groupby
 
 from graftcore.channels import FLAG, ChannelType
-from graftcore.linear import TRUE, ZERO, Linear, total
-from graftcore.programs import PROBLEMS, Formula
+from graftcore.linear import TRUE, ZERO, Linear, dot, total
+from graftcore.programs import NO_RESULT, PROBLEMS, WHOLES, Formula, Input, Kind, TypedInput
 from graftrt.arithmetic.formulas import give_to_programs, lower_formula
 from graftrt.arithmetic.machine import Machine
+from graftrt.arithmetic.printing import Lookup, Piece, plain_digits
+from graftrt.reading.fetching import Slots
 from graftrt.reading.phrases import question
-from graftrt.reading.slots import AMBIGUOUS, FAULTS, MISSING, Slots
-from graftrt.speech.emitter import Emitter, Segment
+from graftrt.reading.slots import AMBIGUOUS, FAULTS, MISSING, OUT_OF_RANGE
+from graftrt.speech.emitter import Column, Emitter, Segment
 from graftrt.text.lexer import Lexer
 from graftrt.text.turns import Turns
 from graftrt.wiring import DIGIT, Gates
 
-NO_RESULT = "No result."
 TOO_LONG = f"{NO_RESULT} The message is too long."
 _STATUS = ChannelType(0, len(FAULTS))  # 0, or which of the faults an input has
+_UNCLEAR = {AMBIGUOUS: AMBIGUOUS, MISSING: MISSING}
+_FAULTS_OF: dict[Kind, dict[str, str]] = {  # with what a refusal calls each
+    Kind.DATE: _UNCLEAR | {OUT_OF_RANGE: OUT_OF_RANGE},
+    Kind.DIGITS: _UNCLEAR,
+    Kind.ROW: _UNCLEAR | {MISSING: "Missing or unknown"},
+}
 
 
 @dataclass(frozen=True)
@@ -52,9 +61,10 @@ class Answers:
         self.results = {p.name: lower_formula(machine, p, slots.all) for p in programs}
         self._wiring.instruction = "emit"
         self.scripts = [self._script("", [self._lanes["long"][1]], [self._text(TOO_LONG)])]
+        self._said: dict[str, list[Linear]] = {}  # what each program's answers read
         for program in programs:
-            self.scripts += [self._result(program.name), self._refusal(program)]
-        give_to_programs(self._wiring, machine, {n: r.forms for n, r in self.results.items()})
+            self.scripts += [*self._results(program.name), self._refusal(program)]
+        give_to_programs(self._wiring, machine, self._said)
 
     def say(self, emitter: Emitter, unfit: Linear, length: int) -> None:
         sources = [source for source, _ in (*self._lanes.values(), *self._faults)]
@@ -114,7 +124,7 @@ class Answers:
         self._wiring.exclusive(self._first)
         self._faults.append((first, self._first))
 
-    def _result(self, name: str) -> Script:
+    def _results(self, name: str) -> list[Script]:
         """Programs share the lanes of their digits, since only one of them runs."""
         wiring, bank = self._wiring, self._wiring.gates(f"output {name}")
         lanes: dict[tuple[Linear, ChannelType], Linear] = {}
@@ -129,16 +139,33 @@ class Answers:
                 lanes[form, kind] = self._lanes[lane][1]
             return lanes[form, kind]
 
-        segments = [
-            Segment(
-                self._vocabulary.encode(piece.text) if piece.text else (),
-                held(piece.digit, DIGIT),
-                held(piece.shown, FLAG),
+        def segment(piece: Piece | Lookup) -> Segment:
+            if isinstance(piece, Piece):
+                tokens = self._vocabulary.encode(piece.text) if piece.text else ()
+                return Segment(tokens, held(piece.digit, DIGIT), held(piece.shown, FLAG))
+            rows = tuple(self._vocabulary.encode_all(piece.texts))
+            length = plain_digits(piece.column([Fraction(len(tokens)) for tokens in rows]))
+            index = tuple(held(digit, DIGIT) for digit in piece.index)
+            return Segment(
+                column=Column(
+                    rows, index, dot([held(x, DIGIT) for x in length], [1, 10][: len(length)])
+                )
             )
-            for piece in self.results[name].pieces
-        ]
+
+        scripts, conditions = [], [self._speaks(name), self._lanes["result"][1]]
+        for flag, pieces in self.results[name].answers:
+            segments = list(map(segment, pieces))
+            # Of the texts that a field may have, only one is said.
+            sizes = [
+                [s.length for _, s in group]
+                for field, group in groupby(zip(pieces, segments, strict=True), _field_of)
+                if field
+            ]
+            spare = sum(sum(own) - max(own) for own in sizes)
+            scripts.append(self._script(name, [*conditions, held(flag, FLAG)], segments, spare))
         bank.neurons = wiring.only_for(frozenset([name]), bank.neurons)
-        return self._script(name, [self._speaks(name), self._lanes["result"][1]], segments)
+        self._said[name] = [form for form, _ in lanes]
+        return scripts
 
     def _refusal(self, program: Formula) -> Script:
         conditions = [self._speaks(program.name), 1 - self._lanes["result"][1]]
@@ -146,11 +173,16 @@ class Answers:
             return self._script(program.name, conditions, self._own_refusal(program))
         segments, spare = [self._text(NO_RESULT)], 0
         for item, (_, flags) in zip(program.inputs, self._faults, strict=False):
+            if item.kind is Kind.FLAG:  # it has no faults
+                continue
             kinds = dict(zip(FAULTS, flags, strict=True))
             if item.choices:
                 kinds = {kind: kinds[kind] for kind in (AMBIGUOUS, MISSING)}
+            elif item.kind in WHOLES:
+                kinds = {word: kinds[fault] for fault, word in _FAULTS_OF[item.kind].items()}
             reasons = [self._text(f" {kind}:", flag) for kind, flag in kinds.items()]
-            segments += [*reasons, self._text(f" {item.spoken_name}.", total(kinds.values()))]
+            named = f" {item.spoken_name}{_form_of(item)}."
+            segments += [*reasons, self._text(named, total(kinds.values()))]
             sizes = [len(reason.tokens) for reason in reasons]
             spare += sum(sizes) - max(sizes)  # an input has one fault at most
             self._wiring.exclusive(flags)
@@ -158,9 +190,10 @@ class Answers:
             asks = [
                 self._text(question(x), f)
                 for x, f in zip(program.inputs, self._first, strict=False)
+                if x.kind is not Kind.FLAG
             ]
             sizes = [len(ask.tokens) for ask in asks]
-            segments, spare = segments + asks, spare + sum(sizes) - max(sizes)
+            segments, spare = segments + asks, spare + sum(sizes) - max(sizes, default=0)
         return self._script(program.name, conditions, segments, spare)
 
     def _own_refusal(self, program: Formula) -> list[Segment]:
@@ -185,5 +218,21 @@ class Answers:
         vocabulary = self._vocabulary
         opening = [Segment(vocabulary.no_thoughts)] * bool(vocabulary.no_thoughts)
         segments = [*opening, *segments, Segment((vocabulary.markers.end,))]
-        length = sum(len(segment.tokens) or 1 for segment in segments) - spare
+        length = sum(segment.length for segment in segments) - spare
         return Script(name, conditions, segments, length)
+
+
+def _field_of(pair: tuple[Piece | Lookup, Segment]) -> object:
+    return pair[0].among if isinstance(pair[0], Piece) else None
+
+
+def _form_of(item: Input) -> str:
+    """How to write an input, where a refusal would puzzle without that."""
+    if not isinstance(item, TypedInput):
+        return ""
+    forms = {
+        Kind.INTEGER: "a whole number",
+        Kind.DATE: "YYYY-MM-DD",
+        Kind.DIGITS: f"{item.length} digits",
+    }
+    return f" ({forms[item.kind]})" if item.kind in forms else ""

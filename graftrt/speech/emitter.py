@@ -14,6 +14,7 @@ import numpy as np
 
 from graftcore.channels import signed
 from graftcore.linear import TRUE, ZERO, Linear, total
+from graftcore.programs import MAX_CELL_TOKENS
 from graftio.models.vocabulary import Tokens
 from graftrt.codes import Code
 from graftrt.text.lexer import DIGITS, Lexer
@@ -21,16 +22,36 @@ from graftrt.text.turns import Turns
 from graftrt.wiring import TRIT
 
 _UNPACKED_TOKENS = 3000  # two layers of neurons, which is what packing them costs
+_LINE = 8  # tokens of a column that one neuron holds
 _MUTE = 16  # more than any digit
 
 
 @dataclass(frozen=True)
+class Column:
+    """The tokens of many texts, with the digits of which one to say, and how long that one is."""
+
+    rows: tuple[Tokens, ...]
+    index: tuple[Linear, ...]
+    length: Linear
+
+
+@dataclass(frozen=True)
 class Segment:
-    """Tokens (or with none, the digit in `digit`) that are said where `shown` is 1."""
+    """Tokens, or else a column's text, or else the digit in `digit`. Said where `shown` is 1."""
 
     tokens: Tokens = ()
     digit: Linear = ZERO
     shown: Linear = TRUE
+    column: Column | None = None
+
+    @property
+    def texts(self) -> tuple[Tokens, ...]:
+        return self.column.rows if self.column else (self.tokens,)
+
+    @property
+    def length(self) -> int:
+        """At most."""
+        return max(map(len, self.texts)) or 1
 
 
 class Emitter:
@@ -58,6 +79,8 @@ class Emitter:
             wiring.voice[form.channels[0]] = column
         self._counter = turns.counter(length, self._is_packed)
         self._turns: dict[Linear, Linear] = {}  # for each digit, the flag that it is next
+        # For each use of a column: its owner, whether it is being said, and a flag for each token.
+        self._columns: dict[tuple[Column, int], tuple[str, Linear, list[Linear]]] = {}
 
     def recite(self, answers: Sequence[tuple[str, Tokens, Sequence[Linear]]]) -> None:
         """Say each owner's fixed tokens under its conditions, which may hold noise.
@@ -65,22 +88,32 @@ class Emitter:
         A token is one neuron. Of many answers, a neuron holds a whole line of tokens, and the next
         layer picks one of those.
         """
-        wiring, counter, width = self._wiring, self._counter, self._code.width
+        wiring, counter = self._wiring, self._counter
         size = len(counter.fine) if self._is_packed else 1
-        places = range(size * self._is_packed)
-        line = [wiring.several(f"line {place}", width + 1, TRIT) for place in places]
+        line = self._line("line", size * self._is_packed)
         bank = wiring.gates("recite", late=True)
         bank.analog = True  # it reads `unfit`
         for owner, tokens, conditions in answers:
             for first in range(0, len(tokens), size):
                 now = counter.equals(first)[: 1 if line else None]
-                pairs = zip(tokens[first : first + size], line, strict=False)
-                down = total(self._code.write(token, at[1:]) + at[0] for token, at in pairs)
+                down = self._written(tokens[first : first + size], line)
                 missing = total(1 - condition for condition in (*conditions, *now))
                 gate = 1 - 2 * missing - self._unfit
                 bank.kink(gate, down or self._sound(tokens[first]), 1 + 2 * missing, (owner,))
-        bank = wiring.gates("pick token", late=True)
-        for turn, (is_said, *code) in zip(counter.fine, line, strict=False):
+        self._pick("pick token", counter.fine, line)
+
+    def _line(self, stem: str, size: int) -> list[list[Linear]]:
+        """For each token, a flag that there is one, and then its code."""
+        width = self._code.width + 1
+        return [self._wiring.several(f"{stem} {place}", width, TRIT) for place in range(size)]
+
+    def _written(self, tokens: Tokens, line: list[list[Linear]]) -> Linear:
+        pairs = zip(tokens, line, strict=False)
+        return total(self._code.write(token, at[1:]) + at[0] for token, at in pairs)
+
+    def _pick(self, name: str, turns: Sequence[Linear], line: list[list[Linear]]) -> None:
+        bank = self._wiring.gates(name, late=True)
+        for turn, (is_said, *code) in zip(turns, line, strict=False):
             bank.when([turn, is_said], (1 - 2 * self._code.weight) * self._others)
             bank.copy([turn], code, [2 * lane for lane in self._voice])
 
@@ -93,14 +126,22 @@ class Emitter:
         """
         position, muted = self._position, total(1 - condition for condition in conditions)
         bank, owners = self._wiring.gates(f"compose {owner}".strip()), (owner,) if owner else ()
-        size = 8 * (self._length // 8 + 1)
-        for segment in segments:
-            table = [self._sound(token) for token in segment.tokens] or [self._turn(segment.digit)]
+        # While another program speaks, the lanes may hold the most that they can.
+        most = sum(MAX_CELL_TOKENS if s.column else s.length for s in segments)
+        size = 8 * (max(self._length, most) // 8 + 1)
+        for number, segment in enumerate(segments):
+            if column := segment.column:
+                use = column, sum(s.column == column for s in segments[:number])
+                is_live, table = self._places(use, owner, segment.length)
+                bank.above(column.length - position, 0, is_live, size * muted)
+                bank.above(-position, 0, -is_live, size * muted)
+            else:
+                table = [*map(self._sound, segment.tokens)] or [self._turn(segment.digit)]
             padded, veto = [ZERO, ZERO, *table, ZERO, ZERO], size * (muted + 1 - segment.shown)
             for knot in range(-1, len(table) + 1):
                 bend = padded[knot + 1] - 2 * padded[knot + 2] + padded[knot + 3]
                 bank.kink(knot - position - veto, bend, owners=owners)
-            position -= segment.shown * len(table)
+            position -= column.length if column else segment.shown * len(table)
 
     def close(self) -> None:
         """Say each digit when its turn comes."""
@@ -109,6 +150,37 @@ class Emitter:
         for digit, turn in self._turns.items():
             bank.when([turn], sounds[0])
             bank.staircase(digit, 0, sounds, veto=_MUTE * (1 - turn))
+        if self._columns:
+            self._say_columns()
+
+    def _places(
+        self, use: tuple[Column, int], owner: str, length: int
+    ) -> tuple[Linear, list[Linear]]:
+        if use not in self._columns:
+            is_live, *places = self._wiring.several(f"column {len(self._columns)}", 1 + length)
+            self._columns[use] = owner, is_live, places
+        return self._columns[use][1:]
+
+    def _say_columns(self) -> None:
+        """A neuron holds a line of one row's tokens, and the next layer picks one of those."""
+        wiring, levels = self._wiring, dict[Linear, list[Linear]]()
+        bank = wiring.gates("spread indices", late=True)
+        for digit in dict.fromkeys(digit for column, _ in self._columns for digit in column.index):
+            flags = wiring.several(f"index digit {len(levels)}", 9)
+            bank.staircase(digit, 0, [ZERO, *flags])
+            levels[digit] = [1 - total(flags), *flags]
+        line, turns = self._line("cell", _LINE), wiring.several("cell turn", _LINE)
+        bank = wiring.gates("look up texts", late=True)
+        for (column, _), (owner, is_live, places) in self._columns.items():
+            for place, turn in enumerate(turns):
+                bank.when([is_live, total(places[place::_LINE])], turn)
+            lines = [total(places[first : first + _LINE]) for first in range(0, len(places), _LINE)]
+            for row, tokens in enumerate(column.rows):
+                chosen = [levels[x][row // 10**p % 10] for p, x in enumerate(column.index)]
+                for now, first in zip(lines, range(0, len(tokens), _LINE), strict=False):
+                    down = self._written(tokens[first : first + _LINE], line)
+                    bank.when([is_live, now, *chosen], down, owners=(owner,))
+        self._pick("pick from cell", turns, line)
 
     @cached_property
     def _position(self) -> Linear:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from itertools import product
+from itertools import chain, product
 
 from graftcore.channels import FLAG, ChannelType
 from graftcore.linear import TRUE, ZERO, Linear, channel, total
@@ -46,7 +46,9 @@ class Lexer:
         self.soundness.test_keys(self.letter(0))
 
     def feature(self, name: str, test: Callable[[str], int], kind: ChannelType = FLAG) -> Feature:
-        """Give every token a value, from its text."""
+        """Give every token a value, from its text. One name always stands for one test."""
+        if name in self._features:
+            return lambda back: _seen(name, back)
         return self.flag(name, [test(text) if text else 0 for text in self.vocabulary.texts], kind)
 
     def flag(self, name: str, values: Sequence[int], kind: ChannelType = FLAG) -> Feature:
@@ -84,6 +86,17 @@ class Lexer:
                 self.bank.when([*self.spelled(pattern, back, True), *following(pattern)], change)
         if chained:
             self._chain(chained, back, following)
+
+    def window(self, stem: str, values: Sequence[Linear], length: int) -> list[list[Linear]]:
+        """`values` at this token and at so many before it, with no noise."""
+        wiring, backs = self.wiring, range(1, length + 1)
+        seen = [wiring.like(f"{stem}@{back}", values) for back in backs]
+        heads = [Head(tuple(own), ((TRUE, back),)) for back, own in zip(backs, seen, strict=True)]
+        wiring.ops.append(Fetch(stem, At(max(length, WINDOW)), ((TRUE, 0),), tuple(values), heads))
+        clean, bank = [wiring.like(f"{stem} {b} back", values) for b in backs], wiring.gates(stem)
+        for source, target in zip(chain(*seen), chain(*clean), strict=True):
+            bank.restore(source, target)
+        return [list(values), *clean]
 
     def word_ends(self, pattern: Pattern) -> list[Linear]:
         return [1 - self.continues(0)] if is_word(pattern[-1][-1]) else []
@@ -142,7 +155,7 @@ class Lexer:
             ]
             for pattern in changes
         }
-        links = sorted({link for chain in chains.values() for link in chain})
+        links = sorted({link for parts in chains.values() for link in parts})
         heads = {tokens for tokens, bounded in links if bounded}
         inner = {tokens for tokens, bounded in links if not bounded}
         stem = f"chain{len(self.wiring.ops)}"
@@ -163,8 +176,8 @@ class Lexer:
         span = back + len(places) * _LINK
         self.wiring.ops.append(Fetch(stem, At(span), ((TRUE, 0),), tuple(named), queries))
         bank = self.wiring.gates(f"long phrases {stem}")
-        for pattern, chain in chains.items():
-            for names in product(*(implied_by[link] for link in chain)):
+        for pattern, parts in chains.items():
+            for names in product(*(implied_by[link] for link in parts)):
                 found = [code.matches(name, seen[place]) for place, name in enumerate(names)]
                 bank.when([*found, *following(pattern)], changes[pattern])
 

@@ -93,7 +93,7 @@ def run(program, points, engine=None):
         parts = (weight * state[name] for name, weight in form.terms.items())
         return np.rint(sum(parts, np.zeros(len(points)))).astype(int).tolist()
 
-    pieces = [(piece.text, read(piece.digit), read(piece.shown)) for piece in result.pieces]
+    pieces = [(piece.text, read(piece.digit), read(piece.shown)) for piece in result.answers[0][1]]
     texts = [
         "".join(text or str(digit[n]) for text, digit, shown in pieces if shown[n])
         for n in range(len(points))

@@ -10,10 +10,13 @@ import numpy as np
 
 from graftc.front.source import Field, Source
 from graftcore.errors import GraftError
+from graftcore.expressions import walk
 from graftcore.interpreter import Floats
+from graftcore.programs import Kind
 from graftlang.algebra import Expr
 from graftlang.evaluate import as_written
 from graftlang.fixed_form import MAX_CHARACTERS, MAX_WHOLE, label_of
+from graftlang.operations import LOOKUPS
 
 MAX_INPUTS = 15  # a label has a code of four bits, and 0 is none
 MAX_KNOTS = 48
@@ -114,6 +117,10 @@ def _answer(source: Source) -> tuple[Field, str]:
     if not isinstance(field, Field) or len(source.fields) > 1 or field.plus or field.commas:
         message = "in place, the answer is one plain number, and at most one token after it"
         raise GraftError(message, source.document.at("say"), f'write "{{name:.1f}}", or {_GROW}')
+    steps = {node.op for node in walk(source.definitions.values())}
+    if source.branches or field.width or field.words or steps & {*LOOKUPS, "%", "floor", "nearest"}:
+        message = "in place, there are no tables, texts, remainders, rounding or `when`"
+        raise GraftError(message, source.document.at("say"), _GROW)
     if field.decimals > MAX_ANSWER_DECIMALS:
         message = f"in place, a number has at most {MAX_ANSWER_DECIMALS} decimals"
         raise GraftError(message, source.document.at("say"), _GROW)
@@ -136,7 +143,7 @@ def _require_plain_inputs(source: Source) -> None:
         raise GraftError(f"in place, a formula has at most {MAX_INPUTS} inputs", where, _GROW)
     for item in source.inputs:
         lacks = {
-            "be a number": bool(item.choices),
+            "be a number": item.kind is not Kind.NUMBER,
             "have no default": item.default is not None,
             f"lie from 0 to {'9' * MAX_WHOLE}, in steps of 0.001 or more": (
                 item.range[0] < 0

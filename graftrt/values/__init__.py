@@ -1,0 +1,1 @@
+"""Read dates, strings of digits, the names of rows, and findings that may be denied."""
