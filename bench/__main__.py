@@ -23,7 +23,8 @@ from bench import (
     scale,
 )
 from bench.rival import contest
-from bench.workshop import Workshop
+from bench.values import measures as values
+from bench.workshop import EXAMPLES, Workshop
 from graftio.files import pretty_json
 
 
@@ -41,6 +42,11 @@ def main() -> None:
         "known": lambda: reading.known(shop),
         "frozen": lambda: reading.frozen(shop),
         "conversations": lambda: reading.conversations(shop),
+        "value-tests": lambda: values.tests(shop, options.sources),
+        "random-programs": lambda: values.random_programs(shop),
+        "tables": lambda: values.tables(shop),
+        "findings": lambda: values.findings(shop),
+        "beside-the-base": lambda: values.beside_the_base(shop),
         "scale": lambda: scale.measure(shop),
         "together": lambda: accuracy.together(shop, options.prompts),
         "alone": lambda: accuracy.alone(shop, options.prompts),
@@ -94,6 +100,9 @@ def main() -> None:
     )
     parser.add_argument("--wheels", type=Path, metavar="FOLDER", help="for `families`")
     parser.add_argument("--clinc", type=Path, metavar="CSV", help="requests, with their intents")
+    parser.add_argument(
+        "--sources", type=Path, default=EXAMPLES / "values", help="for `value-tests`"
+    )
     parser.add_argument("--people", type=int, default=500)
     parser.add_argument(
         "--counterfact", type=Path, metavar="JSON", help="edits; invented if left out"

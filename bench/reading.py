@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.cost import growth
-from bench.workshop import EXAMPLES, Workshop, command
+from bench.workshop import EXAMPLES, Workshop
 from graftcert.api import screen
 from graftcert.engines.transformers import TransformersEngine
 from graftcert.scoring.contracts import fields_in, score
@@ -138,7 +138,7 @@ def _plan(delta: Delta, rng: random.Random) -> tuple[Delta, list[Turn]]:
             given = [f"{'' if x.choices else x.labels[0]} {draw(x)}" for x in items if x != absent]
             text = f"{delta.program.scope.phrases[0]}? {', '.join(map(str.strip, given))}"
             if absent:
-                turns.append((text, f"What is the {absent.spoken_name}?"))
+                turns.append((text, f"What is the {absent.spoken_name.replace('_', ' ')}?"))
                 text = rng.choice(["{}", "It's {}.", "{}, thanks"]).format(draw(absent))
             turns.append((text, dict(values)))
         elif rng.random() < 0.7:
@@ -157,6 +157,5 @@ def _value(item: Input, text: str) -> float | str:
 
 
 def _linked(shop: Workshop, name: str, paths: Sequence[Path]) -> tuple[Path, dict[str, Delta]]:
-    if not (model := shop.folder / name).exists():
-        command("graftc", *paths, "-m", shop.model, "-o", model)
+    model = shop.built(name, paths)
     return model, {delta.program.name: delta for delta in Host.find(model).deltas}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -58,6 +59,12 @@ class Workshop:
             command(
                 "graftld", *map(self.delta_path, names), "--model", self.model, "-o", path, *options
             )
+        return path
+
+    def built(self, output: str, sources: Sequence[Path], *options: str) -> Path:
+        """Compiled and linked in one command."""
+        if not (path := self.folder / output).exists():
+            command("graftc", *sources, "-m", self.model, "-o", path, *options)
         return path
 
     def everything(self, quant: str | None = None) -> Path:

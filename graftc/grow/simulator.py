@@ -90,6 +90,7 @@ class Simulator:
 
 
 def _report(outcome: Outcome, item: Input, slot: Slot) -> None:
+    """A link keeps only the channels that it needs, and the others read as 0."""
     read, marks = outcome.read, slot.marks
     fault = next((fault for fault, count in slot.faults.items() if read(count)), None)
     if fault:
@@ -97,7 +98,8 @@ def _report(outcome: Outcome, item: Input, slot: Slot) -> None:
     if fault not in (None, OUT_OF_RANGE) or read(slot.too_long):
         outcome.inputs[item.name] = None
     elif item.choices:
-        outcome.inputs[item.name] = item.choices[list(map(read, marks.choices)).index(1)][0]
+        chosen = next((n for n, flag in enumerate(marks.choices) if read(flag)), 0)
+        outcome.inputs[item.name] = as_read(item, chosen)
     elif read(marks.defaulted):
         outcome.inputs[item.name] = as_read(item, exactly(item.default or 0))
     elif item.kind in WHOLES:
@@ -105,5 +107,5 @@ def _report(outcome: Outcome, item: Input, slot: Slot) -> None:
         outcome.inputs[item.name] = as_read(item, held)
     else:
         size = sum(read(digit) * Fraction(10) ** place for place, digit in slot.digits.items())
-        factor = next(factor for factor, flag in marks.factors.items() if read(flag))
+        factor = next((factor for factor, flag in marks.factors.items() if read(flag)), 1.0)
         outcome.inputs[item.name] = float(size * exactly(factor) * (1 - 2 * read(marks.negative)))

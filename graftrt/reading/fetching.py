@@ -8,15 +8,17 @@ from itertools import chain, islice
 
 from graftcore.channels import ChannelType
 from graftcore.linear import ZERO, Linear, dot, total
-from graftcore.programs import MAX_WHOLE_DIGITS, NUMERALS, WHOLES, Formula
+from graftcore.programs import MAX_WHOLE_DIGITS, NUMERALS, WHOLES, Formula, Input
 from graftlang import units
 from graftrt.codes import Tags
 from graftrt.reading.conflicts import conflicts, number_conflicts
 from graftrt.reading.glossary import MAYBE_INCHES, OTHER_SCALE, Glossary
 from graftrt.reading.lanes import Unit
 from graftrt.reading.memory import Memory
+from graftrt.reading.phrases import counts_rows
 from graftrt.reading.reader import Reader
 from graftrt.reading.slots import AMBIGUOUS, BAD_UNIT, MISSING, OUT_OF_RANGE, Slot, slots_for
+from graftrt.reading.words import VAGUE_COUNTS
 from graftrt.text.lexer import Lexer
 from graftrt.text.spelling import label_patterns
 from graftrt.text.turns import Turns
@@ -51,6 +53,7 @@ class Slots:
     ) -> None:
         self._wiring, self._lexer, self._turns = lexer.wiring, lexer, turns
         self._glossary, self._on = glossary, on
+        self._programs = {program.name: program for program in programs}
         self._conversing = [program for program in programs if program.converses]
         self.all = slots_for(self._wiring, programs)
         self.nothing = self._wiring.channel("nothing given")
@@ -249,6 +252,9 @@ class Slots:
             mark = slot.early.factors[factors[kind]] if kind in factors else bad + slot.unread
             bank.when([on, glossary.unit_code.matches(kind, code)], mark, owners=owners)
 
+    def _mentions(self, program: str, item: Input) -> tuple[str, ...]:
+        return item.labels + VAGUE_COUNTS * counts_rows(self._programs[program], item)
+
     def _find_mentions(self, mentioned: list[Linear]) -> None:
         """Of the inputs that have a default."""
         wiring, lexer = self._wiring, self._lexer
@@ -266,7 +272,7 @@ class Slots:
             {
                 pattern: found + tags.write(quantity, bits)
                 for (index, name), quantity in quantities.items()
-                for label in self.all[index].users[name].labels
+                for label in self._mentions(name, self.all[index].users[name])
                 if not label.startswith("{}")
                 for pattern in label_patterns(lexer.vocabulary, label.replace("{}", ""))
             }

@@ -103,6 +103,8 @@ class Glossary:
         tables = {x.names for p in programs for x in whole_inputs(p.inputs, Kind.ROW).values()}
         self.counts = self.trails.get((" x",), Trail()).suffix
         self.counted = [spellings_of(vocabulary, names) for names in sorted(tables) if self.counts]
+        # And so does one after it and "x", unless that could be a name itself.
+        self.counts_after = bool(self.counted) and not any(own.has_numbers for own in self.counted)
         self.tags = Tags(sorted({min(group) for group in self._groups.values()}))
         found = {m for e in self.leads.values() for m in (e.label, e.second, e.choice, e.denied)}
         found |= {*self.prefixes.values(), *self.bare_pair}
@@ -126,6 +128,12 @@ class Glossary:
     def units_of(self, quantity: Slot) -> set[str]:
         members = (self.inputs[slot] for slot in self._groups[quantity])
         return {unit for item in members for unit in units.accepted_units(item) or ()}
+
+    def is_label_too(self, pattern: Pattern) -> bool:
+        """Whether a unit is spelled as the label of something that it does not measure: "HR"."""
+        unit, label = self.trails[pattern].unit, self.leads.get(pattern, Lead()).label
+        own = self.units_of(self.quantity(label[0][:2])) if label else {unit}
+        return self.is_everyday and bool(unit) and unit not in own and not is_shy(pattern)
 
     def _add(self, phrase: Phrase) -> None:
         """An inherited phrase gives way where a source's own would be an error."""

@@ -21,6 +21,7 @@ from graftrt.text.spelling import Pattern, label_patterns, tokenised
 from graftrt.wiring import Gates
 
 _COUNT = ChannelType(-1, 4)
+_CODE_DIGITS = 8  # at the end of a name such as LK-2001
 
 
 class Leads:
@@ -94,6 +95,10 @@ class Leads:
         lexer, glossary = self._lexer, self._glossary
         writes = {pattern: self._write(lead) for pattern, lead in glossary.leads.items()}
         lexer.recognise(writes, following=self._tokens.complete)
+        if glossary.counts_after and (" x",) not in glossary.leads:  # "chain lock x 3"
+            times = self._phrase + self.label.write(glossary.counts, glossary)
+            for gap in (lexer.digit(0), lexer.token(" ", 0)):
+                lexer.bank.when([lexer.token(" x", 1), gap], times)
         # In "6% interest, 36 months" the label is spent.
         for pattern, lead in glossary.leads.items():
             is_suffix = pattern in glossary.trails and glossary.trails[pattern].suffix
@@ -162,6 +167,11 @@ class Signs:
         bank.when([digit(0), lexer.token("/", 1), numerals.single(2), 1 - digit(3)], self.spoiled)
         if (" x", " ") not in glossary.prefixes:  # "3 x 2 kg"
             bank.when([digit(0), space, lexer.token(" x", 2), digit(3)], self.spoiled)
+            for size in range(1, _CODE_DIGITS + 1) if glossary.counts_after else ():
+                code = [*map(digit, range(3, 3 + size)), hyphen(3 + size) + letter(3 + size)]
+                bank.when([digit(0), space, lexer.token(" x", 2), *code], -self.spoiled)
+        if glossary.counts_after:
+            bank.when([digit(0), lexer.token(" x", 1)], -self.in_name)
         bank.when([digit(0), tokens.currency(1)], self.priced)
         moves = glossary.words.moves | (MOMENTS if glossary.is_everyday else frozenset())
         move = lexer.feature("move", lambda text: text[0] == " " and text[1:].casefold() in moves)

@@ -6,15 +6,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graftcore.programs import WHOLES, Formula, GlossedInput, Input
+from graftcore.programs import WHOLES, Formula, GlossedInput, Input, Kind, whole_inputs
 from graftio.models.vocabulary import Vocabulary
 from graftlang import units
+from graftrt.reading.words import COUNTED_AS, ORDERS
 from graftrt.text.lexer import MAX_SHORT
 from graftrt.text.spelling import Pattern, label_patterns, tokenised
 
 # Where a phrase stands to its number. A prefix touches it, and a pair's label has two numbers.
 ROLES = BEFORE, PREFIX, AFTER, FIRST, SECOND, CHOICE = range(6)
 NOT_MINE = -1  # in place of a slot: to this program the phrase is something else
+_ASKS = " What is the"
 _ANSWERS_NO = (
     *(": no", ": false", ": none", "? no", " - no", " = no", " | no", '": false'),
     *(" not needed", " not required", " is not", " isn't"),
@@ -38,7 +40,7 @@ class Phrase:
 
 def question(item: Input) -> str:
     """How a program asks for an input. The reply is read as if it followed the input's label."""
-    return f" What is the {item.spoken_name}?"
+    return f"{_ASKS} {item.spoken_name.replace('_', ' ')}?"
 
 
 def phrases_of(vocabulary: Vocabulary, program: Formula) -> Iterator[Phrase]:
@@ -56,8 +58,18 @@ def phrases_of(vocabulary: Vocabulary, program: Formula) -> Iterator[Phrase]:
         yield from _choices(vocabulary, item, use, program.converses)
         if program.converses:
             yield from _replies(vocabulary, item, use)
+        if counts_rows(program, item):
+            yield Phrase(AFTER, patterns_of(vocabulary, COUNTED_AS), use)
+            for text in ORDERS:
+                yield Phrase(PREFIX, _patterns(vocabulary, text, PREFIX), use, is_weak=True)
         if isinstance(item, GlossedInput):
             yield from _inherited(vocabulary, item, use)
+
+
+def counts_rows(program: Formula, item: Input) -> bool:
+    """Whether it says how many are wanted of a thing in a table."""
+    labels = (*item.labels, *(item.hints if isinstance(item, GlossedInput) else ()))
+    return "{} x" in labels and bool(whole_inputs(program.inputs, Kind.ROW))
 
 
 def _choices(vocabulary: Vocabulary, item: Input, use: Use, converses: bool) -> Iterator[Phrase]:
@@ -72,7 +84,7 @@ def _choices(vocabulary: Vocabulary, item: Input, use: Use, converses: bool) -> 
 
 def asked_for(vocabulary: Vocabulary, item: Input) -> Pattern:
     """The end of that question, and the start of the user's next turn."""
-    tokens = (*vocabulary.encode(f" {item.spoken_name}?"), *vocabulary.between_turns)
+    tokens = (*vocabulary.encode(question(item).removeprefix(_ASKS)), *vocabulary.between_turns)
     return tuple(vocabulary.classes[token] for token in tokens)[2 - MAX_SHORT :]
 
 

@@ -142,6 +142,10 @@ class Trails:
                 unsure = self._write(Trail(unit=MAYBE_INCHES))
                 lexer.bank.when([*found, word(0)], unsure - sure)
         lexer.recognise(writes, following=complete)
+        for pattern in filter(self._glossary.is_label_too, trails):
+            found = [*lexer.spelled(pattern, 1, True), 1 - lexer.digit(len(pattern) + 1)]
+            unit = self.unit.write(trails[pattern].unit, self._glossary)
+            lexer.bank.when([*found, *complete(pattern)], -unit)
         if self._glossary.is_everyday:  # unlike "2.2 (baseline 1.0)"
             alone = dict.fromkeys(tokenised(lexer.vocabulary, ["(baseline"]), self.spoils)
             lexer.recognise(alone, following=lambda _: [lexer.token(")", 0)])

@@ -59,6 +59,10 @@ QUALIFIERS = split_phrases(
 )
 REOPENERS = split_words("unit units")  # {"value": 154, "unit": "lb"}
 MOMENTS = split_words("in since")  # straight before a number, they make it a date
+# How many of a thing in a table: after the number, before it, and with no number.
+COUNTED_AS = split_phrases("x, ×, units, of them, of those, of these")
+ORDERS = split_phrases("buy, want, need, take, order, like, for, make it, make that")
+VAGUE_COUNTS = split_phrases("dozen, dozens, pair of, pairs of, couple, few, several, hundred")
 DENIALS = split_phrases(
     """no, not, non, without, never, denies, don't, dont, isn't, doesn't, w/o, skip, except,
     rather than, instead of, anything but"""

@@ -135,7 +135,7 @@ class Findings:
 
     @property
     def _comma(self) -> Feature:
-        return self._lexer.feature("pause", lambda text: "," in text or ")" in text)
+        return self._lexer.feature("pauses finding", lambda text: "," in text or ")" in text)
 
     def _mark_sequels(self) -> None:
         lexer, bank = self._lexer, self._lexer.bank

@@ -56,6 +56,11 @@ class Spellings:
                 self.codes.update([pattern] * _is_code(text.strip()))
         return rows
 
+    @property
+    def has_numbers(self) -> bool:
+        """Whether some name starts with a digit."""
+        return any(is_digits(pattern[0]) for pattern in self.rows)
+
     def stems(self) -> set[Pattern]:
         """What comes before the first digit of a code, such as "LK-"."""
         cuts = (

@@ -35,21 +35,19 @@ DENIES_ALL = split_phrases(
 )
 # And these reach only to the next comma.
 DENIES_NEXT = split_phrases(
-    """not, n't, isnt, (no, (without, (never, never smoked, never smoker, risk of, risk for,
+    """not, n't, isnt, (no, (without, (never, risk of, risk for,
     prevent, prevention of, prophylaxis for, screened for, screening for, tested for, worried about,
     afraid of, fear of, chance of, score for, criteria for, rule for, probability of"""
 )
 ENDS_DENIAL = split_phrases(
     """except, apart from, aside from, other than, besides, only, just, positive for, reports,
     admits, presents, has, is, was, with, and had, does have, did have, year old, years old,
-    year-old, yo, man, woman, male, female"""
+    year-old, yo, man, woman, male, female, until, since, after, following, despite, because,
+    never smoked, never smoker"""
 ) + (", had", ", known", ", on", ", history of")
 # Each holds a word that would end or start something, and here does not.
-INERT = split_phrases(
-    """diagnosed with, consistent with, problems with, that he, that she, that he is, that she is,
-    that he has, that she has, not only, mother of, father of"""
-)
-ENDS_ALL = split_phrases("but, however, though, although, yet, whereas, he, she, I")
+INERT = split_phrases("diagnosed with, consistent with, problems with, not only, mother of")
+ENDS_ALL = split_phrases("but, however, though, although, yet, whereas, he, she, I, PMH, PMHx")
 KIN = split_phrases(
     """father, mother, dad, mom, mum, brother, brothers, sister, sisters, son, sons, daughter,
     daughters, wife, husband, spouse, partner, uncle, aunt, cousin, grandfather, grandmother,
@@ -58,13 +56,16 @@ KIN = split_phrases(
 )
 FAMILY = split_phrases("family, FH, FHx, paternal, maternal")
 ESCORTS = split_phrases("with his, with her, with my, by his, by her, by my")  # then a relative
-ENDS_KIN = split_phrases("patient, pt, personal, himself, herself, myself, PMH, PMHx, own")
+ENDS_KIN = split_phrases(
+    """patient, pt, personal, himself, herself, myself, own, that he, that she, that he is,
+    that she is, that he has, that she has"""
+)
 # Straight after a finding.
 DENIED = split_phrases(
-    """none, negative, neg, absent, denied, ruled out, excluded, false, nil, not present, unlikely,
-    not found, not seen, not known, (-), no history, no evidence"""
+    """0, none, negative, neg, absent, denied, ruled out, excluded, false, nil, not present,
+    unlikely, not found, not seen, not known, (-), no history, no evidence"""
 )
-ANSWERS_NO = split_phrases("no, n, 0, never")  # with no word after them
+ANSWERS_NO = split_phrases("no, n, never")  # with no word after them
 UNSAID = split_phrases(
     "risk, prevention, prophylaxis, score, screening, volume, unit, insipidus, runs, run, mimic"
 )

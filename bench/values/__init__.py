@@ -1,0 +1,1 @@
+"""Tables, dates, digits, flags and exact money."""
