@@ -64,7 +64,7 @@ class Workshop:
     def built(self, output: str, sources: Sequence[Path], *options: str) -> Path:
         """Compiled and linked in one command."""
         if not (path := self.folder / output).exists():
-            command("graftc", *sources, "-m", self.model, "-o", path, *options)
+            command("graftc", *sources, "--link", "-m", self.model, "-o", path, *options)
         return path
 
     def everything(self, quant: str | None = None) -> Path:

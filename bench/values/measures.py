@@ -47,27 +47,34 @@ say: "{F}{H}{D}{S}{V}"
 # For each example: the rule in words, and what a right answer must hold of ours.
 _RULES = {
     "prices": (
-        "The total is quantity times price, with 10% off from 12 packs. A tea with 0 packs is sold out.",
+        "The total is quantity times price, with 10% off from 12 packs. A tea with 0 packs is "
+        "sold out.",
         r"[\d,]+\.\d\d|sold out",
     ),
     "delivery": (
-        "Take the row of the region with the smallest max_kg that the weight does not exceed, and give its price.",
+        "Take the row of the region with the smallest max_kg that the weight does not exceed, "
+        "and give its price.",
         r"\d+\.\d\d",
     ),
     "isbn": (
-        "Weigh the first 12 digits by 1, 3, 1, 3 and so on. The check digit makes the sum a multiple of 10. Say what it must be.",
+        "Weigh the first 12 digits by 1, 3, 1, 3 and so on. The check digit makes the sum a "
+        "multiple of 10. Say what it must be.",
         r"(?<=be )\d|valid",
     ),
     "returns": (
-        "The last day for a return is 30 days after the purchase, or the Monday after if that is at a weekend. Give it as Month D, YYYY.",
+        "The last day for a return is 30 days after the purchase, or the Monday after if that "
+        "is at a weekend. Give it as Month D, YYYY.",
         r"\w+ \d+, \d{4}",
     ),
     "curb65": (
-        "CURB-65 has one point each for confusion, urea above 7, a respiratory rate from 30, systolic below 90 or diastolic at most 60, and age from 65.",
+        "CURB-65 has one point each for confusion, urea above 7, a respiratory rate from 30, "
+        "systolic below 90 or diastolic at most 60, and age from 65.",
         r"(?<== )\d",
     ),
     "wells": (
-        "Wells: 3 each for signs of DVT and for PE being most likely; 1.5 each for a heart rate above 100, immobility or surgery, and a previous DVT or PE; 1 each for haemoptysis and cancer.",
+        "Wells: 3 each for signs of DVT and for PE being most likely; 1.5 each for a heart rate "
+        "above 100, immobility or surgery, and a previous DVT or PE; 1 each for haemoptysis and "
+        "cancer.",
         r"(?<== )\d+(?:\.5)?",
     ),
 }
@@ -143,7 +150,9 @@ def tables(
         sheet, source = shop.folder / f"list-{size}.csv", shop.folder / f"list-{size}.graft"
         sheet.write_text("\n".join(map(",".join, [("sku", "name", "price"), *rows])), "utf-8")
         source.write_text(_PRICE_LIST.format(file=sheet.name), "utf-8")
-        cost = command("graftc", source, "-m", shop.model, "-o", model := source.with_suffix(""))
+        cost = command(
+            "graftc", source, "--link", "-m", shop.model, "-o", model := source.with_suffix("")
+        )
         cases = [
             (f"Price of the {row[n % 2]}?", f"{row[1]}: ${row[2]}") for n, row in enumerate(rows)
         ]
@@ -172,7 +181,7 @@ def findings(shop: Workshop) -> dict[str, Any]:
 
 
 def beside_the_base(shop: Workshop, count: int = 20) -> dict[str, Any]:
-    """The base has the rule and the table in its system prompt. It is right if its text holds the result."""
+    """The base is given the rule and the table. It is right if its text holds the result."""
     paths, host, results = sorted((EXAMPLES / "values").glob("*.graft")), Host.find(shop.model), {}
     vocabulary, base = (
         host.checkpoint.vocabulary,
@@ -223,7 +232,7 @@ def beside_the_base(shop: Workshop, count: int = 20) -> dict[str, Any]:
 
 
 def _agreement(model: Path, cases: Sequence[tuple[str, str]], whole: int) -> dict[str, Any]:
-    """All go through the graft's layers, cut from the saved weights, and some through the whole model."""
+    """All go through the graft's layers, cut from the weights; some through the whole model."""
     probes = [Probe(str(n), "user", user_turn(text)) for n, (text, _) in enumerate(cases)]
     said = [result.answer for result in screen(model, probes, 0).results]
     said += TransformersEngine(model, "auto").answer(

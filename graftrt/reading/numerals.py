@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
-from graftcore.channels import signed
+from graftcore.channels import ChannelType, signed
 from graftcore.errors import GraftError
 from graftcore.linear import ZERO, Linear, total
 from graftcore.programs import MAX_DECIMALS
@@ -115,12 +116,17 @@ class Numerals:
                 [*self._runs.written(shape), 1 - self._lexer.digit(0)],
             )
 
-    @property
+    @cached_property
     def short_value(self) -> Linear:
-        """Of such a number."""
-        return self._values[0](1) + 10 * (
-            self._values[1](1) if self._values[1:] else self._values[0](2)
+        """Of such a number, with no noise, and with no more than two tens."""
+        value, bank = (
+            self._lexer.wiring.channel("short value", ChannelType(0, 29)),
+            self._lexer.bank,
         )
+        tens = self._values[1](1) if self._values[1:] else self._values[0](2)
+        bank.staircase(self._values[0](1), 0, [value * n for n in range(10)])
+        bank.staircase(tens, 0, [value * n for n in (0, 10, 20)])
+        return value
 
     def _read_shapes(self) -> None:
         lexer, bank, digit = self._lexer, self._lexer.bank, self._lexer.digit

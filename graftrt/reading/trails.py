@@ -98,7 +98,7 @@ class Trails:
         bank.when([*touches, self._lower_case(0)], self.odd_unit)
         for flag, parts in self._fractions:
             rows = [self._decimals(count / parts) for count in range(parts)] + [self.misfraction]
-            bank.staircase(self._numerals.short_value, 0, rows, veto=128 * (1 - flag))
+            bank.staircase(self._numerals.short_value, 0, rows, veto=32 * (1 - flag))
 
     def _decimals(self, fraction: float) -> Linear:
         digits = f"{fraction:.{MAX_DECIMALS}f}"[:1:-1]
