@@ -141,8 +141,9 @@ class Parser:
 
     def _condition(self, node: ast.expr) -> Expression:
         value = self._any(node)
-        if isinstance(value, Expression) and value.op == "%":  # as in `if i % 2`
-            return self._apply("not", [self._apply("==", [value, whole(0)])])
+        is_whole = isinstance(value, Expression) and getattr(value.type, "denominator", 0) == 1
+        if is_whole and self._names.language >= 0.3:  # as in `if i % 2`
+            return self._apply("not", [self._apply("==", [held(value), whole(0)])])
         if not (isinstance(value, Expression) and isinstance(value.type, Condition)):
             raise self._fail(
                 node, f"this is {called(value)}, and a condition is needed", "compare it: `x > 0`"

@@ -12,7 +12,7 @@ from graftc.front.inputs import listed
 from graftc.front.sheets import Sheets
 from graftcore.errors import GraftError, Location
 from graftcore.programs import MAX_WHOLE_DIGITS
-from graftlang.cells import Cell, column_of, key_of
+from graftlang.cells import Cell, column_of, key_of, notations_of
 
 
 def column_name(heading: str) -> str:
@@ -87,6 +87,7 @@ class Table:
     def column(self, name: str, where: Location) -> Sequence[Cell]:
         """All of one type."""
         texts, cells = self.texts(name, where), self._columns[name]
+        self._require_one_reading(name, texts)
         kind = next((type(cell) for cell in cells if not isinstance(cell, str)), str)
         for place, cell in enumerate(cells):
             if type(cell) is not kind:
@@ -98,6 +99,17 @@ class Table:
             message = f"`{name}` of the row {self._key(place)} is {texts[place]!r}, {fault}"
             raise self._fail(place, message, "write it as the others are")
         return cells
+
+    def _require_one_reading(self, name: str, texts: list[str]) -> None:
+        """A cell such as 1.200 is in doubt if another column has other marks than the source."""
+        marked = next((n for n, text in enumerate(texts) if re.search("[.,]", text)), None)
+        if marked is None or len(notations_of(texts)) < 2:
+            return
+        for other in self._headings:
+            own = notations_of([row[other] for row in self._rows if row.get(other)])
+            if len(own) == 1 and own[0][1] != self.marks[1]:
+                message = f"{texts[marked]!r} has two readings, given how `{other}` is written"
+                raise self._fail(marked, message, "say which is meant, as with `locale: de`")
 
     def where(self, place: int) -> Location:
         return Location(self.file, self._lines[place])

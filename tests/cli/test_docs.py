@@ -66,9 +66,11 @@ def test_the_shop(shell, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_conversation(shell, tmp_path):
-    (tmp_path / "bmi.graft").write_text(blocks("docs/reading.md", "yaml")[0])
-    assert "passed" in shell("graftc bmi.graft --model smollm2 --test")
+@pytest.mark.parametrize("page", ["reading", "values"])
+def test_a_source_with_tests(shell, tmp_path, page):
+    (tmp_path / "s.graft").write_text(blocks(f"docs/{page}.md", "yaml")[0])
+    (tmp_path / "teas.csv").write_text(blocks("docs/values.md", "csv")[0])
+    assert "passed" in shell("graftc s.graft --model smollm2 --test")
 
 
 @pytest.mark.slow
