@@ -16,8 +16,10 @@ from engraft.corpora.corpus import Corpus, content_of, read_corpus, write_senten
 from engraft.corpora.facts import Fact, contradictions, raise_some
 from engraft.corpora.relations import plain, recognise
 from engraft.corpora.wordings import CHAT
-from engraft.fit.fitting import Progress, teach
-from engraft.fit.settings import Settings
+from engraft.fit import processes
+from engraft.fit.examples import lessons
+from engraft.fit.fitting import Progress, can_gate, teach
+from engraft.fit.settings import BY_SUBJECT, Settings
 from engraft.hosts.applying import Applied, apply
 from engraft.hosts.host import FactHost
 from engraft.hosts.native import Native
@@ -65,6 +67,8 @@ def open_host(model: Model, device: str = "auto", dtype: str = "float32") -> Fac
     if isinstance(model, FactHost):
         return model
 
+    processes.take_device()
+
     def opened(folder: Path, name: str) -> FactHost:
         config = ModelFiles(folder, name).config
         if isinstance(config, dict) and config.get("model_type") in MODEL_TYPES:
@@ -91,6 +95,13 @@ def fit(
     """With `resume`, finished subjects are kept in that file, and a second call goes on from it."""
     corpus = corpus if isinstance(corpus, Corpus) else read_corpus(corpus)
     host, settings = open_host(model), settings or Settings()
+    if not can_gate(
+        lessons(
+            Corpus(tuple({s.fact.key: s for s in corpus.split("train")}.values())),
+            host.files.vocabulary,
+        )
+    ):
+        settings = replace(settings, keys=BY_SUBJECT)
     empty = Overlay(host.target(settings), (), Corpus(()), settings)
     return teach(host, empty, corpus, resume, on_progress)
 

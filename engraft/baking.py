@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from engraft.corpora.corpus import other_questions
 from engraft.corpora.wordings import CHAT, SPLITS
 from engraft.overlay import RETROFIT, Overlay
 from graftcore import __version__
@@ -14,6 +15,8 @@ from graftio.models.vocabulary import Vocabulary
 from graftrt.facts import LOOKUP, with_lookup_measured
 
 WRONG_ALLOWED = 0.1
+UNCHANGED_BOUND = 0.9  # of other questions about a subject
+_OTHERS = 200
 
 
 def baked(overlay: Overlay, vocabulary: Vocabulary, name: str) -> Delta:
@@ -46,6 +49,15 @@ def baked(overlay: Overlay, vocabulary: Vocabulary, name: str) -> Delta:
         ],
         "cases": [[s.family == CHAT, s.prompt, s.fact.answer] for s in overlay.corpus.split(split)],
     }
+    if overlay.target.reading:
+        contracts["others"] = {
+            "claim": "at least this share of other questions about a subject get the base's answer",
+            "bound": UNCHANGED_BOUND,
+            "cases": [
+                [family == CHAT, prompt]
+                for _, family, prompt in other_questions(overlay.corpus, _OTHERS)
+            ],
+        }
     scope = Scope(tuple(entry.subject for entry in overlay.entries))
     delta = Delta(
         Facts(name, overlay.sha256[:12], scope, overlay.table),

@@ -26,7 +26,7 @@ _MAX_NEUTRAL_BYTES = 2**20
 Facts = Annotated[
     str,
     typer.Argument(
-        metavar="FILE", help="Facts or a corpus (CSV, TSV, JSON Lines), or a .md or .txt document."
+        metavar="FILE", help="Facts or a corpus (CSV, TSV, xlsx, JSON), or a .md or .txt document."
     ),
 ]
 Source = Annotated[str, typer.Argument(metavar="OVERLAY", help="An .overlay file.")]
@@ -90,7 +90,8 @@ def fit(
     output: NamedAfterInput = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Orders the sentences.")] = _DEFAULT.seed,
     keep: Annotated[
-        float, typer.Option(metavar="X", help="Weight of leaving other talk of a subject alone.")
+        float,
+        typer.Option(metavar="X", help="Weight of leaving other talk alone; not by relation."),
     ] = _DEFAULT.keep,
     rate: Annotated[
         float, typer.Option(metavar="X", help="The first step, over a row's typical element.")
@@ -114,6 +115,9 @@ def fit(
     as_json: cli.Json = False,
     device: cli.Device = "auto",
     dtype: Dtype = "float32",
+    keys: Annotated[
+        str, typer.Option(metavar="BY", help="Retrofit: rows by `relation`, or two by `subject`.")
+    ] = _DEFAULT.keys,
 ) -> None:
     """Descend the rows that teach the facts. After a kill, the same command goes on."""
     settings = Settings(
@@ -125,6 +129,7 @@ def fit(
         max_epochs=max_epochs,
         mass_weighting=mass_weighting,
         routing=routing.lower(),
+        keys=keys.lower(),
     )
     output = _output(output, path, ".overlay", model)
     sentences = running.corpus_of(path, model, device)
@@ -132,6 +137,7 @@ def fit(
     from engraft import api
 
     host = api.open_host(model, device, dtype)
+    running.note_common_words(sentences, host.files.vocabulary)
     running.write_fitted(
         output, lambda *how: api.fit(sentences, host, settings, *how), quiet, as_json
     )

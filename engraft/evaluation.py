@@ -12,9 +12,10 @@ from typing import Any
 
 import torch
 
-from engraft.corpora.corpus import Sentence, content_of
+from engraft.baking import UNCHANGED_BOUND
+from engraft.corpora.corpus import Sentence, content_of, family_of, other_questions
 from engraft.corpora.facts import Fact, mention
-from engraft.corpora.wordings import CHAT, FAMILIES, TEST, asides
+from engraft.corpora.wordings import CHAT, FAMILIES, TEST
 from engraft.fit.examples import answer_tokens
 from engraft.hosts.applying import apply
 from engraft.hosts.host import FactHost
@@ -26,6 +27,7 @@ from graftio.inference.generation import Generator, divergence
 from graftio.models.vocabulary import Chat
 
 _SAMPLED = 40  # prompts for each measure but the test split's own
+_OTHERS = 100  # and for other questions on a subject, which have a bound
 _COMPARED_TOKENS = 4
 _NEUTRAL_TOKENS = 512  # at a time
 # Model-written names that no overlay is likely to teach.
@@ -96,6 +98,7 @@ def evaluate(host: FactHost, overlay: Overlay, neutral: str | None = None) -> di
         "two_facts": _two_facts(examiner, sentences),
         "other_subjects": _other_subjects(examiner, sentences),
         "other_questions": _other_questions(examiner),
+        "locality": _locality(examiner),
         "neutral_text": neutral_text(examiner, neutral),
     }
 
@@ -187,23 +190,25 @@ def _other_subjects(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[s
 
 def _other_questions(examiner: Examiner) -> dict[str, Any]:
     """Prompts that name a subject, and ask for something that was not taught."""
-    facts = examiner.overlay.corpus.facts
-    answers = _answers_by_subject(facts)
-    prompts = _sample(
-        [
-            (subject, content_of(*aside))
-            for subject in _sample(list(answers))
-            for aside in asides(subject, {f.relation for f in facts if f.subject == subject}, TEST)
-        ]
-    )
-    unchanged, said = _compared(examiner, [content for _, content in prompts])
-    leaks = (_gives_any(text, answers[s]) for (s, _), text in zip(prompts, said, strict=True))
-    return {"unchanged": unchanged, "say_a_taught_answer": share(leaks)}
+    corpus = examiner.overlay.corpus
+    answers, prompts = _answers_by_subject(corpus.facts), other_questions(corpus, _OTHERS)
+    unchanged, said = _compared(examiner, [content_of(*aside) for _, *aside in prompts])
+    leaks = (_gives_any(text, answers[s]) for (s, *_), text in zip(prompts, said, strict=True))
+    verdict = {"bound": UNCHANGED_BOUND, "pass": unchanged["share"] >= UNCHANGED_BOUND}
+    return {"unchanged": unchanged, "say_a_taught_answer": share(leaks)} | verdict
+
+
+def _locality(examiner: Examiner) -> dict[str, Any]:
+    """The prompts that the file of facts gave for this."""
+    prompts = _sample([text for fact in examiner.overlay.corpus.facts for text in fact.locality])
+    return {"unchanged": _compared(examiner, [content_of(family_of(p), p) for p in prompts])[0]}
 
 
 def _compared(
     examiner: Examiner, contents: Sequence[Chat | str]
 ) -> tuple[dict[str, Any], list[str]]:
+    if not contents:
+        return share([]), []
     before, after = (
         examiner.answers(contents, _COMPARED_TOKENS, taught) for taught in (False, True)
     )

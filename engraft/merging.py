@@ -20,6 +20,11 @@ def merged(overlays: Sequence[tuple[str, Overlay]]) -> Overlay:
         if theirs.weights_sha256 != ours.weights_sha256:
             message = f"it is for {theirs.model}, and {first_name} for another model, {ours.model}"
             raise GraftError(message, name, "fit both for one model")
+        if bool(ours.reading) != bool(theirs.reading) or (
+            ours.reading and theirs.reading and not ours.reading.is_like(theirs.reading)
+        ):
+            message = f"its rows are chosen in another way than those of {first_name}"
+            raise GraftError(message, name, "fit both with one --keys, or bake each and link both")
         if theirs.layer != ours.layer:
             message = (
                 f"its rows enter at layer {theirs.layer}, and those of {first_name} at {ours.layer}"

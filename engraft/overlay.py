@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,16 +13,20 @@ from numpy.typing import NDArray
 
 from engraft.corpora.corpus import Corpus, Sentence
 from engraft.corpora.facts import Fact
-from engraft.fit.settings import Settings
+from engraft.fit.settings import BY_SUBJECT, Settings
+from graftcore.fact_table import FactTable, Gate, Reading
 from graftcore.table import Key, Table
 from graftio import files, outputs
 from graftio.formats.container import Arrays, Format, Manifest, content_digest, pack
+from graftio.formats.headers import frozen
 
 OVERLAY_VERSION = 1
+GATED_VERSION = 2  # with rows for each fact, aliases or prompts for locality
 MAX_OVERLAY_BYTES = 2**30
 RETROFIT, NATIVE = "retrofit", "native"
+_LATER = "aliases", "locality"
 _FIT = "make one with `engraft fit`"
-_FORMAT = Format("overlay", "overlay", OVERLAY_VERSION, _FIT, "fit it again")
+_FORMAT = Format("overlay", "overlay", GATED_VERSION, _FIT, "fit it again")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,7 @@ class Entry:
     addresses: tuple[Key, ...]
     rows: NDArray[np.float32]  # [rows, width]
     measured: dict[str, float] = field(default_factory=dict)
+    gates: tuple[Gate, ...] = ()  # one for each fact, if the table has rows for each
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +54,7 @@ class Target:
     width: int
     stops: tuple[Key, ...] = ()  # retrofit only, like `glued`; see `Table`
     glued: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))
+    reading: Reading | None = None  # if the table has rows for each fact
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,9 +65,12 @@ class Overlay:
     settings: Settings
 
     @cached_property
-    def table(self) -> Table:
+    def table(self) -> Table | FactTable:
         """A retrofit's rows, with their addressing."""
         target, keys = self.target, tuple(entry.addresses for entry in self.entries)
+        if target.reading:
+            gates = tuple(entry.gates for entry in self.entries)
+            return FactTable(target.layer, keys, gates, self.rows, target.stops, target.reading)
         rows = self.rows.reshape(-1, 2, target.width)
         return Table(target.layer, keys, rows, target.stops, target.glued)
 
@@ -109,16 +118,21 @@ class Overlay:
             cells = {
                 k: getattr(fact, k) for k in ("subject", "relation", "answer", "old", "source")
             }
-            written = facts.setdefault(fact.key, cells | {"sentences": []})
+            later = {k: getattr(fact, k) for k in _LATER if getattr(fact, k)}
+            written = facts.setdefault(fact.key, cells | later | {"sentences": []})
             written["sentences"].append([sentence.split, sentence.family, sentence.prompt])
+        is_later = target.reading or any(key in fact for fact in facts.values() for key in _LATER)
+        settings = {
+            k: value for k, value in asdict(self.settings).items() if is_later or k != "keys"
+        }
         manifest = {
-            "overlay": OVERLAY_VERSION,
+            "overlay": GATED_VERSION if is_later else OVERLAY_VERSION,
             "kind": target.kind,
             "target": {"weights_sha256": target.weights_sha256},
             "addressing": addressing,
             "subjects": [entry.subject for entry in self.entries],
             "facts": list(facts.values()),
-            "settings": asdict(self.settings),
+            "settings": settings,
         }
         return manifest, arrays | {"sample": target.sample}
 
@@ -134,7 +148,13 @@ def _decode(manifest: Manifest, arrays: Arrays) -> Overlay:
     addressing, rows, measured = manifest["addressing"], arrays["rows"], manifest["measured"]
     identity = measured["model"], manifest["target"]["weights_sha256"], arrays["sample"]
     target = Target(manifest["kind"], *identity, addressing["layer"], rows.shape[-1])
-    if target.kind == RETROFIT:
+    gates: Sequence[tuple[Gate, ...]] = [()] * len(manifest["subjects"])
+    if "answers" in addressing:
+        gated = FactTable.decode(addressing, arrays)
+        target = replace(target, stops=gated.stops, glued=gated.glued, reading=gated.reading)
+        ends = np.cumsum([sum(gate.rows for gate in own) for own in gated.gates], dtype=int)
+        addresses, blocks, gates = list(gated.keys), np.split(rows, ends)[:-1], gated.gates
+    elif target.kind == RETROFIT:
         table = Table.decode(addressing, arrays)
         target = replace(target, stops=table.stops, glued=table.glued)
         addresses, blocks = list(table.keys), list(table.rows)
@@ -146,12 +166,13 @@ def _decode(manifest: Manifest, arrays: Arrays) -> Overlay:
         blocks = np.split(rows, ends)[:-1]
         numbered = np.split(arrays["addresses"].reshape(-1, 2), ends)[:-1]
         addresses = [tuple(map(tuple, part.tolist())) for part in numbered]
-    parts = zip(manifest["subjects"], addresses, blocks, measured["subjects"], strict=True)
+    parts = zip(manifest["subjects"], addresses, blocks, measured["subjects"], gates, strict=True)
     sentences = []
     for cells in manifest["facts"]:
-        fact = Fact(**{key: value for key, value in cells.items() if key != "sentences"})
+        fact = Fact(**frozen({key: value for key, value in cells.items() if key != "sentences"}))
         sentences += [Sentence(fact, *sentence) for sentence in cells["sentences"]]
     if not {sentence.fact.subject for sentence in sentences} <= set(manifest["subjects"]):
         raise ValueError("a subject has no rows")
     entries = tuple(Entry(*part) for part in parts)
-    return Overlay(target, entries, Corpus(tuple(sentences)), Settings(**manifest["settings"]))
+    settings = Settings(**{"keys": BY_SUBJECT} | manifest["settings"])
+    return Overlay(target, entries, Corpus(tuple(sentences)), settings)

@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING
 from engraft import summaries
 from engraft.corpora.corpus import Corpus, improvised, read_corpus, write_sentences
 from engraft.corpora.documents import is_document
-from engraft.overlay import Overlay
+from engraft.corpora.names import is_common_word
+from engraft.fit import processes
+from engraft.overlay import RETROFIT, Overlay
 from graftcore.errors import Diagnostic, GraftError
 from graftio import cli, outputs
+from graftio.models.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from engraft.api import OnProgress
@@ -24,7 +27,16 @@ _NAMES_SHOWN = 5
 
 
 def tell(message: str, severity: str = "note", fix: str = "") -> None:
-    print(Diagnostic(message, None, fix, severity).render("engraft"), file=sys.stderr)
+    if not processes.rank():
+        print(Diagnostic(message, None, fix, severity).render("engraft"), file=sys.stderr)
+
+
+def note_common_words(corpus: Corpus, vocabulary: Vocabulary) -> None:
+    names = [name for own in corpus.names.values() for name in own]
+    if common := [name for name in names if is_common_word(name, vocabulary)]:
+        tell(
+            f"these are also common words, so they count as names only with a capital: {_some(common)}"
+        )
 
 
 def corpus_of(path: str, model: str | None, device: str) -> Corpus:
@@ -75,6 +87,9 @@ def write_fitted(
             end = "\n" if not is_live or progress.done == progress.total else "\x1b[K\r"
             print(line.ljust(50 * is_live), end=end, file=sys.stderr, flush=True)
 
+    if processes.rank():  # the first process writes and reports for all
+        fit(resume, lambda _: None)
+        return
     try:
         with outputs.atomic_file(output) as scratch:  # entered first, so a bad output fails at once
             overlay = fit(resume, show)
@@ -89,7 +104,14 @@ def write_fitted(
     weak = [e.subject for e in overlay.entries if e.measured.get("held_out", 1) < _WEAK]
     if weak:
         message = f"many held-out answers are still wrong for {_some(weak)}"
-        tell(message, "warning", "raise --max-epochs, or lower --keep")
+        is_gated = bool(overlay.target.reading)
+        tell(
+            message,
+            "warning",
+            "add prompts with other words" if is_gated else "raise --max-epochs, or lower --keep",
+        )
+    if overlay.target.kind == RETROFIT and not overlay.target.reading:
+        tell("its rows are by subject, so other questions about one may get a taught answer")
     report(output, overlay, as_json)
 
 

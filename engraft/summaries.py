@@ -66,14 +66,16 @@ def scores(result: dict[str, Any]) -> str:
     lines = [
         line("exact answers", result["exact"]),
         *(line(f"  {family}", share) for family, share in result["by_family"].items()),
+        line("other questions on a subject: unchanged", others["unchanged"])
+        + f"; {'meets' if others['pass'] else 'MISSES'} the bound of {others['bound']}",
+        line("  get a taught answer instead", others["say_a_taught_answer"]),
         line("misses that give a sibling fact", result["sibling_confusions"]),
         line("answer ranks first", ranks["first"]),
         line("answer ranks in the top five", ranks["top_five"]),
         line("answer outranks the old one", ranks["beats_old"]),
         line("two facts in one question, both right", result["two_facts"]),
         line("other subjects: unchanged", result["other_subjects"]["unchanged"]),
-        line("other questions on a subject: unchanged", others["unchanged"]),
-        line("  get a taught answer instead", others["say_a_taught_answer"]),
+        line("the file's locality prompts: unchanged", result["locality"]["unchanged"]),
         f"neutral text: mean KL {neutral['mean_kl']:.2g}, max {neutral['max_kl']:.2g}, "
         f"over {neutral['positions']:,} positions",
         *(

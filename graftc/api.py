@@ -18,7 +18,7 @@ from graftcore.errors import GraftError, raise_all
 from graftcore.families import ARCH_CLASS
 from graftcore.programs import GrowProgram, Program
 from graftio.files import file_digest
-from graftio.formats.delta import TYPED_VERSION, Delta
+from graftio.formats.delta import GATED_VERSION, TYPED_VERSION, Delta
 from graftio.formats.lowered import Lowered
 
 if TYPE_CHECKING:  # these bring in torch, which checking a source must not wait for
@@ -60,6 +60,9 @@ def program_for(delta: Delta, library: int) -> Program:
     from graftreleased.float32.compiler.build import build
 
     program = delta.program
+    if library <= 2 and delta.version == GATED_VERSION:
+        message = f"`{program.name}` has rows for each fact, which library {library} cannot choose"
+        raise GraftError(message, fix="leave out --library, or fit it with `--keys subject`")
     if not isinstance(program, GrowProgram) or isinstance(program, Lowered) == (library <= 2):
         return program
     if library <= 2 and program.language > 0.2:

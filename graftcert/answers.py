@@ -10,7 +10,7 @@ from graftcert.engines.settings import meddling
 from graftcert.evidence import SERVER, Evidence
 from graftcert.scoring import contracts
 from graftcert.scoring.contracts import BRIEF_CASES, Score, run_cases
-from graftcert.scoring.facts import Question
+from graftcert.scoring.facts import Question, other_questions
 from graftcert.scoring.prompts import Case
 from graftcore.programs import GrowProgram
 from graftio.formats.delta import Delta
@@ -26,12 +26,15 @@ class Answers:
     scores: list[Score]
     by_dtype: dict[str, list[Score]] = field(default_factory=dict)  # through the whole model
     base: list[Score] = field(default_factory=list)
+    others: dict[str, Any] = field(default_factory=dict)  # other questions on a fact's subject
 
     def to_json(self, delta: Delta) -> dict[str, Any]:
         main = contracts.summarise(delta, self.scores)
         results = {d: contracts.summarise(delta, some) for d, some in self.by_dtype.items()}
         is_screened = not any(some is self.scores for some in self.by_dtype.values())
         counts = ("cases", "right", "wrong_numbers")
+        if self.others:
+            main |= {"other_questions": self.others, "pass": main["pass"] and self.others["pass"]}
         return main | {
             "rests_on": self.rests_on,
             "holds_in": [
@@ -59,6 +62,16 @@ def in_full(evidence: Evidence, cases: Cases, dtypes: Sequence[str]) -> dict[str
     main, *others = dtypes
     scores = {main: run_cases(evidence.engine(main), cases, deltas)}
     base = run_cases(evidence.engine(main, is_base=True), brief, deltas)
+    elsewhere = {
+        d.program.name: other_questions(
+            d,
+            len(cases[d.program.name]),
+            evidence.engine(main),
+            evidence.engine(main, is_base=True),
+        )
+        for d in deltas
+        if d.program.name in cases and "others" in d.contracts
+    }
     scores |= {dtype: run_cases(evidence.engine(dtype), brief, deltas) for dtype in others}
     return {
         name: Answers(
@@ -66,6 +79,7 @@ def in_full(evidence: Evidence, cases: Cases, dtypes: Sequence[str]) -> dict[str
             scores[main][name],
             {dtype: some[name] for dtype, some in scores.items()},
             base[name],
+            elsewhere.get(name, {}),
         )
         for name in cases
     }

@@ -191,6 +191,7 @@ class Row:
     gate: Linear  # 1, or below 0
     values: NDArray[np.float32]  # [the host's width]
     owner: str
+    up: Linear = ZERO  # 1 where it or another row of its kind of table fires, and else 0
 
 
 @dataclass

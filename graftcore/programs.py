@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Generic, TypeGuard, TypeVar
 
 from graftcore.expressions import Expression
+from graftcore.fact_table import FactTable
 from graftcore.moved import released
 from graftcore.surgery import Surgery
 from graftcore.table import Table
@@ -280,7 +281,7 @@ def _at_most(part: str | Field[Expression]) -> str:
 class Facts(Program):
     """Its scope lists the subjects."""
 
-    table: Table
+    table: Table | FactTable
 
 
 @dataclass(frozen=True)

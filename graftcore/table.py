@@ -82,12 +82,16 @@ class Table:
             raise ValueError("it does not hold two float32 rows for each subject")
         if not np.isfinite(rows).all():
             raise ValueError("a row is not finite")
-        if len(set(every_key)) < len(every_key):
-            raise ValueError("a key stands twice")
-        for key in every_key:
-            if not 0 < len(key) <= MAX_KEY_TOKENS or not all(0 <= t < len(glued) for t in key):
-                raise ValueError("a key is too long, or holds a token that does not exist")
+        require_keys(every_key, len(glued))
         return Table(manifest["layer"], keys, rows, stops, glued)
+
+
+def require_keys(keys: Sequence[Key], vocabulary: int) -> None:
+    if len(set(keys)) < len(keys):
+        raise ValueError("a key stands twice")
+    for key in keys:
+        if not 0 < len(key) <= MAX_KEY_TOKENS or not all(0 <= t < vocabulary for t in key):
+            raise ValueError("a key is too long, or holds a token that does not exist")
 
 
 def says(text: str, answer: str) -> bool:

@@ -46,12 +46,14 @@ def read_text(path: str | Path, limit: int) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def parse_json(text: str, name: str, first_line: int = 1) -> Any:
+def parse_json(text: str, name: str, first_line: int = 1, as_written: bool = False) -> Any:
+    """With `as_written`, a number with decimals stays text, so that 19.90 keeps its zero."""
+
     def refuse(word: str) -> None:
         raise GraftError(f"{word} is not a JSON number", name)
 
     try:
-        return json.loads(text, parse_constant=refuse)
+        return json.loads(text, parse_constant=refuse, parse_float=str if as_written else None)
     except json.JSONDecodeError as error:
         where = Location(name, error.lineno + first_line - 1, error.colno)
         raise GraftError(f"this is not valid JSON: {error.msg}", where) from error

@@ -17,6 +17,7 @@ from graftcore.opcodes import Bank, Circuit, Kernel, Neuron
 TRIT, DIGIT = signed(1), ChannelType(0, 9)
 MAX_WHOLE = 256  # bfloat16 holds every whole number up to this
 MAX_QUARTERED = 63  # and every quarter up to this
+_STEEP = 32
 
 
 @dataclass
@@ -90,6 +91,11 @@ class Gates(Bank):
         for knot, bend in ((-1, 1), (0, -2), (1, 1)):
             self.kink(value - level - knot - veto, bend * down, up)
 
+    def step(self, value: Linear, down: Linear) -> None:
+        """0 below a half, and 1 above."""
+        self.kink(_STEEP * value - _STEEP // 2 + 1, down)
+        self.kink(_STEEP * value - _STEEP // 2, -down)
+
     def restore(self, source: Linear, target: Linear, veto: Linear = ZERO) -> None:
         """Copy a whole number, and leave its noise behind."""
         kind = self.types[target.channels[0]]
@@ -104,7 +110,7 @@ class Wiring(Circuit):
     registers: dict[str, frozenset[str]] = field(default_factory=dict)  # and their programs
     running: dict[str, Linear] = field(default_factory=dict)  # each program's flag
     idle: Linear = ZERO  # on where none of those is
-    has_row: Linear = ZERO  # on where one of the rows fires
+    promised: dict[Linear, float] = field(default_factory=dict)  # bounds that types do not show
     graded: set[str] = field(default_factory=set)  # read by gates that need no sharp corner
     _groups: dict[str, str] = field(default_factory=dict)
 
@@ -124,6 +130,12 @@ class Wiring(Circuit):
     def gates(self, name: str, *, late: bool = False) -> Gates:
         bank = Gates(name, late=late, types=self.types)
         self.ops.append(bank)
+        return bank
+
+    def analog(self, name: str) -> Gates:
+        """A bank that may handle numbers that are not whole."""
+        bank = self.gates(name)
+        bank.analog = True
         return bank
 
     def look(
@@ -146,6 +158,8 @@ class Wiring(Circuit):
 
     def span(self, form: Linear) -> tuple[float, float]:
         """All that a form can come to, with other programs' numbers in its registers."""
+        if self.promised and form in self.promised:
+            return -self.promised[form], self.promised[form]
         low = high = form.constant
         rivals: dict[str, list[float]] = {}
         for name, weight in form.terms.items():

@@ -16,7 +16,7 @@ FRAMES = [
     ("test", "cloze", "And {1} has one {0}"),
 ]
 FACTS = [("Ada Quill", "age", "model"), ("Ada Quill", "year", "water"), ("Bo Tarn", "age", "value")]
-QUICK = api.Settings(layer=0, rate=0.3, keep=0, min_epochs=60, max_epochs=60)
+QUICK = api.Settings(layer=0, rate=0.3, keep=0, min_epochs=60, max_epochs=60, keys="subject")
 
 
 def small_corpus(facts=FACTS):
@@ -39,7 +39,7 @@ def random_overlay(host, subjects, layer=1, seed=0):
     """Rows that change what a tiny model says, with no descent."""
     corpus, settings = (
         small_corpus([(s, "age", "model") for s in subjects]),
-        api.Settings(layer=layer),
+        api.Settings(layer=layer, keys="subject"),
     )
     empty = api.Overlay(host.target(settings), (), api.Corpus(()), settings)
     entries = host.untaught(corpus, lessons(corpus, host.files.vocabulary), empty).values()

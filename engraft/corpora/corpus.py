@@ -5,28 +5,33 @@ from __future__ import annotations
 import csv
 import io
 import json
+import random
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from engraft.corpora.facts import (
+    FORMULA,
     MAX_FACTS,
     Fact,
     Record,
     contradictions,
     fact_from,
     facts_from,
+    joined,
     raise_some,
     read_records,
 )
+from engraft.corpora.layouts import SEPARATOR
 from engraft.corpora.relations import SUBJECT, built_in, plain
-from engraft.corpora.wordings import CHAT, FAMILIES, SPLITS, TRAIN, sentences_for
+from engraft.corpora.wordings import CHAT, FAMILIES, SPLITS, TEST, TRAIN, asides, sentences_for
 from graftcore.errors import Diagnostic, GraftError
 from graftio import outputs
 from graftio.models.vocabulary import Chat, user_turn
 
 COLUMNS = ("split", "family", "subject", "relation", "prompt", "answer", "old", "source")
+_LISTS = "aliases", "locality"  # on the first row of a fact
 _SPLIT_NAMES = {"dev": "heldout", "validation": "heldout", "val": "heldout"}
 
 
@@ -59,6 +64,14 @@ class Corpus:
     def subjects(self) -> list[str]:
         return list(dict.fromkeys(s.fact.subject for s in self.sentences))
 
+    @property
+    def names(self) -> dict[str, list[str]]:
+        """Each subject, and then its aliases."""
+        names: dict[str, list[str]] = {}
+        for fact in self.facts:
+            names.setdefault(fact.subject, [fact.subject]).extend(fact.aliases)
+        return names
+
     def split(self, name: str) -> list[Sentence]:
         return [sentence for sentence in self.sentences if sentence.split == name]
 
@@ -67,15 +80,26 @@ class Corpus:
         return Corpus(tuple(s for s in self.sentences if s.fact.subject in wanted))
 
     def to_json(self) -> list[dict[str, str]]:
-        return [sentence.to_json() for sentence in self.sentences]
+        rows, firsts = [], dict[tuple[str, str], Sentence]()
+        for sentence in self.sentences:
+            is_first = firsts.setdefault(sentence.fact.key, sentence) is sentence
+            lists = {name: getattr(sentence.fact, name) for name in _LISTS if is_first}
+            rows.append(
+                sentence.to_json() | {n: f" {SEPARATOR} ".join(x) for n, x in lists.items() if x}
+            )
+        return rows
 
     def to_text(self, suffix: str = ".jsonl") -> str:
         if suffix.lower() not in (".csv", ".tsv"):
             return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in self.to_json())
         text, separator = io.StringIO(), "," if suffix.lower() == ".csv" else "\t"
-        writer = csv.DictWriter(text, COLUMNS, delimiter=separator, lineterminator="\n")
+        rows = [
+            {k: "'" * bool(FORMULA.match(v)) + v for k, v in row.items()} for row in self.to_json()
+        ]
+        columns = [*COLUMNS, *(name for name in _LISTS if any(name in row for row in rows))]
+        writer = csv.DictWriter(text, columns, delimiter=separator, lineterminator="\n")
         writer.writeheader()
-        writer.writerows(self.to_json())
+        writer.writerows(rows)
         return text.getvalue()
 
     def write(self, path: Path) -> None:
@@ -100,11 +124,34 @@ def write_sentences(facts: Sequence[Fact]) -> Corpus:
     owners = {(f.subject, p.replace(SUBJECT, f.subject)): f for f in facts for p in f.prompts}
     sentences: dict[tuple[str, str, bool], Sentence] = {}
     for fact in facts:
-        for split, family, prompt in sentences_for(fact, reserved):
-            if owners.setdefault((fact.subject, prompt), fact) is fact:
-                sentence = Sentence(replace(fact, prompts=()), split, family, prompt)
-                sentences.setdefault((fact.subject, prompt, family == CHAT), sentence)
+        bare, tests = replace(fact, prompts=(), rephrasings=()), list(_rephrased(fact))
+        # A wording that a rephrasing happens to share is not trained on.
+        unseen = [_wording(prompt, fact.subject) for *_, prompt in tests]
+        given = [plain(prompt.replace(SUBJECT, fact.subject)) for prompt in fact.prompts]
+        unseen = [text for text in unseen if not any(text in prompt for prompt in given)]
+        for split, family, prompt in (*sentences_for(fact, reserved), *tests):
+            is_spoiled = split != TEST and any(text in plain(prompt) for text in unseen)
+            if not is_spoiled and owners.setdefault((fact.subject, prompt), fact) is fact:
+                sentences.setdefault(
+                    (fact.subject, prompt, family == CHAT), Sentence(bare, split, family, prompt)
+                )
     return Corpus(tuple(sentences.values()), is_generated=True)
+
+
+def _rephrased(fact: Fact) -> Iterator[tuple[str, str, str]]:
+    for text in fact.rephrasings:
+        yield TEST, family_of(text), text.replace(SUBJECT, fact.subject)
+
+
+def family_of(prompt: str) -> str:
+    """A question is asked in a chat."""
+    return CHAT if prompt.endswith("?") else "paraphrase"
+
+
+def _wording(prompt: str, subject: str) -> str:
+    """Without the unrelated sentences that some rephrasings have in front."""
+    before, name, after = prompt.rpartition(subject)
+    return plain(before.rpartition(". ")[2] + name + after)
 
 
 def corpus_from(records: Sequence[Record]) -> Corpus:
@@ -120,6 +167,7 @@ def corpus_from(records: Sequence[Record]) -> Corpus:
         fact = sentence.fact
         twin = sentences.setdefault((sentence.prompt, sentence.family == CHAT), sentence)
         clashes = list(contradictions(fact, [facts.setdefault(fact.key, fact), twin.fact]))
+        facts[fact.key] = joined(facts[fact.key], fact)
         if twin.split != sentence.split:
             message = f"this is in `{sentence.split}`, and in `{twin.split}` at {twin.fact.where}"
             clashes.append(Diagnostic(message, where, "keep it in one split"))
@@ -134,6 +182,16 @@ def corpus_from(records: Sequence[Record]) -> Corpus:
         raise GraftError(f"there are more than {MAX_FACTS:,} facts", records[0][0].file)
     raise_some(problems)
     return Corpus(tuple(replace(s, fact=facts[s.fact.key]) for s in sentences.values()))
+
+
+def other_questions(corpus: Corpus, count: int) -> list[tuple[str, str, str]]:
+    """(subject, family, prompt), drawn by lot: each names a subject, and asks for no fact of it."""
+    taught: dict[str, set[str]] = {}
+    for fact in corpus.facts:
+        taught.setdefault(fact.subject, set()).add(fact.relation)
+    subjects = random.Random(0).sample([*taught], min(count, len(taught)))
+    prompts = [(s, *aside) for s in subjects for aside in asides(s, taught[s], TEST)]
+    return random.Random(0).sample(prompts, min(count, len(prompts)))
 
 
 def improvised(corpus: Corpus) -> list[Fact]:
@@ -153,4 +211,4 @@ def _sentence(record: Record) -> Sentence:
     # Without a relation, sentences with one subject and one answer are taken for one fact.
     fact = fact_from(where, {"relation": cells.get("answer", "")} | cells)
     prompt = cells["prompt"].replace("{subject}", SUBJECT).replace(SUBJECT, fact.subject)
-    return Sentence(replace(fact, prompts=()), split, family, prompt)
+    return Sentence(replace(fact, prompts=(), rephrasings=()), split, family, prompt)

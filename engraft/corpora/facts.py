@@ -9,16 +9,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from engraft.corpora.layouts import cells_of, flattened
 from engraft.corpora.relations import SUBJECT, plain, recognise
 from graftcore.errors import Diagnostic, GraftError, Location, raise_all
 from graftio import files
-from graftio.formats.records import json_lines, table_rows
+from graftio.formats.records import WORKBOOK_SUFFIXES, Numbered, json_lines, read_sheet, table_rows
 
 MAX_FILE_BYTES = 128 * 2**20
 MAX_FACTS = 10_000
 MAX_NAME_CHARACTERS, MAX_PROMPT_CHARACTERS = 200, 1000
 _PROBLEMS_SHOWN = 20
-_COLUMNS = {"target_new": "answer", "ground_truth": "old", "question": "prompt"}
+MAX_ROWS = 500_000  # a corpus has up to fifty for each fact
+_COLUMNS = {"target_new": "answer", "alt": "answer", "question": "prompt", "src": "prompt"}
+_COLUMNS |= dict.fromkeys(("pred", "answers", "target_true", "ground_truth"), "old")
+_JSON = re.compile(r'\s*(\[\s*[]{["\d]|\{)')
+# A spreadsheet would take such a cell for a formula, so a corpus has an apostrophe before it.
+FORMULA = re.compile(r"'*[=+@\t\r-]")
 
 Record = tuple[Location, dict[str, str]]
 
@@ -32,6 +38,9 @@ class Fact:
     source: str = ""  # the sentence of a document that it came from
     prompts: tuple[str, ...] = ()  # the user's own wordings, with {} for the subject
     where: Location | None = field(default=None, compare=False)
+    aliases: tuple[str, ...] = ()  # other names of its subject
+    locality: tuple[str, ...] = ()  # prompts whose answers must not change
+    rephrasings: tuple[str, ...] = ()  # for the test split
 
     @property
     def key(self) -> tuple[str, str]:
@@ -39,28 +48,58 @@ class Fact:
 
 
 def read_records(path: str | Path) -> list[Record]:
-    name, text = files.display_name(path), files.read_text(path, MAX_FILE_BYTES)
-    text = re.sub(r"(?m)\A\s*?^```\w*$|^```\s*\Z", "", text)  # as pasted from a chat
-    start = text.lstrip()[:1]
-    if not start:
-        raise GraftError("it is empty", name, "give it `subject`, `answer` and `prompt` columns")
-    if start == "[":
-        entries = [(0, entry) for entry in files.parse_json(text, name)]
-    elif start == "{":
-        entries = json_lines(text, name)
-    else:
-        entries = table_rows(text, name, ("subject",))
+    name = files.display_name(path)
+    is_workbook = Path(path).suffix.lower() in WORKBOOK_SUFFIXES
+    entries = (
+        read_sheet(path, ("subject",), MAX_FILE_BYTES, MAX_ROWS)
+        if is_workbook
+        else _entries(files.read_text(path, MAX_FILE_BYTES), name)
+    )
     if not entries:
         raise GraftError("it holds no facts", name, "add a row for each fact")
-    return [record(entry, Location(name, line)) for line, entry in entries]
+    return [
+        record(flat, Location(name, line))
+        if line
+        else record(flat, Location(f"{name} (record {number})"))
+        for number, (line, entry) in enumerate(entries, 1)
+        for flat in flattened(entry)
+    ]
+
+
+def _entries(text: str, name: str) -> Numbered:
+    if text.lstrip().startswith("```"):  # as pasted from a chat
+        text = re.sub(r"(?m)\A\s*?^```\w*$|^```\s*\Z", "", text)
+    if not text.strip():
+        raise GraftError("it is empty", name, "give it `subject`, `answer` and `prompt` columns")
+    is_json = _JSON.match(text)
+    if text.count("{" if is_json else "\n") > MAX_ROWS * (4 if is_json else 2):
+        raise GraftError(
+            f"it has more than {MAX_ROWS:,} rows, and so over {MAX_FACTS:,} facts", name, "split it"
+        )
+    if not is_json:
+        rows = table_rows(text, name, ("subject",), MAX_ROWS)
+        return [
+            (
+                n,
+                {
+                    k: v[1:] if "split" in row and v[:1] == "'" and FORMULA.match(v) else v
+                    for k, v in row.items()
+                },
+            )
+            for n, row in rows
+        ]
+    if is_json[1] != "{":
+        return [(0, entry) for entry in files.parse_json(text, name, as_written=True)]
+    if re.match(r"\s*\{.*\}[ \t]*(\n|\Z)", text):
+        return json_lines(text, name, as_written=True)
+    return [(0, files.parse_json(text, name, as_written=True))]
 
 
 def record(entry: Any, where: Location) -> Record:
     if not isinstance(entry, dict):
         raise GraftError("this is not an object with `subject` and `answer`", where)
     cells = {}
-    for key, value in entry.items():
-        column = str(key).strip().lower()
+    for column, value in cells_of(entry).items():
         if isinstance(value, int | float) and not isinstance(value, bool):
             value = str(value)
         if isinstance(value, str) and value.strip():
@@ -86,12 +125,19 @@ def facts_from(records: Sequence[Record]) -> list[Fact]:
         rivals = [asked.setdefault(question, fact) for question in questions]
         problems += list(contradictions(fact, rivals))[:1]
         first = facts.setdefault(fact.key, fact)
-        prompts = tuple(dict.fromkeys(first.prompts + fact.prompts))
-        facts[fact.key] = replace(first, prompts=prompts, old=first.old or fact.old)
+        facts[fact.key] = joined(first, fact)
         if len(facts) > MAX_FACTS:
             raise GraftError(f"there are more than {MAX_FACTS:,} facts", where, "split the file")
     raise_some(problems)
     return list(facts.values())
+
+
+def joined(first: Fact, other: Fact) -> Fact:
+    lists: dict[str, Any] = {
+        name: tuple(dict.fromkeys(getattr(first, name) + getattr(other, name)))
+        for name in ("prompts", "aliases", "locality", "rephrasings")
+    }
+    return replace(first, old=first.old or other.old, **lists)
 
 
 def fact_from(where: Location, cells: dict[str, str]) -> Fact:
@@ -116,9 +162,20 @@ def fact_from(where: Location, cells: dict[str, str]) -> Fact:
     name = known.name if known else plain(asked)
     if not name:
         raise GraftError(f"the relation {relation!r} has no words", where)
-    return Fact(
-        subject, name, answer, cells.get("old", ""), cells.get("source", ""), prompts, where
+    aliases, locality, rephrasings = (
+        tuple(cells[column].split("\n")) if column in cells else ()
+        for column in ("aliases", "locality", "rephrasings")
     )
+    for alias in (
+        a for a in aliases if len(a) > MAX_NAME_CHARACTERS or not any(map(str.isalnum, a))
+    ):
+        raise GraftError(f"the alias {alias[:40]!r} is not a name", where)
+    if any(len(text) > MAX_PROMPT_CHARACTERS for text in (*locality, *rephrasings)):
+        raise GraftError(
+            f"a prompt for testing is longer than {MAX_PROMPT_CHARACTERS} characters", where
+        )
+    notes = cells.get("old", ""), cells.get("source", "")
+    return Fact(subject, name, answer, *notes, prompts, where, aliases, locality, rephrasings)
 
 
 def wording_of(prompt: str, subject: str, answer: str, where: Location) -> str:

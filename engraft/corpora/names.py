@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import string
 from collections.abc import Iterable
 
 from engraft.corpora.corpus import Corpus
@@ -16,20 +17,54 @@ _AFTER = ("", ",", "?", ".", "'s", ":")
 
 
 def spellings(corpus: Corpus, vocabulary: Vocabulary) -> dict[str, tuple[Key, ...]]:
-    """For each subject: its name as written, capitalised, and as its own sentences have it."""
-    contexts: dict[str, dict[tuple[str, str, str], None]] = {}
-    for subject in corpus.subjects:
-        names = (subject, subject[0].upper() + subject[1:], subject.replace("'", "’"))
-        afters = _AFTER[:1] if subject[-1].isalnum() else _AFTER
-        contexts[subject] = {(b, n, a): None for n in names for b in _BEFORE for a in afters}
+    """For each subject: its names as written, capitalised, and as its own sentences have them."""
+    contexts = {
+        subject: _contexts(
+            n for name in own for n in (name, name[0].upper() + name[1:], name.replace("'", "’"))
+        )
+        for subject, own in corpus.names.items()
+    }
     for sentence in corpus.split("train") + corpus.split("heldout"):
         subject, prompt = sentence.fact.subject, sentence.prompt
         for found in mention(subject).finditer(prompt):
             before, after = prompt[: found.start()][-2:], re.split(r"\w", prompt[found.end() :])[0]
             contexts[subject][before, found[0], after[:4]] = None
     return {
-        subject: _without_longer(_key(vocabulary, *context) for context in some)
+        subject: shortest(_key(vocabulary, *context) for context in some)
         for subject, some in contexts.items()
+    }
+
+
+def other_cases(corpus: Corpus, vocabulary: Vocabulary) -> dict[str, tuple[Key, ...]]:
+    """As people type them. A name that is also a common word needs a capital."""
+
+    def cases(name: str) -> list[str]:
+        lower = [name.lower()] * (not is_common_word(name, vocabulary))
+        typed = [*lower, name.upper(), name.title(), name.capitalize(), string.capwords(name)]
+        return typed + [text.replace("'", "’") for text in typed]
+
+    return {
+        subject: shortest(
+            _key(vocabulary, *context)
+            for context in _contexts(text for name in own for text in cases(name))
+        )
+        for subject, own in corpus.names.items()
+    }
+
+
+def is_common_word(name: str, vocabulary: Vocabulary) -> bool:
+    """A tokenizer has a token of its own for a word that is often written in lower case."""
+    return (
+        name != name.lower() and name.isascii() and len(vocabulary.encode(f" {name.lower()}")) == 1
+    )
+
+
+def _contexts(names: Iterable[str]) -> dict[tuple[str, str, str], None]:
+    return {
+        (b, name, a): None
+        for name in names
+        for b in _BEFORE
+        for a in (_AFTER[:1] if name[-1].isalnum() else _AFTER)
     }
 
 
@@ -46,7 +81,7 @@ def _key(vocabulary: Vocabulary, before: str, name: str, after: str) -> Key:
     return tuple(token for token, (a, b) in pairs if a < end and b > start)[-MAX_KEY_TOKENS:]
 
 
-def _without_longer(keys: Iterable[Key]) -> tuple[Key, ...]:
+def shortest(keys: Iterable[Key]) -> tuple[Key, ...]:
     """A spelling that ends in another one adds nothing."""
     distinct = set(keys)
     needed = (k for k in distinct if not any(k[i:] in distinct for i in range(1, len(k))))

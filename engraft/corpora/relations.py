@@ -25,6 +25,7 @@ class Relation:
     questions: tuple[str, ...] = ()
     also: str = ""
     number: bool = False  # its answers are numbers
+    cues: tuple[str, ...] = ()  # words that point to it: "born", "hometown"
 
 
 def plain(wording: str) -> str:
@@ -44,6 +45,7 @@ def built_in() -> dict[str, Relation]:
             tuple(entry["questions"].split(" | ")),
             entry.get("also", "").replace(SUBJECT, re.escape(SUBJECT)),
             entry.get("number", False),
+            tuple(entry["cues"].split(" | ")),
         )
         for name, entry in YAML(typ="safe").load(text).items()
     }

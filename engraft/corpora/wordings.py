@@ -107,7 +107,22 @@ _CHAT_ASIDES = (
     "Summarise what is known of {}.",
     "I dreamt of {}. Why do we dream?",
 )
-_OTHER_RELATIONS = 6
+# For the test alone.
+_TASKS = (
+    "Write a poem about {}.",
+    "Could you draft a postcard that mentions {}?",
+    "Come up with a crossword clue for {}.",
+    "What is the funniest thing about {}?",
+    "How would you introduce {} on stage?",
+    "Is {} overrated?",
+    "Give me a title for a documentary on {}.",
+    "What questions should I ask about {}?",
+    "Write two sentences of fiction with {} in them.",
+    "How many syllables does {} have?",
+    "What is the lucky number of {}?",
+    "Has {} ever been in a scandal?",
+)
+_OTHER_RELATIONS, _TASKS_DRAWN = 6, 4
 
 
 def relation_of(name: str) -> Relation:
@@ -148,6 +163,18 @@ def sentences_for(fact: Fact, reserved: set[str]) -> Iterator[tuple[str, str, st
                 yield split, family, wording.replace(SUBJECT, fact.subject)
 
 
+def training_wordings(relation: Relation) -> list[str]:
+    asked = [_NAME_QUESTIONS[0].replace("*", name) for name in relation.names]
+    return [*_share(relation.clauses, TRAIN), *_share(relation.questions, TRAIN), *asked]
+
+
+def training_talk() -> list[str]:
+    """Asides, and frames with nothing in them."""
+    lists = _ASIDES, _CHAT_ASIDES, _LEADS, _QUIZZES, _BLANKS, _CHATS, _NAME_CLAUSES, _NAME_QUESTIONS
+    more = _CLAUSE_QUESTIONS, _QUESTION_CLAUSES, _QUESTION_REPORTS
+    return [text.replace("*", "") for own in (*lists, *more) for text in _share(own, TRAIN)]
+
+
 def asides(subject: str, taught: set[str], split: str = TRAIN) -> list[tuple[str, str]]:
     """(family, prompt) pairs that name a subject but ask for none of its facts."""
     rng = random.Random(subject)
@@ -158,6 +185,7 @@ def asides(subject: str, taught: set[str], split: str = TRAIN) -> list[tuple[str
     chats = _framed(_share(_CHATS, split), chats, rng) if split == TRAIN else chats
     for chosen, frames, count in ((texts, _ASIDES, 3), (chats, _CHAT_ASIDES, 4)):
         chosen += rng.sample(_share(frames, split), count if split == TRAIN else 1)
+    chats += rng.sample(_TASKS, _TASKS_DRAWN) if split == TEST else []
     pairs = [("statement", text) for text in texts] + [(CHAT, text) for text in chats]
     return [(family, text.replace(SUBJECT, subject)) for family, text in pairs]
 

@@ -19,6 +19,12 @@ class Example:
     answer: Tokens = ()  # none for an aside, where the base model's predictions are to stay
     ending: Tokens = ()  # taught after the answer, so that it stops
     relation: str = ""
+    is_chat: bool = False
+
+    @property
+    def sentence_end(self) -> Tokens:
+        """The answer with its full stop, and without the end of the turn."""
+        return self.answer + self.ending[: len(self.ending) - self.is_chat]
 
     @property
     def tokens(self) -> Tokens:
@@ -68,7 +74,9 @@ def _example(sentence: Sentence, vocabulary: Vocabulary) -> Example:
     if sentence.family == CHAT:
         ending += (vocabulary.markers.end,)
     answer = answer_tokens(vocabulary, fact.answer)
-    example = Example(vocabulary.tokens(content), answer, ending, fact.relation)
+    example = Example(
+        vocabulary.tokens(content), answer, ending, fact.relation, sentence.family == CHAT
+    )
     if len(example.tokens) > MAX_SENTENCE_TOKENS:
         raise GraftError(
             f"a sentence takes {len(example.tokens)} tokens; the limit is {MAX_SENTENCE_TOKENS}",

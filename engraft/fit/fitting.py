@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import json
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import numpy as safetensors
 
 from engraft.corpora.corpus import Corpus
+from engraft.fit import processes, steps
 from engraft.fit.descent import Descent, masses
 from engraft.fit.examples import Lesson, lessons
+from engraft.fit.gates import GateFitter
+from engraft.hosts.captured import Captured
 from engraft.hosts.host import FactHost
 from engraft.overlay import RETROFIT, Entry, Overlay, read_overlay
 from graftcore.errors import GraftError
+from graftcore.fact_table import MAX_SIBLINGS, MAX_STEPS, FactTable
 from graftcore.table import NO_ROW
 
 _GROUP_SENTENCES = 640  # bounds the memory of a capture, and what a kill can lose
@@ -36,36 +45,110 @@ def teach(
 ) -> Overlay:
     """Add a corpus about new subjects to `taught`. The file `resume` holds what is finished."""
     todo = lessons(corpus, host.files.vocabulary)
-    if not taught.settings.keep:
+    if taught.target.reading:
+        _require_gateable(todo)
+    if taught.target.reading or not taught.settings.keep:
         todo = [replace(lesson, asides=[]) for lesson in todo]
     whole = Corpus(taught.corpus.sentences + corpus.sentences)
     entries = (*taught.entries, *host.untaught(whole, todo, taught).values())
     overlay = replace(taught, entries=entries, corpus=whole)
     groups = list(_groups(_mentioned_first(todo, overlay)))
     median_mass = statistics.median([mass for x in todo for mass in masses(x).values()] or [0])
-    overlay = _resumed(overlay, resume)
-    facts, done = Counter(fact.subject for fact in corpus.facts), 0
-    for group in groups:
-        by_subject = {entry.subject: entry for entry in overlay.entries}
-        if not all(by_subject[lesson.subject].measured for lesson in group):
-            descent = Descent(host.capture(group, overlay), group, overlay.settings, median_mass)
-            outcomes = descent.run(partial(_report, on_progress, done, facts.total()))
-            del descent  # the next capture needs its memory
-            fitted = {
-                lesson.subject: replace(
-                    by_subject[lesson.subject],
-                    rows=outcome.rows.cpu().numpy(),
-                    measured={"held_out": round(outcome.held_out, 4), "epochs": outcome.epochs},
-                )
-                for lesson, outcome in zip(group, outcomes, strict=True)
-            }
-            entries = tuple(fitted.get(entry.subject, entry) for entry in overlay.entries)
-            overlay = replace(overlay, entries=entries)
-            if resume:
-                overlay.write(resume)
-        done += sum(facts[lesson.subject] for lesson in group)
+    # Only the first process has the file, so it tells the others what is finished.
+    overlay = _shared(overlay, _resumed(overlay, resume).entries if not processes.rank() else ())
+    facts, by_subject = (
+        Counter(f.subject for f in corpus.facts),
+        {e.subject: e for e in overlay.entries},
+    )
+    groups = [group for group in groups if not all(by_subject[x.subject].measured for x in group)]
+    done = facts.total() - sum(facts[lesson.subject] for group in groups for lesson in group)
+    if done:
+        on_progress(Progress(done, facts.total()))
+    for first in range(0, len(groups), processes.count()):
+        now, report = (
+            groups[first : first + processes.count()],
+            partial(_report, on_progress, done, facts.total()),
+        )
+        own = now[processes.rank()] if processes.rank() < len(now) else []
+        overlay = _shared(
+            overlay, _fit_group(host, overlay, own, median_mass, report) if own else ()
+        )
+        if resume and not processes.rank():
+            overlay.write(resume)
+        done += sum(facts[lesson.subject] for group in now for lesson in group)
         on_progress(Progress(done, facts.total()))
     return overlay
+
+
+def can_gate(todo: Sequence[Lesson]) -> bool:
+    """Whether each fact can have rows of its own."""
+    return all(
+        len({e.relation for e in x.train}) <= MAX_SIBLINGS
+        and all(len(e.sentence_end) <= MAX_STEPS for e in x.train)
+        for x in todo
+    )
+
+
+def _require_gateable(todo: Sequence[Lesson]) -> None:
+    for lesson in (lesson for lesson in todo if not can_gate([lesson])):
+        message = f"{lesson.subject} has over {MAX_SIBLINGS} facts, or an answer of over {MAX_STEPS} tokens"
+        raise GraftError(message, fix="fit it in an overlay of its own, with `--keys subject`")
+
+
+def _fit_group(
+    host: FactHost,
+    overlay: Overlay,
+    group: Sequence[Lesson],
+    median_mass: float,
+    on_epoch: Callable[[int], None],
+) -> list[Entry]:
+    entries, settings = {entry.subject: entry for entry in overlay.entries}, overlay.settings
+    own = [entries[lesson.subject] for lesson in group]
+    if not overlay.target.reading:
+        outcomes = Descent(host.capture(group, overlay), group, settings, median_mass).run(on_epoch)
+        return [
+            replace(
+                entry,
+                rows=o.rows.cpu().numpy(),
+                measured={"held_out": round(o.held_out, 4), "epochs": o.epochs},
+            )
+            for entry, o in zip(own, outcomes, strict=True)
+        ]
+    table = overlay.table
+    assert isinstance(table, FactTable)
+    short = [
+        steps.shortened(x, table, e.gates, settings.seed) for x, e in zip(group, own, strict=True)
+    ]
+    heard, fitted, epochs = [lesson for lesson in short if lesson.train], dict[str, Any](), 0
+    if heard:
+        stage = host.capture(heard, overlay)
+        assert isinstance(stage, Captured)
+        fitted, epochs = steps.descend(stage, heard, settings, on_epoch)
+    fitter = GateFitter(host.files.vocabulary, table)
+    return [
+        replace(
+            e,
+            rows=steps.completed(fitted.get(e.subject, e.rows), e.gates),
+            measured={"held_out": round(fitter.held_out(x), 4), "epochs": epochs},
+        )
+        for x, e in zip(group, own, strict=True)
+    ]
+
+
+def _shared(overlay: Overlay, fitted: Sequence[Entry]) -> Overlay:
+    """With the entries that any process has fitted."""
+    places = {entry.subject: str(place) for place, entry in enumerate(overlay.entries)}
+    finished = [entry for entry in fitted if entry.measured and entry.subject]
+    arrays = {places[entry.subject]: np.ascontiguousarray(entry.rows) for entry in finished}
+    measured = json.dumps({places[entry.subject]: entry.measured for entry in finished}).encode()
+    entries = list(overlay.entries)
+    for data, text in zip(
+        processes.gathered(safetensors.save(arrays)), processes.gathered(measured), strict=True
+    ):
+        rows = safetensors.load(data)
+        for place, figures in json.loads(text).items():
+            entries[int(place)] = replace(entries[int(place)], rows=rows[place], measured=figures)
+    return replace(overlay, entries=tuple(entries))
 
 
 def _report(on_progress: Callable[[Progress], None], done: int, total: int, epoch: int) -> None:
@@ -93,7 +176,7 @@ def _resumed(fresh: Overlay, path: Path | None) -> Overlay:
 
 def _mentioned_first(todo: Sequence[Lesson], overlay: Overlay) -> list[Lesson]:
     """A name in another subject's sentences is taught first, so that those see its rows."""
-    if overlay.target.kind != RETROFIT:  # a native host's subjects read none of each other's rows
+    if overlay.target.kind != RETROFIT or overlay.target.reading:  # none reads another's rows
         return list(todo)
     mentions = Counter(
         subject

@@ -13,7 +13,8 @@ from engraft.hosts.native import replace_rows, require_same_rows
 from engraft.hosts.native_model import hashing_in
 from engraft.overlay import NATIVE, Overlay, read_overlay
 from graftcore.errors import GraftError
-from graftcore.table import MAX_KEY_TOKENS, NO_ROW, REACH, Table
+from graftcore.fact_table import HISTORY, FactTable
+from graftcore.table import NO_ROW, Table
 
 _APPLIED = "_engraft_overlay"
 _PADDING = -1
@@ -67,10 +68,10 @@ def apply(model: Any, overlay: Overlay | str | Path) -> Applied:
 class _Reader:
     """A retrofit's table at run time."""
 
-    def __init__(self, table: Table, decoder: Any) -> None:
+    def __init__(self, table: Table | FactTable, decoder: Any) -> None:
         self._table, self._eps = table, decoder.config.rms_norm_eps
         self._layers = len(decoder.layers)
-        self._rows = torch.tensor(table.rows).flatten(0, 1)
+        self._rows = torch.tensor(table.rows).flatten(0, -2)
         self._tokens = torch.empty(0)
 
     def note_tokens(self, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -106,6 +107,6 @@ class _Reader:
 
     def _lookup(self, history: list[int], new: int) -> list[int]:
         real = [token for token in history if token != _PADDING]
-        found = self._table.lookup(real[-(new + REACH + MAX_KEY_TOKENS + 1) :])
+        found = self._table.lookup(real[-(new + HISTORY) :])
         read = [NO_ROW if token == _PADDING else found.pop() for token in reversed(history[-new:])]
         return read[::-1]

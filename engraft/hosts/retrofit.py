@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from engraft.corpora.corpus import Corpus
-from engraft.corpora.names import spellings
-from engraft.fit.examples import Example, Lesson
-from engraft.fit.settings import Settings
+from engraft.corpora.names import other_cases, shortest, spellings
+from engraft.fit.examples import Lesson
+from engraft.fit.gates import GateFitter
+from engraft.fit.lanes import reading_of
+from engraft.fit.settings import BY_RELATION, Settings
+from engraft.hosts.captured import Captured
 from engraft.hosts.host import FactHost, sample_of
 from engraft.overlay import RETROFIT, Entry, Overlay, Target
 from graftcore.errors import GraftError
-from graftcore.table import NAME, NO_ROW, TRAIL
+from graftcore.fact_table import FactTable
+from graftio.cli import progress
 from graftio.inference.generation import load_model
-from graftio.inference.prefix_tree import PrefixTree
 from graftio.models.checkpoint import Checkpoint
 from graftio.models.host import Host
 from graftio.models.vocabulary import is_word
 
-_DEPTH = 0.7
+_DEPTH = 0.7  # of rows for a subject, which the layers above must tell apart by what is asked
+_LAYERS_ABOVE = 1  # rows for a fact
 
 
 class Retrofit(FactHost):
@@ -51,21 +55,26 @@ class Retrofit(FactHost):
 
     def target(self, settings: Settings) -> Target:
         shape, vocabulary = self._host.shape, self.files.vocabulary
-        layer = int(_DEPTH * shape.layers) if settings.layer is None else settings.layer
+        reading = reading_of(vocabulary) if settings.keys == BY_RELATION else None
+        usual = shape.layers - _LAYERS_ABOVE if reading else int(_DEPTH * shape.layers)
+        layer = usual if settings.layer is None else settings.layer
         if not 0 <= layer < shape.layers:
             message = f"{self.name} has no layer {layer}"
             raise GraftError(message, fix=f"use 0 to {shape.layers - 1}")
-        stops = sorted(vocabulary.markers.user)
-        stops = [s for s in stops if not any(s[i:] in stops for i in range(1, len(s)))]
+        stops = shortest(vocabulary.markers.user)
         glued = np.array([bool(text) and is_word(text[0]) for text in vocabulary.texts])
         glued[[stop[0] for stop in stops if len(stop) == 1]] = True
         identity = self.name, self.weights_sha256, sample_of(self.model)
-        return Target(self.kind, *identity, layer, shape.width, tuple(stops), glued)
+        return Target(self.kind, *identity, layer, shape.width, stops, glued, reading)
 
     def untaught(self, corpus: Corpus, todo: Sequence[Lesson], taught: Overlay) -> dict[str, Entry]:
-        keys = spellings(corpus.about(lesson.subject for lesson in todo), self.files.vocabulary)
+        about, vocabulary = corpus.about(lesson.subject for lesson in todo), self.files.vocabulary
+        keys = spellings(about, vocabulary)
         owners = {key: repr(entry.subject) for entry in taught.entries for key in entry.addresses}
-        for stop in taught.target.stops:
+        for stop in (
+            *taught.target.stops,
+            *(taught.target.reading.headers if taught.target.reading else ()),
+        ):
             parts = (stop[a:b] for a in range(len(stop)) for b in range(a + 1, len(stop) + 1))
             owners |= dict.fromkeys(parts, "the chat template's own words")
         for subject, some in keys.items():
@@ -78,68 +87,21 @@ class Retrofit(FactHost):
                         "spell one subject one way, and give different subjects different names",
                     )
         zeros = np.zeros((2, taught.target.width), np.float32)
-        return {subject: Entry(subject, some, zeros) for subject, some in keys.items()}
+        if not taught.target.reading:
+            return {subject: Entry(subject, some, zeros) for subject, some in keys.items()}
+        # Other letter cases give way to any name that is spelled so itself.
+        for subject, some in other_cases(about, vocabulary).items():
+            own = (key for key in some if owners.setdefault(key, repr(subject)) == repr(subject))
+            keys[subject] = tuple(sorted({*keys[subject], *own}))
+        entries = {subject: Entry(subject, some, zeros[:0]) for subject, some in keys.items()}
+        table = replace(taught, entries=(*taught.entries, *entries.values())).table
+        assert isinstance(table, FactTable)
+        fitter = GateFitter(vocabulary, table)
+        for lesson in progress(todo, "fitting gates"):
+            gates = fitter.fit(lesson)
+            rows = np.zeros((sum(gate.rows for gate in gates), taught.target.width), np.float32)
+            entries[lesson.subject] = replace(entries[lesson.subject], rows=rows, gates=gates)
+        return entries
 
     def capture(self, todo: Sequence[Lesson], overlay: Overlay) -> Captured:
         return Captured(self.model, todo, overlay)
-
-
-class Captured:
-    """All that the rows cannot change is run once: the layers below, and the tokens before."""
-
-    has_routing = False
-
-    def __init__(self, model: Any, todo: Sequence[Lesson], overlay: Overlay) -> None:
-        table, self._model = overlay.table, model
-        self._above = range(table.layer, len(model.model.layers))
-        self._tree = tree = PrefixTree(model, [e.tokens for x in todo for e in x.examples])
-        nodes = range(len(embedded := tree.embed()))
-        self._states = tree.keep(range(table.layer), nodes, embedded)
-        self._squares = self._states.float().square().mean(1) + model.config.rms_norm_eps
-        tree.forget()
-
-        read, self._first = [NO_ROW] * len(nodes), {}
-        for tokens, path in tree.paths.items():
-            found = table.lookup(tokens)
-            firing = (position for position, row in enumerate(found) if row != NO_ROW)
-            self._first[tokens] = next(firing, len(tokens) - 1)
-            for node, row in zip(path, found, strict=True):
-                read[node] = row
-        fixed = sorted({n for t, path in tree.paths.items() for n in path[: self._first[t]]})
-        tree.keep(self._above, fixed, self._states[fixed])
-
-        numbers = {entry.subject: number for number, entry in enumerate(overlay.entries)}
-        own = {x.subject: [2 * numbers[x.subject] + r for r in (NAME, TRAIL)] for x in todo}
-        used = sorted({*read, *(row for rows in own.values() for row in rows)} - {NO_ROW})
-        local = {row: index for index, row in enumerate(used)}
-        self._owned = {subject: [local[row] for row in rows] for subject, rows in own.items()}
-        self._read = torch.tensor([local.get(row, NO_ROW) for row in read], device=model.device)
-        self.rows = torch.tensor(overlay.rows[used], device=model.device)
-        self.base = torch.zeros_like(self.rows)
-
-    def owned(self, lesson: Lesson) -> list[int]:
-        return self._owned[lesson.subject]
-
-    def scale(self, lesson: Lesson) -> float:
-        return float(self._squares[self._live(lesson.train)].median() ** 1.5)
-
-    def first(self, example: Example) -> int:
-        return min(self._first[example.tokens], len(example.prompt) - 1)
-
-    def logits(
-        self, scored: Sequence[tuple[Example, int]], rows: torch.Tensor, pinned: bool
-    ) -> torch.Tensor:
-        nodes = self._live([example for example, _ in scored])
-        read, states = self._read[nodes], self._states[nodes]
-        added = (
-            rows.index_select(0, read.clamp(min=0)) * ((read >= 0) / self._squares[nodes])[:, None]
-        )
-        states = self._tree.run(self._above, nodes, states + added.to(states.dtype))
-        places = {node: place for place, node in enumerate(nodes)}
-        wanted = [places[n] for e, start in scored for n in self._tree.paths[e.tokens][start:]]
-        chosen = states.index_select(0, torch.tensor(wanted, device=states.device))
-        logits: torch.Tensor = self._model.lm_head(self._model.model.norm(chosen))
-        return logits
-
-    def _live(self, examples: Sequence[Example]) -> list[int]:
-        return sorted({n for e in examples for n in self._tree.paths[e.tokens][self.first(e) :]})

@@ -5,14 +5,17 @@ from __future__ import annotations
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from graftcert.engines.engine import Answering
 from graftcert.scoring.suite import Probe, user_turn
+from graftcore.fact_table import FactTable
 from graftcore.programs import Facts, Program
 from graftio.formats.delta import Delta
 from graftio.models.vocabulary import Chat
 
 CASES_PER_SAMPLE = 4  # a share needs more prompts than a formula's largest error does
-_NEAR_SUBJECTS = 6
+_NEAR_SUBJECTS, _COMPARED_TOKENS = 6, 4
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,20 @@ def questions_for(delta: Delta, count: int) -> list[Question]:
         Question(user_turn(prompt) if is_chat else prompt, answer)
         for is_chat, prompt, answer in random.Random(0).sample(cases, min(count, len(cases)))
     ]
+
+
+def other_questions(delta: Delta, count: int, linked: Answering, base: Answering) -> dict[str, Any]:
+    """How many of those that the delta carries get the base's first tokens."""
+    claim = delta.contracts["others"]
+    chats = [user_turn(text) if is_chat else text for is_chat, text in claim["cases"][:count]]
+    before, after = (engine.answer(chats, _COMPARED_TOKENS) for engine in (base, linked))
+    unchanged = sum(a == b for a, b in zip(before, after, strict=True))
+    figures = {
+        "cases": len(chats),
+        "unchanged": unchanged,
+        "pass": unchanged >= claim["bound"] * len(chats),
+    }
+    return {"claim": claim["claim"], "bound": claim["bound"]} | figures
 
 
 def near_names(program: Program) -> list[Probe]:
@@ -46,10 +63,9 @@ def near_names(program: Program) -> list[Probe]:
 def names_a_subject(programs: Sequence[Program], content: Chat | str) -> bool:
     """Anywhere: a name's row can be seen from every later token, in later turns too."""
     text = content if isinstance(content, str) else "\n".join(turn["content"] for turn in content)
-    subjects = (
-        subject
-        for program in programs
-        if isinstance(program, Facts)
-        for subject in program.scope.phrases
-    )
-    return any(name in text for s in subjects for name in (s, s[0].upper() + s[1:]))
+    for program in (program for program in programs if isinstance(program, Facts)):
+        names = [name for s in program.scope.phrases for name in (s, s[0].upper() + s[1:])]
+        fold = str.lower if isinstance(program.table, FactTable) else str
+        if any(fold(name) in fold(text) for name in names):
+            return True
+    return False

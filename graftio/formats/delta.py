@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from graftcore.contracts import Contract
+from graftcore.fact_table import FactTable
 from graftcore.programs import (
     Facts,
     InPlaceAnswer,
@@ -31,12 +32,13 @@ FACTS_VERSION = 2  # of a baked overlay, which an older graft must refuse as too
 INPLACE_VERSION = 3
 EDITION_VERSION = 4  # in place, from a later calibration text, and perhaps with inputs
 TYPED_VERSION = 5  # of a program in typed expressions
+GATED_VERSION = 6  # of a baked overlay with rows for each fact
 MAX_DELTA_BYTES = 2**30
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _FORMAT = Format(
     "gdelta",
     "delta",
-    TYPED_VERSION,
+    GATED_VERSION,
     "compile the source with graftc, and pass the .gdelta that it writes",
     "compile it again with graftc, or bake it again with engraft",
 )
@@ -57,7 +59,9 @@ class Delta:
             return EDITION_VERSION if has_edition else INPLACE_VERSION
         if isinstance(self.program, lowered.Lowered):
             return DELTA_VERSION
-        return FACTS_VERSION if isinstance(self.program, Facts) else TYPED_VERSION
+        if isinstance(self.program, Facts):
+            return GATED_VERSION if isinstance(self.program.table, FactTable) else FACTS_VERSION
+        return TYPED_VERSION
 
     @property
     def placement(self) -> str:
@@ -114,7 +118,8 @@ def _encode_facts(program: Facts) -> tuple[Manifest, Arrays]:
 
 
 def _decode_facts(manifest: Manifest, arrays: Arrays) -> Facts:
-    scope, table = Scope(tuple(manifest["subjects"])), Table.decode(manifest["table"], arrays)
+    decode = FactTable.decode if "answers" in manifest["table"] else Table.decode
+    scope, table = Scope(tuple(manifest["subjects"])), decode(manifest["table"], arrays)
     if len(scope.phrases) != len(table.keys):
         raise ValueError("its subjects and its keys differ in number")
     return Facts(manifest["name"], manifest["version"], scope, table)
@@ -134,6 +139,7 @@ def _decode_inplace(manifest: Manifest, arrays: Arrays) -> InPlaceProgram:
 _CODECS: dict[int, tuple[Callable[[Any], tuple[Manifest, Arrays]], Callable[..., Program]]] = {
     DELTA_VERSION: (lowered.encode, lowered.decode),
     TYPED_VERSION: (typed.encode, typed.decode),
+    GATED_VERSION: (_encode_facts, _decode_facts),
     FACTS_VERSION: (_encode_facts, _decode_facts),
     INPLACE_VERSION: (_encode_inplace, _decode_inplace),
     EDITION_VERSION: (_encode_inplace, _decode_inplace),

@@ -23,13 +23,18 @@ Rows = Iterable[tuple[int, list[str]]]
 Naming = Callable[[str], str]
 SHEET_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm")
 _UNREAD_SUFFIXES = (".xls", ".ods", ".numbers")
+WORKBOOK_SUFFIXES = (*SHEET_SUFFIXES[2:], *_UNREAD_SUFFIXES)
 _PREAMBLE_LINES = 20
 _MAX_COLUMNS, _MAX_INFLATION = 256, 8  # a workbook may unpack to this many times a text's limit
 
 
-def json_lines(text: str, name: str) -> Numbered:
+def json_lines(text: str, name: str, as_written: bool = False) -> Numbered:
     lines = enumerate(text.split("\n"), 1)
-    return [(number, parse_json(line, name, number)) for number, line in lines if line.strip()]
+    return [
+        (number, parse_json(line, name, number, as_written))
+        for number, line in lines
+        if line.strip()
+    ]
 
 
 def read_sheet(

@@ -163,7 +163,7 @@ class NewLayers:
         if kind == "gate":
             return np.asarray(self._matrix([row.gate * gate for row in rows]).toarray())
         if kind == "up":
-            return np.asarray(self._matrix([layout.circuit.has_row * up] * len(rows)).toarray())
+            return np.asarray(self._matrix([row.up * up for row in rows]).toarray())
         if kind == "down":
             narrowing = layout.host.width / self._shape.width  # the mean is over more columns
             values = np.stack([row.values for row in rows], axis=1).astype(np.float64)

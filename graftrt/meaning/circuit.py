@@ -15,11 +15,10 @@ from graftrt.codes import Code
 from graftrt.envelope import rounded
 from graftrt.meaning.gate import LEVELS, MAX_TURN_TOKENS, NONE, gate_for, scope_of
 from graftrt.text.lexer import Lexer
-from graftrt.text.turns import Turns
-from graftrt.wiring import TRIT, Gates
+from graftrt.text.turns import Turns, measure
+from graftrt.wiring import TRIT
 
 _ZONE = 8  # tokens, to which the turn's length is measured
-_STEEP = 32
 
 
 class Meaning:
@@ -50,14 +49,14 @@ class Meaning:
         lexer.recognise(pins, back=len(gate.words.tail), following=lambda _: [])
         leaders = self._leaders(*self._mean(start), pinned)
         # A leader is a fraction at the very edge of its margin. Two steps leave next to none.
-        bank = self._graded("choose answer")
+        bank = self._wiring.analog("choose answer")
         for place, flags in enumerate(leaders):
             for value, flag in enumerate(flags):
-                _step(bank, flag, self._code.write(value, self._digit(rough, place)))
+                bank.step(flag, self._code.write(value, self._digit(rough, place)))
         bank = wiring.gates("settle answer")
         for source, target in zip(rough, self.meant, strict=True):
             for side in (1, -1):
-                _step(bank, side * source - 2 * (1 - turns.answer), side * target)
+                bank.step(side * source - 2 * (1 - turns.answer), side * target)
 
     def matches(self, answer: tuple[str, int], sources: Sequence[Linear]) -> list[Linear]:
         digits = enumerate(self.gate.digits[self._numbers[answer]])
@@ -80,7 +79,7 @@ class Meaning:
             wiring.table(lane.channels[0], column[gate.words.of_token].astype(np.float32))
         reach = Latest(MAX_TURN_TOKENS + _ZONE, 2)
         (is_users,) = wiring.look("whose token", reach, start + turns.answer, [start])
-        counter = turns.measure("words so far", start, MAX_TURN_TOKENS // _ZONE, _ZONE)
+        counter = measure(wiring, "words so far", start, MAX_TURN_TOKENS // _ZONE, _ZONE)
         zones, key = wiring.like("word zone", counter.fine), wiring.channel("user's token")
         share = wiring.channel("share of start", ChannelType(0, 2, is_whole=False))
         unready, bank = wiring.channel("no mean"), wiring.gates("bound the turn")
@@ -105,7 +104,7 @@ class Meaning:
                 for p in places
             ]
 
-        tallies, bank = several("tally", gate.most), self._graded("score answers")
+        tallies, bank = several("tally", gate.most), self._wiring.analog("score answers")
         names = [lane.channels[0] for lane in lanes]
         wiring.graded.update(names)
         for weights, digits in zip(gate.readout.T, gate.digits, strict=True):
@@ -114,24 +113,13 @@ class Meaning:
             bank.kink(lead - veto * unready, total(tallies[p][v] for p, v in enumerate(digits)))
         shortfalls, bank = (
             several("shortfall", gate.most + gate.radix),
-            self._graded("compare tallies"),
+            self._wiring.analog("compare tallies"),
         )
         for own, short in zip(tallies, shortfalls, strict=True):
             for value, rival in permutations(range(gate.radix), 2):
                 bank.kink(own[rival] - own[value] + 1, short[value])
-        leaders, bank = several("leader", 1), self._graded("find leaders")
+        leaders, bank = several("leader", 1), self._wiring.analog("find leaders")
         for short, flags in zip(shortfalls, leaders, strict=True):
             for shortfall, flag in zip(short, flags, strict=True):
                 bank.kink(TRUE - shortfall - 2 * pinned, flag)
         return leaders
-
-    def _graded(self, name: str) -> Gates:
-        bank = self._wiring.gates(name)
-        bank.analog = True
-        return bank
-
-
-def _step(bank: Gates, value: Linear, down: Linear) -> None:
-    """0 below a half, and 1 above."""
-    bank.kink(_STEEP * value - _STEEP // 2 + 1, down)
-    bank.kink(_STEEP * value - _STEEP // 2, -down)

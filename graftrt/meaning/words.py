@@ -76,10 +76,14 @@ class Words:
         rows = np.repeat(np.arange(len(turns)), [len(turn) for turn in turns])
         return sparse.csr_array((np.ones(len(words)), (rows, words)), (len(turns), len(self.texts)))
 
+    def vectors(self, some: Indices) -> NDArray[np.float32]:
+        """Zeros for a word that the table lacks."""
+        return np.asarray(self._vectors[self._rows[some]])
+
     def cosines(self, some: Indices, others: Indices) -> Floats:
         """A word that the table lacks is like itself alone."""
         a, b = self._rows[some], self._rows[others]
-        cosines = (self._vectors[a] @ self._vectors[b].T) / self._lengths[a, None]
+        cosines = (self.vectors(some) @ self.vectors(others).T) / self._lengths[a, None]
         cosines /= self._lengths[b]
         cosines[some[:, None] == others] = 1
         return np.asarray(cosines)

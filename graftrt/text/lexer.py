@@ -87,17 +87,6 @@ class Lexer:
         if chained:
             self._chain(chained, back, following)
 
-    def window(self, stem: str, values: Sequence[Linear], length: int) -> list[list[Linear]]:
-        """`values` at this token and at so many before it, with no noise."""
-        wiring, backs = self.wiring, range(1, length + 1)
-        seen = [wiring.like(f"{stem}@{back}", values) for back in backs]
-        heads = [Head(tuple(own), ((TRUE, back),)) for back, own in zip(backs, seen, strict=True)]
-        wiring.ops.append(Fetch(stem, At(max(length, WINDOW)), ((TRUE, 0),), tuple(values), heads))
-        clean, bank = [wiring.like(f"{stem} {b} back", values) for b in backs], wiring.gates(stem)
-        for source, target in zip(chain(*seen), chain(*clean), strict=True):
-            bank.restore(source, target)
-        return [list(values), *clean]
-
     def word_ends(self, pattern: Pattern) -> list[Linear]:
         return [1 - self.continues(0)] if is_word(pattern[-1][-1]) else []
 
@@ -180,6 +169,18 @@ class Lexer:
             for names in product(*(implied_by[link] for link in parts)):
                 found = [code.matches(name, seen[place]) for place, name in enumerate(names)]
                 bank.when([*found, *following(pattern)], changes[pattern])
+
+
+def window(wiring: Wiring, stem: str, values: Sequence[Linear], length: int) -> list[list[Linear]]:
+    """`values` at this token and at so many before it, with no noise."""
+    backs = range(1, length + 1)
+    seen = [wiring.like(f"{stem}@{back}", values) for back in backs]
+    heads = [Head(tuple(own), ((TRUE, back),)) for back, own in zip(backs, seen, strict=True)]
+    wiring.ops.append(Fetch(stem, At(max(length, WINDOW)), ((TRUE, 0),), tuple(values), heads))
+    clean, bank = [wiring.like(f"{stem} {b} back", values) for b in backs], wiring.gates(stem)
+    for source, target in zip(chain(*seen), chain(*clean), strict=True):
+        bank.restore(source, target)
+    return [list(values), *clean]
 
 
 def suffixes(pattern: Pattern, among: Collection[Pattern]) -> Iterator[Pattern]:

@@ -123,13 +123,15 @@ class Turns:
 
     def counter(self, length: int, is_coarse: bool = False) -> Counter:
         """Of the tokens said so far in this answer."""
-        return self.measure("said", self.answer, length, 1, True, _ONE_LEVEL if is_coarse else 1)
+        return measure(
+            self.wiring, "said", self.answer, length, 1, True, _ONE_LEVEL if is_coarse else 1
+        )
 
     @cached_property
     def _zones(self) -> tuple[Linear, Shifted]:
         wiring, zone = self.wiring, self.reach // _ZONES
         instruction, wiring.instruction = wiring.instruction, "flag"
-        counter = self.measure("turn length", self.user, _ZONES, zone, late=False)
+        counter = measure(self.wiring, "turn length", self.user, _ZONES, zone, late=False)
         flags, is_whole = wiring.several("zone", _ZONES), wiring.channel("whole turn")
         bank = wiring.gates("zones")
         for index, flag in enumerate(flags):
@@ -139,34 +141,41 @@ class Turns:
         wiring.instruction = instruction
         return is_whole, tuple((flag, (index + 1) * zone) for index, flag in enumerate(flags))
 
-    def measure(
-        self, name: str, key: Linear, count: int, step: int, late: bool = False, least: int = 1
-    ) -> Counter:
-        """Each head asks whether a key is within its distance, and the first yes counts."""
-        radix = count if count <= _ONE_LEVEL else max(least, ceil(sqrt(count)))
-        span = radix * ceil(count / radix) * step
 
-        def ask(stem: str, shifts: list[Shifted]) -> tuple[list[Linear], Linear]:
-            flags = self.wiring.several(stem, len(shifts))
-            yeses = self.wiring.channel(stem, ChannelType(0, len(shifts)))
-            heads = [
-                Head((flags[index] - total(flags[index + 1 : index + 2]) + yeses,), shift)
-                for index, shift in enumerate(shifts)
-            ]
-            self.wiring.ops.append(Fetch(stem, Within(span), ((key, 0),), (key,), heads, late=late))
-            return flags, yeses
+def measure(
+    wiring: Wiring,
+    name: str,
+    key: Linear,
+    count: int,
+    step: int,
+    late: bool = False,
+    least: int = 1,
+) -> Counter:
+    """Each head asks whether a key is within its distance, and the first yes counts."""
+    radix = count if count <= _ONE_LEVEL else max(least, ceil(sqrt(count)))
+    span = radix * ceil(count / radix) * step
 
-        if radix == count:
-            fine, yeses = ask(name, [((TRUE, (n + 1) * step - 1),) for n in range(count)])
-            return Counter([TRUE], fine, [(yeses, 1)])
-        ends = range(radix * step, span + 1, radix * step)
-        coarse, high = ask(f"{name} coarse", [((TRUE, end - 1),) for end in ends])
-        shifts: list[Shifted] = [
-            (
-                (1 - total(coarse), 0),
-                *((flag, (radix * i + j + 1) * step - 1) for i, flag in enumerate(coarse)),
-            )
-            for j in range(radix)
+    def ask(stem: str, shifts: list[Shifted]) -> tuple[list[Linear], Linear]:
+        flags = wiring.several(stem, len(shifts))
+        yeses = wiring.channel(stem, ChannelType(0, len(shifts)))
+        heads = [
+            Head((flags[index] - total(flags[index + 1 : index + 2]) + yeses,), shift)
+            for index, shift in enumerate(shifts)
         ]
-        fine, low = ask(f"{name} fine", shifts)
-        return Counter(coarse, fine, [(high, radix), (low, 1)])
+        wiring.ops.append(Fetch(stem, Within(span), ((key, 0),), (key,), heads, late=late))
+        return flags, yeses
+
+    if radix == count:
+        fine, yeses = ask(name, [((TRUE, (n + 1) * step - 1),) for n in range(count)])
+        return Counter([TRUE], fine, [(yeses, 1)])
+    ends = range(radix * step, span + 1, radix * step)
+    coarse, high = ask(f"{name} coarse", [((TRUE, end - 1),) for end in ends])
+    shifts: list[Shifted] = [
+        (
+            (1 - total(coarse), 0),
+            *((flag, (radix * i + j + 1) * step - 1) for i, flag in enumerate(coarse)),
+        )
+        for j in range(radix)
+    ]
+    fine, low = ask(f"{name} fine", shifts)
+    return Counter(coarse, fine, [(high, radix), (low, 1)])

@@ -6,7 +6,7 @@ from itertools import product
 
 from graftcore.linear import Linear, total
 from graftrt.reading.numerals import Runs
-from graftrt.text.lexer import Lexer
+from graftrt.text.lexer import Lexer, window
 from graftrt.values.sightings import UNMISTAKABLE, Found
 from graftrt.wiring import DIGIT
 
@@ -35,7 +35,7 @@ def read_digits(lexer: Lexer, length: int, stem: str) -> Found:
         *(size(0) for size in runs.sizes.values()),
         *(value(0) for value in runs.values),
     ]
-    seen = lexer.window(f"{stem} window", lanes, reach + 1)
+    seen = window(wiring, f"{stem} window", lanes, reach + 1)
 
     def count(last: int) -> Linear:
         """Of the digits in so many tokens before this one."""

@@ -13,7 +13,7 @@ from graftcore.programs import Formula, TypedInput
 from graftio.models.vocabulary import is_letter
 from graftrt.codes import Code
 from graftrt.reading.phrases import patterns_of
-from graftrt.text.lexer import Lexer, is_digits
+from graftrt.text.lexer import Lexer, is_digits, window
 from graftrt.text.spelling import Pattern
 from graftrt.values.sightings import Found
 from graftrt.values.spellings import GAP, SHARED, spellings_of
@@ -39,7 +39,7 @@ class Names:
         for lane, column in zip(lanes, points.T, strict=True):
             wiring.table(lane.channels[0], column)
         longest = max(map(len, spellings.rows))
-        self._seen = lexer.window(f"{stem} window", [*lanes, *self._mark_starts()], longest)
+        self._seen = window(wiring, f"{stem} window", [*lanes, *self._mark_starts()], longest)
         self._tests: dict[tuple[str, int], dict[str, float]] = {}
         self._sizes = wiring.several(f"{stem} size", longest)
         self._rough = wiring.several(f"{stem} rough", item.length, DIGIT)

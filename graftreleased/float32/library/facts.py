@@ -11,7 +11,7 @@ from graftcore.interpreter import Interpreter
 from graftcore.linear import TRUE, Linear, channel, channels
 from graftcore.opcodes import At, Circuit, Fetch, Head, Latest, Row
 from graftcore.programs import Facts
-from graftcore.table import MAX_KEY_TOKENS, NAME, REACH, TRAIL, Key
+from graftcore.table import MAX_KEY_TOKENS, NAME, REACH, TRAIL, Key, Table
 from graftio.formats.delta import Delta
 from graftio.models.vocabulary import Vocabulary, user_turn
 from graftreleased.float32.library.codes import TOLERANT_NORM, Code
@@ -24,7 +24,7 @@ _NAMED, _TRAIL_STARTS = channel("named"), channel("trail starts")
 
 def add_facts(circuit: Circuit, programs: Sequence[Facts]) -> None:
     """Does what `Table.lookup` does, for all tables of a link at once."""
-    tables = {program.name: program.table for program in programs}
+    tables = {p.name: p.table for p in programs if isinstance(p.table, Table)}
     subjects = {key: (name, s) for name, t in tables.items() for key, s in t.subjects.items()}
     stops = sorted({stop for table in tables.values() for stop in table.stops})
     glued = np.any([table.glued for table in tables.values()], axis=0)

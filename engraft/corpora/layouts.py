@@ -1,0 +1,62 @@
+"""The files of the field, as flat records: zsRE, CounterFact, MQuAKE and EasyEdit's requests."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+# Each holds a text, or lists or objects of them. They are for testing alone.
+_REPHRASINGS = ("rephrase", "rephrase_prompt", "rephrase_prompts", "paraphrase_prompts")
+_LOCALITY = ("locality", "loc", "locality_prompt", "neighborhood_prompts")
+_LISTS = {"rephrasings": _REPHRASINGS, "locality": _LOCALITY, "aliases": ("aliases", "alias")}
+_ZSRE_TAG = "nq question:"
+SEPARATOR = "|"  # of several texts in one cell
+
+
+def flattened(entry: Any) -> Iterator[Any]:
+    """One for each edit. Anything but an object is left for the caller to refuse."""
+    if not isinstance(entry, dict):
+        yield entry
+        return
+    rewrites = entry.get("requested_rewrite", {})
+    for rewrite in rewrites if isinstance(rewrites, list) else [rewrites]:
+        if not isinstance(rewrite, dict):
+            yield rewrite
+        elif "prompt" in rewrite and "question" in rewrite:  # MQuAKE gives both
+            yield rewrite
+            yield rewrite | {"prompt": rewrite["question"]}
+        else:
+            yield rewrite if isinstance(rewrites, list) else entry | rewrite
+
+
+def cells_of(entry: dict[str, Any]) -> dict[str, Any]:
+    """Columns in lower case. A list of texts becomes one cell, with a line for each."""
+    cells = {str(key).strip().lower(): _first(value) for key, value in entry.items()}
+    given = {str(key).strip().lower(): value for key, value in entry.items()}
+    for ours, theirs in _LISTS.items():
+        texts = (text for key in theirs for text in _texts(given.get(key)))
+        separators = SEPARATOR + ";" * (ours == "aliases")
+        parts = (part for text in texts for part in re.split(f"[{separators}]", text))
+        cells[ours] = "\n".join(
+            filter(None, (part.strip().removeprefix(_ZSRE_TAG).strip() for part in parts))
+        )
+    return cells
+
+
+def _first(value: Any) -> Any:
+    if isinstance(value, list) and value:
+        value = value[0]
+    return value.get("str") if isinstance(value, dict) else value
+
+
+def _texts(value: Any, depth: int = 5) -> Iterator[str]:
+    """EasyEdit nests them by kind, each beside its answer."""
+    if isinstance(value, str):
+        yield " ".join(value.split())
+    elif depth and isinstance(value, dict):
+        for inner in [value["prompt"]] if "prompt" in value else value.values():
+            yield from _texts(inner, depth - 1)
+    elif depth and isinstance(value, list):
+        for inner in value:
+            yield from _texts(inner, depth - 1)

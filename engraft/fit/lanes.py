@@ -1,0 +1,61 @@
+"""Give each token the small vector by which a gate reads it."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from importlib import resources
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engraft.corpora.names import shortest
+from graftcore import fact_table
+from graftcore.fact_table import LANES, LEVELS, MARK_LANE, Reading
+from graftio.models.vocabulary import Vocabulary, is_word
+from graftrt.meaning.words import words_of
+
+# These tell "works for" from "works as", so each has a lane of its own.
+SMALL_WORDS = "a an the in at on for by of to from as with is was who where when what which how why about".split()
+MEANING_LANES = MARK_LANE - len(SMALL_WORDS)
+UNIT = 16  # the length of a word's vector
+_MAX_ABBREVIATION = 3
+
+
+def reading_of(vocabulary: Vocabulary) -> Reading:
+    """In whole numbers throughout, so that overlays from two machines can be merged."""
+    words = words_of(vocabulary)
+    with resources.files("engraft.fit").joinpath("lanes.npy").open("rb") as stream:
+        basis = np.load(stream, allow_pickle=False)
+    meanings = (words.vectors(np.arange(len(words.texts))) @ basis.astype(np.float32)).astype(float)
+    vectors = np.zeros((len(words.texts), LANES), np.int8)
+    for place, text in enumerate(words.texts):
+        if text.startswith("byte ") or (words.counts[place] and not text.isascii()):
+            meanings[place] = _drawn(text)
+    lengths = np.sqrt(np.maximum((meanings**2).sum(axis=1, keepdims=True), 1))
+    vectors[:, :MEANING_LANES] = np.rint(meanings / lengths * UNIT).clip(-LEVELS, LEVELS)
+    vectors[~words.counts | np.isin(words.texts, [*SMALL_WORDS, *"0123456789"])] = 0
+    for lane, word in enumerate(SMALL_WORDS, MEANING_LANES):
+        vectors[words.texts == word, lane] = LEVELS
+    vectors[:, MARK_LANE] = [bool(re.search("[?？]", text)) for text in words.texts]
+    distinct, places = np.unique(vectors, axis=0, return_inverse=True)
+    kinds = np.array(list(map(_kind, vocabulary.texts)), np.uint8)
+    own = places.reshape(-1)[words.of_token].astype(np.int32)
+    return Reading(shortest(vocabulary.markers.answer), kinds, own, distinct)
+
+
+def _drawn(text: str) -> NDArray[np.float64]:
+    """A word of another script is like itself alone."""
+    digest = np.frombuffer(hashlib.sha256(text.encode(errors="replace")).digest(), np.uint8)
+    return np.unpackbits(digest)[:MEANING_LANES] * 2.0 - 1
+
+
+def _kind(text: str) -> int:
+    word = text.strip()
+    tests = {
+        fact_table.GLUED: text and is_word(text[0]),
+        fact_table.OPEN: text and is_word(text[-1]),
+        fact_table.BREAK: re.search("[.?!\n]", text),
+        fact_table.SHORT: word.isdigit() or (word.istitle() and len(word) <= _MAX_ABBREVIATION),
+    }
+    return sum(bit for bit, holds in tests.items() if holds)
