@@ -48,7 +48,8 @@ lint: $(READY)
 bench: $(READY) llama.cpp
 	rm -rf build/bench
 	$(BIN)/python -m bench --model $(MODEL) $(if $(NHANES),--nhanes "$(NHANES)") \
-	  $(if $(COUNTERFACT),--counterfact "$(COUNTERFACT)") $(if $(CLINC),--clinc "$(CLINC)")
+	  $(if $(COUNTERFACT),--counterfact "$(COUNTERFACT)") $(if $(CLINC),--clinc "$(CLINC)") \
+	  $(if $(ZSRE),--zsre "$(ZSRE)")
 
 llama.cpp: .llama.cpp/bin/llama-server
 

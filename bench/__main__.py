@@ -72,7 +72,7 @@ def main() -> None:
         "counterfact": lambda: facts.counterfact(
             shop, facts.edits(options.counterfact, options.facts)
         ),
-        "baked": lambda: facts.baked(shop, facts.edits(options.counterfact, options.facts)),
+        "zsre": lambda: facts.zsre(shop, options.zsre),
         "many-facts": lambda: facts.scale(shop, options.counterfact, options.facts),
         "inplace": lambda: inplace.measure(shop),
         "inplace-formulas": lambda: inplace.formulas(shop),
@@ -107,6 +107,7 @@ def main() -> None:
     parser.add_argument(
         "--counterfact", type=Path, metavar="JSON", help="edits; invented if left out"
     )
+    parser.add_argument("--zsre", type=Path, metavar="JSON", help="edits as questions")
     parser.add_argument("--facts", type=int, default=100)
     parser.add_argument("--lora-minutes", type=float, default=30, help="for each program")
     options = parser.parse_args()

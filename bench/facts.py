@@ -1,4 +1,4 @@
-"""Teach facts with the real commands, and score them as overlays and baked."""
+"""Teach facts with the real commands, and score the baked model as it loads by default."""
 
 from __future__ import annotations
 
@@ -9,24 +9,26 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from bench.cost import growth
 from bench.people import ANSWERS, invented_facts
 from bench.workshop import Workshop, command
 from engraft import api
-from engraft.corpora.corpus import Corpus, write_sentences
+from engraft.corpora.corpus import Corpus, content_of, other_questions, write_sentences
 from engraft.corpora.facts import facts_from, record
-from engraft.corpora.relations import plain
-from engraft.corpora.wordings import TEST, TRAIN
-from engraft.evaluation import Examiner, neutral_text, share
+from engraft.corpora.wordings import TEST
+from engraft.evaluation import Examiner, share, two_facts
 from graftcert.engines.engine import Engine
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.engines.transformers import TransformersEngine
 from graftcore.errors import Location
 from graftcore.table import says
+from graftio.models.host import Host
+from graftio.models.vocabulary import Chat, user_turn
 
 Edit = dict[str, str]
-_LOCALITY_TOKENS = 3
-_SCALE_MODEL, _SCALE_SCORED = "smollm2-135m", 100
-_SCALE_OPTIONS = ("--max-epochs", 3, "--rate", 0.15, "--keep", 0)
+Asked = Sequence[tuple[Chat | str, str]]
+_OTHERS, _OTHER_TOKENS = 100, 6
+_SCALE_SCORED = 100
 
 
 def edits(path: Path | None, count: int) -> list[Edit]:
@@ -47,22 +49,7 @@ def edits(path: Path | None, count: int) -> list[Edit]:
 
 
 def corpus_of(rows: Sequence[Edit]) -> Corpus:
-    """Without the sentences that happen to hold an edit's own rephrasing."""
-    corpus = write_sentences(facts_from([record(row, Location("facts")) for row in rows]))
-    unseen = {row["subject"]: _wording(row) for row in rows if "rephrase_prompt" in row}
-    return Corpus(
-        tuple(
-            s
-            for s in corpus.sentences
-            if s.split == TEST or unseen.get(s.fact.subject, "\0") not in plain(s.prompt)
-        )
-    )
-
-
-def _wording(edit: Edit) -> str:
-    """A rephrasing without the unrelated text that some have in front."""
-    before, subject, after = edit["rephrase_prompt"].rpartition(edit["subject"])
-    return plain(before.rpartition(". ")[2] + subject + after)
+    return write_sentences(facts_from([record(row, Location("facts")) for row in rows]))
 
 
 def fitted(
@@ -83,95 +70,112 @@ def fitted(
     }
 
 
-def invented(shop: Workshop, count: int) -> dict[str, Any]:
-    overlay, cost = fitted(shop, "invented", corpus_of(invented_facts(count // len(ANSWERS))))
-    return cost | api.evaluate(overlay, shop.model)
-
-
-def counterfact(shop: Workshop, rows: Sequence[Edit]) -> dict[str, Any]:
-    overlay, cost = fitted(shop, "counterfact", corpus_of(rows))
-    host = api.open_host(shop.model)
-    examiner = Examiner(host, overlay)
-    own = {"efficacy": "prompt", "paraphrase": "rephrase_prompt"}
-    scores = {name: _own_prompts(examiner, rows, column) for name, column in own.items()}
-    return cost | scores | {"locality": _locality(examiner, rows)} | api.evaluate(overlay, host)
-
-
-def _own_prompts(examiner: Examiner, rows: Sequence[Edit], column: str) -> dict[str, Any]:
-    def likelihood(row: Edit, answer: str) -> float:
-        return examiner.likelihood(row[column], row[answer])[0]
-
-    return {
-        "by_rank": share(likelihood(r, "target_new") > likelihood(r, "ground_truth") for r in rows),
-        "exact": exact_share(examiner, [(row[column], row["target_new"]) for row in rows]),
-    }
-
-
-def exact_share(examiner: Examiner, asked: Sequence[tuple[Any, str]]) -> dict[str, Any]:
-    return share(map(says, examiner.exact_answers(asked), (answer for _, answer in asked)))
-
-
-def _locality(examiner: Examiner, rows: Sequence[Edit]) -> dict[str, Any]:
-    prompts = [row["locality_prompt"] for row in rows]
-    before, after = (
-        examiner.answers(prompts, _LOCALITY_TOKENS, taught) for taught in (False, True)
-    )
-    changed = [prompt for prompt, a, b in zip(prompts, before, after, strict=True) if a != b]
-    return share(a == b for a, b in zip(before, after, strict=True)) | {"changed": changed}
-
-
-def baked(shop: Workshop, rows: Sequence[Edit]) -> dict[str, Any]:
-    """Both overlays and a compiled program in one model."""
-    people = invented_facts(len(rows) // len(ANSWERS))
-    overlays = {
-        n: fitted(shop, n, corpus_of(r))[0]
-        for n, r in (("invented", people), ("counterfact", rows))
-    }
-    for name in overlays:
+class Baked:
+    def __init__(self, shop: Workshop, name: str, rows: Sequence[Edit]) -> None:
+        self._shop, self._name = shop, name
+        self.overlay, cost = fitted(shop, name, corpus_of(rows))
         command(
             "engraft", "bake", shop.folder / f"{name}.overlay", "-o", shop.folder / f"{name}.gdelta"
         )
-    names = (*overlays, "hello")
-    folder = shop.linked("facts", names)
-    vocabulary = api.open_host(shop.model).files.vocabulary
+        folder = shop.linked(name, (name,))
+        self.figures = cost | {"size": growth(folder)}
+        self._engine, self._base = (
+            TransformersEngine(folder, "auto"),
+            Host.find(shop.model).checkpoint,
+        )
 
-    def scored(engine: Engine) -> dict[str, Any]:
-        results = {}
-        for name, overlay in overlays.items():
-            by_room: dict[int, list[Any]] = {}
-            for sentence in overlay.corpus.split(TEST):
-                room = 1 + len(vocabulary.encode(f" {sentence.fact.answer}"))
-                by_room.setdefault(room, []).append(sentence)
-            results[name] = share(
-                says(text, sentence.fact.answer)
-                for room, some in by_room.items()
-                for ordered in [sorted(some, key=lambda s: s.family)]  # so that openings are cached
-                for sentence, text in zip(
-                    ordered, engine.answer([s.content for s in ordered], room), strict=True
-                )
+    def exact(self, asked: Asked, engine: Engine | None = None) -> dict[str, Any]:
+        by_room: dict[tuple[int, bool], list[tuple[Chat | str, str]]] = {}
+        for content, answer in asked:
+            room = 1 + len(self._base.vocabulary.encode(f" {answer}"))
+            by_room.setdefault((room, isinstance(content, str)), []).append((content, answer))
+        results = [
+            (
+                says(text, answer),
+                content if isinstance(content, str) else content[-1]["content"],
+                text,
             )
-        return results
+            for (room, _), some in by_room.items()
+            for (content, answer), text in zip(
+                some, (engine or self._engine).answer([c for c, _ in some], room), strict=True
+            )
+        ]
+        return share(right for right, *_ in results) | {
+            "misses": [miss for right, *miss in results if not right]
+        }
 
-    size = json.loads((folder / "graft/link.json").read_text("utf-8"))["size"]
-    results = {"size": size, "transformers": scored(TransformersEngine(folder))}
-    with LlamaCppEngine(shop.linked("facts.gguf", names, "--quant", "q8_0")) as engine:
-        return results | {"llama.cpp q8_0": scored(engine)}
+    def test_split(self, subjects: Sequence[str] = (), apart: Sequence[str] = ()) -> Asked:
+        corpus = self.overlay.corpus.about(subjects or self.overlay.corpus.subjects)
+        return [(s.content, s.fact.answer) for s in corpus.split(TEST) if s.prompt not in apart]
+
+    def unchanged(self, contents: Sequence[Chat | str]) -> dict[str, Any]:
+        """Beside the base in 16 bits, whose own rounding may already change a token."""
+        base = TransformersEngine(self._base.folder, "auto")
+        before, after = (engine.answer(contents, _OTHER_TOKENS) for engine in (base, self._engine))
+        table, tokens = self.overlay.table, self._base.vocabulary.tokens
+        is_silent = [max(table.lookup(tokens(content))) < 0 for content in contents]
+        return share(a == b for a, b in zip(before, after, strict=True)) | {
+            "read no row": sum(is_silent)
+        }
+
+    def others(self) -> dict[str, Any]:
+        return self.unchanged(
+            [content_of(*aside) for _, *aside in other_questions(self.overlay.corpus, _OTHERS)]
+        )
+
+    def in_llama_cpp(self, asked: Asked) -> dict[str, Any]:
+        file = self._shop.linked(f"{self._name}.gguf", (self._name,), "--quant", "q8_0")
+        with LlamaCppEngine(file) as engine:
+            return self.exact(asked, engine)
+
+
+def invented(shop: Workshop, count: int, people: int = 0) -> dict[str, Any]:
+    """With `people`, only so many are asked about."""
+    baked = Baked(shop, "invented", invented_facts(count // len(ANSWERS)))
+    asked = baked.test_split(baked.overlay.corpus.subjects[:people])
+    examiner = Examiner(api.open_host(shop.model), baked.overlay)
+    return baked.figures | {
+        "exact": baked.exact(asked),
+        "other questions": baked.others(),
+        "two facts": two_facts(examiner, baked.overlay.corpus.split(TEST)),
+        "llama.cpp q8_0": baked.in_llama_cpp(asked[:50]),
+    }
+
+
+def counterfact(shop: Workshop, rows: Sequence[Edit], scored: int = 0) -> dict[str, Any]:
+    """With `scored`, only so many edits' test sentences are asked."""
+    baked, own = Baked(shop, "counterfact", rows), [row["rephrase_prompt"] for row in rows]
+    return baked.figures | {
+        "exact": baked.exact(baked.test_split([row["subject"] for row in rows[:scored]], own)),
+        "own rephrasings": baked.exact(
+            [(row["rephrase_prompt"], row["target_new"]) for row in rows]
+        ),
+        "other questions": baked.others(),
+    }
+
+
+def zsre(shop: Workshop, path: Path | None) -> dict[str, Any]:
+    """The file's second half, asked in a chat. Settings were chosen on the first."""
+    if not path:
+        return {"skipped": "pass --zsre"}
+    rows = json.loads(path.read_text("utf-8"))
+    baked = Baked(shop, "zsre", rows := rows[len(rows) // 2 :])
+    return baked.figures | {
+        "rephrasings": baked.exact([(user_turn(row["rephrase"]), row["alt"]) for row in rows]),
+        "lower case": baked.exact([(user_turn(row["src"].lower()), row["alt"]) for row in rows]),
+        "other questions": baked.others(),
+    }
 
 
 def scale(shop: Workshop, path: Path | None, count: int) -> dict[str, Any]:
-    """On the small model, with a short descent on a third of the training sentences."""
-    small, results = Workshop(_SCALE_MODEL, shop.folder), {}
+    """The same edits are asked about, taught alone and among ten times as many."""
+    results, small = {}, Workshop("smollm2-135m", shop.folder)
     for size in (count, 10 * count):
         rows = edits(path, size)
-        every = enumerate(corpus_of(rows).sentences)
-        third = Corpus(tuple(s for number, s in every if s.split != TRAIN or number % 3 == 0))
-        overlay, cost = fitted(small, f"scale-{size}", third, *_SCALE_OPTIONS)
-        examiner = Examiner(api.open_host(small.model), overlay)
-        scored = random.Random(0).sample(rows, min(size, _SCALE_SCORED))
-        sentences = overlay.corpus.about(row["subject"] for row in scored).split(TEST)
-        results[str(size)] = cost | {
-            "exact": exact_share(examiner, [(s.content, s.fact.answer) for s in sentences]),
-            "locality": _locality(examiner, rows),
-            "neutral_text": neutral_text(examiner),
-        }
+        baked = Baked(small, f"scale-{size}", rows)
+        asked = baked.test_split(
+            [row["subject"] for row in rows[:count]], [row["rephrase_prompt"] for row in rows]
+        )
+        sample = random.Random(0).sample(sorted(asked, key=str), min(len(asked), 2 * _SCALE_SCORED))
+        results[str(size)] = baked.figures | {"exact": baked.exact(sample)}
     return results

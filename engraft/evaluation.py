@@ -95,7 +95,7 @@ def evaluate(host: FactHost, overlay: Overlay, neutral: str | None = None) -> di
         "facts": len(overlay.corpus.facts),
         **_test_split(examiner, sentences),
         "ranks": _ranks(examiner, sentences),
-        "two_facts": _two_facts(examiner, sentences),
+        "two_facts": two_facts(examiner, sentences),
         "other_subjects": _other_subjects(examiner, sentences),
         "other_questions": _other_questions(examiner),
         "locality": _locality(examiner),
@@ -157,7 +157,7 @@ def _ranks(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[str, Any]:
     }
 
 
-def _two_facts(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[str, Any]:
+def two_facts(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[str, Any]:
     """Two questions in one turn, about one subject where it has several facts."""
     chats = sorted(
         {s.fact.key: s for s in sentences if s.family == CHAT}.values(), key=lambda s: s.fact.key

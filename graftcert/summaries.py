@@ -67,6 +67,11 @@ def certified(output: Path, certificate: dict[str, Any]) -> str:
             f"  {name}: {contract['right']} of {contract['cases']} answers right; {verdict}"
         )
         lines += map(printable, _gate(contract))
+        if others := contract.get("other_questions"):
+            counts = f"{others['unchanged']} of {others['cases']} unchanged"
+            lines.append(
+                f"    other questions on its subjects: {counts}; the bound is {others['bound']}"
+            )
     rules = ["passed" if effects[key] else "FAILED" for key in ("pass", "strict_rule_pass")]
     proved = sum(row.get("rests_on") == "proof" for row in effects["probes"])
     if proved:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, islice
 
@@ -23,7 +23,7 @@ from graftcore.table import NO_ROW
 _TEXTS, _CHATS, _WHOLE = 5, 2, 1
 # By how many nats a token is to lead. In plain text the first row also fires where no answer is
 # due, so it gets no more than it needs.
-_TEXT_MARGIN, _MARGIN = 7.0, 14.0
+_TEXT_MARGIN, _MARGIN, _EARLY_MARGIN = 7.0, 14.0, 1.0
 _SENTENCES_AT_ONCE = 48
 # A step is the rate for each so many nats that are missing, within these multiples of it.
 _FULL_STRIDE, _LEAST_STRIDE, _MOST_STRIDE = 10.0, 0.3, 3.0
@@ -84,19 +84,28 @@ def descend(
 def _shortfalls(
     stage: Captured, batch: Sequence[Example], rows: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """At each token of the answers: its row, and by how much the token misses its lead."""
-    scored = [(example, len(example.prompt) - 1) for example in batch]
+    """At each token of the answers: its row, and by how much the token misses its lead.
+
+    An answer must not come a word early either, as after "was born".
+    """
+    scored = [(example, len(example.prompt) - 1 - example.ends_in_word) for example in batch]
     logits, read = stage.logits(scored, rows, False).float(), stage.read(scored)
-    wanted = [token for example in batch for token in example.answer + example.ending]
-    margins = [
-        _MARGIN if e.is_chat or n else _TEXT_MARGIN
-        for e in batch
-        for n in range(len(e.answer + e.ending))
-    ]
-    places = torch.tensor(wanted, device=rows.device)[:, None]
-    lead = logits.gather(1, places)[:, 0] - logits.scatter(1, places, -torch.inf).logsumexp(1)
-    shortfalls = (torch.tensor(margins, device=rows.device) - lead).relu() * (read != NO_ROW)
+    aims = [aim for example in batch for aim in _aims(example)]
+    wanted, margins = (
+        torch.tensor(column, device=rows.device) for column in zip(*aims, strict=True)
+    )
+    others = logits.scatter(1, wanted[:, None], -torch.inf).logsumexp(1)
+    leads = logits.gather(1, wanted[:, None])[:, 0] - others
+    shortfalls = (margins.abs() - margins.sign() * leads).relu() * (read != NO_ROW)
     return read.clamp(min=0), shortfalls
+
+
+def _aims(example: Example) -> Iterator[tuple[int, float]]:
+    """Each token with its lead. One below zero is how far the token is to stay behind."""
+    if example.ends_in_word:
+        yield example.answer[0], -_EARLY_MARGIN
+    for step, token in enumerate(example.answer + example.ending):
+        yield token, _MARGIN if example.is_chat or step else _TEXT_MARGIN
 
 
 def completed(rows: NDArray[np.float32], gates: Sequence[Gate]) -> NDArray[np.float32]:

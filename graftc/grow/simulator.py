@@ -38,7 +38,8 @@ class Outcome(Reply):
 
     def held(self, number: Number) -> Fraction:
         limbs = (self.read(limb.form) * Fraction(10) ** place for place, limb in number.limbs)
-        return sum(limbs, Fraction(0))
+        half = Fraction(10) ** number.top / 2
+        return (sum(limbs) + half) % (2 * half) - half
 
 
 class Simulator:

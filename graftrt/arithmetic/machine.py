@@ -78,7 +78,7 @@ class Machine:
 
     def settle(self, number: Number, bound: range = ANY) -> Number:
         """The same number with one digit in each place."""
-        return number.holding(self._settled(number.limbs, _top(number), bound))
+        return number.holding(self._settled(number.limbs, number.top, bound))
 
     def multiply(self, a: Number, b: Number, budget: float = 0.0) -> Number:
         """Products of digits are left out, smallest first, for as long as `budget` pays."""
@@ -325,10 +325,6 @@ def _writes(
 def _product_noise(pairs: Sequence[tuple[Limb, Limb]]) -> float:
     terms = [(a.noise + _ROUNDING) * b.largest for pair in pairs for a, b in (pair, pair[::-1])]
     return 0.6 * hypot(*terms)  # a digit's root mean square, over its largest
-
-
-def _top(number: Number) -> int:
-    return place_below(max(number.largest + number.worst, 1e-99) / 0.3) + 1
 
 
 def _chunks(limbs: list[Limb]) -> Iterator[Limb]:

@@ -84,6 +84,11 @@ class Number:
         return self.error.at(self.largest)
 
     @property
+    def top(self) -> int:
+        """Places from here up add up to nothing, so their limbs need not be built."""
+        return place_below(max(self.largest + self.worst, 1e-99) / 0.3) + 1
+
+    @property
     def is_constant(self) -> bool:
         return all(limb.is_constant for _, limb in self.limbs)
 

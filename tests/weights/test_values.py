@@ -125,6 +125,11 @@ say: "{tage} ab {von} bis {bis:%A, %-d. %B}"
     assert answer == "332 ab 03.04.2026 bis Montag, 1. März"
 
 
+def test_a_floor_below_zero_meets_its_contract(worldly):
+    body = 'inputs: {x: {range: [-999, 999]}}\nlet: {y: 5 - floor(x)}\nsay: "{y:03d}"'
+    assert compiled(source(body, version=0.3), worldly).measured["instructions"]["let_y"] == 0
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_random_programs_agree_with_decimal_and_datetime(worldly, tmp_path, seed):
