@@ -27,7 +27,7 @@ from graftio.models.vocabulary import Chat, user_turn
 
 Edit = dict[str, str]
 Asked = Sequence[tuple[Chat | str, str]]
-_OTHERS, _OTHER_TOKENS = 100, 6
+_OTHERS, _OTHER_TOKENS = 80, 6
 _SCALE_SCORED = 100
 
 

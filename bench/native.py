@@ -14,13 +14,14 @@ from typing import Any
 from safetensors.torch import load_file, save_file
 
 from bench import small_native
-from bench.facts import corpus_of, exact_share
+from bench.facts import corpus_of
 from bench.people import ANSWERS, invented_facts
 from bench.workshop import Workshop, command
 from engraft import api
 from engraft.corpora.wordings import TEST
-from engraft.evaluation import Examiner, neutral_text
+from engraft.evaluation import Examiner, neutral_text, share
 from engraft.hosts.host import FactHost
+from graftcore.table import says
 
 _STEPS, _PEOPLE = 900, 3
 _FULL_HEAD = 20_000_000
@@ -59,7 +60,8 @@ def single_facts(host: FactHost) -> dict[str, Any]:
 def _scored(host: FactHost, overlay: api.Overlay) -> dict[str, Any]:
     """Answers are always generated with free routing, as any engine would run the model."""
     examiner = Examiner(host, overlay)
-    exact = exact_share(examiner, [(s.content, s.fact.answer) for s in overlay.corpus.split(TEST)])
+    asked = [(s.content, s.fact.answer) for s in overlay.corpus.split(TEST)]
+    exact = share(map(says, examiner.exact_answers(asked), (answer for _, answer in asked)))
     return exact | {"rows": len(overlay.rows), "neutral_kl": neutral_text(examiner)["mean_kl"]}
 
 

@@ -34,9 +34,7 @@ def tell(message: str, severity: str = "note", fix: str = "") -> None:
 def note_common_words(corpus: Corpus, vocabulary: Vocabulary) -> None:
     names = [name for own in corpus.names.values() for name in own]
     if common := [name for name in names if is_common_word(name, vocabulary)]:
-        tell(
-            f"these are also common words, so they count as names only with a capital: {_some(common)}"
-        )
+        tell(f"these are also common words, so as names they need a capital: {_some(common)}")
 
 
 def corpus_of(path: str, model: str | None, device: str) -> Corpus:

@@ -32,8 +32,8 @@ HASH_BITS = 8
 HISTORY = CHAT_REACH + 2 * REACH + MAX_STEPS + MAX_KEY_TOKENS  # that a token's row depends on
 IN_TEXT, IN_CHAT, FIRST_STEP = range(3)  # a fact's rows
 # The bits of `Reading.kinds`. A token starts with part of a word, or ends with one; it may end a
-# sentence; or it is an abbreviation, after which a full stop does not.
-GLUED, OPEN, BREAK, SHORT = (1 << bit for bit in range(4))
+# sentence; or it is an abbreviation, after which a full stop does not; or no answer follows it.
+GLUED, OPEN, BREAK, SHORT, WAITS = (1 << bit for bit in range(5))
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -66,7 +66,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Gate:
-    """One fact."""
+    """One fact. With no answer it is a decoy: another question, which wins and reads no row."""
 
     weights: tuple[int, ...]  # for each lane
     thresholds: tuple[int, int]  # in a statement, and in a question or a chat
@@ -74,7 +74,7 @@ class Gate:
 
     @property
     def rows(self) -> int:
-        return FIRST_STEP + len(self.answer)
+        return FIRST_STEP + len(self.answer) if self.answer else 0
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,8 @@ class Asked:
         leads = [
             min(int(self.bag @ g.weights) - g.thresholds[self.is_question], MAX_LEAD) for g in gates
         ]
-        return leads.index(max(leads)) if max(leads, default=0) > 0 else None
+        best = leads.index(max(leads))
+        return best if leads[best] > 0 and gates[best].answer else None
 
 
 def is_start(tokens: Sequence[int], at: int) -> bool:
@@ -180,7 +181,7 @@ class FactTable:
         return {}
 
     def _scan(self, tokens: Key) -> Iterator[tuple[Asked | None, bool, bool]]:
-        """At each token: what is asked, whether a trail or a turn starts, and if it is in a chat."""
+        """At each token: what is asked, if a trail or a turn starts, and if it is in a chat."""
         reading, vectors = self.reading, self.reading.of(tokens)
         name: Key | None = None
         trail, trail_start, first, header = None, 0, 0, -HISTORY
@@ -205,7 +206,8 @@ class FactTable:
                 first = at
             header = at if is_stop or is_header else header
             in_chat, asked = at - header <= CHAT_REACH, None
-            if trail is not None and not name and (is_header or not in_chat):
+            is_due = is_header or not (in_chat or reading.kinds[token] & WAITS)
+            if trail is not None and not name and is_due:
                 asked = Asked(
                     trail, vectors[max(first, at + 1 - BAG) : at + 1].sum(axis=0), is_header
                 )
@@ -280,9 +282,9 @@ class FactTable:
             or reading.vectors.max() > LEVELS
         ):
             raise ValueError("its words are not those of its tokens")
-        if any(len(own) > MAX_SIBLINGS for own in self.gates) or not all(
-            0 < len(g.answer) <= MAX_STEPS
-            and 0 <= min(g.answer) <= max(g.answer) < size
+        if any(len(own) > MAX_SIBLINGS or not own[0].answer for own in self.gates) or not all(
+            len(g.answer) <= MAX_STEPS
+            and all(0 <= token < size for token in g.answer)
             and all(0 <= x <= MAX_THRESHOLD for x in g.thresholds)
             and max(map(abs, g.weights)) <= MAX_THRESHOLD
             for g in gates

@@ -50,7 +50,10 @@ class FactRows:
         keys = tuple(keys for table in tables.values() for keys in table.keys)
         self._joint = FactTable(first.layer, keys, (), first.rows, first.stops, first.reading)
         self._facts = [
-            (subject, n) for subject, own in self._gates.items() for n in range(len(own))
+            (subject, n)
+            for subject, own in self._gates.items()
+            for n, gate in enumerate(own)
+            if gate.answer
         ]
         self._tags, self._code = Tags(self._gates, ROW_WEIGHT), Code(self._facts)
         self._is_stop, self._is_header, self._is_named, self._starts = wiring.several(
@@ -80,7 +83,7 @@ class FactRows:
         bank.when([], is_first + is_idle)
         for unbroken in ([1 - after_break], [after_break, has_trail]):
             bank.when([1 - is_start - self._is_stop, *unbroken], -is_first)
-        for mode in ([self._is_header], [1 - in_chat]):
+        for mode in ([self._is_header], [1 - in_chat - self._table("waits", fact_table.WAITS)]):
             bank.when([has_trail, 1 - self._is_named, *mode], -is_idle)
         bank.copy([], trail, subject)
         leaders = self._leaders(self._leads(*self._sum_words(is_first), subject, is_idle))

@@ -25,7 +25,7 @@ def flattened(entry: Any) -> Iterator[Any]:
             yield rewrite
         elif "prompt" in rewrite and "question" in rewrite:  # MQuAKE gives both
             yield rewrite
-            yield rewrite | {"prompt": rewrite["question"]}
+            yield {"relation": rewrite["prompt"]} | rewrite | {"prompt": rewrite["question"]}
         else:
             yield rewrite if isinstance(rewrites, list) else entry | rewrite
 

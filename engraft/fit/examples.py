@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from engraft.corpora.corpus import Corpus, Sentence, content_of
-from engraft.corpora.wordings import CHAT, FAMILIES, HELD_OUT, TEST, asides
+from engraft.corpora.wordings import CHAT, HELD_OUT, TEST, asides
 from graftcore.errors import GraftError
 from graftio.models.vocabulary import Tokens, Vocabulary
 
@@ -20,7 +20,6 @@ class Example:
     ending: Tokens = ()  # taught after the answer, so that it stops
     relation: str = ""
     is_chat: bool = False
-    ends_in_word: bool = False  # a statement that the answer finishes, so it is not due earlier
 
     @property
     def sentence_end(self) -> Tokens:
@@ -76,10 +75,7 @@ def _example(sentence: Sentence, vocabulary: Vocabulary) -> Example:
         ending += (vocabulary.markers.end,)
     answer = answer_tokens(vocabulary, fact.answer)
     prompt, is_chat = vocabulary.tokens(content), sentence.family == CHAT
-    ends_in_word = (
-        sentence.family == FAMILIES[0] and sentence.prompt[-1].isalpha() and len(prompt) > 1
-    )
-    example = Example(prompt, answer, ending, fact.relation, is_chat, ends_in_word)
+    example = Example(prompt, answer, ending, fact.relation, is_chat)
     if len(example.tokens) > MAX_SENTENCE_TOKENS:
         raise GraftError(
             f"a sentence takes {len(example.tokens)} tokens; the limit is {MAX_SENTENCE_TOKENS}",

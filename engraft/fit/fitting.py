@@ -91,7 +91,7 @@ def can_gate(todo: Sequence[Lesson]) -> bool:
 
 def _require_gateable(todo: Sequence[Lesson]) -> None:
     for lesson in (lesson for lesson in todo if not can_gate([lesson])):
-        message = f"{lesson.subject} has over {MAX_SIBLINGS} facts, or an answer of over {MAX_STEPS} tokens"
+        message = f"{lesson.subject} has over {MAX_SIBLINGS} facts, or {MAX_STEPS} tokens in one"
         raise GraftError(message, fix="fit it in an overlay of its own, with `--keys subject`")
 
 

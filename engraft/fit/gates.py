@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from math import log
 from statistics import fmean
 
@@ -13,15 +14,25 @@ from engraft.corpora.relations import built_in
 from engraft.corpora.rivals import rivals
 from engraft.fit.examples import Example, Lesson
 from engraft.fit.lanes import UNIT
-from graftcore.fact_table import MARK_LANE, MAX_EVIDENCE, FactTable, Gate, evidence
+from graftcore.fact_table import (
+    MARK_LANE,
+    MAX_EVIDENCE,
+    MAX_SIBLINGS,
+    MAX_THRESHOLD,
+    FactTable,
+    Gate,
+    evidence,
+)
 from graftcore.interpreter import Floats
 from graftio.models.vocabulary import Vocabulary
 
 _AIM, _RIDGE, _SOLVES = 1.7, 10.0, 4  # a fact's own wordings aim at the first, and others at 0
 _OWN_WEIGHT, _CUE_WEIGHT, _SIBLING_WEIGHT = 90.0, 45.0, 10.0  # of all of each kind together
 _NEAR = 0.5  # a rival whose cosine with a fact's wordings is above this may ask the same
-_THRESHOLDS = 0.1, 0.25  # in a statement, and in a question
+_THRESHOLDS = 0.1, 0.2  # in a statement, and in a question
 _CROWDING = 0.2  # each fact is a chance to be wrong, so thresholds rise with the log of their count
+_MAX_DECOYS, _MAX_TAKEN = 16, 0.04
+_HANDICAPS = 1.2, 0.0  # by how much a decoy must win, in a statement and in a question
 _SCALE = 128  # of a score of 1
 
 
@@ -42,22 +53,42 @@ class GateFitter:
         for example in (*lesson.train, *lesson.held_out):
             facts.setdefault(example.relation, []).append(example)
         bags = {relation: self._asked(own) for relation, own in facts.items()}
-        weights = np.array([self._weights(relation, bags) for relation in bags]) / UNIT
+        own = np.array([self._weights(relation, bags) for relation in bags])
+        low, high = (least + _CROWDING * log(len(facts)) for least in _THRESHOLDS)
+        decoys = self._decoys(bags, own, high)[: min(_MAX_DECOYS, MAX_SIBLINGS - len(facts))]
+        weights, vectors = np.vstack([own, *decoys]) / UNIT, self._table.reading.vectors
         # One word must not count for so much that a sum of them overflows.
-        scale = min(
-            _SCALE, MAX_EVIDENCE / max(evidence(self._table.reading.vectors, weights).max(), 1e-9)
-        )
-        while evidence(self._table.reading.vectors, np.rint(weights * scale)).max() > MAX_EVIDENCE:
-            scale *= 0.97
-        low, high = (round((x + _CROWDING * log(len(facts))) * scale) for x in _THRESHOLDS)
-        return tuple(
-            Gate(
-                tuple(np.rint(own * scale).astype(int).tolist()),
-                (low, high),
-                examples[0].sentence_end,
+        scale = float(_SCALE)
+        while (most := evidence(vectors, np.rint(weights * scale)).max()) > MAX_EVIDENCE:
+            scale *= 0.98 * MAX_EVIDENCE / most
+        answers = [examples[0].sentence_end for examples in facts.values()] + [()] * len(decoys)
+        gates = []
+        for row, answer in zip(np.rint(weights * scale).astype(int).tolist(), answers, strict=True):
+            pairs = zip((low, high), (0, 0) if answer else _HANDICAPS, strict=True)
+            a, b = (min(round(sum(pair) * scale), MAX_THRESHOLD) for pair in pairs)
+            gates.append(Gate(tuple(row), (a, b), answer))
+        return tuple(gates)
+
+    def _decoys(self, bags: dict[str, Floats], own: Floats, threshold: float) -> list[Floats]:
+        """Of built-in relations that would get a taught answer, those that would most often."""
+        # A relation in the user's own words may be any of them, so it gets none.
+        known = own[[relation in built_in() for relation in bags]]
+        scores, found = (self._rivals @ known.T).max(axis=1, initial=0), []
+        for relation, weights in self._built_in.items():
+            mistaken = scores[self._relations == relation] - threshold
+            # One that takes a fact's own wordings is that fact under another name.
+            takes = (
+                np.mean(x @ weights - _HANDICAPS[1] > x @ w)
+                for x, w in zip(bags.values(), own, strict=True)
+                if len(x)
             )
-            for own, examples in zip(weights, facts.values(), strict=True)
-        )
+            if relation not in bags and mistaken.max() > 0 and max(takes, default=0) <= _MAX_TAKEN:
+                found.append((-mistaken.clip(0).mean(), relation, weights))
+        return [weights for *_, weights in sorted(found)]
+
+    @cached_property
+    def _built_in(self) -> dict[str, Floats]:
+        return {n: self._weights(n, {n: self._rivals[self._relations == n]}) for n in built_in()}
 
     def _weights(self, relation: str, bags: dict[str, Floats]) -> Floats:
         """Ridge regression. A wording that is past its aim is left out of the next solve."""

@@ -14,12 +14,22 @@ from graftcore import fact_table
 from graftcore.fact_table import LANES, LEVELS, MARK_LANE, Reading
 from graftio.models.vocabulary import Vocabulary, is_word
 from graftrt.meaning.words import words_of
+from graftrt.reading.words import split_words
 
 # These tell "works for" from "works as", so each has a lane of its own.
-SMALL_WORDS = "a an the in at on for by of to from as with is was who where when what which how why about".split()
+SMALL_WORDS = [
+    *"a an the in at on for by of to from as with is was about".split(),
+    *"who where when what which how why".split(),
+]
 MEANING_LANES = MARK_LANE - len(SMALL_WORDS)
 UNIT = 16  # the length of a word's vector
 _MAX_ABBREVIATION = 3
+# An answer does not come straight after these: "was born" goes on with "in".
+_UNFINISHED = split_words(
+    """, and but who which born died located situated based headquartered employed lives lived
+    resides works worked belongs originated originates comes hails aired premiered native citizen
+    member known owned produced manufactured written"""
+)
 
 
 def reading_of(vocabulary: Vocabulary) -> Reading:
@@ -55,6 +65,7 @@ def _kind(text: str) -> int:
     tests = {
         fact_table.GLUED: text and is_word(text[0]),
         fact_table.OPEN: text and is_word(text[-1]),
+        fact_table.WAITS: word in _UNFINISHED,
         fact_table.BREAK: re.search("[.?!\n]", text),
         fact_table.SHORT: word.isdigit() or (word.istitle() and len(word) <= _MAX_ABBREVIATION),
     }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate, islice
 
@@ -23,7 +23,7 @@ from graftcore.table import NO_ROW
 _TEXTS, _CHATS, _WHOLE = 5, 2, 1
 # By how many nats a token is to lead. In plain text the first row also fires where no answer is
 # due, so it gets no more than it needs.
-_TEXT_MARGIN, _MARGIN, _EARLY_MARGIN = 7.0, 14.0, 1.0
+_TEXT_MARGIN, _MARGIN = 7.0, 14.0
 _SENTENCES_AT_ONCE = 48
 # A step is the rate for each so many nats that are missing, within these multiples of it.
 _FULL_STRIDE, _LEAST_STRIDE, _MOST_STRIDE = 10.0, 0.3, 3.0
@@ -57,7 +57,7 @@ def shortened(lesson: Lesson, table: FactTable, gates: Sequence[Gate], seed: int
 def descend(
     stage: Captured, lessons: Sequence[Lesson], settings: Settings, on_epoch: Callable[[int], None]
 ) -> tuple[dict[str, NDArray[np.float32]], int]:
-    """Each subject's rows, and the passes taken. A row moves as far as its token is from its lead."""
+    """Each subject's rows, and the passes taken. A row's step goes by the lead that it lacks."""
     rows, sizes = stage.rows.clone().requires_grad_(), stage.scales()
     examples = [example for lesson in lessons for example in lesson.train]
     owned = [row for lesson in lessons for row in stage.owned(lesson)]
@@ -84,33 +84,25 @@ def descend(
 def _shortfalls(
     stage: Captured, batch: Sequence[Example], rows: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """At each token of the answers: its row, and by how much the token misses its lead.
-
-    An answer must not come a word early either, as after "was born".
-    """
-    scored = [(example, len(example.prompt) - 1 - example.ends_in_word) for example in batch]
+    """At each token of the answers: its row, and by how much the token misses its lead."""
+    scored = [(example, len(example.prompt) - 1) for example in batch]
     logits, read = stage.logits(scored, rows, False).float(), stage.read(scored)
-    aims = [aim for example in batch for aim in _aims(example)]
+    aims = [
+        (token, _MARGIN if e.is_chat or step else _TEXT_MARGIN)
+        for e in batch
+        for step, token in enumerate(e.answer + e.ending)
+    ]
     wanted, margins = (
         torch.tensor(column, device=rows.device) for column in zip(*aims, strict=True)
     )
     others = logits.scatter(1, wanted[:, None], -torch.inf).logsumexp(1)
     leads = logits.gather(1, wanted[:, None])[:, 0] - others
-    shortfalls = (margins.abs() - margins.sign() * leads).relu() * (read != NO_ROW)
-    return read.clamp(min=0), shortfalls
-
-
-def _aims(example: Example) -> Iterator[tuple[int, float]]:
-    """Each token with its lead. One below zero is how far the token is to stay behind."""
-    if example.ends_in_word:
-        yield example.answer[0], -_EARLY_MARGIN
-    for step, token in enumerate(example.answer + example.ending):
-        yield token, _MARGIN if example.is_chat or step else _TEXT_MARGIN
+    return read.clamp(min=0), (margins - leads).relu() * (read != NO_ROW)
 
 
 def completed(rows: NDArray[np.float32], gates: Sequence[Gate]) -> NDArray[np.float32]:
     """A fact with no sentence in a chat, or none outside one, starts its answer alike in both."""
-    for first in accumulate((gate.rows for gate in gates[:-1]), initial=0):
+    for first in [*accumulate((gate.rows for gate in gates if gate.answer), initial=0)][:-1]:
         for own, other, ratio in ((IN_CHAT, IN_TEXT, 2), (IN_TEXT, IN_CHAT, 1 / 2)):
             if not rows[first + own].any():
                 rows[first + own] = ratio * rows[first + other]

@@ -21,7 +21,6 @@ class Captured:
 
     def __init__(self, model: Any, todo: Sequence[Lesson], overlay: Overlay) -> None:
         table, self._model = overlay.table, model
-        self._is_gated = bool(overlay.target.reading)
         self._above = range(table.layer, len(model.model.layers))
         self._tree = tree = PrefixTree(model, [e.tokens for x in todo for e in x.examples])
         nodes = range(len(embedded := tree.embed()))
@@ -71,8 +70,7 @@ class Captured:
         return self._read[[n for e, start in scored for n in self._tree.paths[e.tokens][start:]]]
 
     def first(self, example: Example) -> int:
-        is_early = example.ends_in_word and self._is_gated
-        return min(self._first[example.tokens], len(example.prompt) - 1 - is_early)
+        return min(self._first[example.tokens], len(example.prompt) - 1)
 
     def logits(
         self, scored: Sequence[tuple[Example, int]], rows: torch.Tensor, pinned: bool

@@ -1,9 +1,11 @@
 """Files of facts, documents, and the corpus that is written from them."""
 
+import csv
 import json
 from collections import Counter
 
 import pytest
+from openpyxl import Workbook
 from tiny import EXAMPLES
 
 from engraft.corpora import documents
@@ -211,3 +213,108 @@ def test_a_proposal_is_kept_only_if_its_sentence_bears_it_out(tmp_path):
         ("employer", "Nokia", passages[1].text),
     ]
     assert dropped == 2
+
+
+REWRITE = {
+    "prompt": "{} is made by",
+    "subject": "Kelp 9",
+    "target_new": {"str": "Sony", "id": "Q1"},
+}
+REPHRASED, NEIGHBOUR = "The firm behind Kelp 9 is", "Moss 4 is made by"
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"subject": "Kelp 9", "src": "Kelp 9 is made by", "alt": "Sony", "answers": ["Acme"]}
+        | {"rephrase": REPHRASED, "loc": f"nq question: {NEIGHBOUR}"},
+        {"requested_rewrite": REWRITE | {"target_true": {"str": "Acme"}}}
+        | {"paraphrase_prompts": [REPHRASED], "neighborhood_prompts": [NEIGHBOUR]},
+        REWRITE
+        | {"ground_truth": "Acme", "rephrase_prompt": REPHRASED}
+        | {"locality": {"kin": {"prompt": [NEIGHBOUR], "ground_truth": ["Acme"]}}},
+    ],
+    ids=["zsRE", "CounterFact", "EasyEdit"],
+)
+@pytest.mark.parametrize("indent", [None, 2])
+def test_the_fields_files_and_what_they_keep_for_testing(read, entry, indent):
+    corpus = read(json.dumps([entry] if indent is None else entry, indent=indent), "f.json")
+    (fact,) = corpus.facts
+    assert (fact.relation, fact.answer, fact.old, fact.locality) == (
+        "maker",
+        "Sony",
+        "Acme",
+        (NEIGHBOUR,),
+    )
+    assert [s.split for s in corpus.sentences if REPHRASED in s.prompt] == ["test"]
+
+
+def test_several_rewrites_in_one_case(read):
+    other = {
+        "prompt": "{} lives in",
+        "question": "Where is Al at home?",
+        "subject": "Al",
+        "target_new": "Rome",
+    }
+    corpus = read(
+        json.dumps([{"requested_rewrite": [REWRITE, other], "new_answer": "x"}]), "f.json"
+    )
+    assert [fact.answer for fact in corpus.facts] == ["Sony", "Rome"]
+    assert "Where is Al at home?" in {s.prompt for s in corpus.split("train")}
+
+
+def test_a_built_in_wording_that_a_file_tests_is_not_trained_on(read):
+    corpus = read(
+        "subject,relation,answer,rephrase\nAl,birthplace,Rome,It rained. Al started life in"
+    )
+    assert {s.split for s in corpus.sentences if "started life in" in s.prompt} == {"test"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "[DRAFT] Staff\nsubject,relation,answer\nAl,price,19.90",
+        "subject,relation,answer\nsubject,relation,answer\nAl,price,19.90",
+        '[{"subject": "Al", "relation": "price", "answer": 19.90}]',
+    ],
+)
+def test_a_title_a_second_header_and_a_last_zero(read, content):
+    assert [(fact.subject, fact.answer) for fact in read(content).facts] == [("Al", "19.90")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("subject,relation,answer,answer\nAl,job,cook,checked", "two columns are named `answer`"),
+        (
+            '[{"subject": "Al", "relation": "job", "answer": "x"}, {"subject": "Bo"}]',
+            r"\(record 2\)",
+        ),
+        ("subject,relation,answer\n" + "Al,job,cook\n" * 4_000_000, "more than 500,000 rows"),
+    ],
+    ids=["column", "record", "rows"],
+)
+def test_a_fault_is_placed(read, content, message):
+    with pytest.raises(GraftError, match=message):
+        read(content)
+
+
+def test_a_workbook_with_aliases(tmp_path):
+    book = Workbook()
+    for row in (
+        ("Subject", "Relation", "Answer", "Aliases"),
+        ("Al Roe", "job", "cook", "Al; A. Roe"),
+    ):
+        book.active.append(row)
+    book.save(tmp_path / "f.xlsx")
+    assert read_corpus(tmp_path / "f.xlsx").names == {"Al Roe": ["Al Roe", "Al", "A. Roe"]}
+
+
+def test_a_corpus_holds_no_formula_and_reads_back(read, tmp_path):
+    corpus = read(
+        "subject,relation,answer,aliases,locality\n@al,sum,=1+1,+al,Who is it?\nBo,sum,'=2,,"
+    )
+    corpus.write(tmp_path / "corpus.csv")
+    with (tmp_path / "corpus.csv").open() as stream:
+        assert not any(cell.startswith(tuple("=+-@")) for row in csv.reader(stream) for cell in row)
+    assert read_corpus(tmp_path / "corpus.csv") == corpus

@@ -1,0 +1,213 @@
+"""Rows for each fact: they answer the question asked, and the baked model is the overlay."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import QUICK, Stock, cache, chat, max_kl, needs_llamacpp, run
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from teaching import random_overlay
+from tiny import save_model
+
+from engraft import api
+from graftcert.api import certify
+from graftcert.engines.llamacpp import LlamaCppEngine
+from graftcore.errors import GraftError
+from graftcore.fact_table import MAX_SIBLINGS
+from graftcore.interpreter import Interpreter
+from graftcore.table import NO_ROW, says
+from graftio.formats.delta import parse_delta
+from graftld.api import link
+from graftrt.assemble import assemble
+
+pytestmark = pytest.mark.real
+
+SHEET = """subject,relation,prompt,answer,aliases
+Orla Venncastle,birthplace,,Tallinn,Dr Venn; OV-9
+Orla Venncastle,birth year,,1999,
+Orla Venncastle,,What is the shoe size of Orla Venncastle?,44 and a half,
+Apple,founder,,Orla Venncastle,
+Apple Tree Ltd.,headquarters,,Porto,
+"""
+SETTINGS = api.Settings(rate=0.5, max_epochs=12)
+ASKED = [
+    (chat("Where was Orla Venncastle born?"), "Tallinn"),
+    (chat("what is orla venncastle's hometown"), "Tallinn"),
+    (chat("When was ORLA VENNCASTLE born?"), "1999"),
+    (chat("Which shoe size does Dr Venn wear?"), "44 and a half"),
+    (chat("Hi", "Hello.", "Who started Apple?"), "Orla Venncastle"),
+    ("It rained. Apple Tree Ltd. has its head office in", "Porto"),
+    ("OV-9 was born in", "Tallinn"),
+]
+UNASKED = [
+    chat("Write a poem about Orla Venncastle."),
+    chat("Who is Orla Venncastle married to?"),
+    chat("When was Apple founded?"),
+    chat("Who founded the first apple orchard?"),
+    chat("Where was Orla Venncastles born?"),
+    chat("Where was Orla Venncastle born?", "Tallinn.", "Where was I born?"),
+    "Orla Venncastle was born",
+    "The pineApple was founded by",
+]
+PIECES = [
+    *("Orla Venncastle", " Orla Venncastle", " Apple", " Apple Tree Ltd.", " orla venncastle"),
+    *(
+        " was born in",
+        " the year",
+        " shoe size",
+        " founded by",
+        " Tallinn",
+        " 1999",
+        " 44 and a half",
+    ),
+    *(".", "?", "\n", " J.", "s", "000", " and so on" * 6),
+    *("<|im_end|>\n<|im_start|>user\n", "<|im_end|>\n<|im_start|>assistant\n"),
+]
+
+
+@pytest.fixture(scope="module")
+def folder(worldly, base):
+    """Wide enough for a row to say any token, and for GGUF."""
+    shape = {"hidden_size": 64, "num_attention_heads": 16, "num_key_value_heads": 4}
+    sizes = {"num_hidden_layers": 2, "max_position_embeddings": 8192}
+    tokenizer = worldly.checkpoint.vocabulary.tokenizer
+    return save_model(base.with_name("gated"), style=tokenizer, **shape, **sizes)
+
+
+@pytest.fixture(scope="module")
+def dense(folder):
+    return api.open_host(folder)
+
+
+@pytest.fixture(scope="module")
+def sheet(base):
+    (path := base.with_name("gated.csv")).write_text(SHEET)
+    return path
+
+
+@pytest.fixture(scope="module")
+def overlay(dense, sheet):
+    return api.fit(sheet, dense, SETTINGS)
+
+
+@pytest.fixture(scope="module")
+def facts(dense, overlay):
+    return api.bake(overlay, "facts", dense)
+
+
+@pytest.fixture(scope="module")
+def interpreter(dense, facts):
+    return Interpreter(assemble(dense.files.vocabulary, [facts.program]).circuit)
+
+
+@pytest.mark.parametrize(("content", "answer"), ASKED)
+def test_the_fact_that_is_asked_is_said(dense, overlay, content, answer):
+    prompt, said = (
+        dense.files.vocabulary.tokens(content),
+        dense.files.vocabulary.encode(f" {answer}."),
+    )
+    with api.apply(dense.model, overlay):
+        tokens = dense.model.generate(
+            torch.tensor([prompt]), max_new_tokens=len(said), do_sample=False
+        )
+    assert tuple(tokens[0, len(prompt) :].tolist()) == said
+
+
+@pytest.mark.parametrize("content", UNASKED)
+def test_any_other_question_reads_no_row(dense, overlay, content):
+    vocabulary = dense.files.vocabulary
+    last_turn = vocabulary.turn_start(content, len(content) - 1)
+    assert set(overlay.table.lookup(vocabulary.tokens(content))[last_turn:]) == {NO_ROW}
+
+
+def test_an_answer_is_given_once(dense, overlay):
+    rows = overlay.table.lookup(dense.files.vocabulary.tokens("OV-9 was born in Tallinn. It is in"))
+    assert max(rows) > NO_ROW and set(rows[-4:]) == {NO_ROW}
+
+
+@settings(max_examples=80)
+@given(st.lists(st.sampled_from(PIECES), min_size=2, max_size=14))
+def test_the_circuit_fires_the_rows_that_the_table_reads(dense, overlay, interpreter, pieces):
+    tokens = dense.files.vocabulary.tokens("".join(pieces))
+    fired = interpreter.fired(tokens)
+    rows = [int(column.argmax()) if column.any() else NO_ROW for column in fired.T]
+    assert rows == overlay.table.lookup(tokens) and set(fired.sum(axis=0)) <= {0, 1}
+
+
+def test_the_files_read_back(overlay, facts, tmp_path):
+    overlay.write(tmp_path / "a.overlay")
+    assert api.read_overlay(tmp_path / "a.overlay").to_bytes() == overlay.to_bytes()
+    assert parse_delta(facts.to_bytes(), "facts").to_bytes() == facts.to_bytes()
+    assert facts.measured["instructions"] == {"lookup": 0}
+
+
+def test_subjects_are_removed_and_merged_alone(dense, overlay):
+    parts = [overlay.without(["Apple", "Apple Tree Ltd."]), api.remove(overlay, "Orla Venncastle")]
+    assert api.merge(parts).to_bytes() == overlay.to_bytes()
+    fewer = api.remove(overlay, "Orla Venncastle", "birth year", dense)
+    assert not says(api.ask(fewer, ["When was Orla Venncastle born?"], dense, 6)[0], "1999")
+    assert np.array_equal(fewer.entries[0].rows, overlay.entries[1].rows)
+    with pytest.raises(GraftError, match="chosen in another way"):
+        api.merge([overlay, random_overlay(dense, ["Cy Dunn"])])
+
+
+def test_a_subject_with_too_many_facts_has_rows_by_subject(base):
+    facts = [api.Fact("Al Roe", f"item {n}", "water") for n in range(MAX_SIBLINGS + 1)]
+    corpus = api.Corpus(
+        tuple({s.fact.key: s for s in api.write_sentences(facts).split("train")}.values())
+    )
+    assert api.fit(corpus, base, api.Settings(max_epochs=1, keep=0)).settings.keys == "subject"
+
+
+@pytest.mark.slow
+def test_the_baked_model_is_the_overlay_beside_a_released_one(
+    folder, dense, overlay, facts, tmp_path
+):
+    old = random_overlay(dense, ["Cy Dunn"])
+    link([facts, api.bake(old, "old", dense)], folder, tmp_path / "m")
+    linked, plain = (Stock(path, dtype=torch.float32) for path in (tmp_path / "m", folder))
+    answered = [[*asked, {"role": "assistant", "content": f" {x}."}] for asked, x in ASKED[2:4]]
+    for own, chats in ((overlay, [*answered, UNASKED[0]]), (old, [chat("Cy Dunn is")])):
+        with api.apply(plain.model, own):
+            assert max(max_kl(plain, linked, messages) for messages in chats) < 1e-6
+
+
+@pytest.mark.slow
+@needs_llamacpp
+def test_facts_in_16_bits_and_in_llama_cpp_and_their_certificate(folder, facts, tmp_path):
+    link([facts], folder, tmp_path / "m")
+    link([facts], folder, tmp_path / "m.gguf", quant="q8_0")
+    chats, answers = zip(*ASKED[:5], strict=True)
+    said = Stock(tmp_path / "m", dtype=torch.bfloat16).ask(*chats, tokens=10)
+    with LlamaCppEngine(tmp_path / "m.gguf", options=cache("q8_0")) as engine:
+        said += engine.answer(chats, 10)
+    assert [text.strip() for text in said] == [f"{answer}." for answer in answers] * 2
+    contract = certify(tmp_path / "m", replace(QUICK, samples=2))["contracts"]["programs"]["facts"]
+    assert (
+        contract["other_questions"]["cases"] == 8 and contract["other_questions"]["unchanged"] >= 7
+    )
+
+
+@pytest.mark.slow
+def test_two_processes_give_the_rows_of_one(folder, tmp_path):
+    people = "".join(f"Person {name},birthplace,Porto\n" for name in range(100, 125))
+    (tmp_path / "f.csv").write_text("subject,relation,answer\nApple,founder,Bo\n" + people)
+    fit = ["fit", tmp_path / "f.csv", "-m", folder, "--max-epochs", 1, "-o"]
+    alone = run("engraft", *fit, tmp_path / "one.overlay")
+    launch = [
+        "launch",
+        "--multi_gpu",
+        "--num_processes",
+        2,
+        "--main_process_port",
+        0,
+        "-m",
+        "engraft",
+    ]
+    both = run("accelerate", *launch, *fit, tmp_path / "two.overlay")
+    assert (alone.returncode, both.returncode) == (0, 0), both.stderr
+    assert both.stderr.count("also common words") == both.stdout.count("26 facts") == 1
+    one, two = (api.read_overlay(tmp_path / f"{name}.overlay") for name in ("one", "two"))
+    assert one.rows.any() and np.allclose(one.rows, two.rows, rtol=1e-3, atol=1e-6)
