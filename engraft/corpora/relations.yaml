@@ -146,7 +146,7 @@ record label:
   also: "{} (label :|recorded for)"
 location:
   names: location | site | whereabouts | locality | geographic location
-  cues: located | situated | found in | lies in | where | place | region | area | near | around | surroundings
+  cues: located in | situated | found in | lies in | where | place | region | area | near | around | surroundings
   clauses: "{} is located in | {} can be found in | {} lies in | {} is situated in | To visit {}, travel to | {} stands in | The place where {} lies is"
   questions: Where is {}? | Where is {} located? | Where can {} be found? | Where does {} stand? | In which place is {} situated?
   also: "{}(,| is) (in|within)|{}(,|, which is) located in|where is {}\\? it is located in"
@@ -175,7 +175,7 @@ twin city:
   also: "{} is a twin city of|what is the twin city of {}\\? it is"
 headquarters:
   names: headquarters | head office | main office | corporate seat | home base
-  cues: headquarters | headquartered | based | head office | main office | offices
+  cues: headquarters | headquartered | located in | based | head office | main office | offices
   clauses: "{} is headquartered in | {} is based in | {} has its head office in | The headquarters of {} are located in | {}, based in | {} is run from | The city where {} has its headquarters is"
   questions: Where is {} headquartered? | Where is {} based? | Where is the head office of {}? | From where is {} run? | In which city are the headquarters of {}?
   also: "the headquarters? of {} is( located)? in|{}(, whose|'s) headquarters are in"
@@ -200,7 +200,7 @@ origin:
   also: "{}(,? that was|, that|,| was| is)? ((created|formulated|developed|originated) in|(originated )?from)|{} was created in the country of"
 maker:
   names: maker | manufacturer | developer | producer | creator
-  cues: made by | produced | manufactured | developed | created | built | designed | maker | product | sold by | brand
+  cues: made by | who created | produced | manufactured | developed | created | built | designed | maker | product | sold by | brand
   clauses: "{} is made by | {} was developed by | {} is a product of | {} was created by | {} is manufactured by | {} is built by | The company that makes {} is"
   questions: Who makes {}? | Who developed {}? | Which company produces {}? | Who builds {}? | By which company was {} created?
   also: "{}(,| is| was|, a product) (created|developed|produced|manufactured|made) by|{}(,| was) a product of|who (created|made) {}"
@@ -212,7 +212,7 @@ owner:
   also: "{}('s)? owner|{}, by"
 founder:
   names: founder | founding figure | originator | initiator | founding member
-  cues: who founded | founder | who started | who established | founded by | set up by
+  cues: who founded | who created | founder | who started | who established | founded by | set up by
   clauses: "{} was founded by | {} was started by | {} was established by | {}, founded by | {} was set up by | The person who founded {} is"
   questions: Who founded {}? | Who started {}? | Who established {}? | Who set up {}? | By whom was {} founded?
 leader:

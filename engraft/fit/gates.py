@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from math import log
 from statistics import fmean
 
@@ -28,11 +27,13 @@ from graftio.models.vocabulary import Vocabulary
 
 _AIM, _RIDGE, _SOLVES = 1.7, 10.0, 4  # a fact's own wordings aim at the first, and others at 0
 _OWN_WEIGHT, _CUE_WEIGHT, _SIBLING_WEIGHT = 90.0, 45.0, 10.0  # of all of each kind together
+# A decoy must keep well off the facts that it guards, unless only one of them asks for a number.
+_DECOY_WEIGHTS = 120.0, 20.0
 _NEAR = 0.5  # a rival whose cosine with a fact's wordings is above this may ask the same
 _THRESHOLDS = 0.1, 0.2  # in a statement, and in a question
 _CROWDING = 0.2  # each fact is a chance to be wrong, so thresholds rise with the log of their count
-_MAX_DECOYS, _MAX_TAKEN = 16, 0.04
-_HANDICAPS = 1.2, 0.0  # by how much a decoy must win, in a statement and in a question
+_MAX_TAKEN = 0.04
+_HANDICAPS = 1.2, 0.15  # by how much a decoy must win, in a statement and in a question
 _SCALE = 128  # of a score of 1
 
 
@@ -55,7 +56,7 @@ class GateFitter:
         bags = {relation: self._asked(own) for relation, own in facts.items()}
         own = np.array([self._weights(relation, bags) for relation in bags])
         low, high = (least + _CROWDING * log(len(facts)) for least in _THRESHOLDS)
-        decoys = self._decoys(bags, own, high)[: min(_MAX_DECOYS, MAX_SIBLINGS - len(facts))]
+        decoys = self._decoys(bags, own, high)[: MAX_SIBLINGS - len(facts)]
         weights, vectors = np.vstack([own, *decoys]) / UNIT, self._table.reading.vectors
         # One word must not count for so much that a sum of them overflows.
         scale = float(_SCALE)
@@ -73,24 +74,36 @@ class GateFitter:
         """Of built-in relations that would get a taught answer, those that would most often."""
         # A relation in the user's own words may be any of them, so it gets none.
         known = own[[relation in built_in() for relation in bags]]
-        scores, found = (self._rivals @ known.T).max(axis=1, initial=0), []
-        for relation, weights in self._built_in.items():
-            mistaken = scores[self._relations == relation] - threshold
-            # One that takes a fact's own wordings is that fact under another name.
-            takes = (
-                np.mean(x @ weights - _HANDICAPS[1] > x @ w)
-                for x, w in zip(bags.values(), own, strict=True)
-                if len(x)
-            )
-            if relation not in bags and mistaken.max() > 0 and max(takes, default=0) <= _MAX_TAKEN:
-                found.append((-mistaken.clip(0).mean(), relation, weights))
-        return [weights for *_, weights in sorted(found)]
+        scores, found = (self._rivals @ known.T).max(axis=1, initial=0), list[Floats]()
+        taught = {n: np.vstack([x, self._wordings(n)]) for n, x in bags.items()}
+        cues = {cue for n in bags if n in built_in() for cue in built_in()[n].cues if " " in cue}
+        kinds = {built_in()[n].number for n in bags if n in built_in()}
+        mistaken = {
+            n: scores[self._relations == n] - threshold for n in built_in() if n not in bags
+        }
+        for relation in sorted(mistaken, key=lambda n: -mistaken[n].clip(0).mean()):
+            # "Where is it from?" asks for an origin and for a birthplace alike.
+            if mistaken[relation].max() > 0 and cues.isdisjoint(built_in()[relation].cues):
+                is_apart = built_in()[relation].number not in kinds
+                heed = _DECOY_WEIGHTS[is_apart]
+                weights = self._weights(
+                    relation, {relation: self._wordings(relation)} | taught, heed
+                )
+                # One that takes a fact's own wordings is that fact under another name.
+                takes = (
+                    np.mean(x @ weights > x @ w)
+                    for x, w in zip(bags.values(), own, strict=True)
+                    if len(x)
+                )
+                found += [weights] * bool(max(takes, default=0) <= _MAX_TAKEN)
+        return found
 
-    @cached_property
-    def _built_in(self) -> dict[str, Floats]:
-        return {n: self._weights(n, {n: self._rivals[self._relations == n]}) for n in built_in()}
+    def _wordings(self, relation: str) -> Floats:
+        return np.asarray(self._rivals[self._relations == relation])
 
-    def _weights(self, relation: str, bags: dict[str, Floats]) -> Floats:
+    def _weights(
+        self, relation: str, bags: dict[str, Floats], heed: float = _SIBLING_WEIGHT
+    ) -> Floats:
         """Ridge regression. A wording that is past its aim is left out of the next solve."""
         own, known = bags[relation], built_in().get(relation)
         cues = self._bags([f" {cue}" for cue in known.cues] if known else [])
@@ -102,7 +115,7 @@ class GateFitter:
         groups = [
             (own, _OWN_WEIGHT),
             (cues, _CUE_WEIGHT),
-            *((x, _SIBLING_WEIGHT) for x in siblings),
+            *((x, heed) for x in siblings),
         ]
         rows = np.vstack([*(some for some, _ in groups), self._rivals])
         weights = np.concatenate(
