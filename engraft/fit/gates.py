@@ -12,8 +12,9 @@ import numpy as np
 from engraft.corpora.relations import built_in
 from engraft.corpora.rivals import rivals
 from engraft.fit.examples import Example, Lesson
-from engraft.fit.lanes import UNIT
+from engraft.fit.lanes import ASKING_WORDS, UNIT
 from graftcore.fact_table import (
+    LANES,
     MARK_LANE,
     MAX_EVIDENCE,
     MAX_SIBLINGS,
@@ -28,12 +29,15 @@ from graftio.models.vocabulary import Vocabulary
 _AIM, _RIDGE, _SOLVES = 1.7, 10.0, 4  # a fact's own wordings aim at the first, and others at 0
 _OWN_WEIGHT, _CUE_WEIGHT, _SIBLING_WEIGHT = 90.0, 45.0, 10.0  # of all of each kind together
 # A decoy must keep well off the facts that it guards, unless only one of them asks for a number.
-_DECOY_WEIGHTS = 120.0, 20.0
+_DECOY_WEIGHTS = 80.0, 10.0
 _NEAR = 0.5  # a rival whose cosine with a fact's wordings is above this may ask the same
 _THRESHOLDS = 0.1, 0.2  # in a statement, and in a question
 _CROWDING = 0.2  # each fact is a chance to be wrong, so thresholds rise with the log of their count
 _MAX_TAKEN = 0.04
-_HANDICAPS = 1.2, 0.15  # by how much a decoy must win, in a statement and in a question
+_HANDICAPS = 1.2, 0.05  # by how much a decoy must win, in a statement and in a question
+# "Who", "where" and "when" are all that some questions differ by, so their weights may be large.
+_PENALTIES = np.full(LANES, _RIDGE)
+_PENALTIES[MARK_LANE - len(ASKING_WORDS) : MARK_LANE] /= 10
 _SCALE = 128  # of a score of 1
 
 
@@ -125,9 +129,7 @@ class GateFitter:
         is_short = np.ones(len(rows), bool)
         for _ in range(_SOLVES):
             weighted = rows.T * (weights * is_short)
-            solved = np.linalg.solve(
-                weighted @ rows + _RIDGE * np.eye(rows.shape[1]), weighted @ aims
-            )
+            solved = np.linalg.solve(weighted @ rows + np.diag(_PENALTIES), weighted @ aims)
             is_short = np.where(aims > 0, rows @ solved < aims, rows @ solved > 0)
         return np.asarray(solved)
 

@@ -17,10 +17,9 @@ from graftrt.meaning.words import words_of
 from graftrt.reading.words import split_words
 
 # These tell "works for" from "works as", so each has a lane of its own.
-SMALL_WORDS = [
-    *"a an the in at on for by of to from as with is was about".split(),
-    *"who where when what which how why".split(),
-]
+ASKING_WORDS = "who where when".split()
+SMALL_WORDS = "a an the in at on for by of to from as with is was about what which how why".split()
+SMALL_WORDS += ASKING_WORDS
 MEANING_LANES = MARK_LANE - len(SMALL_WORDS)
 UNIT = 16  # the length of a word's vector
 _MAX_ABBREVIATION = 3
