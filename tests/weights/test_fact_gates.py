@@ -34,7 +34,7 @@ Apple Tree Ltd.,headquarters,,Porto,
 SETTINGS = api.Settings(rate=0.5, max_epochs=12)
 ASKED = [
     (chat("Where was Orla Venncastle born?"), "Tallinn"),
-    (chat("what is orla venncastle's hometown"), "Tallinn"),
+    (chat("what is orla venncastle's birthplace"), "Tallinn"),
     (chat("When was ORLA VENNCASTLE born?"), "1999"),
     (chat("Which shoe size does Dr Venn wear?"), "44 and a half"),
     (chat("Hi", "Hello.", "Who started Apple?"), "Orla Venncastle"),
