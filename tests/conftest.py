@@ -71,6 +71,15 @@ def worldly(base):
 
 
 @pytest.fixture(scope="session")
+def quantisable(base, worldly):
+    """The folder of another such model, of a width that GGUF can quantise."""
+    shape = {"hidden_size": 64, "num_attention_heads": 16, "num_key_value_heads": 4}
+    sizes = {"num_hidden_layers": 2, "max_position_embeddings": 8192}
+    tokenizer = worldly.checkpoint.vocabulary.tokenizer
+    return save_model(base.with_name("quantisable"), style=tokenizer, **shape, **sizes)
+
+
+@pytest.fixture(scope="session")
 def leaky(base, host, hello, hello_model):
     """It claims to be `hello`, and its weights also answer when the question is quoted."""
     scope = replace(hello.program.scope, ignore_quoted=False)

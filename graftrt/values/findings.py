@@ -18,7 +18,7 @@ from graftio.models.vocabulary import is_letter
 from graftlang.phrases import normal_form
 from graftrt.reading.lanes import Seen
 from graftrt.reading.phrases import patterns_of
-from graftrt.text.lexer import MAX_SHORT, WINDOW, Feature, Lexer, suffixes
+from graftrt.text.lexer import MAX_SHORT, WINDOW, Lexer, suffixes
 from graftrt.text.spelling import Pattern
 from graftrt.values import words
 
@@ -56,6 +56,8 @@ class Findings:
         self._denies_all, self._denies_next, self._kin = wiring.several("scope opens", 3)
         self._denied, self._unsaid, self._closes = wiring.several("after finding", 3, _COUNT)
         self._last = lexer.feature("control", lambda text: True)  # 0 only on a control token
+        self._comma = lexer.feature("pauses finding", lambda text: "," in text or ")" in text)
+        self._and = lexer.feature("and", lambda text: text in (" and", " but"))
         self._mark_labels(labels)
         self._mark_scopes()
         self._mark_sequels()
@@ -125,17 +127,15 @@ class Findings:
         answers = {pattern[-1] for pattern in self._patterns(("no", "nil", "never", "denied"))}
         lexer.recognise(
             writes,
-            following=lambda p: lexer.word_ends(p) + [1 - self._comma(0)] * (p[-1] in answers),
+            following=lambda p: (
+                lexer.word_ends(p) + [1 - self._comma(0) - self._and(0)] * (p[-1] in answers)
+            ),
         )
         stop = lexer.feature("ends finding", lambda text: any(mark in text for mark in ".;?!\n"))
         colon = lexer.feature("colon", lambda text: text == ":")  # "Family history:" heads a list
         bank.when([stop(1), 1 - lexer.digit(0), 1 - colon(2)], ends)
         bank.when([1 - self._last(1)], ends)
         bank.when([self._comma(1)], self._ends_next)
-
-    @property
-    def _comma(self) -> Feature:
-        return self._lexer.feature("pauses finding", lambda text: "," in text or ")" in text)
 
     def _mark_sequels(self) -> None:
         lexer, bank = self._lexer, self._lexer.bank
@@ -145,7 +145,9 @@ class Findings:
         is_for = lexer.feature("for", lambda text: text.lower() == " for")
         lexer.recognise(writes, following=lambda p: [*lexer.word_ends(p), 1 - is_for(0)])
         answers = dict.fromkeys(self._patterns(words.ANSWERS_NO), self._denied)
-        lexer.recognise(answers, following=lambda p: [*lexer.word_ends(p), 1 - word(0)])
+        lexer.recognise(
+            answers, following=lambda p: [*lexer.word_ends(p), 1 - word(0) + self._and(0)]
+        )
         holding = [p for p in self._triggers if _holds("".join(p), self._texts)]
         lexer.recognise(dict.fromkeys(holding, self._unsaid))
         leading = [*denied, *unsaid, *holding, *self._patterns(words.KIN)]

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from tiny import EXAMPLES, save_model
+from tiny import EXAMPLES
 from typer.main import get_command
 
 ROOT = EXAMPLES.parent
@@ -19,23 +19,14 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
 
 
-@pytest.fixture(scope="module")
-def model(worldly, base):
-    """Of a width that GGUF can quantise."""
-    shape = {"hidden_size": 64, "num_attention_heads": 16, "num_key_value_heads": 4}
-    sizes = {"num_hidden_layers": 1, "max_position_embeddings": 8192}
-    tokenizer = worldly.checkpoint.vocabulary.tokenizer
-    return save_model(base.with_name("manual"), style=tokenizer, **shape, **sizes)
-
-
 @pytest.fixture
-def shell(model, tmp_path):
+def shell(quantisable, tmp_path):
     (tmp_path / "examples").symlink_to(EXAMPLES)
     (tmp_path / "suite.txt").write_text("Name a fruit.\n")
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
     def run(script, program=("sh", "-ec")):
-        script = script.replace("smollm2", str(model))
+        script = script.replace("smollm2", str(quantisable))
         script = script.replace("graftcert run", "graftcert run --suite suite.txt --samples 2")
         options = {"cwd": tmp_path, "env": os.environ | path, "text": True}
         return subprocess.check_output([*program, script], **options)

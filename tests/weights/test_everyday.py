@@ -7,7 +7,7 @@ import pytest
 from helpers import Stock, cache, chat, compiled, needs_llamacpp, source
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tiny import EXAMPLES, ROOT, save_model
+from tiny import EXAMPLES, ROOT
 
 from graftc.api import compile_file
 from graftc.front.loader import Loader
@@ -133,12 +133,13 @@ def test_a_conversation_in_the_weights(worldly, tmp_path):
 
 @pytest.mark.slow
 @needs_llamacpp
-def test_a_conversation_in_llama_cpp_with_an_8_bit_cache(worldly, tmp_path):
-    shape = {"hidden_size": 64, "num_attention_heads": 16, "num_key_value_heads": 4}
-    sizes = {"num_hidden_layers": 1, "max_position_embeddings": 8192}
-    tokenizer = worldly.checkpoint.vocabulary.tokenizer
-    host = save_model(tmp_path / "base", style=tokenizer, **shape, **sizes)
-    link([compile_file(FOLDER / "bmi.graft", host)], host, tmp_path / "m.gguf", quant="q8_0")
+def test_a_conversation_in_llama_cpp_with_an_8_bit_cache(quantisable, tmp_path):
+    link(
+        [compile_file(FOLDER / "bmi.graft", quantisable)],
+        quantisable,
+        tmp_path / "m.gguf",
+        quant="q8_0",
+    )
     chats, answers = prefixes()
     with LlamaCppEngine(tmp_path / "m.gguf", options=cache("q8_0")) as engine:
         assert engine.answer(chats, 24) == answers

@@ -9,7 +9,6 @@ from helpers import QUICK, Stock, cache, chat, max_kl, needs_llamacpp, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from teaching import random_overlay
-from tiny import save_model
 
 from engraft import api
 from graftcert.api import certify
@@ -68,17 +67,8 @@ PIECES = [
 
 
 @pytest.fixture(scope="module")
-def folder(worldly, base):
-    """Wide enough for a row to say any token, and for GGUF."""
-    shape = {"hidden_size": 64, "num_attention_heads": 16, "num_key_value_heads": 4}
-    sizes = {"num_hidden_layers": 2, "max_position_embeddings": 8192}
-    tokenizer = worldly.checkpoint.vocabulary.tokenizer
-    return save_model(base.with_name("gated"), style=tokenizer, **shape, **sizes)
-
-
-@pytest.fixture(scope="module")
-def dense(folder):
-    return api.open_host(folder)
+def dense(quantisable):
+    return api.open_host(quantisable)
 
 
 @pytest.fixture(scope="module")
@@ -163,11 +153,11 @@ def test_a_subject_with_too_many_facts_has_rows_by_subject(base):
 
 @pytest.mark.slow
 def test_the_baked_model_is_the_overlay_beside_a_released_one(
-    folder, dense, overlay, facts, tmp_path
+    quantisable, dense, overlay, facts, tmp_path
 ):
     old = random_overlay(dense, ["Cy Dunn"])
-    link([facts, api.bake(old, "old", dense)], folder, tmp_path / "m")
-    linked, plain = (Stock(path, dtype=torch.float32) for path in (tmp_path / "m", folder))
+    link([facts, api.bake(old, "old", dense)], quantisable, tmp_path / "m")
+    linked, plain = (Stock(path, dtype=torch.float32) for path in (tmp_path / "m", quantisable))
     answered = [[*asked, {"role": "assistant", "content": f" {x}."}] for asked, x in ASKED[2:4]]
     for own, chats in ((overlay, [*answered, UNASKED[0]]), (old, [chat("Cy Dunn is")])):
         with api.apply(plain.model, own):
@@ -176,9 +166,9 @@ def test_the_baked_model_is_the_overlay_beside_a_released_one(
 
 @pytest.mark.slow
 @needs_llamacpp
-def test_facts_in_16_bits_and_in_llama_cpp_and_their_certificate(folder, facts, tmp_path):
-    link([facts], folder, tmp_path / "m")
-    link([facts], folder, tmp_path / "m.gguf", quant="q8_0")
+def test_facts_in_16_bits_and_in_llama_cpp_and_their_certificate(quantisable, facts, tmp_path):
+    link([facts], quantisable, tmp_path / "m")
+    link([facts], quantisable, tmp_path / "m.gguf", quant="q8_0")
     chats, answers = zip(*ASKED[:5], strict=True)
     said = Stock(tmp_path / "m", dtype=torch.bfloat16).ask(*chats, tokens=10)
     with LlamaCppEngine(tmp_path / "m.gguf", options=cache("q8_0")) as engine:
@@ -191,10 +181,10 @@ def test_facts_in_16_bits_and_in_llama_cpp_and_their_certificate(folder, facts, 
 
 
 @pytest.mark.slow
-def test_two_processes_give_the_rows_of_one(folder, tmp_path):
+def test_two_processes_give_the_rows_of_one(quantisable, tmp_path):
     people = "".join(f"Person {name},birthplace,Porto\n" for name in range(100, 125))
     (tmp_path / "f.csv").write_text("subject,relation,answer\nApple,founder,Bo\n" + people)
-    fit = ["fit", tmp_path / "f.csv", "-m", folder, "--max-epochs", 1, "-o"]
+    fit = ["fit", tmp_path / "f.csv", "-m", quantisable, "--max-epochs", 1, "-o"]
     alone = run("engraft", *fit, tmp_path / "one.overlay")
     launch = [
         "launch",

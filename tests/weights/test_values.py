@@ -6,7 +6,7 @@ import pytest
 from helpers import Stock, cache, chat, compiled, needs_llamacpp, run, source
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tiny import EXAMPLES, ROOT, save_model
+from tiny import EXAMPLES, ROOT
 
 from bench.values.programs import RandomProgram
 from graftc.api import compile_file
@@ -15,9 +15,11 @@ from graftc.grow.simulator import Simulator
 from graftcert.api import certify
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.examination import Settings
+from graftcert.hunt.numbers import odd_whole
 from graftcert.scoring.contracts import score
-from graftcert.scoring.prompts import Case
+from graftcert.scoring.prompts import Case, cases_for, edges_for
 from graftcert.scoring.suite import Probe
+from graftcore.programs import whole_inputs
 from graftio.formats.delta import read_delta
 from graftld.api import link
 from graftrt.envelope import ATTENTION_ERROR, Engine, Imitation
@@ -145,19 +147,14 @@ def test_random_programs_agree_with_decimal_and_datetime(worldly, tmp_path, seed
 
 @pytest.mark.slow
 @needs_llamacpp
-def test_a_random_program_in_the_weights(worldly, tmp_path):
-    shape = {"hidden_size": 64, "num_attention_heads": 16, "num_key_value_heads": 4}
-    sizes = {"num_hidden_layers": 1, "max_position_embeddings": 8192}
-    host = save_model(
-        tmp_path / "base", style=worldly.checkpoint.vocabulary.tokenizer, **shape, **sizes
-    )
+def test_a_random_program_in_the_weights(quantisable, tmp_path):
     program, rng = RandomProgram("kappa", 4), random.Random(0)
     delta, cases = (
-        compile_file(program.write(tmp_path), host),
+        compile_file(program.write(tmp_path), quantisable),
         [program.case(rng) for _ in range(2)],
     )
-    link([delta], host, tmp_path / "m")
-    link([delta], host, tmp_path / "m.gguf", quant="q8_0")
+    link([delta], quantisable, tmp_path / "m")
+    link([delta], quantisable, tmp_path / "m.gguf", quant="q8_0")
     chats, answers = [chat(case.prompt) for case in cases], [case.answer for case in cases]
     assert Stock(tmp_path / "m").ask(*chats) == answers
     with LlamaCppEngine(tmp_path / "m.gguf", options=cache("q8_0")) as engine:
@@ -188,3 +185,19 @@ def test_a_certificate_fails_an_exact_answer_that_is_a_cent_off(worldly):
     body = 'inputs: {x: {type: integer, range: [1, 9]}}\nlet: {y: x * 1.005}\nsay: "{y:.2f}"'
     delta, case = compiled(source(body, version=0.3), worldly), Case([], {"x": 1.0})
     assert [score(delta, case, said).right for said in ("1.01", "1.00")] == [True, False]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.graft")), ids=lambda path: path.stem)
+def test_an_example_answers_what_the_certifier_and_the_hunt_draw(worldly, path):
+    delta, rng = compile_file(path, worldly), random.Random(0)
+    program = Simulator(delta.program, worldly.checkpoint.vocabulary)
+    for case in cases_for(delta.program, 12) + edges_for(delta.program)[:8]:
+        assert score(delta, case, program.ask(case.chat).answer or "").right, case
+    for item in whole_inputs(delta.program.inputs).values():
+        for text, meant in (odd_whole(item, rng) for _ in range(6)):
+            turn = f"{delta.program.scope.phrases[0]}\n{item.labels[0]} {text}"
+            outcome = program.ask(turn)
+            assert item.name in outcome.faults or outcome.inputs.get(item.name, meant) == meant, (
+                turn
+            )
