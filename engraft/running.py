@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from engraft.api import OnProgress
     from engraft.fit.fitting import Progress
 
-_WEAK = 0.6  # of a subject's held-out answers
+_WEAK = 0.6  # of a subject's held-out answers, or of its rows
 _NAMES_SHOWN = 5
 
 
@@ -99,6 +99,12 @@ def write_fitted(
         if resume.exists():
             tell(f"finished subjects are kept in {resume}; the same command goes on from there")
         raise
+    if unlearned := [e.subject for e in overlay.entries if e.measured.get("learned", 1) < _WEAK]:
+        tell(
+            f"the answers are not yet learned for {_some(unlearned)}",
+            "warning",
+            "raise --max-epochs",
+        )
     weak = [e.subject for e in overlay.entries if e.measured.get("held_out", 1) < _WEAK]
     if weak:
         message = f"many held-out answers are still wrong for {_some(weak)}"

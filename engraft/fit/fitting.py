@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from safetensors import numpy as safetensors
@@ -119,17 +118,22 @@ def _fit_group(
     short = [
         steps.shortened(x, table, e.gates, settings.seed) for x, e in zip(group, own, strict=True)
     ]
-    heard, fitted, epochs = [lesson for lesson in short if lesson.train], dict[str, Any](), 0
+    heard = [lesson for lesson in short if lesson.train]
+    fitted = {e.subject: steps.Descended(e.rows) for e in own}
     if heard:
         stage = host.capture(heard, overlay)
         assert isinstance(stage, Captured)
-        fitted, epochs = steps.descend(stage, heard, settings, on_epoch)
+        fitted |= steps.descend(stage, heard, settings, on_epoch)
     fitter = GateFitter(host.files.vocabulary, table)
     return [
         replace(
             e,
-            rows=steps.completed(fitted.get(e.subject, e.rows), e.gates),
-            measured={"held_out": round(fitter.held_out(x), 4), "epochs": epochs},
+            rows=steps.completed(fitted[e.subject].rows, e.gates),
+            measured={
+                "held_out": round(fitter.held_out(x), 4),
+                "epochs": fitted[e.subject].epochs,
+                "learned": round(fitted[e.subject].learned, 4),
+            },
         )
         for x, e in zip(group, own, strict=True)
     ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 
 import numpy as np
@@ -27,6 +27,13 @@ _TEXT_MARGIN, _MARGIN = 7.0, 14.0
 _SENTENCES_AT_ONCE = 48
 # A step is the rate for each so many nats that are missing, within these multiples of it.
 _FULL_STRIDE, _LEAST_STRIDE, _MOST_STRIDE = 10.0, 0.3, 3.0
+
+
+@dataclass(frozen=True)
+class Descended:
+    rows: NDArray[np.float32]
+    epochs: int = 0
+    learned: float = 0.0  # the share of rows whose token led in every sentence of the last pass
 
 
 def shortened(lesson: Lesson, table: FactTable, gates: Sequence[Gate], seed: int) -> Lesson:
@@ -56,19 +63,21 @@ def shortened(lesson: Lesson, table: FactTable, gates: Sequence[Gate], seed: int
 
 def descend(
     stage: Captured, lessons: Sequence[Lesson], settings: Settings, on_epoch: Callable[[int], None]
-) -> tuple[dict[str, NDArray[np.float32]], int]:
-    """Each subject's rows, and the passes taken. A row's step goes by the lead that it lacks."""
+) -> dict[str, Descended]:
+    """A row's step goes by the lead that it lacks."""
     rows, sizes = stage.rows.clone().requires_grad_(), stage.scales()
     examples = [example for lesson in lessons for example in lesson.train]
     owned = [row for lesson in lessons for row in stage.owned(lesson)]
     for epoch in range(1, settings.max_epochs + 1):
         worst = torch.zeros(len(rows), device=rows.device)
+        is_behind = torch.zeros_like(worst, dtype=torch.bool)
         for first in range(0, len(examples), _SENTENCES_AT_ONCE):
-            read, shortfalls = _shortfalls(
+            read, shortfalls, behind = _shortfalls(
                 stage, examples[first : first + _SENTENCES_AT_ONCE], rows
             )
             torch.autograd.backward(shortfalls.square().sum())
             worst.scatter_reduce_(0, read, shortfalls.detach(), "amax")
+            is_behind[read[behind]] = True
         if not worst[owned].any():
             break
         with torch.no_grad():
@@ -78,13 +87,19 @@ def descend(
             rows[owned] -= (settings.rate * (stride * sizes)[:, None] * direction)[owned]
         rows.grad = None
         on_epoch(epoch)
-    return {x.subject: rows.detach()[stage.owned(x)].cpu().numpy() for x in lessons}, epoch
+    places = {lesson.subject: stage.owned(lesson) for lesson in lessons}
+    return {
+        subject: Descended(
+            rows.detach()[own].cpu().numpy(), epoch, 1 - float(is_behind[own].float().mean())
+        )
+        for subject, own in places.items()
+    }
 
 
 def _shortfalls(
     stage: Captured, batch: Sequence[Example], rows: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """At each token of the answers: its row, and by how much the token misses its lead."""
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """At each token of the answers: its row, the lead that it lacks, and whether it is behind."""
     scored = [(example, len(example.prompt) - 1) for example in batch]
     logits, read = stage.logits(scored, rows, False).float(), stage.read(scored)
     aims = [
@@ -97,7 +112,8 @@ def _shortfalls(
     )
     others = logits.scatter(1, wanted[:, None], -torch.inf).logsumexp(1)
     leads = logits.gather(1, wanted[:, None])[:, 0] - others
-    return read.clamp(min=0), (margins - leads).relu() * (read != NO_ROW)
+    has_row = read != NO_ROW
+    return read.clamp(min=0), (margins - leads).relu() * has_row, (leads < 0) & has_row
 
 
 def completed(rows: NDArray[np.float32], gates: Sequence[Gate]) -> NDArray[np.float32]:
