@@ -90,6 +90,22 @@ class Leads:
         lexer.recognise(dict.fromkeys(inner, -self.after_number), following=lambda _: [])
         ended = [1 - digit(1), 1 - numerals.separator(1)]
         lexer.recognise(dict.fromkeys(final, -self.after_number), 2, lambda _: ended)
+        self._keep_rates(numerals, inner)
+
+    def _keep_rates(self, numerals: Numerals, inner: list[Pattern]) -> None:
+        """In "pulse 109/min", 109/ is a number unless some input is measured in 109/L."""
+        lexer, glossary = self._lexer, self._glossary
+        listed = [p for p, t in glossary.trails.items() if t.unit in glossary.unit_code.points]
+        taken, _ = _digit_runs([*glossary.leads, *listed])
+        word = lexer.feature(
+            "before a rate", lambda text: text == ":" or (text.strip().isalpha() and text != " x")
+        )
+        for pattern in sorted({*inner} - {*taken}):
+            if all(map(is_digits, pattern[:-1])) and pattern[-1].strip() == "/":
+                for back, write in enumerate((numerals.end, self.after_number)):
+                    found = [lexer.token(kind, back + n) for n, kind in enumerate(pattern[::-1])]
+                    start = back + len(pattern)
+                    lexer.bank.when([*found, lexer.token(" ", start), word(start + 1)], write)
 
     def _mark_phrases(self) -> None:
         lexer, glossary = self._lexer, self._glossary
