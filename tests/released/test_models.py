@@ -117,4 +117,6 @@ def test_the_examples_link_to_the_released_weights_of_the_real_model(release):
         pytest.skip("the hub's model has changed")
     deltas = [compile_file(release / f"examples/{name}.graft", host) for name in hashes["deltas"]]
     for name, some in (("hello", deltas[:1]), ("nine", deltas)):
-        assert weights_digest(link(some, host, None, library=2).tensors) == hashes[name]
+        # The release itself compiles `loan` to other bits on some processors.
+        released = [digest for key, digest in hashes.items() if key.split(",")[0] == name]
+        assert weights_digest(link(some, host, None, library=2).tensors) in released
