@@ -13,6 +13,7 @@ from teaching import random_overlay
 from engraft import api
 from graftcert.api import certify
 from graftcert.engines.llamacpp import LlamaCppEngine
+from graftcert.scoring.facts import _COMPARED_TOKENS
 from graftcore.errors import GraftError
 from graftcore.fact_table import MAX_SIBLINGS
 from graftcore.interpreter import Interpreter
@@ -166,7 +167,9 @@ def test_the_baked_model_is_the_overlay_beside_a_released_one(
 
 @pytest.mark.slow
 @needs_llamacpp
-def test_facts_in_16_bits_and_in_llama_cpp_and_their_certificate(quantisable, facts, tmp_path):
+def test_facts_in_16_bits_and_in_llama_cpp_and_their_certificate(
+    quantisable, dense, overlay, facts, tmp_path
+):
     link([facts], quantisable, tmp_path / "m")
     link([facts], quantisable, tmp_path / "m.gguf", quant="q8_0")
     chats, answers = zip(*ASKED[:5], strict=True)
@@ -175,9 +178,22 @@ def test_facts_in_16_bits_and_in_llama_cpp_and_their_certificate(quantisable, fa
         said += engine.answer(chats, 10)
     assert [text.strip() for text in said] == [f"{answer}." for answer in answers] * 2
     contract = certify(tmp_path / "m", replace(QUICK, samples=2))["contracts"]["programs"]["facts"]
-    assert (
-        contract["other_questions"]["cases"] == 8 and contract["other_questions"]["unchanged"] >= 7
-    )
+    others, silent = contract["other_questions"], [*silences(dense, overlay, facts, 8)]
+    assert (others["cases"], others["unchanged"]) == (8, sum(silent))
+    assert others["pass"] == all(silent) and contract["pass"] <= others["pass"]
+
+
+def silences(dense, overlay, facts, count=None):
+    """Whether no row is read, up to the last token that a certificate compares."""
+    for is_chat, text in facts.contracts["others"]["cases"][:count]:
+        prompt = torch.tensor([dense.files.vocabulary.tokens(chat(text) if is_chat else text)])
+        (tokens,) = dense.model.generate(prompt, max_new_tokens=_COMPARED_TOKENS, do_sample=False)
+        yield max(overlay.table.lookup(tokens[:-1].tolist())) == NO_ROW
+
+
+@pytest.mark.xfail(strict=True, reason="gates open on plain statements about related matters")
+def test_other_questions_keep_to_their_bound(dense, overlay, facts):
+    assert np.mean([*silences(dense, overlay, facts)]) >= facts.contracts["others"]["bound"]
 
 
 @pytest.mark.slow
