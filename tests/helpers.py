@@ -6,6 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from tiny import source_path
+from torch.overrides import TorchFunctionMode
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from graftc.api import compile_file, compile_recipe, compile_source
@@ -102,6 +103,19 @@ def assert_same_tensors(folder, other):
     for name, tensor in ours.items():
         assert tensor.dtype == theirs[name].dtype
         assert torch.equal(tensor.view(torch.uint8), theirs[name].view(torch.uint8)), name
+
+
+class WideProducts(TorchFunctionMode):
+    """Where a CPU has no bfloat16, PyTorch's products in it take ten times as long as in float32.
+
+    These are the same: summed in float32, and rounded once.
+    """
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        is_slow = func is torch.nn.functional.linear and args[0].dtype == torch.bfloat16
+        if is_slow and not kwargs and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+            return func(*(x if x is None else x.float() for x in args)).bfloat16()
+        return func(*args, **kwargs or {})
 
 
 class Stock:

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import FIB4, GREETING, QUESTION, Stock, chat, example, max_kl
+from helpers import FIB4, GREETING, QUESTION, Stock, WideProducts, chat, example, max_kl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny import source_path
@@ -195,8 +195,11 @@ def test_no_text_takes_a_channel_out_of_its_range(worldly, interpreter, scraps):
 
 @pytest.mark.slow
 def test_weights(model):
-    prompts, answers = zip(*CASES, strict=True)
-    assert list(zip(prompts, model.ask(*prompts), strict=True)) == CASES
+    cases = sorted(CASES, key=lambda case: len(str(case[0])))
+    for some in (cases[:-8], cases[-8:]):  # the longest apart, or all are padded to them
+        prompts = [prompt for prompt, _ in some]
+        with WideProducts():
+            assert [*zip(prompts, model.ask(*prompts), strict=True)] == some
 
 
 @pytest.mark.slow
