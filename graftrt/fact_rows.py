@@ -30,7 +30,6 @@ from graftrt.token_window import ROW_WEIGHT, TokenWindow
 from graftrt.wiring import TRIT, Wiring
 
 _VETO = 2.0**14  # more than any score
-_MOST_SCORE = (BAG + MAX_KEY_TOKENS) * fact_table.MAX_EVIDENCE
 _HIDDEN = LEVELS * (MAX_KEY_TOKENS + 1)
 _STEEP = 4
 Subject = tuple[str, int]

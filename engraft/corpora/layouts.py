@@ -32,8 +32,8 @@ def flattened(entry: Any) -> Iterator[Any]:
 
 def cells_of(entry: dict[str, Any]) -> dict[str, Any]:
     """Columns in lower case. A list of texts becomes one cell, with a line for each."""
-    cells = {str(key).strip().lower(): _first(value) for key, value in entry.items()}
     given = {str(key).strip().lower(): value for key, value in entry.items()}
+    cells = {key: _first(value) for key, value in given.items()}
     for ours, theirs in _LISTS.items():
         texts = (text for key in theirs for text in _texts(given.get(key)))
         separators = SEPARATOR + ";" * (ours == "aliases")

@@ -55,19 +55,15 @@ def teach(
     median_mass = statistics.median([mass for x in todo for mass in masses(x).values()] or [0])
     # Only the first process has the file, so it tells the others what is finished.
     overlay = _shared(overlay, _resumed(overlay, resume).entries if not processes.rank() else ())
-    facts, by_subject = (
-        Counter(f.subject for f in corpus.facts),
-        {e.subject: e for e in overlay.entries},
-    )
+    facts = Counter(fact.subject for fact in corpus.facts)
+    by_subject = {entry.subject: entry for entry in overlay.entries}
     groups = [group for group in groups if not all(by_subject[x.subject].measured for x in group)]
     done = facts.total() - sum(facts[lesson.subject] for group in groups for lesson in group)
     if done:
         on_progress(Progress(done, facts.total()))
     for first in range(0, len(groups), processes.count()):
-        now, report = (
-            groups[first : first + processes.count()],
-            partial(_report, on_progress, done, facts.total()),
-        )
+        now = groups[first : first + processes.count()]
+        report = partial(_report, on_progress, done, facts.total())
         own = now[processes.rank()] if processes.rank() < len(now) else []
         overlay = _shared(
             overlay, _fit_group(host, overlay, own, median_mass, report) if own else ()
@@ -89,7 +85,7 @@ def can_gate(todo: Sequence[Lesson]) -> bool:
 
 
 def _require_gateable(todo: Sequence[Lesson]) -> None:
-    for lesson in (lesson for lesson in todo if not can_gate([lesson])):
+    if lesson := next((lesson for lesson in todo if not can_gate([lesson])), None):
         message = f"{lesson.subject} has over {MAX_SIBLINGS} facts, or {MAX_STEPS} tokens in one"
         raise GraftError(message, fix="fit it in an overlay of its own, with `--keys subject`")
 
