@@ -115,7 +115,12 @@ class Baked:
         table, tokens = self.overlay.table, self._base.vocabulary.tokens
         is_silent = [max(table.lookup(tokens(content))) < 0 for content in contents]
         return share(a == b for a, b in zip(before, after, strict=True)) | {
-            "read no row": sum(is_silent)
+            "read no row": sum(is_silent),
+            "changed": [
+                [content if isinstance(content, str) else content[-1]["content"], a, b]
+                for content, a, b in zip(contents, before, after, strict=True)
+                if a != b
+            ],
         }
 
     def others(self) -> dict[str, Any]:

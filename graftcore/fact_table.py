@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,13 @@ from numpy.typing import NDArray
 
 from graftcore.table import MAX_KEY_TOKENS, NO_ROW, REACH, Key, require_keys
 
-LANES, LEVELS = 128, 7  # of a word's vector, and on either side of zero in one
-MARK_LANE = LANES - 1  # it counts question marks
+LANES, LEVELS = 140, 7  # of a word's vector, and on either side of zero in one
+SUMMED = 128  # the lanes after these are read at the latest token alone
+MARK_LANE = SUMMED - 1  # it counts question marks
 BAG = 27  # tokens whose words are summed, at most
 CHAT_REACH = 512  # so far after a header, a token is in a chat
 MAX_SIBLINGS, MAX_STEPS = 40, 64  # facts of one subject, and tokens of one answer
+MAX_DECOYS = 48  # different ones, in one model
 MAX_EVIDENCE, MAX_LEAD, MAX_THRESHOLD = 300, 384, 255  # the first is of one word
 MATCHED = 8  # an answer is followed by so many of its latest tokens
 HASH_BITS = 8
@@ -72,6 +74,10 @@ class Gate:
     thresholds: tuple[int, int]  # in a statement, and in a question or a chat
     answer: Key  # with its full stop
 
+    @cached_property
+    def vector(self) -> NDArray[np.int32]:
+        return np.array(self.weights, np.int32)
+
     @property
     def rows(self) -> int:
         return FIRST_STEP + len(self.answer) if self.answer else 0
@@ -90,12 +96,15 @@ class Asked:
         return self.is_header or bool(self.bag[MARK_LANE])
 
     def pick(self, gates: Sequence[Gate]) -> int | None:
-        """Among equals, the first."""
-        leads = [
-            min(int(self.bag @ g.weights) - g.thresholds[self.is_question], MAX_LEAD) for g in gates
-        ]
+        """Among equals, the first. Facts stand before decoys."""
+        kind = self.is_question
+        leads = [min(int(self.bag @ g.vector) - g.thresholds[kind], MAX_LEAD) for g in gates]
         best = leads.index(max(leads))
         return best if leads[best] > 0 and gates[best].answer else None
+
+
+def bag_of(vectors: NDArray[np.int32]) -> NDArray[np.int32]:
+    return np.concatenate([vectors[:, :SUMMED].sum(axis=0), vectors[-1, SUMMED:]])
 
 
 def is_start(tokens: Sequence[int], at: int) -> bool:
@@ -126,6 +135,11 @@ class FactTable:
         pairs = [(subject, gate) for subject, own in enumerate(self.gates) for gate in own]
         firsts = accumulate((gate.rows for _, gate in pairs), initial=0)
         return [(*pair, first) for pair, first in zip(pairs, firsts, strict=False)]
+
+    @cached_property
+    def decoys(self) -> list[Gate]:
+        """Subjects share them, so each is listed once."""
+        return list(dict.fromkeys(gate for own in self.gates for gate in own if not gate.answer))
 
     @cached_property
     def _first_facts(self) -> list[int]:
@@ -208,9 +222,7 @@ class FactTable:
             in_chat, asked = at - header <= CHAT_REACH, None
             is_due = is_header or not (in_chat or reading.kinds[token] & WAITS)
             if trail is not None and not name and is_due:
-                asked = Asked(
-                    trail, vectors[max(first, at + 1 - BAG) : at + 1].sum(axis=0), is_header
-                )
+                asked = Asked(trail, bag_of(vectors[max(first, at + 1 - BAG) : at + 1]), is_header)
             yield asked, starts or is_stop, in_chat
 
     def _name_ending(self, tokens: Key, at: int) -> Key | None:
@@ -223,13 +235,15 @@ class FactTable:
 
     def encode(self) -> tuple[dict[str, Any], Arrays]:
         """Its part of a file's manifest, and its tensors."""
-        reading, gates = self.reading, [gate for _, gate, _ in self.facts]
+        reading, decoys = self.reading, {gate: n for n, gate in enumerate(self.decoys)}
+        gates = [*(gate for _, gate, _ in self.facts if gate.answer), *decoys]
         manifest = {
             "layer": self.layer,
             "keys": self.keys,
             "stops": self.stops,
             "headers": reading.headers,
-            "answers": [[gate.answer for gate in own] for own in self.gates],
+            "answers": [[g.answer for g in own if g.answer] for own in self.gates],
+            "decoys": [[decoys[g] for g in own if not g.answer] for own in self.gates],
         }
         halves = (reading.vectors + LEVELS).astype(np.uint8)
         return manifest, {
@@ -248,26 +262,27 @@ class FactTable:
             tuple(tuple(map(tuple, own)) for own in manifest[name]) for name in ("keys", "answers")
         )
         stops, headers = (tuple(map(tuple, manifest[name])) for name in ("stops", "headers"))
-        halves, numbers, rows = arrays["vectors"], iter(arrays["gates"].tolist()), arrays["rows"]
+        halves, numbers, rows = arrays["vectors"], arrays["gates"], arrays["rows"]
         vectors = np.stack([halves >> 4, halves & 15], axis=-1).reshape(-1, LANES).astype(np.int8)
         reading = Reading(headers, arrays["kinds"], arrays["words"], vectors - LEVELS)
-        if arrays["gates"].shape != (sum(map(len, answers)), LANES + 2) or len(keys) != len(
-            answers
-        ):
+        said = [answer for own in answers for answer in own]
+        if numbers.shape[1:] != (LANES + 2,) or len(numbers) < len(said) or not all(said):
             raise ValueError("its gates do not match its facts")
+        stored = (
+            Gate(tuple(row[:LANES]), (row[-2], row[-1]), answer)
+            for row, answer in zip_longest(numbers.tolist(), said, fillvalue=Key())
+        )
+        facts, decoys = [tuple(islice(stored, len(own))) for own in answers], list(stored)
         gates = tuple(
-            tuple(
-                Gate(tuple(row[:LANES]), (row[-2], row[-1]), answer)
-                for answer, row in zip(own, numbers, strict=False)
-            )
-            for own in answers
+            (*own, *(decoys[number] for number in some))
+            for own, some, _ in zip(facts, manifest["decoys"], keys, strict=True)
         )
         table = FactTable(manifest["layer"], keys, gates, rows, stops, reading)
         table._require_sound()
         return table
 
     def _require_sound(self) -> None:
-        reading, gates = self.reading, [gate for _, gate, _ in self.facts]
+        reading, gates = self.reading, [g for _, g, _ in self.facts if g.answer] + self.decoys
         size, count = len(reading.kinds), sum(gate.rows for gate in gates)
         if self.rows.dtype != np.float32 or self.rows.ndim != 2 or len(self.rows) != count:
             raise ValueError("it does not hold float32 rows for each fact")
@@ -282,11 +297,13 @@ class FactTable:
             or reading.vectors.max() > LEVELS
         ):
             raise ValueError("its words are not those of its tokens")
-        if any(len(own) > MAX_SIBLINGS or not own[0].answer for own in self.gates) or not all(
+        siblings = (sum(bool(gate.answer) for gate in own) for own in self.gates)
+        if len(self.decoys) > MAX_DECOYS or not all(0 < n <= MAX_SIBLINGS for n in siblings):
+            raise ValueError("a subject has no fact, or too many")
+        if not all(
             len(g.answer) <= MAX_STEPS
             and all(0 <= token < size for token in g.answer)
-            and all(0 <= x <= MAX_THRESHOLD for x in g.thresholds)
-            and max(map(abs, g.weights)) <= MAX_THRESHOLD
+            and max(map(abs, (*g.weights, *g.thresholds))) <= MAX_THRESHOLD
             for g in gates
         ):
             raise ValueError("a fact is past a limit")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import permutations
 
 import numpy as np
 
@@ -17,10 +16,11 @@ from graftcore.fact_table import (
     LEVELS,
     MARK_LANE,
     MAX_LEAD,
+    SUMMED,
     FactTable,
     Gate,
 )
-from graftcore.linear import TRUE, Linear, dot, total
+from graftcore.linear import TRUE, ZERO, Linear, dot, total
 from graftcore.opcodes import At, Fetch, Head, Latest, Row, Within
 from graftcore.table import MAX_KEY_TOKENS, REACH, Key
 from graftrt.codes import Code, Tags
@@ -43,17 +43,15 @@ class FactRows:
         self._subjects = {
             key: (name, s) for name, t in tables.items() for key, s in t.subjects.items()
         }
-        self._gates = {
-            (name, s): own for name, t in tables.items() for s, own in enumerate(t.gates)
-        }
+        gates = {(name, s): own for name, t in tables.items() for s, own in enumerate(t.gates)}
+        self._gates = {subject: [g for g in own if g.answer] for subject, own in gates.items()}
+        self._decoys: dict[Gate, list[Subject]] = {}  # with the subjects that have each
+        for owner, own in gates.items():
+            for decoy in dict.fromkeys(gate for gate in own if not gate.answer):
+                self._decoys.setdefault(decoy, []).append(owner)
         keys = tuple(keys for table in tables.values() for keys in table.keys)
         self._joint = FactTable(first.layer, keys, (), first.rows, first.stops, first.reading)
-        self._facts = [
-            (subject, n)
-            for subject, own in self._gates.items()
-            for n, gate in enumerate(own)
-            if gate.answer
-        ]
+        self._facts = [(s, n) for s, own in self._gates.items() for n in range(len(own))]
         self._tags, self._code = Tags(self._gates, ROW_WEIGHT), Code(self._facts)
         self._is_stop, self._is_header, self._is_named, self._starts = wiring.several(
             "fact event", 4
@@ -85,7 +83,7 @@ class FactRows:
         for mode in ([self._is_header], [1 - in_chat - self._table("waits", fact_table.WAITS)]):
             bank.when([has_trail, 1 - self._is_named, *mode], -is_idle)
         bank.copy([], trail, subject)
-        leaders = self._leaders(self._leads(*self._sum_words(is_first), subject, is_idle))
+        leaders = self._leaders(*self._leads(*self._sum_words(is_first), subject, is_idle))
         self._fire(tables, *self._follow(self._pick(leaders, subject)))
 
     def _require_alike(self, tables: Mapping[str, FactTable]) -> None:
@@ -93,7 +91,7 @@ class FactRows:
             if table.stops != self._stops or not table.reading.is_like(self._reading):
                 message = f"`{name}` and `{next(iter(tables))}` read words in different ways"
                 raise GraftError(message, fix="fit both with one release of graft")
-            weights = np.array([gate.weights for _, gate, _ in table.facts])
+            weights = np.array(list({gate.weights for _, gate, _ in table.facts}))
             if fact_table.evidence(self._reading.vectors, weights).max() > fact_table.MAX_EVIDENCE:
                 raise GraftError(f"a gate of `{name}` could overflow", fix="fit it again")
 
@@ -168,19 +166,19 @@ class FactRows:
 
     def _sum_words(self, is_first: Linear) -> tuple[list[Linear], Linear]:
         """A head that would pass the first token reads its own, and those copies are taken back."""
-        wiring = self._wiring
+        wiring, words = self._wiring, self._words[:SUMMED]
         counter = measure(wiring, "words since", is_first, BAG - 1, 1)
         at, bank = wiring.several("first word at", BAG - 1), wiring.gates("place the first word")
         for distance, flag in enumerate(at):
             bank.when(counter.equals(distance), flag)
-        sums = wiring.several("word sum", LANES, signed(BAG * _HIDDEN, is_whole=False))
+        sums = wiring.several("word sum", SUMMED, signed(BAG * _HIDDEN, is_whole=False))
         heads = [
             Head(tuple(sums), ((total(at[:back]), 0), (1 - total(at[:back]), back)))
             for back in range(1, BAG)
         ]
-        wiring.ops.append(Fetch("word sum", At(BAG), ((TRUE, 0),), tuple(self._words), heads))
+        wiring.ops.append(Fetch("word sum", At(BAG), ((TRUE, 0),), tuple(words), heads))
         bank, copies = self._wiring.analog("count own word once"), dot(at, range(BAG - 1, 0, -1))
-        for word, target in zip(self._words, sums, strict=True):
+        for word, target in zip(words, sums, strict=True):
             bank.kink(copies, -target, word)
             bank.kink(TRUE, target, word)
         is_question, bank = (
@@ -191,36 +189,58 @@ class FactRows:
         for start, rise in ((0.25, 2), (0.75, -2)):
             wiring.promised[marks - start] = BAG + MAX_KEY_TOKENS + 2
             bank.kink(marks - start, rise * is_question)
-        return sums, is_question
+        return [*sums, *self._words[SUMMED:]], is_question
 
     def _leads(
         self, sums: list[Linear], is_question: Linear, subject: list[Linear], is_idle: Linear
-    ) -> list[Linear]:
-        """Scores are whole, so a neuron with no sharp corner still keeps their order."""
+    ) -> tuple[list[Linear], list[Linear]]:
+        """Of facts, and of decoys. Scores are whole, so a blunt corner keeps their order."""
+        lacks = self._lacking_decoys(subject)
         wiring, bank = self._wiring, self._wiring.analog("score facts")
         most = ChannelType(0, MAX_LEAD * 1.25, is_whole=False)
         leads = wiring.several("fact lead", max(map(len, self._gates.values())), most)
+        decoys = wiring.several("decoy lead", len(self._decoys), most)
         wiring.graded.update(form.channels[0] for form in (*sums, is_question))
-        for own, gates in self._gates.items():
-            veto = _VETO * (total(subject) - self._tags.write(own, subject) + is_idle)
-            for gate, lead in zip(gates, leads, strict=False):
-                low, high = gate.thresholds
-                score = dot(sums, gate.weights) - low - (high - low) * is_question - veto
-                for start, side in ((0, 1), (MAX_LEAD, -1)):
-                    wiring.promised[score - start] = 4 * _VETO - 256
-                    bank.kink(score - start, side * lead, owners=own[:1])
-        return leads
 
-    def _leaders(self, leads: list[Linear]) -> list[Linear]:
-        wiring, bank = self._wiring, self._wiring.analog("compare facts")
-        most = ChannelType(0, len(leads) * (_STEEP * MAX_LEAD + 64), is_whole=False)
+        def score(gate: Gate, is_off: Linear, lead: Linear, owners: tuple[str, ...]) -> None:
+            low, high = gate.thresholds
+            excess = dot(sums, gate.weights) - low - (high - low) * is_question - _VETO * is_off
+            for start, side in ((0, 1), (MAX_LEAD, -1)):
+                wiring.promised[excess - start] = 4 * _VETO - 256
+                bank.kink(excess - start, side * lead, owners=owners)
+
+        for own, gates in self._gates.items():
+            is_off = total(subject) - self._tags.write(own, subject) + is_idle
+            for gate, lead in zip(gates, leads, strict=False):
+                score(gate, is_off, lead, own[:1])
+        for decoy, lack, lead in zip(self._decoys, lacks, decoys, strict=True):
+            score(decoy, lack + is_idle, lead, ())
+        return leads, decoys
+
+    def _lacking_decoys(self, subject: list[Linear]) -> list[Linear]:
+        """For each decoy, whether the subject that is asked about does without it."""
+        flags: dict[frozenset[Subject], Linear] = {}
+        for owners in map(frozenset, self._decoys.values()):
+            if len(owners) < len(self._gates) and owners not in flags:
+                flags[owners] = self._wiring.channel(f"lacks decoy {len(flags)}")
+        bank = self._wiring.gates("drop decoys") if flags else None
+        for own in self._gates:
+            if bank and (lacked := [flag for owners, flag in flags.items() if own not in owners]):
+                bank.when(self._bits(own, subject), total(lacked), owners=own[:1])
+        return [flags.get(frozenset(owners), ZERO) for owners in self._decoys.values()]
+
+    def _bits(self, own: Subject, subject: list[Linear]) -> list[Linear]:
+        return [tag for tag, bit in zip(subject, self._tags.bits[own], strict=True) if bit]
+
+    def _leaders(self, leads: list[Linear], decoys: list[Linear]) -> list[Linear]:
+        wiring, bank, rivals = self._wiring, self._wiring.analog("compare facts"), leads + decoys
+        most = ChannelType(0, len(rivals) * (_STEEP * MAX_LEAD + 64), is_whole=False)
         shortfalls = wiring.several("fact shortfall", len(leads), most)
-        for lead, shortfall in zip(leads, shortfalls, strict=True):
+        for own, (lead, shortfall) in enumerate(zip(leads, shortfalls, strict=True)):
             bank.kink(1 - _STEEP * lead, shortfall)
-        for own, rival in permutations(range(len(leads)), 2):
-            bank.kink(
-                _STEEP * (leads[rival] - leads[own]) + (1 if rival < own else -1), shortfalls[own]
-            )
+            for place, rival in enumerate(rivals):
+                if place != own:
+                    bank.kink(_STEEP * (rival - lead) + (1 if place < own else -1), shortfall)
         rough, bank = (
             wiring.several("leads roughly", len(leads), ChannelType(0, 1, False)),
             self._wiring.analog("find the leader"),
@@ -241,9 +261,8 @@ class FactRows:
         self._is_picked, bank = wiring.channel("picked"), wiring.gates("pick a fact")
         picked = wiring.several("pick", self._code.width, TRIT)
         for own, sibling in self._facts:
-            bits = [tag for tag, bit in zip(subject, self._tags.bits[own], strict=True) if bit]
             write = self._is_picked + self._code.write((own, sibling), picked)
-            bank.when([leaders[sibling], *bits], write, owners=own[:1])
+            bank.when([leaders[sibling], *self._bits(own, subject)], write, owners=own[:1])
         return picked
 
     def _follow(self, picked: list[Linear]) -> tuple[list[Linear], list[Linear]]:

@@ -163,16 +163,30 @@ def sentences_for(fact: Fact, reserved: set[str]) -> Iterator[tuple[str, str, st
                 yield split, family, wording.replace(SUBJECT, fact.subject)
 
 
-def training_wordings(relation: Relation) -> list[str]:
-    asked = [_NAME_QUESTIONS[0].replace("*", name) for name in relation.names]
-    return [*_share(relation.clauses, TRAIN), *_share(relation.questions, TRAIN), *asked]
+def wordings_of(relation: Relation, split: str = TRAIN) -> tuple[list[str], list[str]]:
+    """Its clauses and its questions."""
+    return _share(relation.clauses, split), _share(relation.questions, split)
+
+
+def unseen_wordings(relation: Relation) -> list[str]:
+    return [w for split in (HELD_OUT, TEST) for some in wordings_of(relation, split) for w in some]
+
+
+def named(name: str) -> list[str]:
+    """Two clauses and two questions that ask for a thing by its name."""
+    frames = (*_share(_NAME_CLAUSES, TRAIN)[:2], *_share(_NAME_QUESTIONS, TRAIN))
+    return [frame.replace("*", name) for frame in frames]
 
 
 def training_talk() -> list[str]:
-    """Asides, and frames with nothing in them."""
-    lists = _ASIDES, _CHAT_ASIDES, _LEADS, _QUIZZES, _BLANKS, _CHATS, _NAME_CLAUSES, _NAME_QUESTIONS
+    return [*_share(_ASIDES, TRAIN), *_share(_CHAT_ASIDES, TRAIN)]
+
+
+def training_frames() -> list[str]:
+    """What stands round a wording, and asks for nothing by itself."""
+    lists = _LEADS, _QUIZZES, _BLANKS, _CHATS, _NAME_CLAUSES, _NAME_QUESTIONS
     more = _CLAUSE_QUESTIONS, _QUESTION_CLAUSES, _QUESTION_REPORTS
-    return [text.replace("*", "") for own in (*lists, *more) for text in _share(own, TRAIN)]
+    return [text for own in (*lists, *more) for text in _share(own, TRAIN)]
 
 
 def asides(subject: str, taught: set[str], split: str = TRAIN) -> list[tuple[str, str]]:

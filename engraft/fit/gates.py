@@ -1,4 +1,8 @@
-"""Fit the gate of each fact: which words ask for it. This takes no gradient and no model."""
+"""Fit the gate of each fact: which words ask for it. This takes no gradient and no model.
+
+A built-in relation has a lane of its own, and all other topics are its decoys. Any other relation
+gets a ridge regression on the fact's own wordings. Scores are in nats, above other talk.
+"""
 
 from __future__ import annotations
 
@@ -12,41 +16,61 @@ import numpy as np
 from engraft.corpora.relations import built_in
 from engraft.corpora.rivals import rivals
 from engraft.fit.examples import Example, Lesson
-from engraft.fit.lanes import ASKING_WORDS, UNIT
+from engraft.fit.lanes import ASKING_WORDS, MEANING_LANES, TOPICS, trained
 from graftcore.fact_table import (
     LANES,
+    LEVELS,
     MARK_LANE,
     MAX_EVIDENCE,
-    MAX_SIBLINGS,
     MAX_THRESHOLD,
+    SUMMED,
     FactTable,
     Gate,
+    bag_of,
     evidence,
 )
 from graftcore.interpreter import Floats
+from graftcore.table import Key
 from graftio.models.vocabulary import Vocabulary
 
-_AIM, _RIDGE, _SOLVES = 1.7, 10.0, 4  # a fact's own wordings aim at the first, and others at 0
-_OWN_WEIGHT, _CUE_WEIGHT, _SIBLING_WEIGHT = 90.0, 45.0, 10.0  # of all of each kind together
-# A decoy must keep well off the facts that it guards, unless only one of them asks for a number.
-_DECOY_WEIGHTS = 80.0, 10.0
+_SCALE = 12  # of a nat
+# Each pair is for a statement and for a question. A fact still wins where another topic is so
+# much likelier: less with the log of its subject's facts, as each is a chance to be wrong.
+_FAVOURS, _CROWDING, _LEAST_FAVOUR = np.array([2.0, 2.0]), np.array([1.4, 0.6]), 0.5
+_HANDICAPS = np.array([1.0, 1.0])  # more, against another relation than against other talk
+_ENDED = 1.0  # more, after a word that an answer often follows
+# A relation that is not built in aims high, so as to beat the decoys of its siblings. Its first
+# threshold is for statements, if it was only taught in questions.
+_AIM, _THRESHOLDS = 34.0, np.array([10.0, 6.0])
+_OWN_WEIGHT, _SIBLING_WEIGHT = 90.0, 10.0  # of all of a fact's wordings together
+_RIVAL_WEIGHT, _TASK_WEIGHT, _SOLVES = 0.12, 2.0, 4  # a task is never a rephrased question
 _NEAR = 0.5  # a rival whose cosine with a fact's wordings is above this may ask the same
-_THRESHOLDS = 0.1, 0.2  # in a statement, and in a question
-_CROWDING = 0.2  # each fact is a chance to be wrong, so thresholds rise with the log of their count
-_MAX_TAKEN = 0.04
-_HANDICAPS = 1.2, 0.05  # by how much a decoy must win, in a statement and in a question
+_PENALTIES = np.full(LANES, 2500.0)
 # "Who", "where" and "when" are all that some questions differ by, so their weights may be large.
-_PENALTIES = np.full(LANES, _RIDGE)
 _PENALTIES[MARK_LANE - len(ASKING_WORDS) : MARK_LANE] /= 10
-_SCALE = 128  # of a score of 1
+_CLEAR = 15.0  # its wordings must lead a decoy by this, to leave room for rephrasings
+_MARGIN, _MENDS, _MEND_WEIGHT = 1.5, 3, 100.0  # for a fact's own wordings that it loses
 
 
 class GateFitter:
+    """A bag ends in two flags, statement and question, so a gate's weights end in its biases."""
+
     def __init__(self, vocabulary: Vocabulary, table: FactTable) -> None:
         """Only the names of `table` are used."""
-        self._vocabulary, self._table = vocabulary, table
-        self._relations = np.array([relation for relation, _ in rivals()])
-        self._rivals = self._bags([text for _, text in rivals()])
+        self._table, texts = table, vocabulary.encode_all([text for _, text in rivals()])
+        self._rivals = np.array([bag_of(table.reading.of(tokens)) for tokens in texts], float)
+        self._rivals[:, MARK_LANE] = 0
+        self._lengths = np.linalg.norm(self._rivals[:, :MEANING_LANES], axis=1)
+        is_task = [not name and not text.endswith("?") for name, text in rivals()]
+        self._heed = np.where(is_task, _TASK_WEIGHT, _RIVAL_WEIGHT)
+        self._moments = self._rivals.T * self._heed @ self._rivals + np.diag(_PENALTIES)
+        topics = np.zeros((TOPICS, LANES + 2))
+        topics[:, MEANING_LANES : MEANING_LANES + TOPICS] = np.eye(TOPICS)
+        topics[:, SUMMED:] = np.vstack([trained()["endings"] / LEVELS, trained()["biases"]]).T
+        topics -= topics[0]
+        self._topics = dict(zip(built_in(), topics[1:], strict=True))
+        self._decoys = topics[1:] - np.pad(_HANDICAPS, (LANES, 0))
+        self._shared = [_gate(weights, ()) for weights in self._decoys]
 
     def held_out(self, lesson: Lesson) -> float:
         """The share of held-out sentences that pick their fact, by gates fitted without them."""
@@ -57,94 +81,84 @@ class GateFitter:
         facts: dict[str, list[Example]] = {}
         for example in (*lesson.train, *lesson.held_out):
             facts.setdefault(example.relation, []).append(example)
-        bags = {relation: self._asked(own) for relation, own in facts.items()}
-        own = np.array([self._weights(relation, bags) for relation in bags])
-        low, high = (least + _CROWDING * log(len(facts)) for least in _THRESHOLDS)
-        decoys = self._decoys(bags, own, high)[: MAX_SIBLINGS - len(facts)]
-        weights, vectors = np.vstack([own, *decoys]) / UNIT, self._table.reading.vectors
-        # One word must not count for so much that a sum of them overflows.
-        scale = float(_SCALE)
-        while (most := evidence(vectors, np.rint(weights * scale)).max()) > MAX_EVIDENCE:
-            scale *= 0.98 * MAX_EVIDENCE / most
-        answers = [examples[0].sentence_end for examples in facts.values()] + [()] * len(decoys)
-        gates = []
-        for row, answer in zip(np.rint(weights * scale).astype(int).tolist(), answers, strict=True):
-            pairs = zip((low, high), (0, 0) if answer else _HANDICAPS, strict=True)
-            a, b = (min(round(sum(pair) * scale), MAX_THRESHOLD) for pair in pairs)
-            gates.append(Gate(tuple(row), (a, b), answer))
-        return tuple(gates)
+        own, decoys = self.weights({name: self._asked(some) for name, some in facts.items()})
+        answers = (examples[0].sentence_end for examples in facts.values())
+        return (*map(_gate, map(self._bounded, own), answers), *(self._shared[n] for n in decoys))
 
-    def _decoys(self, bags: dict[str, Floats], own: Floats, threshold: float) -> list[Floats]:
-        """Of built-in relations that would get a taught answer, those that would most often."""
-        # A relation in the user's own words may be any of them, so it gets none.
-        known = own[[relation in built_in() for relation in bags]]
-        scores, found = (self._rivals @ known.T).max(axis=1, initial=0), list[Floats]()
-        taught = {n: np.vstack([x, self._wordings(n)]) for n, x in bags.items()}
-        cues = {cue for n in bags if n in built_in() for cue in built_in()[n].cues if " " in cue}
-        kinds = {built_in()[n].number for n in bags if n in built_in()}
-        mistaken = {
-            n: scores[self._relations == n] - threshold for n in built_in() if n not in bags
-        }
-        for relation in sorted(mistaken, key=lambda n: -mistaken[n].clip(0).mean()):
-            # "Where is it from?" asks for an origin and for a birthplace alike.
-            if mistaken[relation].max() > 0 and cues.isdisjoint(built_in()[relation].cues):
-                is_apart = built_in()[relation].number not in kinds
-                heed = _DECOY_WEIGHTS[is_apart]
-                weights = self._weights(
-                    relation, {relation: self._wordings(relation)} | taught, heed
-                )
-                # One that takes a fact's own wordings is that fact under another name.
-                takes = (
-                    np.mean(x @ weights > x @ w)
-                    for x, w in zip(bags.values(), own, strict=True)
-                    if len(x)
-                )
-                found += [weights] * bool(max(takes, default=0) <= _MAX_TAKEN)
-        return found
+    def weights(self, bags: dict[str, Floats]) -> tuple[Floats, list[int]]:
+        """Of each fact, and the numbers of the decoys that suit them all."""
+        own = np.array([self._first_guess(relation, bags) for relation in bags])
+        is_apart = np.full(len(self._decoys), not built_in().keys().isdisjoint(bags))
+        # A relation in the user's own words may be one of the topics under another name.
+        for (relation, x), weights in zip(bags.items(), own, strict=True):
+            if relation not in built_in() and len(x):
+                is_apart &= np.median(x @ (weights - self._decoys).T, axis=0) > _CLEAR
+        decoys = self._decoys[is_apart]
+        for _ in range(_MENDS):
+            for place, x in enumerate(bags.values()):
+                others = np.vstack([np.delete(own, place, axis=0), decoys])
+                lacking = _MARGIN + (x @ others.T).max(axis=1, initial=0) - x @ own[place]
+                if (lacking >= _MARGIN).any():
+                    own[place, :LANES] += self._mend(x[:, :LANES], lacking.clip(0))
+        return own, np.flatnonzero(is_apart).tolist()
 
-    def _wordings(self, relation: str) -> Floats:
-        return np.asarray(self._rivals[self._relations == relation])
+    def _first_guess(self, relation: str, bags: dict[str, Floats]) -> Floats:
+        crowding = _CROWDING * log(len(bags))
+        if relation in self._topics:
+            ended = np.full(LANES - SUMMED, _ENDED / LEVELS)
+            favours = np.append(ended, (_FAVOURS - crowding).clip(_LEAST_FAVOUR - _HANDICAPS))
+            return np.asarray(self._topics[relation] + np.pad(favours, (SUMMED, 0)))
+        own = bags[relation][:, :LANES]
+        siblings = [x[:, :LANES] for name, x in bags.items() if name != relation]
+        thresholds = _THRESHOLDS if bags[relation][:, -1].all() else _THRESHOLDS.min()
+        return np.append(self._regression(own, siblings), -thresholds - 2 * crowding)
 
-    def _weights(
-        self, relation: str, bags: dict[str, Floats], heed: float = _SIBLING_WEIGHT
-    ) -> Floats:
+    def _regression(self, own: Floats, siblings: Sequence[Floats]) -> Floats:
         """Ridge regression. A wording that is past its aim is left out of the next solve."""
-        own, known = bags[relation], built_in().get(relation)
-        cues = self._bags([f" {cue}" for cue in known.cues] if known else [])
-        siblings = [other for name, other in bags.items() if name != relation]
-        centre = own.sum(axis=0)
-        sizes = np.linalg.norm(self._rivals, axis=1) * np.linalg.norm(centre)
-        is_near = self._rivals @ centre > _NEAR * sizes
-        heeded = np.where(is_near, 0.5 * bool(known), 1) * (self._relations != relation)
-        groups = [
-            (own, _OWN_WEIGHT),
-            (cues, _CUE_WEIGHT),
-            *((x, heed) for x in siblings),
-        ]
-        rows = np.vstack([*(some for some, _ in groups), self._rivals])
-        weights = np.concatenate(
-            [*(np.full(len(x), w / max(len(x), 1)) for x, w in groups), heeded]
-        )
-        aims = np.where(np.arange(len(rows)) < len(own) + len(cues), _AIM, 0)
+        meanings, centre = self._rivals[:, :MEANING_LANES], own[:, :MEANING_LANES].sum(axis=0)
+        sizes = self._lengths * np.linalg.norm(centre)
+        is_far = meanings @ centre <= _NEAR * sizes
+        groups = [(own, _OWN_WEIGHT), *((x, _SIBLING_WEIGHT) for x in siblings)]
+        rows = np.vstack([*(some for some, _ in groups), self._rivals[is_far]])
+        heeds = [np.full(len(x), weight / max(len(x), 1)) for x, weight in groups]
+        weights = np.concatenate([*heeds, self._heed[is_far]])
+        aims = np.where(np.arange(len(rows)) < len(own), _AIM, 0)
         is_short = np.ones(len(rows), bool)
         for _ in range(_SOLVES):
-            weighted = rows.T * (weights * is_short)
-            solved = np.linalg.solve(weighted @ rows + np.diag(_PENALTIES), weighted @ aims)
+            weighted = rows[is_short].T * weights[is_short]
+            moments = weighted @ rows[is_short] + np.diag(_PENALTIES)
+            solved = np.linalg.solve(moments, weighted @ aims[is_short])
             is_short = np.where(aims > 0, rows @ solved < aims, rows @ solved > 0)
         return np.asarray(solved)
 
+    def _mend(self, own: Floats, lacking: Floats) -> Floats:
+        """The change that lifts a fact's own wordings, and moves the rivals least."""
+        weighted = own[lacking > 0].T * _MEND_WEIGHT
+        moments = self._moments + weighted @ own[lacking > 0]
+        return np.asarray(np.linalg.solve(moments, weighted @ lacking[lacking > 0]))
+
+    def _bounded(self, weights: Floats) -> Floats:
+        """One word must not count for so much that a sum of them overflows."""
+        vectors = self._table.reading.vectors
+        while (
+            most := evidence(vectors, np.rint(weights[None, :LANES] * _SCALE))[0]
+        ) > MAX_EVIDENCE:
+            weights = weights * 0.98 * MAX_EVIDENCE / most
+        return weights
+
     def _asked(self, examples: Sequence[Example]) -> Floats:
-        return _scaled([own.bag for e in examples if (own := self._table.asked(e.prompt))])
+        asked = (own for example in examples if (own := self._table.asked(example.prompt)))
+        rows = [[*own.bag, not own.is_question, own.is_question] for own in asked]
+        bags = np.array(rows, float).reshape(-1, LANES + 2)
+        bags[:, MARK_LANE] = 0
+        return bags
 
-    def _bags(self, texts: Sequence[str]) -> Floats:
-        encoded = self._vocabulary.encode_all(texts)
-        return _scaled([self._table.reading.of(tokens).sum(axis=0) for tokens in encoded])
 
-
-def _scaled(bags: Sequence[object]) -> Floats:
-    scaled: Floats = np.array(bags, float).reshape(-1, MARK_LANE + 1) / UNIT
-    scaled[:, MARK_LANE] = 0
-    return scaled
+def _gate(weights: Floats, answer: Key) -> Gate:
+    *own, low, high = (
+        np.rint(weights * _SCALE).clip(-MAX_THRESHOLD, MAX_THRESHOLD).astype(int).tolist()
+    )
+    return Gate(tuple(own), (-low, -high), answer)
 
 
 def picks_its_fact(example: Example, table: FactTable, gates: Sequence[Gate]) -> bool:

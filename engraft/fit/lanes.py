@@ -1,17 +1,23 @@
-"""Give each token the small vector by which a gate reads it."""
+"""Give each token the small vector by which a gate reads it.
+
+Its lanes are: what the word means; its evidence for other talk, and for each built-in
+relation; which small word it is; a question mark; and which ending it is.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import re
+from functools import cache
 from importlib import resources
 
 import numpy as np
 from numpy.typing import NDArray
 
 from engraft.corpora.names import shortest
+from engraft.corpora.relations import built_in
 from graftcore import fact_table
-from graftcore.fact_table import LANES, LEVELS, MARK_LANE, Reading
+from graftcore.fact_table import LANES, LEVELS, MARK_LANE, SUMMED, Arrays, Reading
 from graftio.models.vocabulary import Vocabulary, is_word
 from graftrt.meaning.words import words_of
 from graftrt.reading.words import split_words
@@ -20,8 +26,11 @@ from graftrt.reading.words import split_words
 ASKING_WORDS = "who where when".split()
 SMALL_WORDS = "a an the in at on for by of to from as with is was about what which how why".split()
 SMALL_WORDS += ASKING_WORDS
-MEANING_LANES = MARK_LANE - len(SMALL_WORDS)
-UNIT = 16  # the length of a word's vector
+TOPICS = 1 + len(built_in())
+MEANING_LANES = MARK_LANE - len(SMALL_WORDS) - TOPICS
+# The last word says what kind of answer is due: "is a" wants a trade, and "works for" a firm.
+ENDINGS = "is was|:|in at|of|a an|the|by|for|on|to|as|from".split("|")
+_LENGTH = 13  # of a word's meaning
 _MAX_ABBREVIATION = 3
 # An answer does not come straight after these: "was born" goes on with "in".
 _UNFINISHED = split_words(
@@ -31,25 +40,38 @@ _UNFINISHED = split_words(
 )
 
 
+@cache
+def trained() -> Arrays:
+    """What `bench.lanes` wrote. A level of a topic is one nat."""
+    with resources.files("engraft.fit").joinpath("lanes.npz").open("rb") as stream:
+        return dict(np.load(stream, allow_pickle=False))
+
+
 def reading_of(vocabulary: Vocabulary) -> Reading:
     """In whole numbers throughout, so that overlays from two machines can be merged."""
     words = words_of(vocabulary)
-    with resources.files("engraft.fit").joinpath("lanes.npy").open("rb") as stream:
-        basis = np.load(stream, allow_pickle=False)
+    basis = trained()["basis"]
     meanings = (words.vectors(np.arange(len(words.texts))) @ basis.astype(np.float32)).astype(float)
     vectors = np.zeros((len(words.texts), LANES), np.int8)
     for place, text in enumerate(words.texts):
         if text.startswith("byte ") or (words.counts[place] and not text.isascii()):
             meanings[place] = _drawn(text)
     lengths = np.sqrt(np.maximum((meanings**2).sum(axis=1, keepdims=True), 1))
-    vectors[:, :MEANING_LANES] = np.rint(meanings / lengths * UNIT).clip(-LEVELS, LEVELS)
+    vectors[:, :MEANING_LANES] = np.rint(meanings / lengths * _LENGTH).clip(-LEVELS, LEVELS)
     vectors[~words.counts | np.isin(words.texts, [*SMALL_WORDS, *"0123456789"])] = 0
-    for lane, word in enumerate(SMALL_WORDS, MEANING_LANES):
+    places = {word: row for row, word in enumerate(trained()["words"].tobytes().decode().split())}
+    known = np.array([places.get(text, -1) for text in words.texts])
+    vectors[known >= 0, MEANING_LANES : MEANING_LANES + TOPICS] = trained()["topics"][
+        known[known >= 0]
+    ]
+    for lane, word in enumerate(SMALL_WORDS, MEANING_LANES + TOPICS):
         vectors[words.texts == word, lane] = LEVELS
     vectors[:, MARK_LANE] = [bool(re.search("[?？]", text)) for text in words.texts]
-    distinct, places = np.unique(vectors, axis=0, return_inverse=True)
+    for lane, ending in enumerate(ENDINGS, SUMMED):
+        vectors[np.isin(words.texts, ending.split()), lane] = LEVELS
+    distinct, rows = np.unique(vectors, axis=0, return_inverse=True)
     kinds = np.array(list(map(_kind, vocabulary.texts)), np.uint8)
-    own = places.reshape(-1)[words.of_token].astype(np.int32)
+    own = rows.reshape(-1)[words.of_token].astype(np.int32)
     return Reading(shortest(vocabulary.markers.answer), kinds, own, distinct)
 
 

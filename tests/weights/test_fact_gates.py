@@ -191,7 +191,7 @@ def silences(dense, overlay, facts, count=None):
         yield max(overlay.table.lookup(tokens[:-1].tolist())) == NO_ROW
 
 
-@pytest.mark.xfail(strict=True, reason="gates open on plain statements about related matters")
+@pytest.mark.xfail(strict=True, reason="gates open on a few questions about related matters")
 def test_other_questions_keep_to_their_bound(dense, overlay, facts):
     assert np.mean([*silences(dense, overlay, facts)]) >= facts.contracts["others"]["bound"]
 
