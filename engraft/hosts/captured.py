@@ -11,6 +11,7 @@ import torch
 from engraft.fit.examples import Example, Lesson
 from engraft.overlay import Overlay
 from graftcore.table import NO_ROW
+from graftio.inference.onednn import use_onednn
 from graftio.inference.prefix_tree import PrefixTree
 
 
@@ -24,7 +25,8 @@ class Captured:
         self._above = range(table.layer, len(model.model.layers))
         self._tree = tree = PrefixTree(model, [e.tokens for x in todo for e in x.examples])
         nodes = range(len(embedded := tree.embed()))
-        self._states = tree.keep(range(table.layer), nodes, embedded)
+        with use_onednn():
+            self._states = tree.keep(range(table.layer), nodes, embedded)
         self._squares = self._states.float().square().mean(1) + model.config.rms_norm_eps
         tree.forget()
 
