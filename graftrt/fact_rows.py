@@ -233,14 +233,17 @@ class FactRows:
         return [tag for tag, bit in zip(subject, self._tags.bits[own], strict=True) if bit]
 
     def _leaders(self, leads: list[Linear], decoys: list[Linear]) -> list[Linear]:
-        wiring, bank, rivals = self._wiring, self._wiring.analog("compare facts"), leads + decoys
-        most = ChannelType(0, len(rivals) * (_STEEP * MAX_LEAD + 64), is_whole=False)
-        shortfalls = wiring.several("fact shortfall", len(leads), most)
+        """The least shortfall is 1. No more is written, so that the sum of all fits float16."""
+        wiring, bank = self._wiring, self._wiring.analog("compare facts")
+        span = (len(leads) / 2 + len(decoys) * 0.375) * (_STEEP * MAX_LEAD + 64)
+        shortfalls = wiring.several("fact shortfall", len(leads), ChannelType(0, span, False))
         for own, (lead, shortfall) in enumerate(zip(leads, shortfalls, strict=True)):
             bank.kink(1 - _STEEP * lead, shortfall)
-            for place, rival in enumerate(rivals):
+            for place, rival in enumerate(leads):
                 if place != own:
-                    bank.kink(_STEEP * (rival - lead) + (1 if place < own else -1), shortfall)
+                    bank.kink(_STEEP * (rival - lead) + (2 if place < own else -2), shortfall * 0.5)
+            for decoy in decoys:
+                bank.kink(_STEEP * (decoy - lead) - 1, shortfall * 0.375)
         rough, bank = (
             wiring.several("leads roughly", len(leads), ChannelType(0, 1, False)),
             self._wiring.analog("find the leader"),

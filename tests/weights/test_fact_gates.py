@@ -152,6 +152,18 @@ def test_a_subject_with_too_many_facts_has_rows_by_subject(base):
     assert api.fit(corpus, base, api.Settings(max_epochs=1, keep=0)).settings.keys == "subject"
 
 
+def test_as_many_facts_as_a_subject_may_have_can_be_linked(quantisable, dense, overlay, tmp_path):
+    entry, decoys = overlay.entries[0], overlay.table.decoys
+    gates = (*entry.gates[:1] * MAX_SIBLINGS, *decoys)
+    rows = np.tile(entry.rows[: gates[0].rows], (MAX_SIBLINGS, 1))
+    crowded = replace(
+        overlay, entries=(replace(entry, gates=gates, rows=rows), *overlay.entries[1:])
+    )
+    link([api.bake(crowded, "crowded", dense)], quantisable, tmp_path / "m")
+    said = Stock(tmp_path / "m", dtype=torch.float16).ask(ASKED[0][0], UNASKED[0], tokens=4)
+    assert says(said[0], "Tallinn") and not says(said[1], "Tallinn")
+
+
 @pytest.mark.slow
 def test_the_baked_model_is_the_overlay_beside_a_released_one(
     quantisable, dense, overlay, facts, tmp_path
