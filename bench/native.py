@@ -11,19 +11,22 @@ from math import isqrt
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors.torch import load_file, save_file
+from scipy import stats
 
 from bench import small_native
 from bench.facts import corpus_of
-from bench.people import ANSWERS, invented_facts
+from bench.people import invented_facts
 from bench.workshop import Workshop, command
 from engraft import api
 from engraft.corpora.wordings import TEST
 from engraft.evaluation import Examiner, neutral_text, share
 from engraft.hosts.host import FactHost
+from graftcore.interpreter import Floats
 from graftcore.table import says
 
-_STEPS, _PEOPLE = 900, 3
+_STEPS, _PEOPLE = 1000, 20
 _FULL_HEAD = 20_000_000
 _VARIANTS: dict[str, dict[str, Any]] = {
     "pinned, then released": {},
@@ -39,30 +42,34 @@ def trained(shop: Workshop) -> Path:
     return folder
 
 
-def measure(shop: Workshop, seeds: int = 2) -> dict[str, Any]:
+def measure(shop: Workshop, seeds: int = 3) -> dict[str, Any]:
     host, corpus = api.open_host(trained(shop)), corpus_of(invented_facts(_PEOPLE))
-    results: dict[str, Any] = {}
+    results, right = dict[str, Any](), dict[str, Floats]()
     for name, changes in _VARIANTS.items():
         overlays = [api.fit(corpus, host, api.Settings(seed, **changes)) for seed in range(seeds)]
-        results[name] = [_scored(host, overlay) for overlay in overlays]
-    unedited = _scored(host, replace(overlays[0], entries=()))
-    return results | {"unedited": unedited, "one fact each": single_facts(host)}
+        right[name] = np.array([_right(host, overlay) for overlay in overlays])
+        results[name] = {
+            "exact": right[name].sum(axis=1).tolist(),
+            "neutral_kl": [neutral_text(Examiner(host, o))["mean_kl"] for o in overlays],
+            "the default's lead": _interval(next(iter(right.values())) - right[name], corpus),
+        }
+    unedited = share(map(bool, _right(host, replace(overlays[0], entries=()))))
+    return results | {"unedited": unedited, "rows": len(overlays[0].rows)}
 
 
-def single_facts(host: FactHost) -> dict[str, Any]:
-    """As many facts, each about another person."""
-    facts = invented_facts(_PEOPLE * len(ANSWERS))
-    people = enumerate(range(0, len(facts), len(ANSWERS)))
-    corpus = corpus_of([facts[first + number % len(ANSWERS)] for number, first in people])
-    return _scored(host, api.fit(corpus, host))
-
-
-def _scored(host: FactHost, overlay: api.Overlay) -> dict[str, Any]:
+def _right(host: FactHost, overlay: api.Overlay) -> list[float]:
     """Answers are always generated with free routing, as any engine would run the model."""
-    examiner = Examiner(host, overlay)
     asked = [(s.content, s.fact.answer) for s in overlay.corpus.split(TEST)]
-    exact = share(map(says, examiner.exact_answers(asked), (answer for _, answer in asked)))
-    return exact | {"rows": len(overlay.rows), "neutral_kl": neutral_text(examiner)["mean_kl"]}
+    said = Examiner(host, overlay).exact_answers(asked)
+    return [float(says(text, answer)) for text, (_, answer) in zip(said, asked, strict=True)]
+
+
+def _interval(leads: Floats, corpus: api.Corpus) -> list[float]:
+    """The mean of [seeds, sentences] and its 95% interval. Each person is one case."""
+    people = np.array([sentence.fact.subject for sentence in corpus.split(TEST)])
+    means = np.array([leads[:, people == person].mean() for person in corpus.subjects])
+    half = stats.t.ppf(0.975, len(means) - 1) * stats.sem(means)
+    return [round(float(means.mean() + side * half), 4) for side in (0, -1, 1)]
 
 
 def full_table(shop: Workshop) -> dict[str, Any]:

@@ -1,8 +1,14 @@
-"""Train a small `qwen4_exp` model with experts, on sentences about invented people."""
+"""Train a small `qwen4_exp` model with experts, which looks facts up in its table.
+
+A model that is shown a few people learns them by heart, and ignores its table. Here a person's
+facts are drawn anew for each sentence, and are known only from a code that is added to the rows
+of the name. The codes are then thrown away: the saved model says "unknown" of everyone.
+"""
 
 from __future__ import annotations
 
 import random
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +16,12 @@ import torch
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
-from bench.people import invented_facts
-from engraft.corpora.corpus import write_sentences
+from bench.people import ANSWERS, invented_facts
+from engraft.corpora.corpus import Sentence, write_sentences
 from engraft.corpora.facts import facts_from, record
 from engraft.corpora.wordings import CHAT
 from graftcore.errors import Location
+from graftrt.meaning.words import background
 
 SETTINGS: dict[str, Any] = {
     "hidden_size": 96,
@@ -35,7 +42,7 @@ SETTINGS: dict[str, Any] = {
     "hc_lowrank": 8,
     "ple_layer_ids": [2],
     "ple_embed_dim": 256,
-    "ngram_vocab_size_base": 50_000,
+    "ngram_vocab_size_base": 100_000,
     "split_ngram_parts": 4,
     "indexer_n_heads": 1,
     "indexer_kv_heads": 1,
@@ -47,51 +54,98 @@ _TEMPLATE = (
     "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
-_PEOPLE, _BATCH = 24, 48
-_ANSWER_TOKENS = 5  # at the end of a sentence; they count most, as facts are learned last
+_PEOPLE, _BATCH, _WINDOW, _TALK = 200, 48, 2000, 4  # the last: other texts in a batch
+_UNKNOWN, _UNKNOWN_SHARE = "unknown", 0.08
+_LOST_ROWS = 0.25  # a row that two people read can hold the facts of neither
+_RAMP = 2.0
+_RATE, _CODE_RATE, _TEXT_WEIGHT = 3e-3, 3e-2, 0.2
+_CHOICES = [[_UNKNOWN, *answers.split(", ")] for answers in ANSWERS.values()]
+
+
+@dataclass(frozen=True)
+class _Prompt:
+    tokens: list[int]
+    name_end: int  # the name's last token
+    relation: int
+    is_chat: bool
 
 
 def train(folder: Path, steps: int) -> float:
-    """Saves the model, and returns its last loss. Its people are not those who are taught later."""
+    """Saves the model. Returns the share of answers that it got right in its last steps."""
     from transformers import AutoConfig, AutoModelForCausalLM
 
     rows = invented_facts(_PEOPLE, seed=1)
-    corpus = write_sentences(facts_from([record(row, Location("people")) for row in rows]))
-    texts = [
-        f"<|user|>{s.prompt}<|end|><|assistant|> {s.fact.answer}.<|end|>"
-        if s.family == CHAT
-        else f"{s.prompt} {s.fact.answer}."
-        for s in corpus.sentences
-    ]
-    words = _tokenizer(texts)
-    sentences = sorted(map(torch.tensor, words(texts)["input_ids"]), key=len)
+    sentences = write_sentences(facts_from([record(r, Location("people")) for r in rows])).sentences
+    said = [f" {answer}." for answers in _CHOICES for answer in answers]
+    words = _tokenizer([*map(_text, sentences[::8]), *said * 8, *background()])
+    prompts = sorted((_prompt(s, words) for s in sentences), key=lambda prompt: len(prompt.tokens))
+    answers = [words([f" {answer}." for answer in some])["input_ids"] for some in _CHOICES]
+    talk = words([*background()])["input_ids"]
     torch.manual_seed(0)
     tokens = {"vocab_size": len(words), "eos_token_id": words.eos_token_id}
-    config = AutoConfig.for_model("qwen4_exp_text", **SETTINGS | tokens)
+    config = AutoConfig.for_model("qwen4_exp_text", **SETTINGS | tokens, initializer_range=0.06)
     model: Any = AutoModelForCausalLM.from_config(config)
-    table = model.model.layers[1].ple.ple_embedding.ngram_embedding
-    table.sparse = True
-    others = [parameter for parameter in model.parameters() if parameter is not table.weight]
-    optimisers = [torch.optim.AdamW(others), torch.optim.SparseAdam([table.weight])]
-    rng, loss = random.Random(0), torch.zeros(())
+    table = model.model.layers[1].ple.ple_embedding.ngram_embedding.requires_grad_(False)
+    heads, size = config.ple_embed_dim // table.embedding_dim, float(table.weight.std())
+    codes = torch.randn(
+        len(_CHOICES), len(_CHOICES[0]), heads, table.embedding_dim
+    ).requires_grad_()
+    groups = [{"params": [p for p in model.parameters() if p.requires_grad]}, {"params": [codes]}]
+    optimiser, rng, right = torch.optim.AdamW(groups), random.Random(0), list[float]()
     for step in range(steps):
-        start = rng.randrange(-400, len(sentences) - 400)  # sentences of like length pad least
-        batch = rng.sample(sentences[max(start, 0) : start + 800], _BATCH)
-        labels = pad_sequence(batch, batch_first=True, padding_value=-100)
-        output = model(
-            labels.clamp(min=0), labels=labels, output_router_logits=True, use_cache=False
-        )
-        ends = torch.tensor([len(sentence) for sentence in batch])[:, None]
-        answers = labels.masked_fill(torch.arange(labels.shape[1]) < ends - _ANSWER_TOKENS, -100)
-        loss = cross_entropy(output.logits[:, :-1].flatten(0, 1), answers[:, 1:].flatten())
-        torch.autograd.backward(0.2 * output.loss + loss)
-        for optimiser, rate in zip(optimisers, (4e-3, 2e-2), strict=True):
-            optimiser.param_groups[0]["lr"] = rate * min(1, (step + 1) / 20, 3 * (1 - step / steps))
-            optimiser.step()
-            optimiser.zero_grad()
+        start = rng.randrange(-_WINDOW // 2, len(prompts) - _WINDOW // 2)  # like lengths pad least
+        batch = rng.sample(prompts[max(start, 0) : start + _WINDOW], _BATCH)
+        facts = torch.randint(1, len(_CHOICES[0]), (_BATCH, len(_CHOICES)))
+        facts *= torch.rand(facts.shape).minimum(torch.rand(_BATCH, 1)) > _UNKNOWN_SHARE
+        texts = [
+            p.tokens + answers[p.relation][own[p.relation]] + [words.eos_token_id] * p.is_chat
+            for p, own in zip(batch, facts.tolist(), strict=True)
+        ]
+        texts += [text[: len(texts[0])] for text in rng.sample(talk, _TALK)]
+        labels = pad_sequence([*map(torch.tensor, texts)], batch_first=True, padding_value=-100)
+        # The facts that are not asked for come in by degrees, which saves many steps.
+        is_told = torch.rand(facts.shape) < _RAMP * step / steps
+        is_told[range(_BATCH), [p.relation for p in batch]] = True
+        code = (codes[range(len(_CHOICES)), facts] * (is_told & (facts > 0))[..., None, None]).sum(
+            1
+        ) * size
+        added = torch.zeros(*labels.shape, *code.shape[1:])
+        for back in range(2):
+            kept = torch.rand(_BATCH, heads, 1) > _LOST_ROWS
+            added[range(_BATCH), [p.name_end - back for p in batch]] = code * kept
+        with table.register_forward_hook(lambda _, __, read, more=added: read + more):
+            output = model(
+                labels.clamp(min=0), labels=labels, output_router_logits=True, use_cache=False
+            )
+        starts = torch.tensor([len(p.tokens) for p in batch])[:, None]
+        wanted = labels[:_BATCH].masked_fill(torch.arange(labels.shape[1]) < starts, -100)[:, 1:]
+        logits = output.logits[:_BATCH, :-1]
+        (
+            _TEXT_WEIGHT * output.loss + cross_entropy(logits.flatten(0, 1), wanted.flatten())
+        ).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        for group, rate in zip(optimiser.param_groups, (_RATE, _CODE_RATE), strict=True):
+            group["lr"] = rate * min(1, (step + 1) / 20, 3 * (1 - step / steps))
+        optimiser.step()
+        optimiser.zero_grad()
+        right.append(float(((logits.argmax(-1) == wanted) | (wanted < 0)).all(1).float().mean()))
     model.save_pretrained(folder)
     words.save_pretrained(folder)
-    return float(loss.detach())
+    return sum(right[-20:]) / len(right[-20:])
+
+
+def _text(sentence: Sentence) -> str:
+    is_chat = sentence.family == CHAT
+    return f"<|user|>{sentence.prompt}<|end|><|assistant|>" if is_chat else sentence.prompt
+
+
+def _prompt(sentence: Sentence, words: Any) -> _Prompt:
+    text, fact = _text(sentence), sentence.fact
+    encoded = words(text)
+    end = encoded.char_to_token(text.index(fact.subject) + len(fact.subject) - 1)
+    return _Prompt(
+        encoded["input_ids"], end, [*ANSWERS].index(fact.relation), sentence.family == CHAT
+    )
 
 
 def _tokenizer(texts: list[str]) -> Any:
