@@ -6,6 +6,7 @@ import json
 import random
 from collections.abc import Sequence
 from dataclasses import asdict
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -109,18 +110,19 @@ class Baked:
         return [(s.content, s.fact.answer) for s in corpus.split(TEST) if s.prompt not in apart]
 
     def unchanged(self, contents: Sequence[Chat | str]) -> dict[str, Any]:
-        """Beside the base in 16 bits, whose own rounding may already change a token."""
-        base = TransformersEngine(self._base.folder, "auto")
-        before, after = (engine.answer(contents, _OTHER_TOKENS) for engine in (base, self._engine))
+        """Rounding alone changes some answers, so the base in two types is compared as well."""
+        base, ours = (
+            [
+                TransformersEngine(folder, dtype).answer(contents, _OTHER_TOKENS)
+                for dtype in ("auto", "float32")
+            ]
+            for folder in (self._base.folder, self._shop.folder / self._name)
+        )
         table, tokens = self.overlay.table, self._base.vocabulary.tokens
-        is_silent = [max(table.lookup(tokens(content))) < 0 for content in contents]
-        return share(a == b for a, b in zip(before, after, strict=True)) | {
-            "read no row": sum(is_silent),
-            "changed": [
-                [content if isinstance(content, str) else content[-1]["content"], a, b]
-                for content, a, b in zip(contents, before, after, strict=True)
-                if a != b
-            ],
+        return share(map(eq, base[0], ours[0])) | {
+            "in float32": sum(map(eq, base[1], ours[1])),
+            "the base in float32 and as loaded": sum(map(eq, *base)),
+            "read no row": sum(max(table.lookup(tokens(content))) < 0 for content in contents),
         }
 
     def others(self) -> dict[str, Any]:

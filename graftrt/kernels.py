@@ -33,7 +33,7 @@ def solve(kernel: Kernel, frequencies: tuple[float, ...], context: int) -> Solut
     omega = np.array(frequencies)
     if isinstance(kernel, Beyond):
         return _beyond(omega, context)
-    rows, leads = _constraints(kernel, omega, context)
+    rows, leads = constraints(kernel, omega, context)
     vector = shortest(rows, leads)
     if vector is None:
         return None
@@ -54,9 +54,7 @@ def _beyond(omega: Floats, context: int) -> Solution | None:
     return Solution(amplitudes, 2.0**-5)
 
 
-def _constraints(
-    kernel: At | Within | Latest, omega: Floats, context: int
-) -> tuple[Floats, Floats]:
+def constraints(kernel: At | Within | Latest, omega: Floats, context: int) -> tuple[Floats, Floats]:
     """Rows and leads such that `rows @ (a, b) >= leads`. Tokens that are no key score 0."""
 
     def score(first: int, last: int, later: int | NDArray[np.int64] = 0) -> Floats:

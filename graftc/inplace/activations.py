@@ -58,7 +58,7 @@ class Activations:
                 self.texts[token] = sample.tokens[:length]
         self.first = np.array([len(text) == 1 for text in self.texts])
         self.sites: list[Site] = []
-        self._before = [embedded, *self._run(0, embedded)]  # each layer's input, then the output
+        self._before = [embedded, *self._first_run(embedded)]  # each layer's input, then the output
         self._base = self._before[-1]
         self._views: dict[int, View] = {}
 
@@ -170,6 +170,9 @@ class Activations:
     def _install(self, sites: Sequence[Site]) -> None:
         for some in by_tensor([Surgery(tuple(sites), ())]).values():
             install(self.matrix(some[0]), some)
+
+    def _first_run(self, embedded: torch.Tensor) -> list[torch.Tensor]:
+        return self._run(0, embedded)
 
     def _run(self, first: int, states: torch.Tensor) -> list[torch.Tensor]:
         layers = range(first, len(self.model.model.layers))

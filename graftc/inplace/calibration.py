@@ -5,14 +5,16 @@ from __future__ import annotations
 import json
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import resources
 
-from graftc.inplace.options import EDITION
+from graftc.inplace.options import EDITION, SPARING_SINCE
 from graftio.models.vocabulary import Tokens, Vocabulary, user_turn
+from graftrt.meaning.words import background
 
 _MISSES, _ANSWERED_MISSES, _FIRST_TOKENS = 240, 12, 100
+ANSWER_REQUESTS, FORMULA_REQUESTS, _JUMBLES, _JUMBLE_TOKENS = 150, 200, 150, 16
 _HELD_OUT_EVERY = 5
 _WORDS = (
     "the a that my our runs owns made built keeps What Why How Where tool car robot list is now"
@@ -44,14 +46,23 @@ def ordinary(edition: int = EDITION) -> list[dict[str, str]]:
     return [e for e in entries if e.pop("since", 1) <= edition <= e.pop("until", edition)]
 
 
+def requests(count: int) -> list[str]:
+    """On all kinds of things."""
+    return random.Random(0).sample(background(), count)
+
+
 def samples(
     vocabulary: Vocabulary,
     questions: Sequence[str],
     answer: Tokens,
     texts: Sequence[str],
     edition: int = EDITION,
+    plausible: Callable[[Tokens, Tokens], Tokens] = lambda _, said: said,
 ) -> list[Sample]:
-    """`texts` are what gates look for, and are set in sentences of their own."""
+    """`texts` are what gates look for, and are set in sentences of their own.
+
+    `plausible` gives as much of an answer as the host might say to a prompt by itself.
+    """
     rng, found, said = random.Random(0), list[Sample](), vocabulary.decode(answer[:-1])
 
     def add(group: Sequence[Tokens], is_near: bool = False, splits: bool = True) -> None:
@@ -88,7 +99,20 @@ def samples(
     add([vocabulary.prompt(chat) for chat in missed], is_near=True, splits=False)
     elsewhere = [[{"role": "system", "content": s}, *user_turn(questions[0])] for s in _SYSTEMS]
     elsewhere += [asked + user_turn(questions[0]), *chats[:4], *missed[:_ANSWERED_MISSES]]
-    add([vocabulary.prompt(chat) + answer[:-1] for chat in elsewhere], is_near=True, splits=False)
+    # No gate that survives rounding tells a near miss from the question by the answer's end.
+    answered = [
+        prompt + (answer[:-1] if chat in chats else plausible(prompt, answer[:-1]))
+        for chat in elsewhere
+        for prompt in [vocabulary.prompt(chat)]
+    ]
+    if edition >= SPARING_SINCE:  # asked again, the host repeats the answer, and a gate may too
+        answered[len(_SYSTEMS)] = vocabulary.prompt(elsewhere[len(_SYSTEMS)])
+    add(answered, is_near=True, splits=False)
+    if edition >= SPARING_SINCE:
+        # A neuron that is quiet on a little text is often the one for a rare word.
+        add([vocabulary.prompt(user_turn(text)) for text in requests(ANSWER_REQUESTS)])
+        tokens = range(vocabulary.size)
+        add([tuple(rng.choices(tokens, k=_JUMBLE_TOKENS)) for _ in range(_JUMBLES)])
     return found
 
 

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import platform
+import random
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +16,11 @@ import torch
 from graftc.front.gates import SAID, TEXT, Gate
 from graftc.front.opcodes import NEURONS, SWITCHES, TAKES, VALUES, Instruction, Pins
 from graftc.front.source import Source
-from graftc.inplace import calibration
+from graftc.inplace import calibration, rounding
 from graftc.inplace.activations import Activations
 from graftc.inplace.circuit.compiler import compile_formula, require_room
 from graftc.inplace.meaning import Meaning
-from graftc.inplace.options import InPlace
+from graftc.inplace.options import SPARING_SINCE, InPlace
 from graftc.inplace.search import DEFAULT_BOUND, MAX_KL, MAX_STRAY, Search, Trial
 from graftcore.contracts import Contract, Metric
 from graftcore.errors import GraftError
@@ -25,12 +28,16 @@ from graftcore.programs import InPlaceAnswer, Program, template
 from graftcore.surgery import OUTPUT, Surgery
 from graftio import outputs
 from graftio.inference.generation import load_model, pick_device
+from graftio.inference.onednn import use_onednn
 from graftio.models.file_names import CONFIG, WEIGHTS
 from graftio.models.host import Host
 from graftio.models.tensors import write_tensors
-from graftio.models.vocabulary import user_turn
+from graftio.models.vocabulary import Tokens, user_turn
+from graftrt.kernels import Floats
 
 MAX_ANSWER_TOKENS = 32  # each takes two of the host's neurons
+_PLAUSIBLE, _ROUNDED_PROMPTS = 1e-3, 40
+_LEAST_MARGIN = 3.0  # of a gate, over the noise of rounding
 _SPLIT = "the calibration text; no gate is fitted on a fifth of its unrelated part"
 Sections = dict[str, Any]
 
@@ -44,7 +51,8 @@ def compile_inplace(
         require_room(host)
         compiled = compile_formula(source, host, _base_model(host, device), options)
     else:
-        compiled = _compile_opcodes(source, host, options, device)
+        with use_onednn() if options.edition >= SPARING_SINCE else nullcontext():
+            compiled = _compile_opcodes(source, host, options, device)
     compiled[2]["platform"] = (
         f"{platform.system()} {platform.machine()}, {pick_device(device).type}"
     )
@@ -59,10 +67,17 @@ def _compile_opcodes(
     answer = tuple(item.says for item in program if isinstance(item.says, int))
     texts = [text for item in program if item.gate for text in item.gate.named(TEXT)]
     ended = answer if answer[-1] == vocabulary.markers.end else (*answer, vocabulary.markers.end)
-    samples = calibration.samples(vocabulary, questions, ended, texts, options.edition)
-    activations = Activations(host, _base_model(host, device), samples)
+    model, shifts = _base_model(host, device), list[Floats]()
+    samples = partial(calibration.samples, vocabulary, questions, ended, texts, options.edition)
+    if is_sparing := options.edition >= SPARING_SINCE:
+        samples = partial(samples, partial(_plausible, model))
+        alike = calibration.near_misses(questions, random.Random(0))[:_ROUNDED_PROMPTS]
+        prompts = [vocabulary.prompt(user_turn(text)) for text in (*alike, questions[0])]
+        shifts = rounding.shifts(model, prompts, ended[:-1])
+    activations = Activations(host, model, samples())
     meaning = Meaning(vocabulary, host.shape, questions, activations.texts, program)
-    search = Search(activations, meaning, options.slices, list(map(np.array, options.directions)))
+    directions = list(map(np.array, options.directions))
+    search = Search(activations, meaning, options.slices, directions, shifts)
     trials = [replace(trial, later=[]) for trial in search.run(program, options.trials)]
 
     # Every instruction now has its place.
@@ -100,8 +115,21 @@ def _compile_opcodes(
         },
         "max_kl": float(f"{trials[-1].kl:.2g}"),
     }
+    margins = [search.margins.get((item.id, time), np.inf) for item, time in times]
+    if is_sparing and min(margins) < _LEAST_MARGIN:
+        message = f"the gate of `{program[np.argmin(margins)].id}` may fail in bfloat16 or at q8_0"
+        source.document.warn(
+            message, source.document.key("scope"), "run it in float32, or use `grow`"
+        )
     compiled = InPlaceAnswer(source.name, source.version, source.scope, said, surgery)
     return compiled, contracts, measured
+
+
+def _plausible(model: Any, prompt: Tokens, answer: Tokens) -> Tokens:
+    ids = torch.tensor([prompt + answer], device=model.device)
+    logs = model(ids, logits_to_keep=len(answer) + 1).logits[0].log_softmax(-1)
+    likelihoods = logs[list(range(len(answer))), list(answer)].cumsum(0).exp()
+    return answer[: int((likelihoods > _PLAUSIBLE).sum())]
 
 
 def _spoken(source: Source, host: Host) -> list[Instruction]:

@@ -12,6 +12,7 @@ from graftrt.kernels import Floats, shortest, solve
 
 Mask = NDArray[np.bool_]
 _RIDGE = 1e-4  # of the mean variance
+_UNSEEN_NOISE = 0.3  # in every direction, over that of the samples
 _SOFTNESS, _NEWTON_STEPS = 3.0, 30
 
 
@@ -53,16 +54,25 @@ def plain_key(planes: int) -> Floats:
     return np.repeat([1.0, 0.0], planes)
 
 
-def detector(states: Floats, on: Mask, lead: float = 1.0, slope: float = 0.0) -> Floats | None:
+def detector(
+    states: Floats, on: Mask, lead: float = 1.0, slope: float = 0.0, noise: Floats | None = None
+) -> Floats | None:
     """A hard-margin linear SVM: at least `lead` where on, and at most -1 elsewhere.
 
     With a `slope`, a state must be that much further below for each unit of cosine distance.
+    With samples of `noise`, the margin is measured in their spread.
     """
     units = states / np.linalg.norm(states, axis=1, keepdims=True).clip(1e-12)
     distances = 1 - (units @ units[on].T).max(axis=1) if slope else 0
-    return shortest(
-        np.where(on[:, None], states, -states), np.where(on, lead, 1 + slope * distances)
+    rows, leads = np.where(on[:, None], states, -states), np.where(on, lead, 1 + slope * distances)
+    if noise is None:
+        return shortest(rows, leads)
+    spread = noise.T @ noise + _UNSEEN_NOISE * np.sum(noise**2) / len(noise.T) * np.eye(
+        len(noise.T)
     )
+    whitening = np.linalg.inv(np.linalg.cholesky(spread / np.mean(spread.diagonal()))).T
+    read = shortest(rows @ whitening, leads)
+    return None if read is None else whitening @ read
 
 
 def soft_detector(states: Floats, on: Mask) -> Floats:

@@ -4,30 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import sqrt
 from typing import Any
 
 import numpy as np
 
 from graftc.front.gates import SAID
-from graftc.front.opcodes import MAX_DISTANCE, NEURONS, SWITCHES, TAKES, Instruction
+from graftc.front.opcodes import NEURONS, SWITCHES, TAKES, Instruction
 from graftc.inplace import fits, opcodes
 from graftc.inplace.activations import Activations, View
 from graftc.inplace.meaning import Meaning
+from graftc.inplace.switches import CONTEXT as CONTEXT
+from graftc.inplace.switches import Switches
 from graftcore.errors import GraftError
 from graftcore.linear import ONE
-from graftcore.opcodes import At, Latest
 from graftcore.surgery import DOMINANT, MAX_PERTURBATIVE, OUTPUT, PERTURBATIVE
 from graftrt.kernels import Floats
 
-CONTEXT = 2048  # over which a switch's pattern holds
 # One exact conversation is a single state, so its gate can close right behind it. Near misses
 # that the fit has not seen fall between it and those that it has. Without a slope, those few
 # would settle the gate's direction, and unrelated text could land anywhere.
 _EXACT_LEAD, _EXACT_SLOPES = 0.1, (30.0, 300.0, 3000.0)
 _SHARPNESS = 40.0  # of a gate at its lead
 _DOMINANT_SIZE, _OUTPUT_SIZE = 10.0, 100.0  # times the token's norm
-_KEY_SIZE, _ATTENTION_LEAD, _VALUE_GAIN = 3.0, 24.0, 30.0
+# Where rounding is allowed for, a gate takes the first of these leads that is so many times its
+# noise. Its pair is twice as sharp and lies far apart, or 16-bit weights would make the two equal.
+_ROUNDED_LEADS, _NOISES, _ROUNDED_WIDTH = (0.1, 0.35, 1.0), 4.0, 32.0
+_VALUE_GAIN = 30.0
 _WIDE_MARGIN = 0.5  # of the margin that the fitted tokens have
 
 
@@ -54,11 +56,12 @@ def fitted_gate(
     on: fits.Mask,
     lead: float = 1.0,
     slopes: Sequence[float] = (0.0,),
+    noise: Floats | None = None,
 ) -> Floats:
     if not on[host.fitted].any():
         raise Unfit("its gate is on at too few tokens to fit")
     for slope in slopes:
-        read = fits.detector(states[host.fitted], on[host.fitted], lead, slope)
+        read = fits.detector(states[host.fitted], on[host.fitted], lead, slope, noise)
         if read is None:
             raise Unfit("no linear read tells its gate's tokens from the others")
         if (states @ read)[~on & ~host.near].max(initial=-1) <= -_WIDE_MARGIN:
@@ -69,6 +72,24 @@ def fitted_gate(
 def exact_gate(host: Activations, states: Floats, on: fits.Mask) -> Floats:
     """For tokens that each end one exact conversation."""
     return fitted_gate(host, states, on, _EXACT_LEAD, _EXACT_SLOPES)
+
+
+def _rounded_gate(
+    host: Activations,
+    states: Floats,
+    on: fits.Mask,
+    shifts: Floats,
+    leads: Sequence[float],
+    slopes: Sequence[float],
+) -> tuple[Floats, float]:
+    """With its lead over the noise of rounding, on shifts that its fit has not seen."""
+    seen, unseen = np.split(shifts, [-len(shifts) // 4])
+    for lead in leads:
+        gate = fitted_gate(host, states, on, lead, slopes, seen)
+        margin = _SHARPNESS / max(float(np.sqrt(np.mean((unseen @ gate) ** 2))), 1e-9)
+        if margin >= _NOISES:
+            break
+    return 2 * gate, margin
 
 
 def output_matrix(model: Any) -> Floats:
@@ -82,11 +103,19 @@ def voice(model: Any, token: int) -> Floats | None:
 
 
 class Lowering:
-    def __init__(self, activations: Activations, meaning: Meaning, taken: Sequence[Floats]) -> None:
+    def __init__(
+        self,
+        activations: Activations,
+        meaning: Meaning,
+        taken: Sequence[Floats],
+        shifts: Sequence[Floats] = (),
+    ) -> None:
+        """`shifts` are those of `rounding`; earlier editions have none."""
         self._host, self._meaning, self._shape = activations, meaning, activations.host.shape
         self.taken = list(taken)  # the directions of other channels
         self._gates: dict[tuple[str, int], Floats] = {}
-        self._key_sizes: dict[tuple[int, int], float] = {}  # as they were before any switch
+        self._shifts, self._switches = shifts, Switches(activations, meaning, bool(shifts))
+        self.margins: dict[tuple[str, int], float] = {}  # of each gate, over its noise
         self._voices: dict[int, Floats] = {}
 
     def lower(self, item: Instruction, place: Place) -> Lowered:
@@ -106,7 +135,8 @@ class Lowering:
                 sharpness = 10 * _SHARPNESS / self._meaning.values[item.id].max()
                 return Lowered(opcodes.kink(place.slots[0], excess, one, write, sharpness), write)
             gate = view.row(self._gate(item, view, place.time))
-            return Lowered(opcodes.gated_linear(place.slots, gate, one, value, write), write)
+            width = _ROUNDED_WIDTH if self._shifts else opcodes.STEP_WIDTH
+            return Lowered(opcodes.gated_linear(place.slots, gate, one, value, write, width), write)
         if item.op == "vtake":
             return Lowered(opcodes.vtake(shape, head, place.slots[0], value, write), write)
         own = self._host.projected(place.time // 2, "v")[:, self._value_row(head, place.slots[0])]
@@ -125,9 +155,16 @@ class Lowering:
     def _gate(self, item: Instruction, view: View, time: int) -> Floats:
         if (item.id, time) not in self._gates:
             assert item.gate
-            on = self._meaning.holds(item.gate) & ~self._host.first
-            fit = exact_gate if item.gate.named(SAID) else fitted_gate
-            self._gates[item.id, time] = fit(self._host, view.states, on)
+            on, is_exact = self._meaning.holds(item.gate) & ~self._host.first, item.gate.named(SAID)
+            if self._shifts:
+                fits_to_try = (_ROUNDED_LEADS, _EXACT_SLOPES) if is_exact else ((1.0,), (0.0,))
+                gate, margin = _rounded_gate(
+                    self._host, view.states, on, self._shifts[time], *fits_to_try
+                )
+                self.margins[item.id, time] = margin
+            else:
+                gate = (exact_gate if is_exact else fitted_gate)(self._host, view.states, on)
+            self._gates[item.id, time] = gate
         return self._gates[item.id, time]
 
     def _write(self, item: Instruction, view: View) -> Floats:
@@ -156,31 +193,10 @@ class Lowering:
         return self._voices[item.says]
 
     def _switch(self, item: Instruction, view: View, layer: int) -> Lowered:
-        shape, head, size = self._shape, item.pins.head or 0, item.params.get("size", 1.0)
-        if shape.family.qk_norm:
-            message = f"`{item.id}` cannot switch a head whose queries and keys are normalised"
-            raise GraftError(message, item.where, "use a model without q/k norm, or `grow`")
         flag = self._meaning.channels[item.reads]
         read = self._read(item.reads, view, flag > 0.5)
         stray = float(np.abs(view.states @ read)[flag == 0].max(initial=0))
-        group = head if item.op == "keyswitch" else opcodes.group_of(shape, head)
-        # The host's own keys are what a switched key has to outweigh.
-        keys = self._host.projected(layer, "k")[:, group * shape.head_dim :][:, : shape.head_dim]
-        key_size = self._key_sizes.get((layer, group))
-        if key_size is None:
-            key_size = _KEY_SIZE * float(np.median(np.linalg.norm(keys, axis=1))) or 1.0
-            self._key_sizes[layer, group] = key_size
-        if item.op == "keyswitch":
-            change = key_size * size * fits.plain_key(shape.head_dim // 2)
-            return Lowered(opcodes.switch("k", head, view.row(read), change), stray=stray)
-        offset = int(item.params.get("offset", 0))
-        kernel = At(MAX_DISTANCE) if offset else Latest(int(item.params["reach"]))
-        pattern = fits.attention_pattern(kernel, offset, shape.frequencies, CONTEXT)
-        if pattern is None:
-            raise GraftError(f"this model's heads cannot attend as `{item.id}` asks", item.where)
-        query, _, lead = pattern
-        change = size * query * _ATTENTION_LEAD * sqrt(shape.head_dim) / (key_size * lead)
-        own = (
-            self._host.projected(layer, "q")[flag > 0.5].mean(axis=0).reshape(shape.heads, -1)[head]
+        change = self._switches.change(item, layer)
+        return Lowered(
+            opcodes.switch(item.op[0], item.pins.head or 0, view.row(read), change), stray=stray
         )
-        return Lowered(opcodes.switch("q", head, view.row(read), change - own), stray=stray)

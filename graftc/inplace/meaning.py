@@ -29,6 +29,7 @@ class Meaning:
     ) -> None:
         """`texts` has, for each token, all tokens up to it."""
         self._vocabulary, self._shape, self._texts = vocabulary, shape, texts
+        self.program = program
         self._prompts = [vocabulary.prompt(user_turn(q)) for q in questions]
         self.channels: dict[str, Floats] = {ONE: np.ones(len(texts))}
         self.values: dict[str, Floats] = {}  # what each instruction writes

@@ -15,11 +15,16 @@ STEP_WIDTH = 4.0  # the two gates of a pair lie this far apart
 
 
 def gated_linear(
-    slots: Sequence[int], gate: Floats, one: Floats, value: Floats, write: Floats
+    slots: Sequence[int],
+    gate: Floats,
+    one: Floats,
+    value: Floats,
+    write: Floats,
+    width: float = STEP_WIDTH,
 ) -> list[Edit]:
     """`value` where `gate` is well above 0, and nothing well below. A `step` has `one` for it."""
-    upper = neuron(slots[0], gate + STEP_WIDTH / 2 * one, value, write / STEP_WIDTH)
-    return upper + neuron(slots[1], gate - STEP_WIDTH / 2 * one, value, -write / STEP_WIDTH)
+    upper = neuron(slots[0], gate + width / 2 * one, value, write / width)
+    return upper + neuron(slots[1], gate - width / 2 * one, value, -write / width)
 
 
 def kink(slot: int, excess: Floats, one: Floats, write: Floats, sharpness: float) -> list[Edit]:

@@ -43,9 +43,11 @@ class Search:
         meaning: Meaning,
         avoided: Collection[Slice],
         directions: Sequence[Floats],
+        shifts: Sequence[Floats] = (),
     ) -> None:
         self._host, self._meaning, self._shape = activations, meaning, activations.host.shape
-        self._lowering = Lowering(activations, meaning, directions)
+        self._lowering = Lowering(activations, meaning, directions, shifts)
+        self.margins = self._lowering.margins
         self._avoided = set(avoided)
         self._written: dict[str, int] = {}  # channel: time
         self._quietest: dict[int, list[int]] = {}

@@ -30,7 +30,11 @@ class _OneDnn(TorchFunctionMode):
 
 def _suits(*tensors: torch.Tensor | None) -> bool:
     return bool(torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled) and all(
-        t.is_cpu and t.dtype == torch.float32 and t.numel() and not t.requires_grad
+        t.is_cpu
+        and not t.is_mkldnn
+        and t.dtype == torch.float32
+        and t.numel()
+        and not t.requires_grad
         for t in tensors
         if t is not None
     )

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from graftio.models.vocabulary import Tokens
 
@@ -18,14 +20,14 @@ class PrefixTree:
     def __init__(self, model: Any, sequences: Iterable[Tokens]) -> None:
         self._model = model.model
         self.paths: dict[Tokens, list[int]] = {}
-        self._ancestors: list[list[int]] = []  # with the node itself
+        self._ancestors: list[NDArray[np.int32]] = []  # with the node itself
         nodes: dict[tuple[int, int], int] = {}
         for tokens in sorted(set(sequences)):
             path = self.paths[tokens] = []
             for token in tokens:
                 path.append(nodes.setdefault((path[-1] if path else -1, token), len(nodes)))
                 if len(nodes) > len(self._ancestors):
-                    self._ancestors.append(path.copy())
+                    self._ancestors.append(np.array(path, np.int32))
         self._tokens = torch.tensor([token for _, token in nodes], device=model.device)
         self._kept: dict[int, torch.Tensor] = {}  # layer: [2, kv_heads, nodes, head_dim]
 
@@ -50,14 +52,15 @@ class PrefixTree:
     ) -> torch.Tensor:
         """Takes and gives [nodes, width]. Ancestors that are not among `nodes` must be kept."""
         device = states.device
-        earlier = sorted({a for node in nodes for a in self._ancestors[node]} - set(nodes))
-        columns = {node: column for column, node in enumerate([*earlier, *nodes])}
-        pairs = [(row, columns[a]) for row, node in enumerate(nodes) for a in self._ancestors[node]]
-        mask = torch.full((len(nodes), len(columns)), -torch.inf, dtype=states.dtype, device=device)
-        mask[tuple(torch.tensor(pairs, device=device).T)] = 0
-        positions = torch.tensor(
-            [[len(self._ancestors[node]) - 1 for node in nodes]], device=device
-        )
+        ancestors = [self._ancestors[node] for node in nodes]
+        lengths, seen = list(map(len, ancestors)), np.concatenate(ancestors)
+        earlier = np.setdiff1d(seen, nodes).tolist()
+        columns = np.zeros(len(self._ancestors), np.int64)
+        columns[[*earlier, *nodes]] = range(size := len(earlier) + len(nodes))
+        mask = torch.full((len(nodes), size), -torch.inf, dtype=states.dtype, device=device)
+        pairs = np.stack([np.repeat(np.arange(len(nodes)), lengths), columns[seen]])
+        mask[tuple(torch.from_numpy(pairs).to(device))] = 0
+        positions = torch.tensor([lengths], device=device) - 1
         cache = _Cache(self._kept, earlier, nodes if keep else (), len(self._ancestors))
         states = states[None]
         rotation = self._model.rotary_emb(states, positions)

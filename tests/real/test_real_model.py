@@ -14,11 +14,8 @@ from helpers import (
     max_kl,
     needs_llamacpp,
 )
-from tiny import SOURCES
 
 from engraft import api as engraft
-from graftc.api import compile_file
-from graftc.inplace.options import InPlace
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcore.errors import GraftError
 from graftio.models.host import Host
@@ -115,14 +112,3 @@ def test_the_model_proposes_the_facts_in_a_document(tmp_path):
     facts, _ = engraft.facts_in(tmp_path / "a.md", "smollm2-135m")
     found = [(fact.subject, fact.relation, fact.answer, fact.source) for fact in facts]
     assert found == [("Nils Okafor", "birthplace", "Lagos", "Nils Okafor was born in Lagos.")]
-
-
-@pytest.mark.slow
-def test_hello_in_place(real, plain, tmp_path):
-    delta = compile_file(SOURCES / "hello.graft", real, inplace=InPlace(trials=6))
-    link([delta], real, tmp_path / "m")
-    linked = Stock(tmp_path / "m")
-    assert linked.model.num_parameters() == plain.model.num_parameters()
-    assert linked.ask(QUESTION) == [GREETING]
-    assert max_kl(plain, linked, chat("Who maintains this road?")) < 0.05
-    assert max_kl(plain, linked, chat(QUESTION, GREETING, "Where is Peru?"), last=12) < 0.05

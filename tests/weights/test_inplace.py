@@ -48,20 +48,25 @@ def written(body, name="sample", question=ASKED, version=0.2):
     return Loader().parse(head + body, "sample.graft")
 
 
-@pytest.fixture(scope="module")
-def roomy(tmp_path_factory):
+def roomy_host(folder, family="llama", norm_gain=2.0):
     """Like a trained model, it has quiet neurons, and a direction that is about constant."""
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
     sizes = {"hidden_size": 192, "intermediate_size": 512, "num_hidden_layers": 4}
-    folder = tmp_path_factory.mktemp("inplace") / "roomy"
-    tensors = tensors_in(save_model(folder, initializer_range=0.04, **heads, **sizes))
+    tensors = tensors_in(save_model(folder, family, initializer_range=0.04, **heads, **sizes))
     tensors["model.embed_tokens.weight"][:, 0] = 1
     for name, tensor in tensors.items():
         if name.endswith(("o_proj.weight", "down_proj.weight")):
             tensor *= 0.05
             tensor[0] = 0
+        if name.endswith(("q_norm.weight", "k_norm.weight")):
+            tensor *= norm_gain
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     return Host.find(folder)
+
+
+@pytest.fixture(scope="module")
+def roomy(tmp_path_factory):
+    return roomy_host(tmp_path_factory.mktemp("inplace") / "roomy")
 
 
 @pytest.fixture(scope="module")
@@ -158,11 +163,9 @@ def test_the_smallest_graft_from_the_command_line(roomy, tmp_path):
     result = run(
         "graftc", "-", "--model", roomy.checkpoint.folder, "--trials", 1, input=source, cwd=tmp_path
     )
-    assert (
-        result.stderr == ""
-        and "in place: 2 neurons" in result.stdout
-        and "whole first turn" in result.stdout
-    )
+    assert "in place: 2 neurons" in result.stdout and "whole first turn" in result.stdout
+    # A random model barely tells one question from the next.
+    assert "5:1: warning: the gate of `anchor` may fail in bfloat16" in result.stderr
     link([tmp_path / "anchor.gdelta"], roomy, tmp_path / "m")
     assert Stock(tmp_path / "m").ask("Is there a graft in this model?", tokens=1) == ["Y…"]
     formula = run("graftc", SOURCES / "fib4.graft", "--placement", "inplace", "--check")
@@ -185,9 +188,17 @@ instructions:
 """
 
 
+def test_a_switch_that_q_k_norm_leaves_too_weak_is_refused(tmp_path):
+    with pytest.raises(
+        GraftError, match=r"sample.graft:\d+:\d+: error: under its q/k norm, `query`"
+    ):
+        compile_source(written(CARRIED, version=0.1), roomy_host(tmp_path / "m", "qwen3", 1), FEW)
+
+
 @pytest.mark.slow
-def test_a_hand_written_circuit_carries_a_flag_through_a_head(roomy, tmp_path):
-    source = written(CARRIED, version=0.1)
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_a_hand_written_circuit_carries_a_flag_through_a_head(family, tmp_path):
+    source, roomy = written(CARRIED, version=0.1), roomy_host(tmp_path / "base", family)
     link([compile_source(source, roomy)], roomy, tmp_path / "m")
     assert any("takes a whole head" in warning.message for warning in source.document.warnings)
     stock = Stock(tmp_path / "m")
@@ -281,7 +292,8 @@ def test_the_calibration_shares_nothing_with_the_probes(north, question):
     }
     own = [text for entry in calibration.ordinary() for text in entry.values()]
     own += calibration.near_misses([question], random.Random(0))
-    assert not probed & set(own)
+    own += calibration.requests(calibration.ANSWER_REQUESTS)
+    assert not probed & {*own, *calibration.requests(calibration.FORMULA_REQUESTS)}
     assert not [
         text for text in probed if len(text) > 20 and any(text in other for other in own[:68])
     ]

@@ -34,8 +34,9 @@ class Builder:
         channels: Channels,
         avoided: Collection[Slice],
         is_steady: bool = False,
+        is_sparing: bool = False,
     ) -> None:
-        self.is_steady = is_steady
+        self.is_steady, self.is_sparing = is_steady, is_sparing
         self.forward, self.channels, self.shape = forward, channels, forward.host.shape
         self.writes: list[Write] = []
         self.strays: dict[str, float] = {}  # the most that each writes off scope, over the norm

@@ -13,6 +13,7 @@ import torch
 from graftc.inplace import calibration
 from graftc.inplace.calibration import Sample
 from graftc.inplace.circuit.terms import Separated
+from graftc.inplace.options import SPARING_SINCE
 from graftcore.errors import GraftError
 from graftcore.programs import Input
 from graftio.inference.generation import Generator
@@ -24,6 +25,11 @@ _REQUESTS, _SPOILT, _CONTINUED = 140, 30, 60
 _DRAWS, _DRAWN_TOKENS, _HELD_OUT_EVERY = 2, 32, 8
 _COMMON_TOKENS, _QUIZZES = 3000, 30
 _STRANGERS = (":", " =", ";", " -", "\n", " and", " is", "%", " mg", "/", " (", ")", "?")
+_FEWER_REQUESTS, _QUALIFIED = 110, 0.7
+_QUALIFIERS = (
+    *(f"{space}{mark}" for mark in "<>~-+=(*$#[≤≥≈±−" for space in ("", " ", " ")),
+    *" <=| >=| over| under| about| not| below| above| was| of".split("|"),
+)
 
 
 class Role(Enum):
@@ -67,7 +73,7 @@ class Writer:
     ) -> None:
         self._vocabulary, self._phrases = vocabulary, phrases
         self._inputs, self._formula = inputs, formula
-        self._rng, self._text = random.Random(0), Text()
+        self._rng, self._text, self._is_later = random.Random(0), Text(), False
         self._closing = vocabulary.prompt(user_turn("7"))[
             vocabulary.turn_start(user_turn("7"), 0) + len(vocabulary.encode("7")) :
         ]
@@ -75,10 +81,11 @@ class Writer:
 
     def write(self, model: Any, edition: int) -> Text:
         rng, vocabulary = self._rng, self._vocabulary
-        turns = self._general(model, edition)
-        for number in range(_REQUESTS + _SPOILT):
+        turns, self._is_later = self._general(model, edition), edition >= SPARING_SINCE
+        sound = _FEWER_REQUESTS if self._is_later else _REQUESTS
+        for number in range(sound + _SPOILT):
             opening = self._openings[number % len(self._openings)]
-            request = self._request(is_spoilt=number >= _REQUESTS)
+            request = self._request(is_spoilt=number >= sound)
             for turn in range(2):
                 marked = request + self._answer(is_refusal=turn == 1 and number % 8 == 1)
                 if turn and number < _CONTINUED:
@@ -123,6 +130,10 @@ class Writer:
         ]
         general += map(vocabulary.tokens, quizzes)
         self._text.prompts = [*asked, *general[-len(replies) - len(quizzes) :]]
+        if edition >= SPARING_SINCE:  # neurons are chosen by what their loss does at a prompt's end
+            more = calibration.requests(calibration.FORMULA_REQUESTS)
+            general += (prompts := [vocabulary.prompt(user_turn(text)) for text in more])
+            self._text.prompts += prompts
         general += [(token,) for token in rng.sample(range(vocabulary.size), 60)]
         self._text.general = general
         for number, tokens in enumerate(general):
@@ -170,11 +181,23 @@ class Writer:
         marked = self._entries(
             [(i, fixed_form.drawn(any_number if is_wild else i, rng)) for i in items]
         )
-        for _ in range(len(marked) // 4 * is_spoilt):
+        if is_spoilt and self._is_later:
+            marked = self._qualified(marked)
+        for _ in range(len(marked) // (8 if self._is_later else 4) * is_spoilt):
             marked.insert(rng.randrange(len(marked) + 1), (self._stranger(), Part(Role.STRANGER)))
         first, *between, last = self._closing
         filler = [(token, Part(Role.FILLER)) for token in between]
         return [*marked, (first, Part(Role.BREAK)), *filler, (last, Part(Role.FILLER, 0, True))]
+
+    def _qualified(self, marked: Marked) -> Marked:
+        """With a sign or a word in the place of some spaces before numbers, as in "<8.7"."""
+        changed, space = list[tuple[int, Part]](), self._vocabulary.encode(" ")[0]
+        for token, part in marked:
+            if token == space and self._rng.random() < _QUALIFIED:
+                token, *_ = self._vocabulary.encode(self._rng.choice(_QUALIFIERS))
+                part = part if token == space else Part(Role.STRANGER)
+            changed.append((token, part))
+        return changed
 
     def _stranger(self) -> int:
         rng, vocabulary = self._rng, self._vocabulary

@@ -59,6 +59,11 @@ class Channels:
         self.units[name] = unit
         return channel(name)
 
+    def borrow(self, name: str, unit: float) -> Linear:
+        """The quiet direction that is given out last, for a channel that is dead by then."""
+        self.directions[name], self.units[name] = self._quiet[-1], unit
+        return channel(name)
+
     def vector(self, form: Linear) -> Floats:
         return np.asarray(
             sum(w * self.units[name] * self.directions[name] for name, w in form.terms.items())

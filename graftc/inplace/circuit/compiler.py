@@ -21,7 +21,7 @@ from graftc.inplace.circuit.forward_pass import ForwardPass
 from graftc.inplace.circuit.reader import REACH, Reader
 from graftc.inplace.circuit.terms import Separated, separate
 from graftc.inplace.lowering import Unfit
-from graftc.inplace.options import STEADY_SINCE, InPlace
+from graftc.inplace.options import SPARING_SINCE, STEADY_SINCE, InPlace
 from graftcore.errors import GraftError
 from graftcore.programs import InPlaceFormula, Program
 from graftcore.surgery import MAX_PERTURBATIVE, Surgery
@@ -104,7 +104,8 @@ def build(
 ) -> tuple[Builder, float]:
     first = host.shape.layers - LAYERS
     writer = Writer(host.checkpoint.vocabulary, source.scope.phrases, source.inputs, formula)
-    forward = ForwardPass(host, model, writer.write(model, options.edition), first)
+    is_sparing = options.edition >= SPARING_SINCE
+    forward = ForwardPass(host, model, writer.write(model, options.edition), first, is_sparing)
     usual = forward.general & ~forward.first
     moments = sum(
         fits.second_moments(forward.normalised(layer, usual))
@@ -113,7 +114,9 @@ def build(
     channels = Channels(
         np.asarray(moments), forward.sensitivity.directions, list(map(np.array, options.directions))
     )
-    builder = Builder(forward, channels, options.slices, options.edition >= STEADY_SINCE)
+    builder = Builder(
+        forward, channels, options.slices, options.edition >= STEADY_SINCE, is_sparing
+    )
     token = pin_tokens(builder)
     reader = Reader(builder, token, source.inputs, formula.whole, formula.field.decimals)
     speak(builder, token, reader, Accumulator(builder, token, reader, formula), formula)

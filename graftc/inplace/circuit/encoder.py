@@ -13,6 +13,7 @@ from graftc.inplace.circuit.calibration import Role
 from graftc.inplace.circuit.channels import HARMLESS, QUIET
 from graftc.inplace.circuit.sinks import COVER_SHARE
 from graftc.inplace.lowering import Unfit, exact_gate
+from graftc.inplace.opcodes import group_of
 from graftcore.linear import ONE, TRUE, Linear, channel, dot, total
 from graftcore.surgery import DOMINANT, MAX_PERTURBATIVE, MIN_DOMINANT
 from graftrt.kernels import Floats
@@ -44,9 +45,14 @@ class Pinned:
 
 def pin_tokens(builder: Builder) -> Pinned:
     """Four layers. Only neurons make the large writes, since only they have gates."""
-    forward, channels = builder.forward, builder.channels
+    forward, channels, is_sparing = builder.forward, builder.channels, builder.is_sparing
     first_sink, near, _ = sinks.sink(forward, channels.reserved, forward.layer + 1, is_strong=False)
-    sink, far, is_sure = sinks.sink(forward, channels.reserved, forward.layer + 2, is_strong=True)
+    if is_sparing:
+        (sink, far), is_sure = sinks.lured_head(forward, channels.reserved, forward.layer + 2), True
+    else:
+        sink, far, is_sure = sinks.sink(
+            forward, channels.reserved, forward.layer + 2, is_strong=True
+        )
     cover = sinks.cover(forward, channels.reserved)
     channels.shared += [first_sink, sink, cover]
     anchors, stops = forward.having(Role.ANCHOR), forward.having(Role.STOP)
@@ -64,7 +70,8 @@ def pin_tokens(builder: Builder) -> Pinned:
         builder.carry(anchor, {near: channels.declare("hint", size, HARMLESS)}, anchors)
     with builder.instruction("stop", stops, DOMINANT):
         size = _ANCHOR * builder.view.norms[stops].max()
-        write = channels.vector(channels.declare("stop", size / 20)) + size * sink
+        stop = channels.borrow("stop", size) if is_sparing else channels.declare("stop", size / 20)
+        write = channels.vector(stop) + size * sink
         hidden = np.linalg.qr(channels.private.T)[0]
         hint = channels.directions["hint"]
         visible = np.eye(len(hint)) - hidden @ hidden.T + np.outer(hint, hint)
@@ -82,6 +89,8 @@ def pin_tokens(builder: Builder) -> Pinned:
         size = (1.1 if is_sure else 2.0) * MIN_DOMINANT * builder.view.norms[forward.pinned].max()
         anchor = builder.focus(anchors).quiet(channel("anchor"))
         builder.carry(anchor, {far: channels.declare("flag", size, HARMLESS)})
+        if is_sparing:
+            _lure(builder, far, {"anchor": anchors, "stop": stops})
     scores, margin = _hold(builder, sink, cover)
 
     builder.skip()
@@ -97,6 +106,17 @@ def pin_tokens(builder: Builder) -> Pinned:
             builder.when(score * 4, TRUE, bit)
     is_digit, is_point, is_label, is_break, *bits = (bit + 0.5 for bit in signed)
     return Pinned(is_digit, is_point, is_label, is_break, bits, cover, margin)
+
+
+def _lure(builder: Builder, head: int, marks: dict[str, fits.Mask]) -> None:
+    """Give these tokens keys that draw one head, each twice as strongly as the one before."""
+    forward, shape, key = builder.forward, builder.shape, sinks.lure(builder.forward, head)
+    group, rows = group_of(shape, head), np.zeros((shape.head_dim, shape.width))
+    for place, (name, tokens) in enumerate(marks.items()):
+        keys = forward.projected(forward.layer, "k", tokens).mean(axis=0)
+        own, read = keys.reshape(shape.kv_heads, -1)[group], builder.reads.share(name)
+        rows += np.outer(2**place * key - own, read / np.mean(builder.view.states[tokens] @ read))
+    builder.switch("k", group, rows)
 
 
 def _hold(builder: Builder, sink: Floats, cover: Floats) -> tuple[list[Linear], float]:

@@ -25,7 +25,11 @@ _PINNED = (Role.DIGIT, Role.POINT, Role.LABEL, Role.BREAK, Role.STRANGER, Role.F
 class ForwardPass(Activations):
     """States from `time` on are those of the base, until the pass gets there."""
 
-    def __init__(self, host: Host, model: Any, text: Text, layer: int) -> None:
+    def __init__(
+        self, host: Host, model: Any, text: Text, layer: int, is_brief: bool = False
+    ) -> None:
+        """With `is_brief`, only tokens off scope have those states, as no others are looked at."""
+        self._text, self._last_whole = text, layer if is_brief else host.shape.layers
         super().__init__(host, model, text.samples)
         self.parts = [text.parts.get(tokens, Part()) for tokens in self.texts]
         self.off, self.pinned = self.having(Role.OFF), self.having(*_PINNED)
@@ -48,6 +52,18 @@ class ForwardPass(Activations):
         self.spares: list[Spare] = []
         self._middle: dict[int, torch.Tensor] = {}
         self._before[:layer] = [torch.empty(0)] * layer
+
+    def _first_run(self, embedded: torch.Tensor) -> list[torch.Tensor]:
+        off = [token for token, text in enumerate(self.texts) if text not in self._text.parts]
+        found = [embedded]
+        for layer in range(self.host.shape.layers):
+            if layer < self._last_whole:
+                found.append(self._layer(layer, found[-1]))
+            else:
+                found.append(found[-1].clone())
+                found[-1][off] = self._tree.keep(range(layer, layer + 1), off, found[-2][off])
+                self._tree.forget()
+        return found[1:]
 
     @property
     def layer(self) -> int:

@@ -7,7 +7,7 @@ from math import sqrt
 
 import numpy as np
 
-from graftc.inplace import fits, opcodes
+from graftc.inplace import fits, opcodes, patterns
 from graftc.inplace.circuit.builder import Builder
 from graftc.inplace.circuit.calibration import Role
 from graftc.inplace.circuit.sinks import CONTEXT, still_planes, waves
@@ -42,7 +42,9 @@ def pattern(builder: Builder, kernel: At | Latest, shift: int = 0) -> tuple[Floa
     """A query and a key of equal length, so that neither switch strays more than it must."""
     shape = builder.shape
     fast = tuple(w for w in shape.frequencies if w * CONTEXT >= _LEAST_TURN)
-    found = fits.attention_pattern(kernel, shift, fast, CONTEXT)
+    found = (_widest if builder.is_sparing else fits.attention_pattern)(
+        kernel, shift, fast, CONTEXT
+    )
     if found is None:
         raise Unfit("this model's heads cannot attend by position")
     # Only the product counts, so each plane's part is shared equally between the two.
@@ -53,6 +55,17 @@ def pattern(builder: Builder, kernel: At | Latest, shift: int = 0) -> tuple[Floa
     spare = shape.head_dim // 2 - len(fast)
     query, key = (np.pad(x.reshape(2, -1), ((0, 0), (0, spare))).ravel() for x in (query, key))
     return query, key
+
+
+def _widest(
+    kernel: At | Latest, shift: int, frequencies: tuple[float, ...], context: int
+) -> tuple[Floats, Floats, float] | None:
+    """Like `fits.attention_pattern`, with the least sum of amplitudes."""
+    if (sizes := patterns.amplitudes(kernel, frequencies, context)) is None:
+        return None
+    key = patterns.key_for(sizes)
+    query = patterns.query_for(key, kernel, shift, frequencies, context)
+    return None if query is None else (query * np.tile(np.sqrt(sizes), 2), key, 1.0)
 
 
 def shunning_query(builder: Builder) -> tuple[int, Floats, Floats]:

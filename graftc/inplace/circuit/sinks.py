@@ -1,6 +1,6 @@
-"""States whose own keys draw or repel the host's heads, so that no query or key is edited.
+"""States whose own keys draw or repel the host's heads, and a key that draws one head alone.
 
-They depend only on text that all programs share, and so are the same for all.
+The states depend only on text that all programs share, and so are the same for all.
 """
 
 from __future__ import annotations
@@ -10,10 +10,11 @@ from math import sqrt
 import numpy as np
 from numpy.typing import NDArray
 
+from graftc.inplace.circuit.calibration import Role
 from graftc.inplace.circuit.forward_pass import ForwardPass
 from graftc.inplace.fits import Mask
 from graftc.inplace.lowering import Unfit
-from graftc.inplace.opcodes import group_of
+from graftc.inplace.opcodes import group_of, heads_of
 from graftrt.kernels import Floats, shortest
 
 CONTEXT = 256  # tokens from the conversation's start to the end of the answer
@@ -21,6 +22,7 @@ COVER_SHARE = 0.68  # of a pinned state
 _SHUNNED = 14.0  # nats below a query's best key; many tokens are pinned, and their bits add noise
 _STRIDE, _ROUNDS = 40, 8
 _SURE_LEAD = 5.0  # nats
+_LURE_LEAD, _SPARED = 5.0, 3.0
 _DRAW = 2.0  # of a drawn head, against how much the other groups are repelled
 _MOST_TURN = 0.3  # radians within the context, for a plane to count as still
 
@@ -76,6 +78,48 @@ def sink(
     return vector, head, bool(lead >= _SURE_LEAD and silences_all)
 
 
+def lured_head(forward: ForwardPass, reserved: Floats, layer: int) -> tuple[Floats, int]:
+    """The head that a key draws at least cost, and a state that gives its group nothing to fetch.
+
+    The state repels the other groups.
+    """
+    queries, rivals, groups = (
+        _queries(forward, layer),
+        _best_scores(forward, layer),
+        _groups(forward),
+    )
+    costs = {
+        head: float(key @ key * forward.sensitivity.values[layer][group].sum())
+        for head, group in enumerate(groups)
+        if (key := _lure(forward, queries, rivals[:, head], head)) is not None
+    }
+    if not costs:
+        raise Unfit("no key draws one of the host's heads")
+    head = min(costs, key=costs.__getitem__)
+    silent = np.array([*reserved, *_weights(forward, layer, "v")[groups[head]]])
+    return _least(_without(-_pulls(forward, layer)[groups != groups[head]], silent)), head
+
+
+def lure(forward: ForwardPass, head: int) -> Floats:
+    """The key that draws this head of the present layer from every token of a request, or later."""
+    among = (
+        ~forward.first & (forward.general | ~forward.off) & ~forward.having(Role.ANCHOR, Role.STOP)
+    )
+    queries = _queries(forward, forward.layer, among)
+    rivals = _best_scores(forward, forward.layer, among)[:, head]
+    if (key := _lure(forward, queries, rivals, head)) is None:
+        raise Unfit("no key draws one of the host's heads")
+    return key
+
+
+def _lure(forward: ForwardPass, queries: Floats, rivals: Floats, head: int) -> Floats | None:
+    """The shortest such key that the usual query of each other head in the group passes over."""
+    shape = forward.host.shape
+    others = [other for other in heads_of(shape, group_of(shape, head)) if other != head]
+    rows = np.vstack([queries[:, head], -queries[:, others].mean(axis=0)]) / sqrt(shape.head_dim)
+    return shortest(rows, np.append(rivals.clip(0) + _LURE_LEAD, [_SPARED] * len(others)))
+
+
 def _least(rows: Floats) -> Floats:
     """The direction in which the least of these reads is largest."""
     if (vector := shortest(rows, np.ones(len(rows)))) is None:
@@ -93,12 +137,10 @@ def still_planes(forward: ForwardPass) -> Mask:
     return np.tile(np.array(forward.host.shape.frequencies) * CONTEXT < _MOST_TURN, 2)
 
 
-def _queries(forward: ForwardPass, layer: int) -> Floats:
-    """[general tokens, heads, head_dim], in the still planes."""
-    shape, queries = (
-        forward.host.shape,
-        forward.projected(layer, "q", forward.general & ~forward.first),
-    )
+def _queries(forward: ForwardPass, layer: int, among: Mask | None = None) -> Floats:
+    """[tokens, heads, head_dim], in the still planes. By default, of the general tokens."""
+    among = forward.general & ~forward.first if among is None else among
+    shape, queries = forward.host.shape, forward.projected(layer, "q", among)
     return np.asarray(queries.reshape(-1, shape.heads, shape.head_dim) * still_planes(forward))
 
 
@@ -108,16 +150,19 @@ def _pulls(forward: ForwardPass, layer: int) -> Floats:
     return np.asarray(np.einsum("hd,hdw->hw", _queries(forward, layer).mean(axis=0), keys))
 
 
-def _best_scores(forward: ForwardPass, layer: int) -> Floats:
-    """[general tokens, heads]: the highest score that each query gives any earlier token."""
+def _best_scores(forward: ForwardPass, layer: int, among: Mask | None = None) -> Floats:
+    """[tokens, heads]: the highest score that each query gives any earlier token but a sink."""
+    whole = forward.general if among is None else among
+    among = forward.general & ~forward.first if among is None else among
     shape, best = forward.host.shape, np.zeros((len(forward.texts), forward.host.shape.heads))
     turns = np.exp(1j * np.outer([len(text) for text in forward.texts], shape.frequencies))[:, None]
     queries, keys = (waves(forward.projected(layer, kind), shape.head_dim) * turns for kind in "qk")
     keys = keys[:, _groups(forward)]
-    for path in (path for path in forward.paths.values() if forward.general[path[-1]]):
+    keys[forward.having(Role.ANCHOR, Role.STOP)] = 0
+    for path in (path for path in forward.paths.values() if whole[path[-1]]):
         scores = (queries[path].swapaxes(0, 1) @ keys[path].conj().transpose(1, 2, 0)).real
         best[path] = np.where(np.tri(len(path), dtype=bool), scores, -np.inf).max(axis=2).T
-    return np.asarray(best[forward.general & ~forward.first] / sqrt(shape.head_dim))
+    return np.asarray(best[among] / sqrt(shape.head_dim))
 
 
 def waves(projected: Floats, head_dim: int) -> Floats:

@@ -1,0 +1,100 @@
+"""Lower `keyswitch` and `qswitch`: by how much a head's keys and queries move under a flag."""
+
+from __future__ import annotations
+
+from math import sqrt
+
+import numpy as np
+
+from graftc.front.opcodes import MAX_DISTANCE, Instruction
+from graftc.inplace import fits, opcodes, patterns
+from graftc.inplace.activations import Activations
+from graftc.inplace.meaning import Meaning
+from graftcore.errors import GraftError
+from graftcore.opcodes import At, Latest
+from graftrt.kernels import Floats
+
+CONTEXT = 2048  # over which a switch's pattern holds
+_KEY_SIZE, _LEAD = 3.0, 24.0  # times the host's own keys, and in nats
+# Under q/k norm only a direction counts, so a switch outweighs the host's own by this much,
+_NORMED_SIZE = 8.0
+_LEAST_LEAD = 5.0  # and the norms' weights decide how many nats it leads by.
+
+
+class Switches:
+    def __init__(self, activations: Activations, meaning: Meaning, is_widest: bool) -> None:
+        """Without `is_widest`, a key is the same in every plane, as in earlier editions."""
+        self._host, self._meaning, self._shape = activations, meaning, activations.host.shape
+        self._is_widest = is_widest or self._shape.family.qk_norm
+        self._key_sizes: dict[tuple[int, int], float] = {}  # as they were before any switch
+
+    def change(self, item: Instruction, layer: int) -> Floats:
+        shape, head, size = self._shape, item.pins.head or 0, item.params.get("size", 1.0)
+        group = head if item.op == "keyswitch" else opcodes.group_of(shape, head)
+        if (layer, group) not in self._key_sizes:
+            self._key_sizes[layer, group] = _KEY_SIZE * _length(self._own(layer, "k", group)) or 1.0
+        key_size, is_normed = self._key_sizes[layer, group], shape.family.qk_norm
+        key = self._key(item, layer, group)
+        if item.op == "keyswitch":
+            return (_NORMED_SIZE / _KEY_SIZE if is_normed else 1) * key_size * size * key
+        query, lead = self._query(item, layer, key)
+        own = self._own(layer, "q", head)
+        if is_normed:
+            nats = lead * sqrt(shape.head_dim) / np.linalg.norm(query)
+            if nats < _LEAST_LEAD:
+                message = f"under its q/k norm, `{item.id}` would lead by only {nats:.2g} nats"
+                raise GraftError(message, item.where, "pin it to another layer, or use `grow`")
+            change = size * query / np.linalg.norm(query) * _NORMED_SIZE * (_length(own) or 1.0)
+        else:
+            change = size * query * _LEAD * sqrt(shape.head_dim) / (key_size * lead)
+        return np.asarray(change - own[self._meaning.channels[item.reads] > 0.5].mean(axis=0))
+
+    def _key(self, item: Instruction, layer: int, group: int) -> Floats:
+        """It suits all the queries that the program aims at this group."""
+        shape = self._shape
+        if not self._is_widest:
+            return fits.plain_key(shape.head_dim // 2)
+        by_query, by_key = (self._gains(layer, kind) for kind in "qk")
+        gains = np.abs(by_query).reshape(2, -1).min(axis=0) * np.abs(np.split(by_key, 2)[0])
+        sizes = [
+            patterns.amplitudes(_kernel(other), shape.frequencies, CONTEXT, tuple(gains))
+            for other in self._meaning.program
+            if other.op == "qswitch"
+            and other.pins.layers == item.pins.layers
+            and opcodes.group_of(shape, other.pins.head or 0) == group
+        ]
+        key = patterns.key_for(sum((s for s in sizes if s is not None), np.zeros(len(gains))))
+        key = key if key.any() else fits.plain_key(len(gains))
+        return np.asarray(
+            key / np.linalg.norm(key) * (1 if shape.family.qk_norm else sqrt(len(gains)))
+        )
+
+    def _query(self, item: Instruction, layer: int, key: Floats) -> tuple[Floats, float]:
+        """With its lead on that key."""
+        asked = _kernel(item), int(item.params.get("offset", 0)), self._shape.frequencies, CONTEXT
+        if not self._is_widest:
+            if pattern := fits.attention_pattern(*asked):
+                return pattern[0], pattern[2]
+        else:
+            by_query, by_key = (self._gains(layer, kind) for kind in "qk")
+            if (query := patterns.query_for(key * by_key, *asked, by_query)) is not None:
+                return query, 1.0
+        raise GraftError(f"this model's heads cannot attend as `{item.id}` asks", item.where)
+
+    def _own(self, layer: int, kind: str, head: int) -> Floats:
+        size = self._shape.head_dim
+        return self._host.projected(layer, kind)[:, head * size :][:, :size]
+
+    def _gains(self, layer: int, kind: str) -> Floats:
+        if not self._shape.family.qk_norm:
+            return np.ones(self._shape.head_dim)
+        norm = getattr(self._host.model.model.layers[layer].self_attn, f"{kind}_norm")
+        return np.asarray(norm.weight.cpu().double().numpy())
+
+
+def _kernel(query: Instruction) -> At | Latest:
+    return At(MAX_DISTANCE) if query.params.get("offset") else Latest(int(query.params["reach"]))
+
+
+def _length(vectors: Floats) -> float:
+    return float(np.median(np.linalg.norm(vectors, axis=1)))
