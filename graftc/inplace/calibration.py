@@ -15,7 +15,7 @@ from graftrt.meaning.words import background
 
 _MISSES, _ANSWERED_MISSES, _FIRST_TOKENS = 240, 12, 100
 ANSWER_REQUESTS, FORMULA_REQUESTS, _JUMBLES, _JUMBLE_TOKENS = 150, 200, 150, 16
-_HELD_OUT_EVERY = 5
+_MORE_CARRIERS, _HELD_OUT_EVERY = 60, 5
 _WORDS = (
     "the a that my our runs owns made built keeps What Why How Where tool car robot list is now"
 )
@@ -113,7 +113,18 @@ def samples(
         add([vocabulary.prompt(user_turn(text)) for text in requests(ANSWER_REQUESTS)])
         tokens = range(vocabulary.size)
         add([tuple(rng.choices(tokens, k=_JUMBLE_TOKENS)) for _ in range(_JUMBLES)])
+        for text in texts:
+            add([vocabulary.tokens(sentence) for sentence in _carrying(text.strip(), rng)])
     return found
+
+
+def _carrying(text: str, rng: random.Random) -> Iterator[str]:
+    """In a late layer, a word's state varies much with what stands before it."""
+    for request in requests(_MORE_CARRIERS):
+        words = request.split()
+        before = " ".join(words[: rng.randint(1, len(words))])
+        mark = rng.choice(_MARKS) * (rng.random() < 0.3)
+        yield f"{before}{mark} {text} {rng.choice(words)}"
 
 
 def near_misses(questions: Sequence[str], rng: random.Random) -> list[str]:

@@ -29,7 +29,7 @@ _DOMINANT_SIZE, _OUTPUT_SIZE = 10.0, 100.0  # times the token's norm
 # Where rounding is allowed for, a gate takes the first of these leads that is so many times its
 # noise. Its pair is twice as sharp and lies far apart, or 16-bit weights would make the two equal.
 _ROUNDED_LEADS, _NOISES, _ROUNDED_WIDTH = (0.1, 0.35, 1.0), 4.0, 32.0
-_VALUE_GAIN = 30.0
+_TEXT_SLOPES, _VALUE_GAIN = (0.0, 3.0, 30.0), 30.0
 _WIDE_MARGIN = 0.5  # of the margin that the fitted tokens have
 
 
@@ -157,7 +157,9 @@ class Lowering:
             assert item.gate
             on, is_exact = self._meaning.holds(item.gate) & ~self._host.first, item.gate.named(SAID)
             if self._shifts:
-                fits_to_try = (_ROUNDED_LEADS, _EXACT_SLOPES) if is_exact else ((1.0,), (0.0,))
+                fits_to_try = (
+                    (_ROUNDED_LEADS, _EXACT_SLOPES) if is_exact else ((1.0,), _TEXT_SLOPES)
+                )
                 gate, margin = _rounded_gate(
                     self._host, view.states, on, self._shifts[time], *fits_to_try
                 )

@@ -120,12 +120,12 @@ def scores(bmi, linked):
 @pytest.mark.slow
 def test_the_typical_answer_is_within_the_bound(bmi, scores):
     errors = [math.inf if score.error is None else score.error for score in scores]
+    print(errors, bmi.measured)
     assert bmi.version == 4 and np.median(errors) < 1.5
 
 
 @pytest.mark.real
 @pytest.mark.slow
-@pytest.mark.xfail(reason="on the 135M model, rounding moves some answers by several per cent")
 def test_its_contract_holds(bmi, linked, scores):
     said = Stock(linked).ask(
         "BMI\nweight 70, height 1.75", "BMI\nheight 1.5, weight 120.5", tokens=8
@@ -144,10 +144,15 @@ def test_it_refuses_faulty_requests_and_leaves_other_talk_alone(real, linked):
         "weight 70, height 175",
         "weight 70 lb, height 2",
         "weight 70, weight 80",
+        "weight <70, height 1.75",
+        "weight 70, height ~1.8",
+        "weight 8 70, height 1.75",
     ]
-    assert stock.ask(*(f"BMI\n{data}" for data in faulty), tokens=8) == ["?"] * 4
+    assert stock.ask(*(f"BMI\n{data}" for data in faulty), tokens=8) == ["?"] * len(faulty)
     for text in ("Where is Peru?", "BMX\nweight 70, height 1.75"):
         assert max_kl(plain, stock, chat(text), last=1) < 0.5
+    later = chat("BMI\nweight 70, height 1.75", "22.9", "Name a river that is 300 km long.")
+    assert max_kl(plain, stock, later, last=16) < 2
 
 
 @pytest.mark.real

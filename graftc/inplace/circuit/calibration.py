@@ -27,7 +27,7 @@ _COMMON_TOKENS, _QUIZZES = 3000, 30
 _STRANGERS = (":", " =", ";", " -", "\n", " and", " is", "%", " mg", "/", " (", ")", "?")
 _FEWER_REQUESTS, _QUALIFIED = 110, 0.7
 _QUALIFIERS = (
-    *(f"{space}{mark}" for mark in "<>~-+=(*$#[≤≥≈±−" for space in ("", " ", " ")),
+    *(f"{space}{mark}" for mark in "<>~-+=(*$#[≤≥≈±−@^&_/|'\"!{" for space in ("", " ", " ")),
     *" <=| >=| over| under| about| not| below| above| was| of".split("|"),
 )
 

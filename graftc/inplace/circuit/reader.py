@@ -122,6 +122,8 @@ class Reader:
                     fits = self._token.is_break - self.shaped(shape, 1) - 0.5
                     if builder.is_steady:  # between breaks, the reads are noisy
                         fits -= (1 - self._token.is_break) * _SHUT
+                    if builder.is_sparing and len(shape) + 2 <= REACH:  # as in "8 7" or "1e1"
+                        fits -= self.is_digit[len(shape) + 2]
                     x = self.spelt(shape, 1) * 10.0**-decimals
                     builder.when(fits, *((11 - x, under) if whole == 1 else (x - 9, self.over)))
             for count in range(1, answer_digits):
