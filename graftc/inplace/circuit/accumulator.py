@@ -39,6 +39,7 @@ class Accumulator:
             formula,
         )
         self._forward, self._declare = builder.forward, builder.channels.declare
+        self._small, self._is_small = reader.small, reader.is_small
         # Points on a circle, at angles such that no part of them has the mean of all.
         angles = [2 * pi * sqrt(prime) for prime in _PRIMES[: len(reader.inputs)]]
         self._marks = [[cos(a) for a in angles], [sin(a) for a in angles]]
@@ -62,13 +63,16 @@ class Accumulator:
             builder.focus(self._valid | self._forward.speaking)
             term = self._declare("term", ROOM * builder.norm / self._swing)
             values, slopes = np.array([curve.tangent(10) for curve in curves]).T
-            builder.kink(TRUE, dot(labels, values - self._middles), term)
-            builder.kink(over - 1, dot(labels, slopes), term)
-            builder.kink(under - 1, dot(labels, -slopes), term)
-            for label, curve in zip(labels, curves, strict=True):
+            low = slopes * self._is_small
+            builder.kink(TRUE, dot(labels, values - 11 * low - self._middles), term)
+            builder.kink(over - 1, dot(labels, slopes - low), term)
+            builder.kink(under - 1, dot(labels, low - slopes), term)
+            if low.any():
+                builder.kink(self._small + 1, dot(labels, low), term)
+            for label, curve, is_small in zip(labels, curves, self._is_small, strict=True):
                 for knot, bend in curve.bends:
                     excess = over + 9 - knot if knot > 10 else under - 11 + knot
-                    builder.kink(excess, label * bend, term)
+                    builder.kink(knot - self._small if is_small else excess, label * bend, term)
             fault = self._declare("fault", builder.norm)
             for excess in (
                 self._token.is_break * 0.5 - under - over,

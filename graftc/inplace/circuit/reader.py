@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from graftc.inplace import opcodes
 from graftc.inplace.circuit import heads
 from graftc.inplace.circuit.builder import Builder
 from graftc.inplace.circuit.channels import HARMLESS
 from graftc.inplace.circuit.encoder import LARGE, ROOM, Pinned
-from graftcore.linear import TRUE, Linear, total
+from graftcore.linear import TRUE, ZERO, Linear, total
 from graftcore.opcodes import At, Latest
 from graftcore.programs import Input
 from graftlang.fixed_form import MAX_CHARACTERS, MAX_WHOLE
@@ -23,7 +25,8 @@ _SHUT = 20.0
 class Reader:
     """A number x below 10 is held in `under` as 11 - x, and any other in `over` as x - 9.
 
-    One channel could not hold both 0.01 and 2000 above the host's noise.
+    One channel could not hold both 0.01 and 2000 above the host's noise. Rounding errs by a
+    share of what is held, so an input that is always below 10 is taken from `small`, which is x.
     """
 
     def __init__(
@@ -40,6 +43,8 @@ class Reader:
         self.digits = [token.value]
         self.is_digit, self.is_point = [token.is_digit], [token.is_point]
         self.said: dict[int, Linear] = {}  # in the answer: that many digits, and no point yet
+        self.is_small = np.array([builder.is_sparing and item.range[1] < 10 for item in inputs])
+        self.small = ZERO
         self.labels, self.over = self._labels()
         self._shift()
         self.under = self._numbers(whole, decimals)
@@ -116,6 +121,8 @@ class Reader:
             builder.settle(self._forward.breaks | self._forward.speaking)
             builder.focus(self._forward.breaks | self._forward.speaking)
             under = self._declare("under", ROOM * builder.norm / 11)
+            if self.is_small.any():
+                self.small = self._declare("small", ROOM * builder.norm / 11)
             for whole in range(1, MAX_WHOLE + 1):
                 for decimals in range(max(1, MAX_CHARACTERS - whole)):
                     shape = "d" * whole + ("." + "d" * decimals) * bool(decimals)
@@ -126,6 +133,8 @@ class Reader:
                         fits -= self.is_digit[len(shape) + 2]
                     x = self.spelt(shape, 1) * 10.0**-decimals
                     builder.when(fits, *((11 - x, under) if whole == 1 else (x - 9, self.over)))
+                    if whole == 1 and self.is_small.any():
+                        builder.when(fits, x, self.small)
             for count in range(1, answer_digits):
                 self.said[count] = self._declare(f"said:{count}", ROOM * builder.norm)
                 builder.when(0.5 - self.shaped("d" * count, 0), TRUE, self.said[count])
