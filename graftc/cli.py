@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import sys
 from collections.abc import Sequence
@@ -315,6 +316,8 @@ def _placement(source: Source, name: str | None, avoid: list[str], trials: int) 
         return None
     if not source.obstacles:
         api.require_fits_inplace(source)
+    if source.inputs:  # PyTorch then takes its many large arrays in huge pages, which is faster
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     return InPlace.avoiding([read_delta(path) for path in avoid], trials)
 
 
