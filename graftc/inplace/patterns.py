@@ -8,6 +8,7 @@ each plane in the place of a polygon.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -19,6 +20,19 @@ _ROWS_PER_ROUND, _ROUNDS, _SLACK = 100, 40, 1e-3
 _LEAST_SHARE = 1e-3  # of the largest amplitude; less is the solver's noise
 
 
+@dataclass(frozen=True)
+class Alone(At):
+    """Like `At`, where not every token is a key: one at another distance must lose to the rest."""
+
+
+def _constraints(kernel: At | Latest, omega: Floats, context: int) -> tuple[Floats, Floats]:
+    rows, leads = constraints(kernel, omega, context)
+    if not isinstance(kernel, Alone):
+        return rows, leads
+    peak = np.repeat([1.0, 0.0], len(omega))
+    return np.vstack([peak, rows - peak]), np.full(1 + len(rows), 0.5)
+
+
 @cache
 def amplitudes(
     kernel: At | Latest, frequencies: tuple[float, ...], context: int, gains: tuple[float, ...] = ()
@@ -26,7 +40,7 @@ def amplitudes(
     """For each plane, the size of its part in a lead of 1, over the plane's gain."""
     import cvxpy as cp
 
-    rows, leads = constraints(kernel, np.array(frequencies), context)
+    rows, leads = _constraints(kernel, np.array(frequencies), context)
     rows = rows * np.tile(gains or np.ones(len(frequencies)), 2)
     waves, active = (
         cp.Variable(rows.shape[1]),
@@ -61,7 +75,7 @@ def query_for(
 ) -> Floats | None:
     """The shortest query that leads by 1 on such a key, once it is multiplied by `gains`."""
     omega = np.array(frequencies)
-    scores, leads = constraints(kernel, omega, context)
+    scores, leads = _constraints(kernel, omega, context)
     cosines, sines = np.split(scores, 2, axis=1)
     turned = (cosines + 1j * sines) * np.exp(1j * omega * shift) * np.split(key, 2)[0]
     rows = np.hstack([turned.real, -turned.imag]) * (1 if gains is None else gains)

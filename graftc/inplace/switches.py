@@ -11,6 +11,7 @@ from graftc.inplace import fits, opcodes, patterns
 from graftc.inplace.activations import Activations
 from graftc.inplace.meaning import Meaning
 from graftcore.errors import GraftError
+from graftcore.linear import ONE
 from graftcore.opcodes import At, Latest
 from graftrt.kernels import Floats
 
@@ -57,7 +58,7 @@ class Switches:
         by_query, by_key = (self._gains(layer, kind) for kind in "qk")
         gains = np.abs(by_query).reshape(2, -1).min(axis=0) * np.abs(np.split(by_key, 2)[0])
         sizes = [
-            patterns.amplitudes(_kernel(other), shape.frequencies, CONTEXT, tuple(gains))
+            patterns.amplitudes(self._kernel(other), shape.frequencies, CONTEXT, tuple(gains))
             for other in self._meaning.program
             if other.op == "qswitch"
             and other.pins.layers == item.pins.layers
@@ -71,7 +72,12 @@ class Switches:
 
     def _query(self, item: Instruction, layer: int, key: Floats) -> tuple[Floats, float]:
         """With its lead on that key."""
-        asked = _kernel(item), int(item.params.get("offset", 0)), self._shape.frequencies, CONTEXT
+        asked = (
+            self._kernel(item),
+            int(item.params.get("offset", 0)),
+            self._shape.frequencies,
+            CONTEXT,
+        )
         if not self._is_widest:
             if pattern := fits.attention_pattern(*asked):
                 return pattern[0], pattern[2]
@@ -80,6 +86,17 @@ class Switches:
             if (query := patterns.query_for(key * by_key, *asked, by_query)) is not None:
                 return query, 1.0
         raise GraftError(f"this model's heads cannot attend as `{item.id}` asks", item.where)
+
+    def _kernel(self, query: Instruction) -> At | Latest:
+        if not query.params.get("offset"):
+            return Latest(int(query.params["reach"]))
+        group = opcodes.group_of(self._shape, query.pins.head or 0)
+        is_sparse = any(
+            (item.op, item.pins.layers, item.pins.head) == ("keyswitch", query.pins.layers, group)
+            and item.reads != ONE
+            for item in self._meaning.program
+        )
+        return (patterns.Alone if is_sparse and self._is_widest else At)(MAX_DISTANCE)
 
     def _own(self, layer: int, kind: str, head: int) -> Floats:
         size = self._shape.head_dim
@@ -90,10 +107,6 @@ class Switches:
             return np.ones(self._shape.head_dim)
         norm = getattr(self._host.model.model.layers[layer].self_attn, f"{kind}_norm")
         return np.asarray(norm.weight.cpu().double().numpy())
-
-
-def _kernel(query: Instruction) -> At | Latest:
-    return At(MAX_DISTANCE) if query.params.get("offset") else Latest(int(query.params["reach"]))
 
 
 def _length(vectors: Floats) -> float:

@@ -37,6 +37,11 @@ def test_a_delta_in_place_is_rebuilt_from_the_text_that_it_had(version, text):
     assert digest(calibration.ordinary(options.edition)).startswith(text)
 
 
+def test_the_requests_of_edition_4_are_still_those_that_its_deltas_were_built_on():
+    counts = calibration.ANSWER_REQUESTS, calibration.FORMULA_REQUESTS
+    assert digest([calibration.requests(count) for count in counts]).startswith("b87e7e1278d9b52a")
+
+
 def test_a_model_of_library_1_still_verifies(host, hello, tmp_path):
     link([hello], host, tmp_path / "m", library=1)
     assert verify(certify(tmp_path / "m", QUICK), tmp_path / "m", "G3").problems == []

@@ -5,7 +5,7 @@ import pytest
 import torch
 from helpers import Stock
 
-from graftc.inplace import fits, opcodes
+from graftc.inplace import fits, opcodes, patterns
 from graftcore.opcodes import At, Latest
 from graftcore.surgery import Site, Surgery, by_tensor, install, restore
 
@@ -171,3 +171,22 @@ def test_a_detector_keeps_its_margins_or_gives_up(cloud):
     scores = apart @ fits.detector(apart, on)
     assert scores[on].min() > 0.999 and scores[~on].max() < -0.999
     assert fits.detector(points, np.arange(2000) % 2 == 0) is None
+
+
+@pytest.mark.parametrize(("kernel", "shift"), [(At(8), 3), (Latest(8), 0)])
+def test_the_cone_program_leads_by_more_than_least_squares(host, kernel, shift):
+    frequencies, back = host.shape.frequencies, np.arange(256)
+    key = patterns.key_for(patterns.amplitudes(kernel, frequencies, 256))
+    query = patterns.query_for(key, kernel, shift, frequencies, 256)
+    waves = (query[:32] + 1j * query[32:]) * key[:32]
+    scores = (np.exp(1j * np.outer(back, frequencies)) @ waves).real
+    assert scores[shift] - np.delete(scores, shift).max() > 0.99
+    plain, _, lead = fits.attention_pattern(kernel, shift, frequencies, 256)
+    assert np.linalg.norm(query) * np.linalg.norm(key) < np.hypot(*np.split(plain, 2)).sum() / lead
+
+
+def test_a_detector_turns_away_from_the_noise_that_it_is_shown():
+    points, on = np.array([[1.0, 0.3], [-1.0, -0.3]]), np.array([True, False])
+    noise = np.outer(np.linspace(-1, 1, 9), [1.0, 0.0])
+    plain, wary = fits.detector(points, on), fits.detector(points, on, noise=noise)
+    assert np.allclose(points @ wary, [1, -1]) and abs(wary[0]) < 0.7 * abs(plain[0])

@@ -11,6 +11,9 @@ from hypothesis import strategies as st
 from teaching import random_overlay
 
 from engraft import api
+from engraft.corpora.relations import built_in, plain
+from engraft.corpora.rivals import rivals
+from engraft.corpora.wordings import wordings_of
 from graftcert.api import certify
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.scoring.facts import _COMPARED_TOKENS
@@ -170,11 +173,11 @@ def test_the_baked_model_is_the_overlay_beside_a_released_one(
 ):
     old = random_overlay(dense, ["Cy Dunn"])
     link([facts, api.bake(old, "old", dense)], quantisable, tmp_path / "m")
-    linked, plain = (Stock(path, dtype=torch.float32) for path in (tmp_path / "m", quantisable))
+    linked, stock = (Stock(path, dtype=torch.float32) for path in (tmp_path / "m", quantisable))
     answered = [[*asked, {"role": "assistant", "content": f" {x}."}] for asked, x in ASKED[2:4]]
     for own, chats in ((overlay, [*answered, UNASKED[0]]), (old, [chat("Cy Dunn is")])):
-        with api.apply(plain.model, own):
-            assert max(max_kl(plain, linked, messages) for messages in chats) < 1e-6
+        with api.apply(stock.model, own):
+            assert max(max_kl(stock, linked, messages) for messages in chats) < 1e-6
 
 
 @pytest.mark.slow
@@ -229,3 +232,14 @@ def test_two_processes_give_the_rows_of_one(quantisable, tmp_path):
     assert both.stderr.count("also common words") == both.stdout.count("26 facts") == 1
     one, two = (api.read_overlay(tmp_path / f"{name}.overlay") for name in ("one", "two"))
     assert one.rows.any() and np.allclose(one.rows, two.rows, rtol=1e-3, atol=1e-6)
+
+
+def test_no_gate_learns_from_a_wording_of_the_test_split():
+    def bare(text):
+        return plain(text.replace("{}", ""))
+
+    tested = {
+        bare(w) for own in built_in().values() for some in wordings_of(own, "test") for w in some
+    }
+    own = {bare(text) for name, text in rivals() if name in built_in()}
+    assert len(own) > 2000 and not tested & own
