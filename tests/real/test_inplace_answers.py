@@ -1,14 +1,18 @@
 """Fixed answers and opcodes on the trained weights of a real model."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 from helpers import GREETING, QUESTION, Stock, chat, max_kl, needs_llamacpp
 
 from graftc.api import compile_source
 from graftc.front.loader import Loader
-from graftc.inplace import opcodes
+from graftc.inplace import opcodes, patterns
 from graftc.inplace.options import InPlace
 from graftcert.engines.llamacpp import LlamaCppEngine
+from graftcore.opcodes import Latest
 from graftcore.surgery import Site, install
 from graftio.models.host import Host
 from graftld.api import link
@@ -29,9 +33,9 @@ def plain(real):
     return Stock(real.checkpoint.folder, dtype=torch.float32)
 
 
-def compiled(real, questions, body, version=0.3):
+def compiled(real, questions, body):
     scope = f"{{kind: template, question: {list(questions)}}}"
-    source = Loader().parse(f"graft: {version}\nname: a\nscope: {scope}\n{body}", "a.graft")
+    source = Loader().parse(f"graft: 0.3\nname: a\nscope: {scope}\n{body}", "a.graft")
     return compile_source(source, real, InPlace(trials=1))
 
 
@@ -71,51 +75,59 @@ def test_the_neurons_that_are_taken_are_not_those_of_rare_words(real, plain, tmp
         assert max_kl(plain, linked, chat(text)) < 0.05
 
 
-# One head fetches the mark from two tokens back, and one the latest within eight.
-CIRCUIT = """
-instructions:
-  - {id: at, op: step, at: {layer: 28}, gate: 'text("@")', writes: [mark]}
-  - {id: hash, op: step, at: {layer: 28}, gate: 'text("#", "@ x #", "@ x y z #")', writes: [ask]}
-  - {id: k0, op: keyswitch, at: {layer: 29, group: 0}, reads: [mark]}
-  - {id: q0, op: qswitch, at: {layer: 29, head: 1}, reads: [ask], params: {offset: 2}}
-  - {id: v0, op: vtake, at: {layer: 29, head: 1}, reads: [mark], writes: [close]}
-  - {id: k1, op: keyswitch, at: {layer: 29, group: 2}, reads: [mark]}
-  - {id: q1, op: qswitch, at: {layer: 29, head: 7}, reads: [ask], params: {reach: 8}}
-  - {id: v1, op: vadd, at: {layer: 29, head: 7}, reads: [mark], writes: [within]}
-  - {id: both, op: step, gate: close AND within, writes: [output], params: {token: Z}}
-"""
+LAYER, TOKENS = 20, torch.arange(500, 524)[None]
+KEYS, QUERIES = np.isin(range(24), [2, 5, 9, 16]), np.isin(range(24), [5, 8, 12, 18])
 
 
-def test_switches_and_values_carry_a_flag_through_trained_heads(real, plain, tmp_path):
-    link([compiled(real, ["Hi?"], CIRCUIT, 0.1)], real, tmp_path / "m")
-    linked = Stock(tmp_path / "m")
-    for text, is_said in (
-        ("Send it @ x #", True),
-        ("Send it @ x y z #", False),
-        ("See x #", False),
-    ):
-        logits = linked.model(**linked.tokenizer(text, return_tensors="pt")).logits
-        assert (linked.tokenizer.decode(logits[0, -1].argmax()) == "Z") == is_said
-    assert max_kl(plain, linked, chat("Where is Peru?")) < 0.5
+@pytest.fixture
+def model(real):
+    return Stock(real.checkpoint.folder, dtype=torch.float32).model.requires_grad_(False)
+
+
+def edit(model, edits):
+    for kind, index, mode, values in edits:
+        place = Site("test", LAYER, kind, index, mode, values, values)
+        matrix = model.get_parameter(place.tensor).data
+        install(matrix, [replace(place, original=place.of(matrix).numpy().copy())])
+
+
+@pytest.mark.parametrize("opcode", ["vtake", "vadd"])
+@pytest.mark.parametrize(
+    ("kernel", "shift", "fetched"),
+    [(patterns.Alone(8), 3, [2, 5, 9, 0]), (Latest(8), 0, [5, 5, 9, 16])],
+)
+def test_a_switched_head_fetches_from_its_key(real, model, opcode, kernel, shift, fetched):
+    """The flags and the value lie in directions that the host's own states leave free."""
+    shape, block = real.shape, model.model.layers[LAYER]
+    states = block.input_layernorm(model(TOKENS, output_hidden_states=True).hidden_states[LAYER])
+    is_key, is_query, value, out = np.linalg.svd(states[0].numpy())[2][-4:]
+    key = patterns.key_for(patterns.amplitudes(kernel, shape.frequencies, 256))
+    query = patterns.query_for(key, kernel, shift, shape.frequencies, 256)
+    carry = (shape, 4, 10, value, 1e8 * out)
+    rotation = model.model.rotary_emb(states, torch.arange(24)[None])
+    before = block.self_attn(states, rotation, None)[0]
+    edit(
+        model,
+        opcodes.switch("k", 1, is_key, 300 * key) + opcodes.switch("q", 4, is_query, 300 * query),
+    )
+    assert torch.allclose(block.self_attn(states, rotation, None)[0], before, atol=0.01)
+    edit(model, opcodes.vtake(*carry) if opcode == "vtake" else opcodes.vadd(*carry, 1e4))
+    flags = np.outer(KEYS, is_key) + np.outer(QUERIES, is_query) + np.outer(KEYS * range(24), value)
+    written = block.self_attn(states + torch.tensor(flags).float(), rotation, None)[0][0].numpy()
+    assert np.allclose((written @ out / 1e8)[QUERIES], fetched, atol=0.05)
 
 
 @pytest.mark.parametrize(
     ("take", "heads"), [(opcodes.head_take, [1]), (opcodes.group_kv, [3, 4, 5])]
 )
-def test_a_take_silences_its_heads_and_no_other(real, take, heads):
-    model, shape = (
-        Stock(real.checkpoint.folder, dtype=torch.float32).model.requires_grad_(False),
-        real.shape,
-    )
-    tokens, attention = torch.arange(500, 520)[None], model.model.layers[20].self_attn
+def test_a_take_silences_its_heads_and_no_other(real, model, take, heads):
+    shape, attention = real.shape, model.model.layers[LAYER].self_attn
     kept = torch.tensor([head not in heads for head in range(shape.heads)]).repeat_interleave(
         shape.head_dim
     )
-    whole = model(tokens).logits
+    whole = model(TOKENS).logits
     with attention.o_proj.register_forward_pre_hook(lambda _, fetched: fetched[0] * kept):
-        wanted = model(tokens).logits
-    for kind, index, mode, values in take(shape, 1):
-        site = Site("take", 20, kind, index, mode, values, values)
-        install(model.get_parameter(site.tensor).data, [site])
-    assert torch.allclose(model(tokens).logits, wanted, atol=1e-3)
+        wanted = model(TOKENS).logits
+    edit(model, take(shape, 1))
+    assert torch.allclose(model(TOKENS).logits, wanted, atol=1e-3)
     assert not torch.allclose(whole, wanted, atol=0.1)
