@@ -110,7 +110,7 @@ def pin_tokens(builder: Builder) -> Pinned:
 
 def _lure(builder: Builder, head: int, marks: dict[str, fits.Mask]) -> None:
     """Give these tokens keys that draw one head, each twice as strongly as the one before."""
-    forward, shape, key = builder.forward, builder.shape, sinks.lure(builder.forward, head)
+    forward, shape, key = builder.forward, builder.shape, sinks.luring_key(builder.forward, head)
     group, rows = group_of(shape, head), np.zeros((shape.head_dim, shape.width))
     for place, (name, tokens) in enumerate(marks.items()):
         keys = forward.projected(forward.layer, "k", tokens).mean(axis=0)

@@ -100,7 +100,7 @@ def lured_head(forward: ForwardPass, reserved: Floats, layer: int) -> tuple[Floa
     return _least(_without(-_pulls(forward, layer)[groups != groups[head]], silent)), head
 
 
-def lure(forward: ForwardPass, head: int) -> Floats:
+def luring_key(forward: ForwardPass, head: int) -> Floats:
     """The key that draws this head of the present layer from every token of a request, or later."""
     among = (
         ~forward.first & (forward.general | ~forward.off) & ~forward.having(Role.ANCHOR, Role.STOP)
