@@ -12,7 +12,8 @@ from graftrt.kernels import Floats, shortest, solve
 
 Mask = NDArray[np.bool_]
 _RIDGE = 1e-4  # of the mean variance
-_UNSEEN_NOISE = 0.3  # in every direction, over that of the samples
+_UNSEEN_NOISE = 0.06  # in every direction, over that of the samples
+_FADING, _FADED_EVERY = 0.5, 3
 _SOFTNESS, _NEWTON_STEPS = 3.0, 30
 
 
@@ -73,6 +74,16 @@ def detector(
     whitening = np.linalg.inv(np.linalg.cholesky(spread / np.mean(spread.diagonal()))).T
     read = shortest(rows @ whitening, leads)
     return None if read is None else whitening @ read
+
+
+def faded(states: Floats) -> Floats:
+    """Some of these states, with less of what they all have in common.
+
+    A gate has no bias but that common part, and the odd rare token has almost none of it.
+    """
+    common, some = states.mean(axis=0) / np.linalg.norm(states.mean(axis=0)), states[::_FADED_EVERY]
+    less = some - _FADING * np.outer(some @ common, common)
+    return np.asarray(less * (np.linalg.norm(some, axis=1) / np.linalg.norm(less, axis=1))[:, None])
 
 
 def soft_detector(states: Floats, on: Mask) -> Floats:

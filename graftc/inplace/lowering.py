@@ -60,8 +60,12 @@ def fitted_gate(
 ) -> Floats:
     if not on[host.fitted].any():
         raise Unfit("its gate is on at too few tokens to fit")
+    rows, wanted = states[host.fitted], on[host.fitted]
+    if noise is not None and slopes is _EXACT_SLOPES:
+        rare = fits.faded(states[host.fitted & ~(on | host.near | host.first)])
+        rows, wanted = np.vstack([rows, rare]), np.pad(wanted, (0, len(rare)))
     for slope in slopes:
-        read = fits.detector(states[host.fitted], on[host.fitted], lead, slope, noise)
+        read = fits.detector(rows, wanted, lead, slope, noise)
         if read is None:
             raise Unfit("no linear read tells its gate's tokens from the others")
         if (states @ read)[~on & ~host.near].max(initial=-1) <= -_WIDE_MARGIN:
