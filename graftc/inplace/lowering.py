@@ -57,11 +57,12 @@ def fitted_gate(
     lead: float = 1.0,
     slopes: Sequence[float] = (0.0,),
     noise: Floats | None = None,
+    is_wary: bool = False,
 ) -> Floats:
     if not on[host.fitted].any():
         raise Unfit("its gate is on at too few tokens to fit")
     rows, wanted = states[host.fitted], on[host.fitted]
-    if noise is not None and slopes is _EXACT_SLOPES:
+    if is_wary:
         rare = fits.faded(states[host.fitted & ~(on | host.near | host.first)])
         rows, wanted = np.vstack([rows, rare]), np.pad(wanted, (0, len(rare)))
     for slope in slopes:
@@ -89,7 +90,10 @@ def _rounded_gate(
     """With its lead over the noise of rounding, on shifts that its fit has not seen."""
     seen, unseen = np.split(shifts, [-len(shifts) // 4])
     for lead in leads:
-        gate = fitted_gate(host, states, on, lead, slopes, seen)
+        try:
+            gate = fitted_gate(host, states, on, lead, slopes, seen, slopes is _EXACT_SLOPES)
+        except Unfit:  # in some hosts, faded states cannot be told from the question's
+            gate = fitted_gate(host, states, on, lead, slopes, seen)
         margin = _SHARPNESS / max(float(np.sqrt(np.mean((unseen @ gate) ** 2))), 1e-9)
         if margin >= _NOISES:
             break
