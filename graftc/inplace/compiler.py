@@ -69,7 +69,7 @@ def _compile_opcodes(
     ended = answer if answer[-1] == vocabulary.markers.end else (*answer, vocabulary.markers.end)
     model, shifts = _base_model(host, device), list[Floats]()
     samples = partial(calibration.samples, vocabulary, questions, ended, texts, options.edition)
-    if is_sparing := options.edition >= SPARING_SINCE:
+    if options.edition >= SPARING_SINCE:
         samples = partial(samples, partial(_plausible, model))
         alike = calibration.near_misses(questions, random.Random(0))[:_ROUNDED_PROMPTS]
         prompts = [vocabulary.prompt(user_turn(text)) for text in (*alike, questions[0])]
@@ -116,7 +116,7 @@ def _compile_opcodes(
         "max_kl": float(f"{trials[-1].kl:.2g}"),
     }
     margins = [search.margins.get((item.id, time), np.inf) for item, time in times]
-    if is_sparing and min(margins) < _LEAST_MARGIN:
+    if min(margins) < _LEAST_MARGIN:
         message = f"the gate of `{program[np.argmin(margins)].id}` may fail in bfloat16 or at q8_0"
         source.document.warn(
             message, source.document.key("scope"), "run it in float32, or use `grow`"

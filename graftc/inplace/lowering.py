@@ -84,15 +84,17 @@ def _rounded_gate(
     states: Floats,
     on: fits.Mask,
     shifts: Floats,
-    leads: Sequence[float],
-    slopes: Sequence[float],
+    is_exact: bool,
 ) -> tuple[Floats, float]:
     """With its lead over the noise of rounding, on shifts that its fit has not seen."""
     seen, unseen = np.split(shifts, [-len(shifts) // 4])
+    leads, slopes = (_ROUNDED_LEADS, _EXACT_SLOPES) if is_exact else ((1.0,), _TEXT_SLOPES)
     for lead in leads:
         try:
-            gate = fitted_gate(host, states, on, lead, slopes, seen, slopes is _EXACT_SLOPES)
+            gate = fitted_gate(host, states, on, lead, slopes, seen, is_wary=is_exact)
         except Unfit:  # in some hosts, faded states cannot be told from the question's
+            if not is_exact:
+                raise
             gate = fitted_gate(host, states, on, lead, slopes, seen)
         margin = _SHARPNESS / max(float(np.sqrt(np.mean((unseen @ gate) ** 2))), 1e-9)
         if margin >= _NOISES:
@@ -163,13 +165,11 @@ class Lowering:
     def _gate(self, item: Instruction, view: View, time: int) -> Floats:
         if (item.id, time) not in self._gates:
             assert item.gate
-            on, is_exact = self._meaning.holds(item.gate) & ~self._host.first, item.gate.named(SAID)
+            on = self._meaning.holds(item.gate) & ~self._host.first
+            is_exact = bool(item.gate.named(SAID))
             if self._shifts:
-                fits_to_try = (
-                    (_ROUNDED_LEADS, _EXACT_SLOPES) if is_exact else ((1.0,), _TEXT_SLOPES)
-                )
                 gate, margin = _rounded_gate(
-                    self._host, view.states, on, self._shifts[time], *fits_to_try
+                    self._host, view.states, on, self._shifts[time], is_exact
                 )
                 self.margins[item.id, time] = margin
             else:
