@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,9 +75,19 @@ def fitted_gate(
     raise Unfit("its gate's margin on unrelated text is too narrow [rule 4]")
 
 
-def exact_gate(host: Activations, states: Floats, on: fits.Mask) -> Floats:
+def exact_gate(
+    host: Activations,
+    states: Floats,
+    on: fits.Mask,
+    is_wary: bool = False,
+    lead: float = _EXACT_LEAD,
+    noise: Floats | None = None,
+) -> Floats:
     """For tokens that each end one exact conversation."""
-    return fitted_gate(host, states, on, _EXACT_LEAD, _EXACT_SLOPES)
+    if is_wary:
+        with suppress(Unfit):  # in some hosts, faded states cannot be told from the question's
+            return fitted_gate(host, states, on, lead, _EXACT_SLOPES, noise, is_wary=True)
+    return fitted_gate(host, states, on, lead, _EXACT_SLOPES, noise)
 
 
 def _rounded_gate(
@@ -88,14 +99,11 @@ def _rounded_gate(
 ) -> tuple[Floats, float]:
     """With its lead over the noise of rounding, on shifts that its fit has not seen."""
     seen, unseen = np.split(shifts, [-len(shifts) // 4])
-    leads, slopes = (_ROUNDED_LEADS, _EXACT_SLOPES) if is_exact else ((1.0,), _TEXT_SLOPES)
-    for lead in leads:
-        try:
-            gate = fitted_gate(host, states, on, lead, slopes, seen, is_wary=is_exact)
-        except Unfit:  # in some hosts, faded states cannot be told from the question's
-            if not is_exact:
-                raise
-            gate = fitted_gate(host, states, on, lead, slopes, seen)
+    for lead in _ROUNDED_LEADS if is_exact else (1.0,):
+        if is_exact:
+            gate = exact_gate(host, states, on, True, lead, seen)
+        else:
+            gate = fitted_gate(host, states, on, lead, _TEXT_SLOPES, seen)
         margin = _SHARPNESS / max(float(np.sqrt(np.mean((unseen @ gate) ** 2))), 1e-9)
         if margin >= _NOISES:
             break

@@ -25,7 +25,9 @@ _REQUESTS, _SPOILT, _CONTINUED = 140, 30, 60
 _DRAWS, _DRAWN_TOKENS, _HELD_OUT_EVERY = 2, 32, 8
 _COMMON_TOKENS, _QUIZZES = 3000, 30
 _STRANGERS = (":", " =", ";", " -", "\n", " and", " is", "%", " mg", "/", " (", ")", "?")
-_FEWER_REQUESTS, _QUALIFIED = 110, 0.7
+_FEWER_REQUESTS, _FEWER_CONTINUED, _FOREIGN_REPLIES = 110, 30, 48
+_QUALIFIED, _SIGNED = 0.5, 0.4
+_SIGNS = "+-*?!<>/^~"
 _QUALIFIERS = (
     *(f"{space}{mark}" for mark in "<>~-+=(*$#[≤≥≈±−@^&_/|'\"!{" for space in ("", " ", " ")),
     *" <=| >=| over| under| about| not| below| above| was| of".split("|"),
@@ -41,6 +43,7 @@ class Role(Enum):
     BREAK = auto()  # ends an entry
     STRANGER = auto()  # has no place in the form, and counts as a break
     FILLER = auto()
+    FOREIGN = auto()  # in a reply that is not the program's; it may be taken for anything
     STOP = auto()  # ends the header of the user's next turn
     LATER = auto()
 
@@ -50,6 +53,7 @@ class Part:
     role: Role = Role.OFF
     code: int = 0  # a digit's value, or a label's number from 1
     answering: bool = False  # the next token is the program's to say
+    is_sign: bool = False  # a stranger that changes what the number before it means
 
 
 Marked = list[tuple[int, Part]]
@@ -83,14 +87,19 @@ class Writer:
         rng, vocabulary = self._rng, self._vocabulary
         turns, self._is_later = self._general(model, edition), edition >= SPARING_SINCE
         sound = _FEWER_REQUESTS if self._is_later else _REQUESTS
+        continued = _FEWER_CONTINUED if self._is_later else _CONTINUED
+        requests = []
         for number in range(sound + _SPOILT):
             opening = self._openings[number % len(self._openings)]
             request = self._request(is_spoilt=number >= sound)
+            requests.append((opening, request))
             for turn in range(2):
                 marked = request + self._answer(is_refusal=turn == 1 and number % 8 == 1)
-                if turn and number < _CONTINUED:
+                if turn and number < continued:
                     marked += self._next_turn(rng.choice(turns))
                 self._add(opening, marked, number % _HELD_OUT_EVERY == 7)
+        for opening, request in requests[-_FOREIGN_REPLIES:] if self._is_later else ():
+            self._add(opening, self._foreign(request, turns), held_out=False)
         for phrase in self._phrases:
             self._near(phrase, turns)
         misses = calibration.near_misses(self._phrases, rng)
@@ -190,14 +199,32 @@ class Writer:
         return [*marked, (first, Part(Role.BREAK)), *filler, (last, Part(Role.FILLER, 0, True))]
 
     def _qualified(self, marked: Marked) -> Marked:
-        """With a sign or a word in the place of some spaces before numbers, as in "<8.7"."""
-        changed, space = list[tuple[int, Part]](), self._vocabulary.encode(" ")[0]
+        """With a sign or a word before some numbers, as in "<8.7", and after some, as in "58+,"."""
+        rng, encode, changed = self._rng, self._vocabulary.encode, list[tuple[int, Part]]()
         for token, part in marked:
-            if token == space and self._rng.random() < _QUALIFIED:
-                token, *_ = self._vocabulary.encode(self._rng.choice(_QUALIFIERS))
-                part = part if token == space else Part(Role.STRANGER)
+            if (token,) == encode(" ") and rng.random() < _QUALIFIED:
+                other, *_ = encode(rng.choice(_QUALIFIERS))
+                token, part = (token, part) if other == token else (other, Part(Role.STRANGER))
+            elif part.role is Role.BREAK and rng.random() < _SIGNED:
+                token, *_ = encode(rng.choice(_SIGNS) + rng.choice(["", ",", ","]))
+                part = Part(Role.STRANGER, is_sign=True)
             changed.append((token, part))
         return changed
+
+    def _foreign(self, request: Marked, turns: Sequence[str]) -> Marked:
+        """Part of a request, a reply that may be empty or any text, and the next turn."""
+        rng = self._rng
+        reply = " ".join(turn.strip() for turn in rng.sample(turns, rng.choice([0, 0, 1, 1, 3])))
+        said = (*self._closing, *self._vocabulary.encode(reply))
+        begun = request[: rng.randint(1, len(request) - len(self._closing))]
+        return [
+            *begun,
+            *((token, Part(Role.FOREIGN)) for token in said),
+            *(
+                (token, part if part.role in (Role.STOP, Role.LATER) else Part(Role.FOREIGN))
+                for token, part in self._next_turn(rng.choice(turns))
+            ),
+        ]
 
     def _stranger(self) -> int:
         rng, vocabulary = self._rng, self._vocabulary

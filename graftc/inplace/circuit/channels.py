@@ -23,7 +23,7 @@ _QUIET = 14
 QUIET, HARMLESS, GATED = range(3)
 VETO = "veto"  # a channel that cancels what the veto reads of the host in scope
 _OFF_WEIGHT = 1e-3  # of noise off scope, where a veto covers it, against noise in scope
-_VETO_WEIGHT = 1000.0
+_VETO_WEIGHT, _SPREAD_WEIGHT = 1000.0, 300.0
 _VETO_SAFETY, _LEAST_VETO = 3.0, 600.0
 
 
@@ -89,6 +89,7 @@ class Reads:
         spares: Sequence[Spare] = (),
     ) -> None:
         self._channels, self._one, off = channels, one, forward.unpinned
+        self._is_sparing = forward.is_sparing
         self._off, self._focus = view.states[off], view.states[focus]
         root = np.sqrt(view.states.shape[1])
         self._rms = float(np.median(view.norms[focus])) / root
@@ -167,6 +168,9 @@ class Reads:
 
     def _positive(self, cost: Floats) -> Floats:
         """The widest margin, since text unlike any in the calibration must stay on its side."""
+        if self._is_sparing:  # a read that varies little on seen text errs less on unseen text
+            mean = self._off.mean(axis=0)
+            cost = cost + _SPREAD_WEIGHT * (self._moments - np.outer(mean, mean))
         free = null_space(self._private)
         basis = free @ np.linalg.inv(np.linalg.cholesky(free.T @ cost @ free)).T
         if (read := shortest(self._off @ basis, np.ones(len(self._off)))) is None:

@@ -12,6 +12,8 @@ from graftcore.linear import channel
 from graftcore.surgery import SET
 from graftrt.kernels import Floats
 
+_UNPINNED = 0.5  # a token this much smaller than later was cleared in the layer that pinned it
+
 
 class Clearing:
     """One layer's clearing neurons. They read nothing until they are settled."""
@@ -37,9 +39,11 @@ class Clearing:
             channels, forward.view(forward.time), ours + self._hosts, tokens, forward, spares=spares
         )
         edits, written = list[Edit](), np.zeros_like(ours)
+        shrunk = np.median(view.norms[tokens] / forward.view(forward.time).norms[tokens])
+        scale = shrunk if shrunk < _UNPINNED else 1
         for name, slot in self.slots.items():
             read = reads.exact(channel(name)) + (reads.raw_veto if name == VETO else 0)
-            read = self._reads.like(reads, read)
+            read = self._reads.like(reads, read) * scale
             edits.append(("up", slot, SET, view.row(read)))
             written -= np.outer(self._opened * (view.states @ read), channels.vector(channel(name)))
         forward.amend(self.layer, edits, written)

@@ -21,6 +21,7 @@ from graftc.inplace.circuit.forward_pass import ForwardPass
 from graftc.inplace.circuit.reader import REACH, Reader
 from graftc.inplace.circuit.terms import Separated, separate
 from graftc.inplace.lowering import Unfit
+from graftc.inplace.opcodes import heads_of
 from graftc.inplace.options import SPARING_SINCE, STEADY_SINCE, InPlace
 from graftcore.errors import GraftError
 from graftcore.programs import InPlaceFormula, Program
@@ -32,7 +33,7 @@ from graftio.models.vocabulary import user_turn
 from graftlang import fixed_form
 from graftlang.evaluate import as_written
 
-LAYERS = 11
+LAYERS = 11  # at most
 _CASES = 24
 _LEAST_WIDTH = 3 * PARTITIONS * CHANNELS
 _SPLIT = "the calibration text"
@@ -102,9 +103,11 @@ def require_room(host: Host) -> None:
 def build(
     source: Source, formula: Separated, host: Host, model: Any, options: InPlace
 ) -> tuple[Builder, float]:
-    first = host.shape.layers - LAYERS
-    writer = Writer(host.checkpoint.vocabulary, source.scope.phrases, source.inputs, formula)
     is_sparing = options.edition >= SPARING_SINCE
+    # One layer can fetch both a label and a number, if the label can have a group to itself.
+    is_compact = is_sparing and host.shape.heads - len(heads_of(host.shape, 0)) >= REACH
+    first = host.shape.layers - LAYERS + is_compact
+    writer = Writer(host.checkpoint.vocabulary, source.scope.phrases, source.inputs, formula)
     forward = ForwardPass(host, model, writer.write(model, options.edition), first, is_sparing)
     usual = forward.general & ~forward.first
     moments = sum(
@@ -117,7 +120,7 @@ def build(
     builder = Builder(
         forward, channels, options.slices, options.edition >= STEADY_SINCE, is_sparing
     )
-    token = pin_tokens(builder)
+    token = pin_tokens(builder, is_compact)
     reader = Reader(builder, token, source.inputs, formula.whole, formula.field.decimals)
     speak(builder, token, reader, Accumulator(builder, token, reader, formula), formula)
     return builder, token.margin

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ from graftc.inplace.lowering import Unfit, exact_gate
 from graftc.inplace.opcodes import group_of
 from graftcore.linear import ONE, TRUE, Linear, channel, dot, total
 from graftcore.surgery import DOMINANT, MAX_PERTURBATIVE, MIN_DOMINANT
+from graftlang.fixed_form import MAX_CHARACTERS
 from graftrt.kernels import Floats
 
 # In usual norms. A larger pin would drown what attention writes in float32's rounding.
@@ -23,6 +25,9 @@ PIN, _HOLD, _ANCHOR = 2000.0, 60.0, 10.0
 ROOM = 0.02 * PIN  # for a neuron's write to a pinned token
 LARGE = (ONE, *(f"bit:{n}" for n in range(8)))  # the channels that make up a pin
 _ONE_SHARE, _BIT_SHARE, _SCORE_SHARE = 0.45, 0.205, 0.005
+REACH = MAX_CHARACTERS + 1  # so the token before a number is seen
+_DIGITS = 0.7  # in usual norms; attention has no gate, so its writes stray in proportion
+_FAINTEST_HINT = 0.7  # of the whole, that must still tell a stop
 _LEAST_MARGIN = 0.1  # of a fitted token's class, where 1 is the aim
 
 
@@ -37,14 +42,18 @@ class Pinned:
     bits: list[Linear]
     cover: Floats  # as part of a state, it keeps the host's heads away
     margin: float  # the least on held-out requests; below 0, a token is misread
+    earlier: Sequence[Linear] = ()  # cleared channels, for the digits before it
 
     @property
     def value(self) -> Linear:
         return dot(self.bits, (1, 2, 4, 8))
 
 
-def pin_tokens(builder: Builder) -> Pinned:
-    """Four layers. Only neurons make the large writes, since only they have gates."""
+def pin_tokens(builder: Builder, is_compact: bool = False) -> Pinned:
+    """Four layers. Only neurons make the large writes, since only they have gates.
+
+    With `is_compact`, the last also clears the channels that the reader needs.
+    """
     forward, channels, is_sparing = builder.forward, builder.channels, builder.is_sparing
     first_sink, near, _ = sinks.sink(forward, channels.reserved, forward.layer + 1, is_strong=False)
     if is_sparing:
@@ -61,7 +70,8 @@ def pin_tokens(builder: Builder) -> Pinned:
     with builder.instruction("anchor", anchors, DOMINANT):
         size = _ANCHOR * builder.view.norms[anchors].max()
         write = channels.vector(channels.declare("anchor", size, QUIET)) + size * first_sink
-        _step(builder, exact_gate(forward, builder.view.states, anchors), anchors, write)
+        gate = exact_gate(forward, builder.view.states, anchors, is_wary=is_sparing)
+        _step(builder, gate, anchors, write)
 
     # A faint flag first, so that the next turn can be told and left alone.
     with builder.instruction("hint", stops):
@@ -72,17 +82,14 @@ def pin_tokens(builder: Builder) -> Pinned:
         size = _ANCHOR * builder.view.norms[stops].max()
         stop = channels.borrow("stop", size) if is_sparing else channels.declare("stop", size / 20)
         write = channels.vector(stop) + size * sink
-        hidden = np.linalg.qr(channels.private.T)[0]
-        hint = channels.directions["hint"]
-        visible = np.eye(len(hint)) - hidden @ hidden.T + np.outer(hint, hint)
-        among = ~anchors
-        read = visible @ _classified(builder.view.states[among] @ visible, stops[among], "a turn")
-        _step(builder, SHARPNESS * read, stops, write)
+        _step(builder, SHARPNESS * _stop_read(builder), stops, write)
         # The anchor draws the next layer's head too, but less than a stop does.
         reads, size = builder.focus(anchors), _ANCHOR * builder.view.norms[anchors].max()
         anchor = reads.share("anchor")
         gate = builder.above(anchor, anchors)
-        builder.pair(gate, 2 * anchor, anchor, 2 * size * (channels.directions["anchor"] + sink), 4)
+        stress = 2 if is_sparing else 1  # the flag strays less where this is more of the state
+        write = 2 * size * (stress * channels.directions["anchor"] + sink)
+        builder.pair(gate, 2 * anchor, anchor, write, 4)
     builder.calibrate("anchor", anchors)
 
     with builder.instruction("flag", forward.pinned, DOMINANT):
@@ -104,8 +111,38 @@ def pin_tokens(builder: Builder) -> Pinned:
         )
         for score, bit in zip(scores, signed, strict=True):
             builder.when(score * 4, TRUE, bit)
+        earlier = cleared_digits(builder) if is_compact else []
+        if is_compact:
+            builder.clear_veto()
     is_digit, is_point, is_label, is_break, *bits = (bit + 0.5 for bit in signed)
-    return Pinned(is_digit, is_point, is_label, is_break, bits, cover, margin)
+    return Pinned(is_digit, is_point, is_label, is_break, bits, cover, margin, earlier)
+
+
+def cleared_digits(builder: Builder) -> list[Linear]:
+    """A channel for the digit at each distance back, from 1."""
+    digits = []
+    for back in range(1, REACH):
+        digits.append(
+            builder.channels.declare(f"digit:{back}", _DIGITS * builder.norm / 9, HARMLESS)
+        )
+        builder.clear(digits[-1])
+    return digits
+
+
+def _stop_read(builder: Builder) -> Floats:
+    """Positive at a user's header that has the hint. Where it fails, the next turn is lost."""
+    forward, channels, view = builder.forward, builder.channels, builder.view
+    hidden, hint = np.linalg.qr(channels.private.T)[0], channels.directions["hint"]
+    visible = np.eye(len(hint)) - hidden @ hidden.T + np.outer(hint, hint)
+    among = ~forward.having(Role.ANCHOR)
+    states, on = view.states[among], forward.having(Role.STOP)[among]
+    if builder.is_sparing:  # every other header, given the hint, so that nothing else tells them
+        header = min(forward.host.checkpoint.vocabulary.markers.user, key=len)
+        headers = forward.off & np.array([t[-len(header) :] == header for t in forward.texts])
+        shift = _FAINTEST_HINT * channels.vector(channel("hint")) * np.sqrt(len(hint))
+        states = np.vstack([states, view.states[headers] + shift / view.norms[headers, None]])
+        on = np.append(on, np.ones(headers.sum(), bool))
+    return np.asarray(visible @ _classified(states @ visible, on, "a turn"))
 
 
 def _lure(builder: Builder, head: int, marks: dict[str, fits.Mask]) -> None:
@@ -122,10 +159,6 @@ def _lure(builder: Builder, head: int, marks: dict[str, fits.Mask]) -> None:
 def _hold(builder: Builder, sink: Floats, cover: Floats) -> tuple[list[Linear], float]:
     """Give flagged tokens one norm, and keep the scores of their classes."""
     forward, channels, margins = builder.forward, builder.channels, []
-    codes, plain = np.array([part.code for part in forward.parts]), ~forward.having(Role.STRANGER)
-    classes = [(forward.having(role), plain) for role in (Role.DIGIT, Role.POINT, Role.LABEL)]
-    classes.append((forward.having(Role.BREAK, Role.STRANGER), forward.pinned))
-    classes += [(codes >> bit & 1 == 1, plain) for bit in range(4)]
     with builder.instruction("hold", forward.pinned, DOMINANT):
         reads, states = builder.focus(forward.pinned), builder.view.states
         flag, size = reads.share("flag"), _HOLD * builder.norm
@@ -139,7 +172,7 @@ def _hold(builder: Builder, sink: Floats, cover: Floats) -> tuple[list[Linear], 
         level, scores = float(np.median(states[forward.pinned] @ gate)), []
         # After a stranger the request is refused, whatever its later tokens are taken for.
         vital = forward.unspoilt | forward.having(Role.STRANGER)
-        for number, (on, known) in enumerate(classes):
+        for number, (on, known) in enumerate(_classes(builder)):
             fitted, unseen = (
                 forward.pinned & known & some for some in (forward.fitted, ~forward.fitted)
             )
@@ -151,6 +184,23 @@ def _hold(builder: Builder, sink: Floats, cover: Floats) -> tuple[list[Linear], 
             builder.neuron(gate, read, channels.vector(scores[-1]) / level)
     builder.calibrate("held", forward.pinned)
     return scores, float(min(margins))
+
+
+def _classes(builder: Builder) -> list[tuple[fits.Mask, fits.Mask]]:
+    """For each of a pin's bits, the tokens where it is on, and those where it matters."""
+    forward = builder.forward
+    codes = np.array([part.code for part in forward.parts])
+    signs = np.array([part.is_sign for part in forward.parts])
+    plain = ~forward.having(Role.STRANGER, Role.FOREIGN)
+    # A sign is a break and a label at once. An answer may end in one.
+    labelled = plain & ~(forward.answering & ~forward.speaking & signs.any()) | signs
+    return [
+        (forward.having(Role.DIGIT), plain),
+        (forward.having(Role.POINT), plain),
+        (forward.having(Role.LABEL) | signs, labelled),
+        (forward.having(Role.BREAK, Role.STRANGER), ~forward.having(Role.FOREIGN)),
+        *((codes >> bit & 1 == 1, plain) for bit in range(4)),
+    ]
 
 
 def _classified(states: Floats, on: fits.Mask, what: str, vital: fits.Mask | None = None) -> Floats:

@@ -19,17 +19,18 @@ from graftio.models.host import Host
 from graftrt.kernels import Floats
 
 _PROMPT_WEIGHT = 25.0  # an answer's first token steers all that follow
-_PINNED = (Role.DIGIT, Role.POINT, Role.LABEL, Role.BREAK, Role.STRANGER, Role.FILLER)
+_PINNED = (Role.DIGIT, Role.POINT, Role.LABEL, Role.BREAK, Role.STRANGER, Role.FILLER, Role.FOREIGN)
 
 
 class ForwardPass(Activations):
     """States from `time` on are those of the base, until the pass gets there."""
 
     def __init__(
-        self, host: Host, model: Any, text: Text, layer: int, is_brief: bool = False
+        self, host: Host, model: Any, text: Text, layer: int, is_sparing: bool = False
     ) -> None:
-        """With `is_brief`, only tokens off scope have those states, as no others are looked at."""
-        self._text, self._last_whole = text, layer if is_brief else host.shape.layers
+        """With `is_sparing`, only tokens off scope have those states, as no others are looked at."""
+        self.is_sparing = is_sparing
+        self._text, self._last_whole = text, layer if is_sparing else host.shape.layers
         super().__init__(host, model, text.samples)
         self.parts = [text.parts.get(tokens, Part()) for tokens in self.texts]
         self.off, self.pinned = self.having(Role.OFF), self.having(*_PINNED)
@@ -37,7 +38,7 @@ class ForwardPass(Activations):
         self.answering = np.array([part.answering for part in self.parts])
         self.breaks = self.having(Role.BREAK) & ~self.answering  # of a request
         self.speaking = self.answering & ~self.having(Role.BREAK)
-        self.unspoilt = ~self.having(Role.STRANGER)  # with no stranger up to here
+        self.unspoilt = ~self.having(Role.STRANGER, Role.FOREIGN)  # with none up to here
         for path in self.paths.values():
             self.unspoilt[path] = np.logical_and.accumulate(self.unspoilt[path])
         self.general = np.zeros(len(self.parts), bool)

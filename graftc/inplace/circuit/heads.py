@@ -10,7 +10,7 @@ import numpy as np
 from graftc.inplace import fits, opcodes, patterns
 from graftc.inplace.circuit.builder import Builder
 from graftc.inplace.circuit.calibration import Role
-from graftc.inplace.circuit.sinks import CONTEXT, still_planes, waves
+from graftc.inplace.circuit.sinks import CONTEXT, exposures, still_planes, waves
 from graftc.inplace.lowering import Unfit
 from graftcore.opcodes import At, Latest
 from graftrt.kernels import Floats, shortest
@@ -78,29 +78,27 @@ def shunning_query(builder: Builder) -> tuple[int, Floats, Floats]:
             before[path[: roles.index(Role.ANCHOR) + 1]] = True
     keys = forward.projected(forward.layer, "k", before)
     omega, best = np.array(shape.frequencies), []
+    exposed = exposures(forward, forward.layer) if builder.is_sparing else np.ones(shape.heads)
     for group in range(shape.kv_heads):
         own = waves(keys, shape.head_dim)[:, group]
         turned = np.concatenate([own * np.exp(-1j * omega * d) for d in range(0, CONTEXT, 8)])
         is_slow = np.tile(omega * CONTEXT < 3, 2)
         rows = np.hstack([turned.real, turned.imag]) * is_slow / sqrt(shape.head_dim)
         if (query := shortest(-rows, np.full(len(rows), _LEAD))) is not None:
-            best.append(
-                (
-                    float(query @ query * forward.sensitivity.values[forward.layer][group].sum()),
-                    group,
-                    query,
-                )
-            )
+            head = min(opcodes.heads_of(shape, group), key=exposed.__getitem__)
+            cost = query @ query * forward.sensitivity.values[forward.layer][group].sum()
+            best.append((float(cost * exposed[head]), head, query))
     if not best:
         raise Unfit("no head can leave the start of the conversation")
-    _, group, query = min(best, key=lambda found: found[0])
+    _, head, query = min(best, key=lambda found: found[0])
+    group = opcodes.group_of(shape, head)
     # The key lies where the host's own queries and keys are smallest, so its strays do least.
     heads, still = opcodes.heads_of(shape, group), still_planes(forward)
     queries, keys = (
         forward.projected(forward.layer, kind, forward.general).reshape(-1, count, shape.head_dim)
         for kind, count in (("q", shape.heads), ("k", shape.kv_heads))
     )
-    own = np.concatenate([keys[:, group], *(queries[:, head] for head in heads)])[:, still]
+    own = np.concatenate([keys[:, group], *(queries[:, each] for each in heads)])[:, still]
     unused, size = np.zeros(shape.head_dim), sqrt(1.5 * _LEAD * sqrt(shape.head_dim))
     unused[still] = np.linalg.eigh(own.T @ own)[1][:, 0]
-    return heads[0], query + (size - query @ unused) * unused, -size * unused
+    return head, query + (size - query @ unused) * unused, -size * unused

@@ -5,10 +5,12 @@ The states depend only on text that all programs share, and so are the same for 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from math import sqrt
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from graftc.inplace.circuit.calibration import Role
 from graftc.inplace.circuit.forward_pass import ForwardPass
@@ -88,8 +90,9 @@ def lured_head(forward: ForwardPass, reserved: Floats, layer: int) -> tuple[Floa
         _best_scores(forward, layer),
         _groups(forward),
     )
+    exposed = exposures(forward, layer)
     costs = {
-        head: float(key @ key * forward.sensitivity.values[layer][group].sum())
+        head: float(key @ key * forward.sensitivity.values[layer][group].sum() * exposed[head])
         for head, group in enumerate(groups)
         if (key := _lure(forward, queries, rivals[:, head], head)) is not None
     }
@@ -154,15 +157,34 @@ def _best_scores(forward: ForwardPass, layer: int, among: Mask | None = None) ->
     """[tokens, heads]: the highest score that each query gives any earlier token but a sink."""
     whole = forward.general if among is None else among
     among = forward.general & ~forward.first if among is None else among
-    shape, best = forward.host.shape, np.zeros((len(forward.texts), forward.host.shape.heads))
+    best = np.zeros((len(forward.texts), forward.host.shape.heads))
+    for path, scores in _scores(forward, layer, whole):
+        best[path] = scores.max(axis=2).T
+    return np.asarray(best[among] / sqrt(forward.host.shape.head_dim))
+
+
+def exposures(forward: ForwardPass, layer: int) -> Floats:
+    """[heads]: the variance that each fetches at its busier tokens, from values of variance 1.
+
+    A head that mostly rests on the first token strays least, and is missed least.
+    """
+    shape, fetched = forward.host.shape, np.zeros((len(forward.texts), forward.host.shape.heads))
+    for path, scores in _scores(forward, layer, forward.general):
+        weights = softmax(scores / sqrt(shape.head_dim), axis=2)
+        fetched[path] = np.square(weights[:, :, 1:]).sum(axis=2).T
+    return np.asarray(np.sqrt(np.mean(fetched[forward.general] ** 2, axis=0)))
+
+
+def _scores(forward: ForwardPass, layer: int, among: Mask) -> Iterator[tuple[list[int], Floats]]:
+    """Each text that ends among these tokens, and its unscaled [heads, queries, keys]."""
+    shape = forward.host.shape
     turns = np.exp(1j * np.outer([len(text) for text in forward.texts], shape.frequencies))[:, None]
     queries, keys = (waves(forward.projected(layer, kind), shape.head_dim) * turns for kind in "qk")
     keys = keys[:, _groups(forward)]
     keys[forward.having(Role.ANCHOR, Role.STOP)] = 0
-    for path in (path for path in forward.paths.values() if whole[path[-1]]):
+    for path in (path for path in forward.paths.values() if among[path[-1]]):
         scores = (queries[path].swapaxes(0, 1) @ keys[path].conj().transpose(1, 2, 0)).real
-        best[path] = np.where(np.tri(len(path), dtype=bool), scores, -np.inf).max(axis=2).T
-    return np.asarray(best[among] / sqrt(shape.head_dim))
+        yield path, np.where(np.tri(len(path), dtype=bool), scores, -np.inf)
 
 
 def waves(projected: Floats, head_dim: int) -> Floats:
