@@ -120,7 +120,10 @@ class Accumulator:
                 large.append(self._declare(f"mark:{axis}", _CHECK_SHARE * size, QUIET))
                 builder.when(token.is_break - 0.5 - fault, dot(labels, marks), large[-1])
             at_break = fault - 2.5 - (1 - token.is_break) * _LARGEST_FAULT
-            builder.kink(at_break, TRUE, large[1])  # a mark that no input has
+            wrong = channels.vector(large[1])  # a mark that no input has
+            if builder.is_sparing:  # it may outgrow the pin, as at the end of an answer
+                wrong = wrong + _CHECK_SHARE * pin
+            builder.kink(at_break, TRUE, wrong)
             unit = min(_NOISE * len(labels) / self._formula.tolerance, _LARGEST_MEAN / self._swing)
             pooled = [self._declare("mean", unit * norm, HARMLESS)]
             builder.clear(pooled[0])

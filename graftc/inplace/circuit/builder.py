@@ -46,6 +46,7 @@ class Builder:
         self._signals: list[int] = []  # the neurons or columns among them that carry a channel
         self._slots: Iterator[int] = iter(())
         self._clearing: Clearing | None = None
+        self._level: Linear | None = None  # a token's norm, where those in focus differ in it
         self._settled: tuple[int, Reads, list[str]] | None = None
 
     @property
@@ -62,6 +63,7 @@ class Builder:
         self.reads = Reads(
             self.channels, self.view, self._ours, tokens, forward, one, forward.spares
         )
+        self._level = None
         if self._settled and self._settled[0] == forward.time:
             self.reads.adopt(*self._settled[1:])
         return self.reads
@@ -70,6 +72,10 @@ class Builder:
         """Call 1 what was written at these tokens."""
         written = self._ours[tokens] @ self.channels.directions[name]
         self.channels.units[name] = float(np.median(written))
+
+    def written(self, name: str) -> Floats:
+        """The value that we have put into a channel, at each token."""
+        return np.asarray(self._ours @ self.channels.directions[name] / self.channels.units[name])
 
     def skip(self) -> None:
         self.forward.advance([])
@@ -86,7 +92,7 @@ class Builder:
         forward.edit(name, self._edits)
         written = forward.advance(self._signals, self._spares() if self.is_steady else ())
         if time % 2 == 0:  # all else that a head writes takes back the host's own write
-            directions = np.array(list(self.channels.directions.values()))
+            directions = np.array([*{id(d): d for d in self.channels.directions.values()}.values()])
             written = written @ directions.T @ directions
         self._ours += written
         self._edits, self._signals = [], []
@@ -147,14 +153,22 @@ class Builder:
     def clear(self, form: Linear) -> None:
         """Take the host's own part out of a channel, so that a faint write can be read there."""
         (name,) = form.terms
-        gate = self.reads.gate(self.reads.exact(TRUE * SHARPNESS))
+        sharpness = SHARPNESS if self._level is None else _KINK_SHARPNESS
+        gate = self.reads.gate(self.reads.exact((self._level or TRUE) * sharpness))
         read = 0 * gate if self.is_steady else self.reads.quiet(form)
-        self.neuron(gate, read, -self._vector(form) / SHARPNESS, is_signal=False)
+        self.neuron(gate, read, -self._vector(form) / sharpness, is_signal=False)
         if self.is_steady:
             if not self._clearing or self._clearing.layer != self.forward.layer:
-                opened = (self.view.states @ gate).clip(0) / SHARPNESS
+                opened = (self.view.states @ gate).clip(0) / sharpness
                 self._clearing = Clearing(self.forward, self.reads, self._ours, opened)
             self._clearing.slots[name] = self._edits[-1][1]
+
+    def gauge(self, steady: Linear, tokens: Mask) -> None:
+        """Let clearing allow for each token's norm, which shows in the share of a steady write."""
+        shares = np.array([self.view.states[tokens] @ self.reads.exact(x) for x in (TRUE, steady)])
+        norms = self.view.norms[tokens] / np.median(self.view.norms[tokens])
+        constant, slope = np.linalg.lstsq(shares.T, norms, rcond=None)[0].tolist()
+        self._level = TRUE * constant + steady * slope
 
     def clear_veto(self) -> None:
         """The veto is part of every gate, so its noise would move each kink."""

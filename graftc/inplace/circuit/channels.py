@@ -59,9 +59,10 @@ class Channels:
         self.units[name] = unit
         return channel(name)
 
-    def borrow(self, name: str, unit: float) -> Linear:
-        """The quiet direction that is given out last, for a channel that is dead by then."""
-        self.directions[name], self.units[name] = self._quiet[-1], unit
+    def borrow(self, name: str, unit: float, lender: str = "") -> Linear:
+        """Another channel's direction, or else the quiet one that is given out last."""
+        self.directions[name] = self.directions[lender] if lender else self._quiet[-1]
+        self.units[name] = unit
         return channel(name)
 
     def vector(self, form: Linear) -> Floats:
@@ -141,7 +142,8 @@ class Reads:
     def raw_veto(self) -> Floats:
         """Like `natural`, but steady at our pinned tokens, and positive at another program's."""
         varying = second_moments(self._hosts - self._hosts.mean(axis=0)) + self._losses
-        read = self._positive(np.eye(len(varying)) + _VETO_WEIGHT * varying)
+        weight = _VETO_WEIGHT * (3 * _SPREAD_WEIGHT if self._is_sparing else 1)
+        read = self._positive(np.eye(len(varying)) + weight * varying)
         return np.asarray(read + sum(map(self.along, self._channels.strangers)))
 
     @cached_property

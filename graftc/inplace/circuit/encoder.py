@@ -18,7 +18,7 @@ from graftc.inplace.opcodes import group_of
 from graftcore.linear import ONE, TRUE, Linear, channel, dot, total
 from graftcore.surgery import DOMINANT, MAX_PERTURBATIVE, MIN_DOMINANT
 from graftlang.fixed_form import MAX_CHARACTERS
-from graftrt.kernels import Floats
+from graftrt.kernels import Floats, shortest
 
 # In usual norms. A larger pin would drown what attention writes in float32's rounding.
 PIN, _HOLD, _ANCHOR = 2000.0, 60.0, 10.0
@@ -28,6 +28,7 @@ _ONE_SHARE, _BIT_SHARE, _SCORE_SHARE = 0.45, 0.205, 0.005
 REACH = MAX_CHARACTERS + 1  # so the token before a number is seen
 _DIGITS = 0.7  # in usual norms; attention has no gate, so its writes stray in proportion
 _FAINTEST_HINT = 0.7  # of the whole, that must still tell a stop
+_HINT_STRESS, _NO_HEADER_LEAD = 30.0, 8.0
 _LEAST_MARGIN = 0.1  # of a fitted token's class, where 1 is the aim
 
 
@@ -55,10 +56,13 @@ def pin_tokens(builder: Builder, is_compact: bool = False) -> Pinned:
     With `is_compact`, the last also clears the channels that the reader needs.
     """
     forward, channels, is_sparing = builder.forward, builder.channels, builder.is_sparing
-    first_sink, near, _ = sinks.sink(forward, channels.reserved, forward.layer + 1, is_strong=False)
     if is_sparing:
+        first_sink, near = sinks.lured_head(forward, channels.reserved, forward.layer + 1)
         (sink, far), is_sure = sinks.lured_head(forward, channels.reserved, forward.layer + 2), True
     else:
+        first_sink, near, _ = sinks.sink(
+            forward, channels.reserved, forward.layer + 1, is_strong=False
+        )
         sink, far, is_sure = sinks.sink(
             forward, channels.reserved, forward.layer + 2, is_strong=True
         )
@@ -77,7 +81,11 @@ def pin_tokens(builder: Builder, is_compact: bool = False) -> Pinned:
     with builder.instruction("hint", stops):
         size = 0.8 * MAX_PERTURBATIVE * builder.view.norms[stops].min()
         anchor = builder.focus(anchors).quiet(channel("anchor"))
-        builder.carry(anchor, {near: channels.declare("hint", size, HARMLESS)}, anchors)
+        if is_sparing:  # it must reach further than the flag, which it ends
+            builder.carry(anchor, {near: channels.borrow("hint", size, "anchor")})
+            _lure(builder, near, {"anchor": (anchors, 2)})
+        else:
+            builder.carry(anchor, {near: channels.declare("hint", size, HARMLESS)}, anchors)
     with builder.instruction("stop", stops, DOMINANT):
         size = _ANCHOR * builder.view.norms[stops].max()
         stop = channels.borrow("stop", size) if is_sparing else channels.declare("stop", size / 20)
@@ -97,7 +105,7 @@ def pin_tokens(builder: Builder, is_compact: bool = False) -> Pinned:
         anchor = builder.focus(anchors).quiet(channel("anchor"))
         builder.carry(anchor, {far: channels.declare("flag", size, HARMLESS)})
         if is_sparing:
-            _lure(builder, far, {"anchor": anchors, "stop": stops})
+            _lure(builder, far, {"anchor": (anchors, 1), "stop": (stops, 2)})
     scores, margin = _hold(builder, sink, cover)
 
     builder.skip()
@@ -111,8 +119,10 @@ def pin_tokens(builder: Builder, is_compact: bool = False) -> Pinned:
         )
         for score, bit in zip(scores, signed, strict=True):
             builder.when(score * 4, TRUE, bit)
-        earlier = cleared_digits(builder) if is_compact else []
+        earlier = []
         if is_compact:
+            builder.gauge(channel("flag"), forward.pinned & forward.unspoilt)
+            earlier = cleared_digits(builder)
             builder.clear_veto()
     is_digit, is_point, is_label, is_break, *bits = (bit + 0.5 for bit in signed)
     return Pinned(is_digit, is_point, is_label, is_break, bits, cover, margin, earlier)
@@ -130,29 +140,35 @@ def cleared_digits(builder: Builder) -> list[Linear]:
 
 
 def _stop_read(builder: Builder) -> Floats:
-    """Positive at a user's header that has the hint. Where it fails, the next turn is lost."""
+    """Positive at a user's header that has the hint. Where it errs, the next turn is lost."""
     forward, channels, view = builder.forward, builder.channels, builder.view
     hidden, hint = np.linalg.qr(channels.private.T)[0], channels.directions["hint"]
     visible = np.eye(len(hint)) - hidden @ hidden.T + np.outer(hint, hint)
-    among = ~forward.having(Role.ANCHOR)
-    states, on = view.states[among], forward.having(Role.STOP)[among]
-    if builder.is_sparing:  # every other header, given the hint, so that nothing else tells them
-        header = min(forward.host.checkpoint.vocabulary.markers.user, key=len)
-        headers = forward.off & np.array([t[-len(header) :] == header for t in forward.texts])
-        shift = _FAINTEST_HINT * channels.vector(channel("hint")) * np.sqrt(len(hint))
-        states = np.vstack([states, view.states[headers] + shift / view.norms[headers, None]])
-        on = np.append(on, np.ones(headers.sum(), bool))
-    return np.asarray(visible @ _classified(states @ visible, on, "a turn"))
+    among, stops = ~forward.having(Role.ANCHOR), forward.having(Role.STOP)
+    if not builder.is_sparing:
+        return visible @ _classified(view.states[among] @ visible, stops[among], "a turn")
+    # Each state counts with the hint and without, so that nothing else can stand in for it.
+    header = min(forward.host.checkpoint.vocabulary.markers.user, key=len)
+    headers = np.array([text[-len(header) :] == header for text in forward.texts])
+    hints = np.outer(channels.units["hint"] * np.sqrt(len(hint)) / view.norms, hint)
+    bare = view.states - builder.written("hint")[:, None] * hints
+    rows = [(bare + _FAINTEST_HINT * hints)[headers], -bare[headers]]
+    rows.append(-(bare + hints)[among & ~headers])
+    leads = np.repeat([1, 1, _NO_HEADER_LEAD], list(map(len, rows)))
+    visible += _HINT_STRESS * np.outer(hint, hint)
+    if (read := shortest(np.vstack(rows) @ visible, leads)) is None:
+        raise Unfit("no linear read of the host's state tells a turn [rule 4]")
+    return np.asarray(visible @ read)
 
 
-def _lure(builder: Builder, head: int, marks: dict[str, fits.Mask]) -> None:
-    """Give these tokens keys that draw one head, each twice as strongly as the one before."""
+def _lure(builder: Builder, head: int, marks: dict[str, tuple[fits.Mask, int]]) -> None:
+    """Give the tokens of each channel a key that draws one head, so many times as it must."""
     forward, shape, key = builder.forward, builder.shape, sinks.luring_key(builder.forward, head)
     group, rows = group_of(shape, head), np.zeros((shape.head_dim, shape.width))
-    for place, (name, tokens) in enumerate(marks.items()):
+    for name, (tokens, strength) in marks.items():
         keys = forward.projected(forward.layer, "k", tokens).mean(axis=0)
         own, read = keys.reshape(shape.kv_heads, -1)[group], builder.reads.share(name)
-        rows += np.outer(2**place * key - own, read / np.mean(builder.view.states[tokens] @ read))
+        rows += np.outer(strength * key - own, read / np.mean(builder.view.states[tokens] @ read))
     builder.switch("k", group, rows)
 
 

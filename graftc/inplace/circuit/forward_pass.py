@@ -28,7 +28,7 @@ class ForwardPass(Activations):
     def __init__(
         self, host: Host, model: Any, text: Text, layer: int, is_sparing: bool = False
     ) -> None:
-        """With `is_sparing`, only tokens off scope have those states, as no others are looked at."""
+        """With `is_sparing`, only tokens off scope have those states: no others are looked at."""
         self.is_sparing = is_sparing
         self._text, self._last_whole = text, layer if is_sparing else host.shape.layers
         super().__init__(host, model, text.samples)

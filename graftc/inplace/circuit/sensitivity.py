@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -22,6 +22,7 @@ class Sensitivity:
     neurons: dict[int, Floats]  # by layer: [neurons]
     values: dict[int, Floats]  # by layer: [groups, head_dim]
     directions: Floats  # [width, width], for a write of a token's own norm
+    heads: dict[int, Floats] = field(default_factory=dict)  # by layer: [heads]
 
 
 def measure_sensitivity(
@@ -73,12 +74,13 @@ def measure_sensitivity(
             sums = {
                 ("neurons", layer): (active * by_active).square().sum(0),
                 ("values", layer): by_group.sum(2).square().sum(0),
+                ("heads", layer): by_group.sum(3).square().sum(0).flatten(),
                 ("directions", 0): pushes.T @ pushes,
             }
             totals |= {
                 key: totals.get(key, 0) + value.cpu().double() for key, value in sums.items()
             }
-    neurons, values = (
-        {n: totals[kind, n].numpy() for n in layers} for kind in ("neurons", "values")
+    neurons, values, heads = (
+        {n: totals[kind, n].numpy() for n in layers} for kind in ("neurons", "values", "heads")
     )
-    return Sensitivity(neurons, values, totals["directions", 0].numpy())
+    return Sensitivity(neurons, values, totals["directions", 0].numpy(), heads)

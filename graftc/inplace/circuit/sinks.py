@@ -90,7 +90,8 @@ def lured_head(forward: ForwardPass, reserved: Floats, layer: int) -> tuple[Floa
         _best_scores(forward, layer),
         _groups(forward),
     )
-    exposed = exposures(forward, layer)
+    # The key's strays reach the whole group, and later turns lose the head.
+    exposed = exposures(forward, layer) * forward.sensitivity.heads[layer]
     costs = {
         head: float(key @ key * forward.sensitivity.values[layer][group].sum() * exposed[head])
         for head, group in enumerate(groups)
