@@ -83,7 +83,7 @@ def pin_tokens(builder: Builder, is_compact: bool = False) -> Pinned:
         anchor = builder.focus(anchors).quiet(channel("anchor"))
         if is_sparing:  # it must reach further than the flag, which it ends
             builder.carry(anchor, {near: channels.borrow("hint", size, "anchor")})
-            _lure(builder, near, {"anchor": (anchors, 2)})
+            _lure(builder, near, stops, {"anchor": (anchors, 2)})
         else:
             builder.carry(anchor, {near: channels.declare("hint", size, HARMLESS)}, anchors)
     with builder.instruction("stop", stops, DOMINANT):
@@ -105,12 +105,15 @@ def pin_tokens(builder: Builder, is_compact: bool = False) -> Pinned:
         anchor = builder.focus(anchors).quiet(channel("anchor"))
         builder.carry(anchor, {far: channels.declare("flag", size, HARMLESS)})
         if is_sparing:
-            _lure(builder, far, {"anchor": (anchors, 1), "stop": (stops, 2)})
+            drawn = (forward.general | ~forward.off) & ~(forward.first | anchors | stops)
+            _lure(builder, far, drawn, {"anchor": (anchors, 1), "stop": (stops, 2)})
     scores, margin = _hold(builder, sink, cover)
 
     builder.skip()
     with builder.instruction("pin", forward.pinned, DOMINANT):
-        builder.focus(forward.pinned, "held")
+        reads = builder.focus(forward.pinned, "held")
+        if is_sparing:  # a pin's size is the unit of every number
+            reads.level()
         size = PIN * builder.norm
         one = channels.declare(ONE, _ONE_SHARE * size, QUIET)
         signed = [channels.declare(f"bit:{n}", 2 * _BIT_SHARE * size, QUIET) for n in range(8)]
@@ -122,19 +125,17 @@ def pin_tokens(builder: Builder, is_compact: bool = False) -> Pinned:
         earlier = []
         if is_compact:
             builder.gauge(channel("flag"), forward.pinned & forward.unspoilt)
-            earlier = cleared_digits(builder)
+            earlier = cleared_digits(builder, builder.norm)
             builder.clear_veto()
     is_digit, is_point, is_label, is_break, *bits = (bit + 0.5 for bit in signed)
     return Pinned(is_digit, is_point, is_label, is_break, bits, cover, margin, earlier)
 
 
-def cleared_digits(builder: Builder) -> list[Linear]:
+def cleared_digits(builder: Builder, norm: float) -> list[Linear]:
     """A channel for the digit at each distance back, from 1."""
     digits = []
     for back in range(1, REACH):
-        digits.append(
-            builder.channels.declare(f"digit:{back}", _DIGITS * builder.norm / 9, HARMLESS)
-        )
+        digits.append(builder.channels.declare(f"digit:{back}", _DIGITS * norm / 9, HARMLESS))
         builder.clear(digits[-1])
     return digits
 
@@ -161,9 +162,12 @@ def _stop_read(builder: Builder) -> Floats:
     return np.asarray(visible @ read)
 
 
-def _lure(builder: Builder, head: int, marks: dict[str, tuple[fits.Mask, int]]) -> None:
+def _lure(
+    builder: Builder, head: int, drawn: fits.Mask, marks: dict[str, tuple[fits.Mask, int]]
+) -> None:
     """Give the tokens of each channel a key that draws one head, so many times as it must."""
-    forward, shape, key = builder.forward, builder.shape, sinks.luring_key(builder.forward, head)
+    forward, shape = builder.forward, builder.shape
+    key = sinks.luring_key(forward, head, drawn)
     group, rows = group_of(shape, head), np.zeros((shape.head_dim, shape.width))
     for name, (tokens, strength) in marks.items():
         keys = forward.projected(forward.layer, "k", tokens).mean(axis=0)

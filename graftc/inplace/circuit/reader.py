@@ -44,6 +44,7 @@ class Reader:
         self.said: dict[int, Linear] = {}  # in the answer: that many digits, and no point yet
         self.is_small = np.array([builder.is_sparing and item.range[1] < 10 for item in inputs])
         self.small = ZERO
+        self._norm = builder.norm
         forward, groups = self._forward, builder.quietest_groups
         if token.earlier:  # in one layer, as each that sees a pin costs the next turn
             with builder.instruction("shift", forward.breaks):
@@ -57,7 +58,7 @@ class Reader:
                 bits = self._label_bits(groups(forward.layer)[0])
             with builder.instruction("name", forward.breaks):
                 self.labels = self._labels(bits)
-                self.digits += cleared_digits(builder)
+                self.digits += cleared_digits(builder, self._norm)
                 self.over = self._over()
                 builder.clear_veto()
             with builder.instruction("shift", forward.breaks):
@@ -98,7 +99,7 @@ class Reader:
         """At a break, which input that code names."""
         builder = self._builder
         builder.focus(self._forward.pinned)
-        labels = [self._declare(f"is:{n}", ROOM * builder.norm) for n in range(len(self.inputs))]
+        labels = [self._declare(f"is:{n}", ROOM * self._norm) for n in range(len(self.inputs))]
         for code, label in enumerate(labels, 1):
             misses = total(1 - bit if code >> n & 1 else bit for n, bit in enumerate(bits))
             builder.when(self._token.is_break - misses - 0.5, TRUE, label)
@@ -106,7 +107,7 @@ class Reader:
 
     def _over(self) -> Linear:
         most = max(10, *(item.range[1] for item in self.inputs))
-        over = self._declare("over", 2 * ROOM * self._builder.norm / most)
+        over = self._declare("over", 2 * ROOM * self._norm / most)
         if not self._builder.is_steady:
             self._builder.clear(over)
         return over

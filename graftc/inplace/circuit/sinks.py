@@ -104,13 +104,10 @@ def lured_head(forward: ForwardPass, reserved: Floats, layer: int) -> tuple[Floa
     return _least(_without(-_pulls(forward, layer)[groups != groups[head]], silent)), head
 
 
-def luring_key(forward: ForwardPass, head: int) -> Floats:
-    """The key that draws this head of the present layer from every token of a request, or later."""
-    among = (
-        ~forward.first & (forward.general | ~forward.off) & ~forward.having(Role.ANCHOR, Role.STOP)
-    )
-    queries = _queries(forward, forward.layer, among)
-    rivals = _best_scores(forward, forward.layer, among)[:, head]
+def luring_key(forward: ForwardPass, head: int, drawn: Mask) -> Floats:
+    """The key that draws this head of the present layer from these tokens."""
+    queries = _queries(forward, forward.layer, drawn)
+    rivals = _best_scores(forward, forward.layer, drawn)[:, head]
     if (key := _lure(forward, queries, rivals, head)) is None:
         raise Unfit("no key draws one of the host's heads")
     return key
@@ -156,7 +153,7 @@ def _pulls(forward: ForwardPass, layer: int) -> Floats:
 
 def _best_scores(forward: ForwardPass, layer: int, among: Mask | None = None) -> Floats:
     """[tokens, heads]: the highest score that each query gives any earlier token but a sink."""
-    whole = forward.general if among is None else among
+    whole = forward.general if among is None else forward.general | ~forward.off
     among = forward.general & ~forward.first if among is None else among
     best = np.zeros((len(forward.texts), forward.host.shape.heads))
     for path, scores in _scores(forward, layer, whole):
