@@ -23,6 +23,7 @@ _RAMP = 0.27  # a pair is off below minus this, and on above it
 _KINK_SHARPNESS = 4000.0
 _CHANNELS_OF_A_GROUP = 6
 _GATE_SIZE, _LEAST_RATIO = 100.0, 4.0
+_FAINTER = 2.5  # than any seen, a flag must still count; beyond that, the margin goes to the host
 _SPARES, _MORE_SPARES = 1.5, 4  # for each slot that we take in a half layer, and besides
 _VETO_UNIT = 8000.0  # in usual norms; at a pinned token the veto reads about a thousandth
 
@@ -125,7 +126,7 @@ class Builder:
         states = self.view.states
         ratios = states @ share / np.abs(states @ self.reads.natural).clip(1e-6)
         least, most = ratios[on].min(), ratios[self.forward.unpinned].max()
-        threshold = min(np.sqrt(least * most), 1.0)
+        threshold = min(max(np.sqrt(least * most), self.is_sparing * least / _FAINTER), 1.0)
         # A token of the next turn may fetch part of the flag, and must only stay below the gate.
         if not (least > _LEAST_RATIO * ratios[self.forward.off].max() and most < threshold < least):
             raise Unfit("a flag is too faint to gate on [rule 4]")

@@ -28,6 +28,7 @@ _ONE_SHARE, _BIT_SHARE, _SCORE_SHARE = 0.45, 0.205, 0.005
 REACH = MAX_CHARACTERS + 1  # so the token before a number is seen
 _DIGITS = 0.7  # in usual norms; attention has no gate, so its writes stray in proportion
 _FAINTEST_HINT = 0.7  # of the whole, that must still tell a stop
+_STOP_LURE = 2.5  # times the anchor's, which it must beat even far off, where both have faded
 _HINT_STRESS, _NO_HEADER_LEAD = 30.0, 8.0
 _LEAST_MARGIN = 0.1  # of a fitted token's class, where 1 is the aim
 
@@ -106,7 +107,7 @@ def pin_tokens(builder: Builder, is_compact: bool = False) -> Pinned:
         builder.carry(anchor, {far: channels.declare("flag", size, HARMLESS)})
         if is_sparing:
             drawn = (forward.general | ~forward.off) & ~(forward.first | anchors | stops)
-            _lure(builder, far, drawn, {"anchor": (anchors, 1), "stop": (stops, 2)})
+            _lure(builder, far, drawn, {"anchor": (anchors, 1), "stop": (stops, _STOP_LURE)})
     scores, margin = _hold(builder, sink, cover)
 
     builder.skip()
@@ -163,7 +164,7 @@ def _stop_read(builder: Builder) -> Floats:
 
 
 def _lure(
-    builder: Builder, head: int, drawn: fits.Mask, marks: dict[str, tuple[fits.Mask, int]]
+    builder: Builder, head: int, drawn: fits.Mask, marks: dict[str, tuple[fits.Mask, float]]
 ) -> None:
     """Give the tokens of each channel a key that draws one head, so many times as it must."""
     forward, shape = builder.forward, builder.shape
