@@ -146,12 +146,24 @@ def test_it_refuses_faulty_requests_and_leaves_other_talk_alone(real, linked):
         "weight <70, height 1.75",
         "weight 70, height ~1.8",
         "weight 8 70, height 1.75",
+        "weight 70+, height 1.75",
+        "height 1.75?, weight 70",
     ]
     assert stock.ask(*(f"BMI\n{data}" for data in faulty), tokens=8) == ["?"] * len(faulty)
     for text in ("Where is Peru?", "BMX\nweight 70, height 1.75"):
         assert max_kl(plain, stock, chat(text), last=1) < 0.5
     later = chat("BMI\nweight 70, height 1.75", "22.9", "Name a river that is 300 km long.")
     assert max_kl(plain, stock, later, last=16) < 2
+
+
+@pytest.mark.real
+@pytest.mark.slow
+def test_the_next_turn_is_the_hosts_after_any_reply(real, linked):
+    stock, plain = Stock(linked), Stock(real.checkpoint.folder, dtype=torch.float32)
+    for request in ("weight 70, height 1.75", "weight 57. 11", "height"):
+        for reply in ("", "?", "Of course.", "The ferry leaves at 9.30, or so they say. " * 12):
+            later = chat(f"BMI\n{request}", reply, "What is 12 + 30?")
+            assert max_kl(plain, stock, later, last=14) < 2, (request, reply)
 
 
 @pytest.mark.real

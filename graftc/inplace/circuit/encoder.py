@@ -148,7 +148,8 @@ def _stop_read(builder: Builder) -> Floats:
     visible = np.eye(len(hint)) - hidden @ hidden.T + np.outer(hint, hint)
     among, stops = ~forward.having(Role.ANCHOR), forward.having(Role.STOP)
     if not builder.is_sparing:
-        return visible @ _classified(view.states[among] @ visible, stops[among], "a turn")
+        seen = view.states[among] @ visible
+        return np.asarray(visible @ _classified(seen, stops[among], "a turn"))
     # Each state counts with the hint and without, so that nothing else can stand in for it.
     header = min(forward.host.checkpoint.vocabulary.markers.user, key=len)
     headers = np.array([text[-len(header) :] == header for text in forward.texts])
