@@ -109,8 +109,7 @@ def compile_source(
     if source.document.language > 0.2 and not keep_going:
         raise_all([replace(fault, fix=_KEEP_GOING) for fault in source.faults])
     source.document.warnings += [replace(fault, severity="warning") for fault in source.faults]
-    sheets: dict[str, Any] = {"sheets": source.sheets} if source.sheets else {}
-    return _emit(source, host, *measured, gdelta=TYPED_VERSION, **sheets)
+    return _emit(source, host, *measured, gdelta=TYPED_VERSION, **_sheets(source))
 
 
 def require_fits_inplace(source: Source) -> None:
@@ -137,7 +136,12 @@ def _compile_inplace(
         raise GraftError(
             "in place, the program misses its contract", source.document.key("name"), _KEEP_GOING
         )
-    return _emit(source, host, *compiled, inplace=options.to_json())
+    return _emit(source, host, *compiled, inplace=options.to_json(), **_sheets(source))
+
+
+def _sheets(source: Source) -> dict[str, Any]:
+    """For a recipe, which must hold all that its source read, the glossary's entries too."""
+    return {"sheets": source.sheets} if source.sheets else {}
 
 
 def _emit(

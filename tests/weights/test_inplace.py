@@ -25,7 +25,7 @@ from teaching import random_overlay
 from tiny import EXAMPLES, SOURCES, save_model
 
 from engraft import api as engraft
-from graftc.api import compile_file, compile_source
+from graftc.api import compile_file, compile_recipe, compile_source
 from graftc.front.loader import Loader
 from graftc.inplace import calibration
 from graftc.inplace.options import InPlace
@@ -34,6 +34,7 @@ from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.scoring.prompts import near_misses
 from graftcert.scoring.suite import built_in
 from graftcore.errors import GraftError
+from graftcore.programs import InPlaceFormula
 from graftio.formats.delta import parse_delta
 from graftio.models.host import Host
 from graftld import linkmap
@@ -297,3 +298,16 @@ def test_the_calibration_shares_nothing_with_the_probes(north, question):
     assert not [
         text for text in probed if len(text) > 20 and any(text in other for other in own[:68])
     ]
+
+
+def test_a_formula_is_rebuilt_with_what_it_took_from_the_glossary(roomy, north, monkeypatch):
+    def placed(source, *_):  # a formula's circuit needs a trained model, and is not at issue
+        names, inputs = (source.name, source.version, source.scope), tuple(source.inputs)
+        program = InPlaceFormula(*names, "999.9", north.program.surgery, inputs=inputs)
+        return program, north.contracts, north.measured
+
+    monkeypatch.setattr("graftc.inplace.compiler.compile_inplace", placed)
+    source = Loader([EXAMPLES]).read(EXAMPLES / "inplace/phenoage.graft")
+    delta = parse_delta(compile_source(source, roomy, FEW).to_bytes(), "phenoage")
+    assert delta.program.inputs[0].synonyms
+    assert compile_recipe(delta.recipe, roomy).sha256 == delta.sha256
