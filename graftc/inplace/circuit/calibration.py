@@ -201,8 +201,9 @@ class Writer:
     def _qualified(self, marked: Marked) -> Marked:
         """With a sign or a word before some numbers, as in "<8.7", and after some, as in "58+,"."""
         rng, encode, changed = self._rng, self._vocabulary.encode, list[tuple[int, Part]]()
+        space = encode(" ")
         for token, part in marked:
-            if (token,) == encode(" ") and rng.random() < _QUALIFIED:
+            if (token,) == space and rng.random() < _QUALIFIED:
                 other, *_ = encode(rng.choice(_QUALIFIERS))
                 token, part = (token, part) if other == token else (other, Part(Role.STRANGER))
             elif part.role is Role.BREAK and rng.random() < _SIGNED:
