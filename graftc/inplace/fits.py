@@ -86,14 +86,18 @@ def faded(states: Floats) -> Floats:
     return np.asarray(less * (np.linalg.norm(some, axis=1) / np.linalg.norm(less, axis=1))[:, None])
 
 
-def soft_detector(states: Floats, on: Mask) -> Floats:
+def soft_detector(states: Floats, on: Mask, ridge: float = 0.0) -> Floats:
     """An SVM with a squared hinge, by Newton's method, that measures its margin in the states' own
-    spread. So it finds faint directions, such as what is left of a token's embedding."""
-    signed, spread = np.where(on[:, None], states, -states), second_moments(states)
+    spread. So it finds faint directions, such as what is left of a token's embedding.
+
+    A `ridge` makes it trust the faintest less.
+    """
+    signed = np.where(on[:, None], states, -states)
+    penalty = _SOFTNESS * second_moments(states) + ridge * np.eye(states.shape[1])
     short = np.ones(len(states), bool)
     for _ in range(_NEWTON_STEPS):
         rows = signed[short]
-        read = np.linalg.solve(rows.T @ rows + _SOFTNESS * spread, rows.sum(axis=0))
+        read = np.linalg.solve(rows.T @ rows + penalty, rows.sum(axis=0))
         short, before = signed @ read < 1, short
         if np.array_equal(short, before):
             break

@@ -22,14 +22,17 @@ from graftcore.surgery import DOMINANT
 
 # In usual norms. The mean is written as large as the tolerance needs, up to what the host bears.
 _NOISE, _LARGEST_MEAN, _CHECK = 4e-4, 3.0, 0.4
-_RECOUNT = 1000.0
-_LARGEST_FAULT = 100.0  # that noise could write at a token which is no break
-_TERM_SHARE, _CHECK_SHARE = 0.3, 0.2
+RECOUNT = 1000.0
+LARGEST_FAULT = 100.0  # that noise could write at a token which is no break
+_TERM_SHARE, CHECK_SHARE = 0.3, 0.2
 _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47)
 
 
 class Accumulator:
     """Leaves `sum` at every token of the answer. `checks` are 0 if each input came just once."""
+
+    one = TRUE  # in the same measure as `sum`
+    _uncounted = TRUE - channel("counted")  # highest at the tokens that the mean leaves out
 
     def __init__(self, builder: Builder, token: Pinned, reader: Reader, formula: Separated) -> None:
         self._builder, self._token, self._inputs, self._formula = (
@@ -39,7 +42,6 @@ class Accumulator:
             formula,
         )
         self._forward, self._declare = builder.forward, builder.channels.declare
-        self._small, self._is_small = reader.small, reader.is_small
         # Points on a circle, at angles such that no part of them has the mean of all.
         angles = [2 * pi * sqrt(prime) for prime in _PRIMES[: len(reader.inputs)]]
         self._marks = [[cos(a) for a in angles], [sin(a) for a in angles]]
@@ -50,11 +52,17 @@ class Accumulator:
         builder.skip()
         builder.settle(self._forward.breaks & self._forward.unspoilt | self._forward.speaking)
         self._valid = self._in_range(labels, *numbers)
-        term, fault = self._terms(labels, *numbers)
-        builder.skip()
-        mean, *marks = self._pool(*self._count(term, fault, labels))
-        self.sum = mean * len(labels) + sum(self._middles)
+        mean, *marks = self._pool(*self._enlarge(labels, *numbers))
+        self.sum = mean * len(labels) + self.one * sum(self._middles)
         self.checks = [m - float(np.mean(all_)) for m, all_ in zip(marks, self._marks, strict=True)]
+
+    def _enlarge(
+        self, labels: list[Linear], under: Linear, over: Linear
+    ) -> tuple[list[Linear], list[Linear]]:
+        """A break's term and marks, large enough for attention, and the channel for the mean."""
+        term, fault = self._terms(labels, under, over)
+        self._builder.skip()
+        return self._count(term, fault, labels)
 
     def _terms(self, labels: list[Linear], under: Linear, over: Linear) -> tuple[Linear, Linear]:
         """Every curve starts from its value at 10, and its kinks open away from there."""
@@ -63,16 +71,13 @@ class Accumulator:
             builder.focus(self._valid | self._forward.speaking)
             term = self._declare("term", ROOM * builder.norm / self._swing)
             values, slopes = np.array([curve.tangent(10) for curve in curves]).T
-            low = slopes * self._is_small
-            builder.kink(TRUE, dot(labels, values - 11 * low - self._middles), term)
-            builder.kink(over - 1, dot(labels, slopes - low), term)
-            builder.kink(under - 1, dot(labels, low - slopes), term)
-            if low.any():
-                builder.kink(self._small + 1, dot(labels, low), term)
-            for label, curve, is_small in zip(labels, curves, self._is_small, strict=True):
+            builder.kink(TRUE, dot(labels, values - self._middles), term)
+            builder.kink(over - 1, dot(labels, slopes), term)
+            builder.kink(under - 1, dot(labels, -slopes), term)
+            for label, curve in zip(labels, curves, strict=True):
                 for knot, bend in curve.bends:
                     excess = over + 9 - knot if knot > 10 else under - 11 + knot
-                    builder.kink(knot - self._small if is_small else excess, label * bend, term)
+                    builder.kink(excess, label * bend, term)
             fault = self._declare("fault", builder.norm)
             for excess in (
                 self._token.is_break * 0.5 - under - over,
@@ -105,7 +110,7 @@ class Accumulator:
         builder, channels, token = self._builder, self._builder.channels, self._token
         with builder.instruction("count", self._valid, DOMINANT):
             builder.focus(self._valid | self._forward.speaking)
-            size, norm = _RECOUNT * PIN * builder.norm, builder.norm
+            size, norm = RECOUNT * PIN * builder.norm, builder.norm
             counted = self._declare("counted", sqrt(1 - COVER_SHARE**2) * size, QUIET)
             pin = channels.vector(counted) + COVER_SHARE * size * token.cover
             large = [self._declare("large", _TERM_SHARE * size / self._swing, QUIET)]
@@ -117,18 +122,20 @@ class Accumulator:
                 is_on, term, channels.vector(large[0]) + pin / 2 * _TERM_SHARE / self._swing
             )
             for axis, marks in enumerate(self._marks):
-                large.append(self._declare(f"mark:{axis}", _CHECK_SHARE * size, QUIET))
+                large.append(self._declare(f"mark:{axis}", CHECK_SHARE * size, QUIET))
                 builder.when(token.is_break - 0.5 - fault, dot(labels, marks), large[-1])
-            at_break = fault - 2.5 - (1 - token.is_break) * _LARGEST_FAULT
-            wrong = channels.vector(large[1])  # a mark that no input has
-            if builder.is_sparing:  # it may outgrow the pin, as at the end of an answer
-                wrong = wrong + _CHECK_SHARE * pin
-            builder.kink(at_break, TRUE, wrong)
-            unit = min(_NOISE * len(labels) / self._formula.tolerance, _LARGEST_MEAN / self._swing)
-            pooled = [self._declare("mean", unit * norm, HARMLESS)]
-            builder.clear(pooled[0])
-            builder.clear_veto()
-        return large, pooled
+            at_break = fault - 2.5 - (1 - token.is_break) * LARGEST_FAULT
+            builder.kink(at_break, TRUE, large[1])  # a mark that no input has
+            return large, [self._cleared_mean(norm)]
+
+    def _cleared_mean(self, norm: float) -> Linear:
+        unit = min(
+            _NOISE * len(self._inputs) / self._formula.tolerance, _LARGEST_MEAN / self._swing
+        )
+        mean = self._declare("mean", unit * norm, HARMLESS)
+        self._builder.clear(mean)
+        self._builder.clear_veto()
+        return mean
 
     def _pool(self, large: list[Linear], pooled: list[Linear]) -> list[Linear]:
         """All breaks have a key of exactly 0, and so equal weights."""
@@ -141,7 +148,7 @@ class Accumulator:
             group = opcodes.group_of(builder.shape, head)
             reads = builder.focus(self._forward.speaking)
             names = [*LARGE, "counted", *(name for form in large for name in form.terms)]
-            is_other = reads.quiet(TRUE - channel("counted"))
+            is_other = reads.quiet(self._uncounted)
             heads.steer(builder, "q", head, reads.quiet(TRUE), query, names)
             heads.steer(builder, "k", group, is_other, key, names, whole=True)
             reads = builder.focus(self._valid)

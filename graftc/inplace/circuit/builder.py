@@ -9,13 +9,13 @@ import numpy as np
 
 from graftc.inplace import opcodes
 from graftc.inplace.activations import View
-from graftc.inplace.circuit.channels import VETO, Channels, Reads
+from graftc.inplace.circuit.channels import GATED, VETO, Channels, Reads
 from graftc.inplace.circuit.clearing import Clearing
 from graftc.inplace.circuit.forward_pass import ForwardPass
 from graftc.inplace.fits import Mask
 from graftc.inplace.lowering import Unfit
 from graftcore.linear import ONE, TRUE, Linear, channel
-from graftcore.surgery import ADD, OUTPUT, PERTURBATIVE, Slice, Write
+from graftcore.surgery import ADD, OUTPUT, PERTURBATIVE, SET, Slice, Write
 from graftrt.kernels import Floats
 
 SHARPNESS = 160.0  # of a gate, for each unit of its condition
@@ -35,9 +35,8 @@ class Builder:
         channels: Channels,
         avoided: Collection[Slice],
         is_steady: bool = False,
-        is_sparing: bool = False,
     ) -> None:
-        self.is_steady, self.is_sparing = is_steady, is_sparing
+        self.is_steady, self.is_sparing = is_steady, forward.is_sparing
         self.forward, self.channels, self.shape = forward, channels, forward.host.shape
         self.writes: list[Write] = []
         self.strays: dict[str, float] = {}  # the most that each writes off scope, over the norm
@@ -47,7 +46,6 @@ class Builder:
         self._signals: list[int] = []  # the neurons or columns among them that carry a channel
         self._slots: Iterator[int] = iter(())
         self._clearing: Clearing | None = None
-        self._level: Linear | None = None  # a token's norm, where those in focus differ in it
         self._settled: tuple[int, Reads, list[str]] | None = None
 
     @property
@@ -64,10 +62,16 @@ class Builder:
         self.reads = Reads(
             self.channels, self.view, self._ours, tokens, forward, one, forward.spares
         )
-        self._level = None
         if self._settled and self._settled[0] == forward.time:
             self.reads.adopt(*self._settled[1:])
         return self.reads
+
+    def above_noise(self, name: str, times: float, need: int = GATED) -> Linear:
+        """A new channel, whose 1 is this many times the spread of the host's own part of it."""
+        form = self.channels.declare(name, 1, need)
+        noise = np.std(self.view.states[self.forward.off] @ self.reads.share(name))
+        self.channels.units[name] = times * float(noise) * self.norm
+        return form
 
     def calibrate(self, name: str, tokens: Mask) -> None:
         """Call 1 what was written at these tokens."""
@@ -132,10 +136,15 @@ class Builder:
             raise Unfit("a flag is too faint to gate on [rule 4]")
         return np.asarray(_GATE_SIZE * (share - threshold * self.reads.natural) / threshold)
 
-    def when(self, condition: Linear, value: Linear, write: Linear | Floats) -> None:
-        """`value` where the condition is 0.5 or more, and nothing from -0.5 down."""
+    def when(
+        self, condition: Linear, value: Linear, write: Linear | Floats, gain: Linear = TRUE
+    ) -> None:
+        """`value` where the condition is 0.5 or more, and nothing from -0.5 down.
+
+        It is multiplied by `gain`, which must be near 1.
+        """
         read = self.reads.exact
-        gate, half = self.reads.gate(read(condition * SHARPNESS)), read(TRUE * SHARPNESS * _RAMP)
+        gate, half = self.reads.gate(read(condition * SHARPNESS)), read(gain * SHARPNESS * _RAMP)
         self.pair(gate, half, read(value), self._vector(write), 2 * SHARPNESS * _RAMP)
 
     def kink(self, excess: Linear, value: Linear, write: Linear | Floats) -> None:
@@ -154,22 +163,26 @@ class Builder:
     def clear(self, form: Linear) -> None:
         """Take the host's own part out of a channel, so that a faint write can be read there."""
         (name,) = form.terms
-        sharpness = SHARPNESS if self._level is None else _KINK_SHARPNESS
-        gate = self.reads.gate(self.reads.exact((self._level or TRUE) * sharpness))
+        gate = self.reads.gate(self.reads.exact(TRUE * SHARPNESS))
         read = 0 * gate if self.is_steady else self.reads.quiet(form)
-        self.neuron(gate, read, -self._vector(form) / sharpness, is_signal=False)
+        self.neuron(gate, read, -self._vector(form) / SHARPNESS, is_signal=False)
         if self.is_steady:
-            if not self._clearing or self._clearing.layer != self.forward.layer:
-                opened = (self.view.states @ gate).clip(0) / sharpness
-                self._clearing = Clearing(self.forward, self.reads, self._ours, opened)
-            self._clearing.slots[name] = self._edits[-1][1]
+            self._clear_later(name, (self.view.states @ gate).clip(0) / SHARPNESS, 1)
 
-    def gauge(self, steady: Linear, tokens: Mask) -> None:
-        """Let clearing allow for each token's norm, which shows in the share of a steady write."""
-        shares = np.array([self.view.states[tokens] @ self.reads.exact(x) for x in (TRUE, steady)])
-        norms = self.view.norms[tokens] / np.median(self.view.norms[tokens])
-        constant, slope = np.linalg.lstsq(shares.T, norms, rcond=None)[0].tolist()
-        self._level = TRUE * constant + steady * slope
+    def clear_unpinned(self, form: Linear, gate: Floats, half: Floats, width: float) -> None:
+        """The same in the layer that pins, by a pair whose `half` is in proportion to the norm."""
+        (name,) = form.terms
+        for sign in (1, -1):
+            write = -sign * self._vector(form) / width
+            self.neuron(gate + sign * half, 0 * gate, write, is_signal=False)
+        upper, lower = ((self.view.states @ (gate + sign * half)).clip(0) for sign in (1, -1))
+        self._clear_later(name, (upper - lower) / width, 2)
+
+    def _clear_later(self, name: str, opened: Floats, neurons: int) -> None:
+        if not self._clearing or self._clearing.layer != self.forward.layer:
+            self._clearing = Clearing(self.forward, self.reads, self._ours, opened)
+        slots = [slot for kind, slot, *_ in self._edits if kind == "up"]
+        self._clearing.slots[name] = slots[-neurons:]
 
     def clear_veto(self) -> None:
         """The veto is part of every gate, so its noise would move each kink."""
@@ -211,6 +224,13 @@ class Builder:
         """Add [head_dim, width] reads to a head's queries, or a group's keys."""
         for index, read in enumerate(rows, head * self.shape.head_dim):
             self._edits += [(kind, index, ADD, self.view.row(read))] * bool(read.any())
+
+    def take(self, kind: str, index: int, read: Floats) -> None:
+        """One dimension of this layer's queries or keys becomes `read`."""
+        self._edits.append((kind, index, SET, self.view.row(read)))
+
+    def is_free(self, kind: str, index: int) -> bool:
+        return (self.forward.layer, kind, index) not in self._avoided
 
     def quietest_groups(self, layer: int) -> list[int]:
         cheapest = np.sort(self.forward.sensitivity.values[layer], axis=1)[:, :_CHANNELS_OF_A_GROUP]

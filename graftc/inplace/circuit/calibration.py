@@ -27,6 +27,8 @@ _COMMON_TOKENS, _QUIZZES = 3000, 30
 _STRANGERS = (":", " =", ";", " -", "\n", " and", " is", "%", " mg", "/", " (", ")", "?")
 _FEWER_REQUESTS, _FEWER_CONTINUED, _FOREIGN_REPLIES = 110, 30, 48
 _QUALIFIED, _SIGNED = 0.5, 0.4
+_ASIDES, _WORDS = 700, 0.6
+_TWIGS, _COMMAS = 18, 0.2  # for each request
 _SIGNS = "+-*?!<>/^~"
 _QUALIFIERS = (
     *(f"{space}{mark}" for mark in "<>~-+=(*$#[≤≥≈±−@^&_/|'\"!{" for space in ("", " ", " ")),
@@ -98,8 +100,13 @@ class Writer:
                 if turn and number < continued:
                     marked += self._next_turn(rng.choice(turns))
                 self._add(opening, marked, number % _HELD_OUT_EVERY == 7)
+            for _ in range(_TWIGS * (self._is_later and number < sound)):
+                self._add(opening, self._twig(marked), number % _HELD_OUT_EVERY == 7)
         for opening, request in requests[-_FOREIGN_REPLIES:] if self._is_later else ():
             self._add(opening, self._foreign(request, turns), held_out=False)
+        for number in range(_ASIDES * self._is_later):
+            opening, request = requests[number % sound]
+            self._add(opening, self._aside(request), number % sound % _HELD_OUT_EVERY == 7)
         for phrase in self._phrases:
             self._near(phrase, turns)
         misses = calibration.near_misses(self._phrases, rng)
@@ -211,6 +218,31 @@ class Writer:
                 part = Part(Role.STRANGER, is_sign=True)
             changed.append((token, part))
         return changed
+
+    def _twig(self, marked: Marked) -> Marked:
+        """A text up to one of its digits, with another in its place or a comma after it.
+
+        Only that token is new to run, so this is the cheapest way to more samples.
+        """
+        rng = self._rng
+        end = rng.choice([n for n, (_, part) in enumerate(marked) if part.role is Role.DIGIT])
+        if not (is_answer := marked[end][1].answering) and rng.random() < _COMMAS:
+            return marked[: end + 1] + self._marked(",", Part(Role.BREAK))
+        return marked[:end] + self._digits(str(rng.randrange(10)), is_answer)
+
+    def _aside(self, request: Marked) -> Marked:
+        """The start of a request, and one stranger.
+
+        Most are words after a label, as in "RDW not 25", where a word looks most like a label.
+        """
+        rng, texts = self._rng, self._vocabulary.texts
+        labels = [n for n, (_, part) in enumerate(request, 1) if part.role is Role.LABEL]
+        token, end = self._stranger(), rng.randrange(len(request) - len(self._closing))
+        if rng.random() < _WORDS:
+            end = rng.choice(labels)
+            while not texts[token].startswith(" "):
+                token = self._stranger()
+        return [*request[:end], (token, Part(Role.STRANGER))]
 
     def _foreign(self, request: Marked, turns: Sequence[str]) -> Marked:
         """Part of a request, a reply that may be empty or any text, and the next turn."""

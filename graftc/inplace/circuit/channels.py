@@ -24,7 +24,6 @@ QUIET, HARMLESS, GATED = range(3)
 VETO = "veto"  # a channel that cancels what the veto reads of the host in scope
 _OFF_WEIGHT = 1e-3  # of noise off scope, where a veto covers it, against noise in scope
 _VETO_WEIGHT, _SPREAD_WEIGHT = 1000.0, 300.0
-_LEVEL_RIDGE = 1e-5
 _VETO_SAFETY, _LEAST_VETO = 3.0, 600.0
 
 
@@ -109,14 +108,6 @@ class Reads:
             self._exact[:, column] = other._exact[:, column]
         if VETO in names:
             self.raw_veto = other.raw_veto + other.exact(channel(VETO))
-
-    def level(self) -> None:
-        """Make `TRUE` read more nearly 1 at each token in focus, from what is left of its state."""
-        free, one = null_space(self._private), self._channels.directions[self._one]
-        seen, short = self._focus @ free, 1 - self._focus @ self.exact(TRUE)
-        moments = seen.T @ seen / len(seen) + _LEVEL_RIDGE * np.eye(len(free.T))
-        gain = free @ np.linalg.solve(moments, short @ seen / len(seen))
-        self._exact[:, self._column(one)] += gain * self._channels.units[self._one] / self._rms
 
     def like(self, later: Reads, read: Floats) -> Floats:
         """A later layer's read, for this one, whose norm may hide other dimensions."""

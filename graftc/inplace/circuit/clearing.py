@@ -12,8 +12,6 @@ from graftcore.linear import channel
 from graftcore.surgery import SET
 from graftrt.kernels import Floats
 
-_UNPINNED = 0.5  # a token this much smaller than later was cleared in the layer that pinned it
-
 
 class Clearing:
     """One layer's clearing neurons. They read nothing until they are settled."""
@@ -21,7 +19,7 @@ class Clearing:
     def __init__(self, forward: ForwardPass, reads: Reads, ours: Floats, opened: Floats) -> None:
         """`ours` is what we have written at each token, and `opened` how far the gate is open."""
         self.layer = forward.layer
-        self.slots: dict[str, int] = {}  # by channel
+        self.slots: dict[str, list[int]] = {}  # by channel
         self._forward, self._view = forward, forward.view(forward.time)
         self._reads, self._opened = reads, opened
         states = self._view.states
@@ -35,16 +33,17 @@ class Clearing:
         """
         forward, view = self._forward, self._view
         spares = [spare for spare in forward.spares if spare.time > 2 * self.layer]
-        reads = Reads(
-            channels, forward.view(forward.time), ours + self._hosts, tokens, forward, spares=spares
-        )
+        later, hosts, scale = forward.view(forward.time), self._hosts, 1.0
+        if forward.is_sparing:  # the tokens have grown since, and a little is left where norms vary
+            usual = float(np.median(view.norms[tokens]))
+            scale = usual / float(np.median(later.norms[tokens]))
+            hosts = hosts * (self._opened * usual / view.norms)[:, None]
+        reads = Reads(channels, later, ours + hosts, tokens, forward, spares=spares)
         edits, written = list[Edit](), np.zeros_like(ours)
-        shrunk = np.median(view.norms[tokens] / forward.view(forward.time).norms[tokens])
-        scale = shrunk if shrunk < _UNPINNED else 1
-        for name, slot in self.slots.items():
+        for name, slots in self.slots.items():
             read = reads.exact(channel(name)) + (reads.raw_veto if name == VETO else 0)
             read = self._reads.like(reads, read) * scale
-            edits.append(("up", slot, SET, view.row(read)))
+            edits += [("up", slot, SET, view.row(read)) for slot in slots]
             written -= np.outer(self._opened * (view.states @ read), channels.vector(channel(name)))
         forward.amend(self.layer, edits, written)
         return reads

@@ -19,6 +19,10 @@ from graftc.inplace.circuit.emitter import speak
 from graftc.inplace.circuit.encoder import pin_tokens
 from graftc.inplace.circuit.forward_pass import ForwardPass
 from graftc.inplace.circuit.reader import REACH, Reader
+from graftc.inplace.circuit.shallow import emitter as shallow_emitter
+from graftc.inplace.circuit.shallow import encoder as shallow_encoder
+from graftc.inplace.circuit.shallow.accumulator import ShallowAccumulator
+from graftc.inplace.circuit.shallow.reader import ShallowReader
 from graftc.inplace.circuit.terms import Separated, separate
 from graftc.inplace.lowering import Unfit
 from graftc.inplace.opcodes import heads_of
@@ -33,14 +37,14 @@ from graftio.models.vocabulary import user_turn
 from graftlang import fixed_form
 from graftlang.evaluate import as_written
 
-LAYERS = 11  # at most
+LAYERS, _SHALLOW_LAYERS = 11, 8
 _CASES = 24
 _LEAST_WIDTH = 3 * PARTITIONS * CHANNELS
 _SPLIT = "the calibration text"
 _OPS = {"anchor": "ANCHOR", "hint": "FLAG", "stop": "FB", "flag": "FLAG", "hold": "PINS"}
 _OPS |= {"pin": "PINS", "label": "BIND", "name": "BIND", "shift": "SHIFT", "number": "BITS"}
 _OPS |= {"term": "LOG_PWL", "count": "PINS", "pool": "SUM_POOL", "result": "CURVE"}
-_OPS |= {"remainder": "DIGITS", "say": "EMIT"}
+_OPS |= {"remainder": "DIGITS", "say": "EMIT", "score": "PINS"}
 Sections = dict[str, Any]
 
 
@@ -103,12 +107,13 @@ def require_room(host: Host) -> None:
 def build(
     source: Source, formula: Separated, host: Host, model: Any, options: InPlace
 ) -> tuple[Builder, float]:
-    is_sparing = options.edition >= SPARING_SINCE
     # One layer can fetch both a label and a number, if the label can have a group to itself.
-    is_compact = is_sparing and host.shape.heads - len(heads_of(host.shape, 0)) >= REACH
-    first = host.shape.layers - LAYERS + is_compact
+    has_heads = host.shape.heads - len(heads_of(host.shape, 0)) >= REACH
+    edition = options.edition if has_heads else min(options.edition, STEADY_SINCE)
+    is_shallow = edition >= SPARING_SINCE
+    first = host.shape.layers - (_SHALLOW_LAYERS if is_shallow else LAYERS)
     writer = Writer(host.checkpoint.vocabulary, source.scope.phrases, source.inputs, formula)
-    forward = ForwardPass(host, model, writer.write(model, options.edition), first, is_sparing)
+    forward = ForwardPass(host, model, writer.write(model, edition), first, is_shallow)
     usual = forward.general & ~forward.first
     moments = sum(
         fits.second_moments(forward.normalised(layer, usual))
@@ -117,12 +122,18 @@ def build(
     channels = Channels(
         np.asarray(moments), forward.sensitivity.directions, list(map(np.array, options.directions))
     )
-    builder = Builder(
-        forward, channels, options.slices, options.edition >= STEADY_SINCE, is_sparing
-    )
-    token = pin_tokens(builder, is_compact)
-    reader = Reader(builder, token, source.inputs, formula.whole, formula.field.decimals)
-    speak(builder, token, reader, Accumulator(builder, token, reader, formula), formula)
+    builder = Builder(forward, channels, options.slices, edition >= STEADY_SINCE)
+    digits = formula.whole, formula.field.decimals
+    if is_shallow:
+        token, cleared = shallow_encoder.pin_tokens(builder)
+        near = ShallowReader(builder, token, cleared, source.inputs, *digits)
+        shallow_emitter.speak(
+            builder, near, ShallowAccumulator(builder, token, near, formula), formula
+        )
+    else:
+        token = pin_tokens(builder)
+        reader = Reader(builder, token, source.inputs, *digits)
+        speak(builder, token, reader, Accumulator(builder, token, reader, formula), formula)
     return builder, token.margin
 
 

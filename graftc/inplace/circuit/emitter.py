@@ -6,51 +6,43 @@ import numpy as np
 
 from graftc.inplace.circuit.accumulator import Accumulator
 from graftc.inplace.circuit.builder import Builder
-from graftc.inplace.circuit.calibration import REFUSAL
-from graftc.inplace.circuit.encoder import PIN, ROOM, Pinned
+from graftc.inplace.circuit.encoder import ROOM, Pinned
 from graftc.inplace.circuit.reader import Reader
 from graftc.inplace.circuit.terms import Separated
-from graftc.inplace.fits import token_direction
-from graftc.inplace.lowering import Unfit, output_matrix
-from graftcore.linear import ONE, TRUE, Linear, total
-from graftcore.surgery import DOMINANT
-from graftrt.kernels import Floats
+from graftc.inplace.circuit.voice import saying
+from graftcore.linear import TRUE, Linear
 
-_CHECK_TOLERANCE = 0.04
 _EDGE = 1e-3  # of a power of ten: how far past it the longer answer begins
-_LOUDER = 30.0  # each kind of token, than the kinds that it overrules
 
 
 def speak(
     builder: Builder, token: Pinned, reader: Reader, accumulator: Accumulator, formula: Separated
 ) -> None:
-    result, checks = _result(builder, accumulator, formula)
+    with builder.instruction("result", accumulator.sound):
+        result, checks = write_result(builder, accumulator, formula, ROOM)
     builder.skip()
     digit = _next_digit(builder, token, reader, accumulator, formula, result)
     builder.skip()
     _say(builder, reader, checks, formula, result, digit)
 
 
-def _result(
-    builder: Builder, accumulator: Accumulator, formula: Separated
+def write_result(
+    builder: Builder, accumulator: Accumulator, formula: Separated, room: float
 ) -> tuple[Linear, list[Linear]]:
     """With half of the last digit added, so that cutting it off rounds. Also the checks."""
-    curve = formula.outer
-    with builder.instruction("result", accumulator.sound):
-        builder.settle(builder.forward.speaking)
-        builder.focus(builder.forward.speaking)
-        result = builder.channels.declare("result", ROOM * builder.norm / 10**formula.whole)
-        value, slope = curve.tangent(curve.knots[0])
-        start = value + 0.5 * 10.0**-formula.field.decimals
-        builder.kink(TRUE, (accumulator.sum - curve.knots[0]) * slope + start, result)
-        # A kink would let the veto's noise into the value, and a steep pair that of rounding.
-        gaps = np.diff(curve.knots)
-        for (knot, bend), gap in zip(curve.bends, np.minimum(gaps[1:], gaps[:-1]), strict=True):
-            past = accumulator.sum - knot
-            builder.when(past * float(0.4 / gap), past * bend, result)
-        checks = [
-            builder.copy(c, f"checked:{n}", ROOM / 4) for n, c in enumerate(accumulator.checks)
-        ]
+    curve, one = formula.outer, accumulator.one
+    builder.settle(builder.forward.speaking)
+    builder.focus(builder.forward.speaking)
+    result = builder.channels.declare("result", room * builder.norm / 10**formula.whole)
+    value, slope = curve.tangent(curve.knots[0])
+    start = value + 0.5 * 10.0**-formula.field.decimals
+    builder.kink(one, (accumulator.sum - one * curve.knots[0]) * slope + one * start, result)
+    # A kink would let the veto's noise into the value, and a steep pair that of rounding.
+    gaps = np.diff(curve.knots)
+    for (knot, bend), gap in zip(curve.bends, np.minimum(gaps[1:], gaps[:-1]), strict=True):
+        past = accumulator.sum - one * knot
+        builder.when(past * float(0.4 / gap), past * bend, result, one)
+    checks = [builder.copy(c, f"checked:{n}", ROOM / 4) for n, c in enumerate(accumulator.checks)]
     return result, checks
 
 
@@ -101,46 +93,8 @@ def _say(
     result: Linear,
     digit: Linear,
 ) -> None:
-    forward, decimals = builder.forward, formula.field.decimals
-    vocabulary = forward.host.checkpoint.vocabulary
-    size = _LOUDER * PIN * builder.norm
-
-    head = output_matrix(forward.model)
-
-    def spoken(text: str, rank: int) -> Floats:
-        tokens = vocabulary.encode(text) or (vocabulary.markers.end,)
-        if len(tokens) > 1 or (direction := token_direction(head, tokens[0])) is None:
-            raise Unfit(f"the model cannot say {text!r} as one token")
-        return direction * size * _LOUDER**rank
-
-    # The calibration's answers are random, so a few remainders are huge enough to move the norm.
-    usual = builder.view.norms < 1.1 * np.median(builder.view.norms[forward.speaking])
-    with builder.instruction("say", forward.speaking & usual, DOMINANT):
-        reads, digits = (
-            builder.focus(forward.speaking & usual),
-            [spoken(str(n), 0) for n in range(10)],
-        )
-        builder.kink(TRUE, TRUE, digits[0])
-        for n in range(1, 10):
-            builder.when((digit - n) * 10, TRUE, digits[n] - digits[n - 1])
-        ending = spoken(formula.suffix, 1)
-        point = spoken(".", 1) if decimals else ending
+    with saying(builder, reader, checks, formula, result) as voice:
+        builder.kink(TRUE, TRUE, voice.digits[0])
+        voice.staircase(digit, TRUE, 10, 9, 1)
         for count in reader.said:
-            builder.kink(_at_most(builder, 0, count, reader, result), TRUE, point)
-        builder.kink(1 - reader.shaped("d" * formula.whole, 0) * 2, TRUE, point)
-        if decimals:
-            misses = [1 - reader.is_point[decimals], *(1 - d for d in reader.is_digit[:decimals])]
-            builder.kink(1 - total(misses) * 2, TRUE, ending)
-        faults = [check * sign - _CHECK_TOLERANCE for check in checks for sign in (1, -1)]
-        if formula.overflows:
-            faults += [-result, result - 10**formula.whole]
-        refusal = spoken(REFUSAL, 2)
-        begun = (reader.is_digit[0] + reader.is_point[0]) * 2  # an answer is refused whole or not
-        for fault in faults:
-            builder.kink(fault - begun, TRUE * 100, refusal)
-        # A suffix or a refusal is a faulty break, and so has been pinned anew and marked.
-        counted, ended = (
-            reads.share("counted") + reads.share("mark:0"),
-            forward.answering & ~forward.speaking,
-        )
-        builder.neuron(builder.above(counted - reads.share(ONE), ended), counted, spoken("", 2))
+            builder.kink(_at_most(builder, 0, count, reader, result), TRUE, voice.point)

@@ -11,7 +11,7 @@ import torch
 
 from graftc.inplace.activations import Activations
 from graftc.inplace.circuit.calibration import Part, Role, Text
-from graftc.inplace.circuit.sensitivity import measure_sensitivity
+from graftc.inplace.circuit.sensitivity import measure_sensitivity, with_rare_words
 from graftc.inplace.circuit.spare import Spare
 from graftc.inplace.fits import Mask
 from graftc.inplace.opcodes import Edit
@@ -49,6 +49,8 @@ class ForwardPass(Activations):
         self.sensitivity = measure_sensitivity(
             model, self._tree, paths, weights, layer, self._before[layer]
         )
+        if is_sparing:
+            self.sensitivity = with_rare_words(model, self.sensitivity)
         self.time = 2 * layer
         self.spares: list[Spare] = []
         self._middle: dict[int, torch.Tensor] = {}

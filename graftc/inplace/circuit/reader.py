@@ -4,29 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from graftc.inplace import opcodes
 from graftc.inplace.circuit import heads
 from graftc.inplace.circuit.builder import Builder
 from graftc.inplace.circuit.channels import HARMLESS
-from graftc.inplace.circuit.encoder import LARGE, ROOM, Pinned, cleared_digits
-from graftc.inplace.circuit.encoder import REACH as REACH
-from graftcore.linear import TRUE, ZERO, Linear, total
+from graftc.inplace.circuit.encoder import LARGE, ROOM, Pinned
+from graftcore.linear import TRUE, Linear, total
 from graftcore.opcodes import At, Latest
 from graftcore.programs import Input
 from graftlang.fixed_form import MAX_CHARACTERS, MAX_WHOLE
 
-_FLAG = 0.3  # in usual norms
-_SHUT = 20.0
+REACH = MAX_CHARACTERS + 1  # so the token before a number is seen
+SHAPES = [  # of a number, with how many whole digits and decimals each has
+    ("d" * whole + ("." + "d" * decimals) * bool(decimals), whole, decimals)
+    for whole in range(1, MAX_WHOLE + 1)
+    for decimals in range(max(1, MAX_CHARACTERS - whole))
+]
+# In usual norms; attention has no gate, so its writes stray in proportion.
+FLAG, _DIGITS = 0.3, 0.7
+SHUT = 20.0
 
 
 class Reader:
     """A number x below 10 is held in `under` as 11 - x, and any other in `over` as x - 9.
 
-    One channel could not hold both 0.01 and 2000 above the host's noise. Rounding errs by a
-    share of what is held, so an input that is always below 10 is taken from `small`, which is x.
+    One channel could not hold both 0.01 and 2000 above the host's noise.
     """
+
+    _room = ROOM
 
     def __init__(
         self,
@@ -39,48 +44,54 @@ class Reader:
         self._builder, self._token, self.inputs = builder, token, inputs
         self._forward, self._declare = builder.forward, builder.channels.declare
         # By distance back; 0 is the token itself.
-        self.digits = [token.value, *token.earlier]
-        self.is_digit, self.is_point = [token.is_digit], [token.is_point]
+        self.digits, self.is_digit, self.is_point = (
+            [token.value],
+            [token.is_digit],
+            [token.is_point],
+        )
         self.said: dict[int, Linear] = {}  # in the answer: that many digits, and no point yet
-        self.is_small = np.array([builder.is_sparing and item.range[1] < 10 for item in inputs])
-        self.small = ZERO
+        self._one = TRUE  # as attention brings it
         self._norm = builder.norm
-        forward, groups = self._forward, builder.quietest_groups
-        if token.earlier:  # in one layer, as each that sees a pin costs the next turn
-            with builder.instruction("shift", forward.breaks):
-                builder.focus(forward.pinned)
-                quietest = iter(groups(forward.layer))
-                self._shift(quietest)
-                bits = self._label_bits(next(quietest))
-        else:
-            with builder.instruction("label", forward.breaks):
-                builder.focus(forward.pinned)
-                bits = self._label_bits(groups(forward.layer)[0])
-            with builder.instruction("name", forward.breaks):
-                self.labels = self._labels(bits)
-                self.digits += cleared_digits(builder, self._norm)
-                self.over = self._over()
-                builder.clear_veto()
-            with builder.instruction("shift", forward.breaks):
-                builder.focus(forward.pinned)
-                self._shift(groups(forward.layer))
+        self._read(whole, decimals)
+
+    def _read(self, whole: int, decimals: int) -> None:
+        builder, forward = self._builder, self._forward
+        with builder.instruction("label", forward.breaks):
+            builder.focus(forward.pinned)
+            bits = self._label_bits(builder.quietest_groups(forward.layer)[0])
+        with builder.instruction("name", forward.breaks):
+            self.labels = self._labels(bits, self._token.is_break - 0.5)
+            for back in range(1, REACH):
+                self.digits.append(
+                    self._declare(f"digit:{back}", _DIGITS * self._norm / 9, HARMLESS)
+                )
+                builder.clear(self.digits[-1])
+            self.over = self._over()
+            builder.clear_veto()
+        with builder.instruction("shift", forward.breaks):
+            builder.focus(forward.pinned)
+            self._shift(builder.quietest_groups(forward.layer))
         with builder.instruction("number", forward.speaking):
             builder.settle(forward.breaks | forward.speaking)
-            if token.earlier:
-                self.labels, self.over = self._labels(bits), self._over()
             self.under = self._numbers(whole, decimals)
 
     def shaped(self, shape: str, first: int) -> Linear:
         """0 if a number such as `dd.d` ends `first` tokens back, and otherwise 1 or more."""
         flags = {"d": self.is_digit, ".": self.is_point}
         before = first + len(shape)
-        misses = [1 - flags[c][back] for back, c in enumerate(reversed(shape), first)]
+        misses = [
+            (self._one if back else TRUE) - flags[c][back]
+            for back, c in enumerate(reversed(shape), first)
+        ]
         return total([*misses, self.is_digit[before], self.is_point[before]])
 
     def spelt(self, shape: str, first: int) -> Linear:
         """Its digits as a whole number."""
         places = [back for back, c in enumerate(reversed(shape), first) if c == "d"]
         return total(self.digits[back] * 10**power for power, back in enumerate(places))
+
+    def _channel(self, name: str, most: float) -> Linear:
+        return self._declare(name, self._room * self._builder.norm / most)
 
     def _label_bits(self, group: int) -> list[Linear]:
         """The code of the latest label."""
@@ -90,33 +101,37 @@ class Reader:
         heads.steer(builder, "q", head, reads.quiet(TRUE), query, LARGE)
         heads.steer(builder, "k", group, reads.quiet(token.is_label), key, LARGE)
         width = len(self.inputs).bit_length()
-        bits = [self._declare(f"label:{n}", _FLAG * builder.norm, HARMLESS) for n in range(width)]
+        bits = [self._declare(f"label:{n}", FLAG * builder.norm, HARMLESS) for n in range(width)]
         for bit, fetched in zip(token.bits, bits, strict=False):
             builder.carry(reads.quiet(bit), {head: fetched})
         return bits
 
-    def _labels(self, bits: list[Linear]) -> list[Linear]:
-        """At a break, which input that code names."""
-        builder = self._builder
+    def _labels(self, bits: list[Linear], at_break: Linear) -> list[Linear]:
+        """Which input that code names. `at_break` is 0.5 there, and -0.5 or less elsewhere."""
+        builder, one = self._builder, self._one
         builder.focus(self._forward.pinned)
-        labels = [self._declare(f"is:{n}", ROOM * self._norm) for n in range(len(self.inputs))]
+        labels = [
+            self._declare(f"is:{n}", self._room * self._norm) for n in range(len(self.inputs))
+        ]
         for code, label in enumerate(labels, 1):
-            misses = total(1 - bit if code >> n & 1 else bit for n, bit in enumerate(bits))
-            builder.when(self._token.is_break - misses - 0.5, TRUE, label)
+            misses = total(one - bit if code >> n & 1 else bit for n, bit in enumerate(bits))
+            builder.when(at_break - misses, one, label)
         return labels
 
     def _over(self) -> Linear:
         most = max(10, *(item.range[1] for item in self.inputs))
-        over = self._declare("over", 2 * ROOM * self._norm / most)
+        over = self._declare("over", 2 * self._room * self._norm / most)
         if not self._builder.is_steady:
             self._builder.clear(over)
         return over
 
-    def _shift(self, groups: Iterable[int]) -> None:
+    def _shift(self, groups: Iterable[int], *more: dict[int, Linear]) -> None:
+        """Each of `more` has a token's own form at 0, and channels for some distances back."""
         builder, reads, backs = self._builder, self._builder.reads, list(range(1, REACH + 1))
         for back in backs:
-            self.is_digit.append(self._declare(f"is_digit:{back}", _FLAG * builder.norm, HARMLESS))
-            self.is_point.append(self._declare(f"is_point:{back}", _FLAG * builder.norm, HARMLESS))
+            self.is_digit.append(self._declare(f"is_digit:{back}", FLAG * builder.norm, HARMLESS))
+            self.is_point.append(self._declare(f"is_point:{back}", FLAG * builder.norm, HARMLESS))
+        usual = self.digits, self.is_digit, self.is_point
         for group in groups:
             members = opcodes.heads_of(builder.shape, group)
             own, backs = dict(zip(members, backs, strict=False)), backs[len(members) :]
@@ -124,8 +139,8 @@ class Reader:
                 query, key = heads.pattern(builder, At(REACH), back)
                 heads.steer(builder, "q", head, reads.quiet(TRUE), query, LARGE)
             heads.steer(builder, "k", group, reads.quiet(TRUE), key, LARGE)
-            for forms in (self.digits, self.is_digit, self.is_point):
-                if writes := {h: forms[back] for h, back in own.items() if back < len(forms)}:
+            for forms in (*(dict(enumerate(some)) for some in usual), *more):
+                if writes := {h: forms[back] for h, back in own.items() if back in forms}:
                     builder.carry(reads.quiet(forms[0]), writes)
             if not backs:
                 break
@@ -133,18 +148,15 @@ class Reader:
     def _numbers(self, answer_digits: int, answer_decimals: int) -> Linear:
         builder = self._builder
         builder.focus(self._forward.breaks | self._forward.speaking)
-        under = self._declare("under", ROOM * builder.norm / 11)
-        if self.is_small.any():
-            self.small = self._declare("small", ROOM * builder.norm / 11)
-        for whole in range(1, MAX_WHOLE + 1):
-            for decimals in range(max(1, MAX_CHARACTERS - whole)):
-                shape = "d" * whole + ("." + "d" * decimals) * bool(decimals)
-                fits, x = self._ends(shape), self.spelt(shape, 1) * 10.0**-decimals
-                builder.when(fits, *((11 - x, under) if whole == 1 else (x - 9, self.over)))
-                if whole == 1 and self.is_small.any():
-                    builder.when(fits, x, self.small)
+        under = self._channel("under", 11)
+        for shape, whole, decimals in SHAPES:
+            fits = self._token.is_break - self.shaped(shape, 1) - 0.5
+            if builder.is_steady:  # between breaks, the reads are noisy
+                fits -= (1 - self._token.is_break) * SHUT
+            x = self.spelt(shape, 1) * 10.0**-decimals
+            builder.when(fits, *((11 - x, under) if whole == 1 else (x - 9, self.over)))
         for count in range(1, answer_digits):
-            self.said[count] = self._declare(f"said:{count}", ROOM * builder.norm)
+            self.said[count] = self._channel(f"said:{count}", 1)
             builder.when(0.5 - self.shaped("d" * count, 0), TRUE, self.said[count])
         for back in range(1, answer_digits + answer_decimals):
             self.digits[back] = builder.copy(self.digits[back], f"kept:{back}", ROOM / 30)
@@ -152,15 +164,3 @@ class Reader:
             builder.clear(self.over)
         builder.clear_veto()
         return under
-
-    def _ends(self, shape: str) -> Linear:
-        """0.5 at a break that ends a number of this shape, and otherwise -0.5 or less."""
-        token = self._token
-        fits = token.is_break - self.shaped(shape, 1) - 0.5
-        if self._builder.is_steady:  # between breaks, the reads are noisy
-            fits -= (1 - token.is_break) * _SHUT
-        if self._builder.is_sparing:
-            fits -= token.is_label  # a sign, as in "58+,"
-            if len(shape) + 2 <= REACH:  # as in "8 7" or "1e1"
-                fits -= self.is_digit[len(shape) + 2]
-        return fits

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from graftio.inference.prefix_tree import PrefixTree
 from graftrt.kernels import Floats
 
 _TEXTS_AT_ONCE = 8
+_DIRECT_LAYERS, _COMMON_TOKENS, _OWN_TOKENS, _UNSEEN_WEIGHT = 5, 20_000, 5, 0.2
 
 
 @dataclass(frozen=True)
@@ -84,3 +86,18 @@ def measure_sensitivity(
         {n: totals[kind, n].numpy() for n in layers} for kind in ("neurons", "values", "heads")
     )
     return Sensitivity(neurons, values, totals["directions", 0].numpy(), heads)
+
+
+def with_rare_words(model: Any, measured: Sensitivity) -> Sensitivity:
+    """Many late neurons serve one word each, and look idle on any text that lacks it.
+
+    So a neuron also costs more the further it moves the few logits that it moves most.
+    """
+    head = model.lm_head.weight[:_COMMON_TOKENS] * model.model.norm.weight
+    head, neurons = head - head.mean(0), dict(measured.neurons)
+    for layer in sorted(neurons)[-_DIRECT_LAYERS:]:
+        moves = model.model.layers[layer].mlp.down_proj.weight.T @ head.T
+        unseen = moves.abs().topk(_OWN_TOKENS).values.mean(1).square().cpu().double().numpy()
+        scale = _UNSEEN_WEIGHT * np.median(neurons[layer]) / np.median(unseen)
+        neurons[layer] = neurons[layer] + scale * unseen
+    return replace(measured, neurons=neurons)

@@ -1,4 +1,4 @@
-"""States whose own keys draw or repel the host's heads, and a key that draws one head alone.
+"""States whose own keys draw or repel the host's heads.
 
 The states depend only on text that all programs share, and so are the same for all.
 """
@@ -16,7 +16,7 @@ from graftc.inplace.circuit.calibration import Role
 from graftc.inplace.circuit.forward_pass import ForwardPass
 from graftc.inplace.fits import Mask
 from graftc.inplace.lowering import Unfit
-from graftc.inplace.opcodes import group_of, heads_of
+from graftc.inplace.opcodes import group_of
 from graftrt.kernels import Floats, shortest
 
 CONTEXT = 256  # tokens from the conversation's start to the end of the answer
@@ -24,22 +24,21 @@ COVER_SHARE = 0.68  # of a pinned state
 _SHUNNED = 14.0  # nats below a query's best key; many tokens are pinned, and their bits add noise
 _STRIDE, _ROUNDS = 40, 8
 _SURE_LEAD = 5.0  # nats
-_LURE_LEAD, _SPARED = 5.0, 3.0
 _DRAW = 2.0  # of a drawn head, against how much the other groups are repelled
 _MOST_TURN = 0.3  # radians within the context, for a plane to count as still
 
 
-def cover(forward: ForwardPass, reserved: Floats) -> Floats:
-    """Keeps away all heads of the layers to come, so that later turns pass over pinned tokens."""
+def cover(forward: ForwardPass, reserved: Floats, first: int = 0) -> Floats:
+    """Keeps away the heads of all layers from `first` or the next, so later turns pass over it."""
     shape, rows, leads = forward.host.shape, [], []
-    for layer in range(forward.layer + 1, shape.layers):
-        queries, rivals = _queries(forward, layer), _best_scores(forward, layer)
+    for layer in range(first or forward.layer + 1, shape.layers):
+        queries, rivals = _queries(forward, layer), best_scores(forward, layer)
         some = slice(layer % _STRIDE, None, _STRIDE)
-        keys = _weights(forward, layer, "k")[_groups(forward)] / sqrt(shape.head_dim)
+        keys = weights(forward, layer, "k")[groups_of_heads(forward)] / sqrt(shape.head_dim)
         rows.append(np.concatenate(-queries[some].swapaxes(0, 1) @ keys))
         leads.append((_SHUNNED - rivals[some]).T.ravel())
     length = COVER_SHARE * sqrt(shape.width)
-    return _nearest(_without(np.concatenate(rows), reserved), np.concatenate(leads), length)
+    return _nearest(without(np.concatenate(rows), reserved), np.concatenate(leads), length)
 
 
 def _nearest(rows: Floats, leads: Floats, length: float) -> Floats:
@@ -64,14 +63,16 @@ def sink(
     A weak sink repels the other groups. A strong one cannot, and gives them nothing to fetch.
     """
     shape, still = forward.host.shape, still_planes(forward)
-    keys, values = (_weights(forward, layer, kind) for kind in "kv")
-    queries, rivals, found = _queries(forward, layer), _best_scores(forward, layer), []
-    pulls, groups = _pulls(forward, layer), _groups(forward)
+    keys, values = (weights(forward, layer, kind) for kind in "kv")
+    queries, rivals, found = _queries(forward, layer), best_scores(forward, layer), []
+    pulled, groups = pulls(forward, layer), groups_of_heads(forward)
     for silences_all in (True, False) if is_strong else (False,):
         for head, group in enumerate(groups):
-            rows = np.array([pulls[head] / _DRAW, *([] if is_strong else -pulls[groups != group])])
+            rows = np.array(
+                [pulled[head] / _DRAW, *([] if is_strong else -pulled[groups != group])]
+            )
             silent = np.concatenate(values if silences_all else values[[group]])
-            vector = _least(_without(rows, np.array([*reserved, *silent, *keys[group][~still]])))
+            vector = least(without(rows, np.array([*reserved, *silent, *keys[group][~still]])))
             key = keys[group] @ vector * sqrt(shape.width / 2 / shape.head_dim)  # half of a state
             found.append((np.min(queries[:, head] @ key - rivals[:, head]), head, vector))
         lead, head, vector = max(found, key=lambda entry: entry[0])
@@ -80,55 +81,14 @@ def sink(
     return vector, head, bool(lead >= _SURE_LEAD and silences_all)
 
 
-def lured_head(forward: ForwardPass, reserved: Floats, layer: int) -> tuple[Floats, int]:
-    """The head that a key draws at least cost, and a state that gives its group nothing to fetch.
-
-    The state repels the other groups.
-    """
-    queries, rivals, groups = (
-        _queries(forward, layer),
-        _best_scores(forward, layer),
-        _groups(forward),
-    )
-    # The key's strays reach the whole group, and later turns lose the head.
-    exposed = exposures(forward, layer) * forward.sensitivity.heads[layer]
-    costs = {
-        head: float(key @ key * forward.sensitivity.values[layer][group].sum() * exposed[head])
-        for head, group in enumerate(groups)
-        if (key := _lure(forward, queries, rivals[:, head], head)) is not None
-    }
-    if not costs:
-        raise Unfit("no key draws one of the host's heads")
-    head = min(costs, key=costs.__getitem__)
-    silent = np.array([*reserved, *_weights(forward, layer, "v")[groups[head]]])
-    return _least(_without(-_pulls(forward, layer)[groups != groups[head]], silent)), head
-
-
-def luring_key(forward: ForwardPass, head: int, drawn: Mask) -> Floats:
-    """The key that draws this head of the present layer from these tokens."""
-    queries = _queries(forward, forward.layer, drawn)
-    rivals = _best_scores(forward, forward.layer, drawn)[:, head]
-    if (key := _lure(forward, queries, rivals, head)) is None:
-        raise Unfit("no key draws one of the host's heads")
-    return key
-
-
-def _lure(forward: ForwardPass, queries: Floats, rivals: Floats, head: int) -> Floats | None:
-    """The shortest such key that the usual query of each other head in the group passes over."""
-    shape = forward.host.shape
-    others = [other for other in heads_of(shape, group_of(shape, head)) if other != head]
-    rows = np.vstack([queries[:, head], -queries[:, others].mean(axis=0)]) / sqrt(shape.head_dim)
-    return shortest(rows, np.append(rivals.clip(0) + _LURE_LEAD, [_SPARED] * len(others)))
-
-
-def _least(rows: Floats) -> Floats:
+def least(rows: Floats) -> Floats:
     """The direction in which the least of these reads is largest."""
     if (vector := shortest(rows, np.ones(len(rows)))) is None:
         raise Unfit("no state steers the host's heads")
     return vector / np.linalg.norm(vector)
 
 
-def _groups(forward: ForwardPass) -> NDArray[np.int64]:
+def groups_of_heads(forward: ForwardPass) -> NDArray[np.int64]:
     return np.array(
         [group_of(forward.host.shape, head) for head in range(forward.host.shape.heads)]
     )
@@ -145,19 +105,19 @@ def _queries(forward: ForwardPass, layer: int, among: Mask | None = None) -> Flo
     return np.asarray(queries.reshape(-1, shape.heads, shape.head_dim) * still_planes(forward))
 
 
-def _pulls(forward: ForwardPass, layer: int) -> Floats:
+def pulls(forward: ForwardPass, layer: int) -> Floats:
     """[heads, width]: the read of a state that gives the score of a head's usual query."""
-    keys = _weights(forward, layer, "k")[_groups(forward)]
+    keys = weights(forward, layer, "k")[groups_of_heads(forward)]
     return np.asarray(np.einsum("hd,hdw->hw", _queries(forward, layer).mean(axis=0), keys))
 
 
-def _best_scores(forward: ForwardPass, layer: int, among: Mask | None = None) -> Floats:
+def best_scores(forward: ForwardPass, layer: int, among: Mask | None = None) -> Floats:
     """[tokens, heads]: the highest score that each query gives any earlier token but a sink."""
     whole = forward.general if among is None else forward.general | ~forward.off
     among = forward.general & ~forward.first if among is None else among
     best = np.zeros((len(forward.texts), forward.host.shape.heads))
-    for path, scores in _scores(forward, layer, whole):
-        best[path] = scores.max(axis=2).T
+    for path, scored in scores(forward, layer, whole):
+        best[path] = scored.max(axis=2).T
     return np.asarray(best[among] / sqrt(forward.host.shape.head_dim))
 
 
@@ -167,22 +127,22 @@ def exposures(forward: ForwardPass, layer: int) -> Floats:
     A head that mostly rests on the first token strays least, and is missed least.
     """
     shape, fetched = forward.host.shape, np.zeros((len(forward.texts), forward.host.shape.heads))
-    for path, scores in _scores(forward, layer, forward.general):
-        weights = softmax(scores / sqrt(shape.head_dim), axis=2)
-        fetched[path] = np.square(weights[:, :, 1:]).sum(axis=2).T
+    for path, scored in scores(forward, layer, forward.general):
+        shares = softmax(scored / sqrt(shape.head_dim), axis=2)
+        fetched[path] = np.square(shares[:, :, 1:]).sum(axis=2).T
     return np.asarray(np.sqrt(np.mean(fetched[forward.general] ** 2, axis=0)))
 
 
-def _scores(forward: ForwardPass, layer: int, among: Mask) -> Iterator[tuple[list[int], Floats]]:
+def scores(forward: ForwardPass, layer: int, among: Mask) -> Iterator[tuple[list[int], Floats]]:
     """Each text that ends among these tokens, and its unscaled [heads, queries, keys]."""
     shape = forward.host.shape
     turns = np.exp(1j * np.outer([len(text) for text in forward.texts], shape.frequencies))[:, None]
     queries, keys = (waves(forward.projected(layer, kind), shape.head_dim) * turns for kind in "qk")
-    keys = keys[:, _groups(forward)]
+    keys = keys[:, groups_of_heads(forward)]
     keys[forward.having(Role.ANCHOR, Role.STOP)] = 0
     for path in (path for path in forward.paths.values() if among[path[-1]]):
-        scores = (queries[path].swapaxes(0, 1) @ keys[path].conj().transpose(1, 2, 0)).real
-        yield path, np.where(np.tri(len(path), dtype=bool), scores, -np.inf)
+        scored = (queries[path].swapaxes(0, 1) @ keys[path].conj().transpose(1, 2, 0)).real
+        yield path, np.where(np.tri(len(path), dtype=bool), scored, -np.inf)
 
 
 def waves(projected: Floats, head_dim: int) -> Floats:
@@ -191,13 +151,13 @@ def waves(projected: Floats, head_dim: int) -> Floats:
     return np.asarray(halves[:, :, 0] + 1j * halves[:, :, 1])
 
 
-def _weights(forward: ForwardPass, layer: int, kind: str) -> Floats:
+def weights(forward: ForwardPass, layer: int, kind: str) -> Floats:
     """[groups, head_dim, width]: the reads that make a layer's keys or values."""
     block, shape = forward.model.model.layers[layer], forward.host.shape
-    weights = getattr(block.self_attn, f"{kind}_proj").weight * block.input_layernorm.weight
-    return np.asarray(weights.cpu().double().numpy().reshape(shape.kv_heads, shape.head_dim, -1))
+    reads = getattr(block.self_attn, f"{kind}_proj").weight * block.input_layernorm.weight
+    return np.asarray(reads.cpu().double().numpy().reshape(shape.kv_heads, shape.head_dim, -1))
 
 
-def _without(rows: Floats, vectors: Floats) -> Floats:
+def without(rows: Floats, vectors: Floats) -> Floats:
     basis = np.linalg.qr(vectors.T)[0]
     return np.asarray(rows - rows @ basis @ basis.T)

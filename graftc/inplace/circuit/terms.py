@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -59,6 +60,7 @@ class Separated:
     suffix: str
     whole: int  # the most digits before the answer's point
     overflows: bool  # the value can lie outside what those digits say
+    exact: Sequence[tuple[Floats, Floats]] = ()  # each term, at every number that can be written
 
 
 def separate(source: Source) -> Separated:
@@ -97,10 +99,11 @@ def separate(source: Source) -> Separated:
     contract = source.contract
     allowed = np.maximum(contract.bound, (contract.relative_bound or 0) * np.abs(results)) / _SHARE
     in_sum = 1 / np.max(np.abs(np.gradient(results, sums))[said] / allowed[said].clip(1e-12))
-    terms = [_chords(x, y, in_sum + 0 * x) for x, y in zip(grids, exact, strict=True)]
+    points = list(zip(grids, exact, strict=True))
+    terms = [chords(x, y, in_sum + 0 * x) for x, y in points]
     first, last = np.flatnonzero(said)[[0, -1]]
     kept = slice(max(first - 1, 0), last + 2)
-    outer = _chords(sums[kept], results[kept], allowed[kept])
+    outer = chords(sums[kept], results[kept], allowed[kept])
     if sum(len(curve.bends) for curve in (*terms, outer)) > MAX_KNOTS:
         raise GraftError(
             f"within a bound of {contract.bound:g}, this formula needs over {MAX_KNOTS} knots, "
@@ -108,7 +111,7 @@ def separate(source: Source) -> Separated:
             source.where(field.name),
             f"raise `program_contract.bound`, narrow the ranges, or {_GROW}",
         )
-    return Separated(terms, outer, float(in_sum), field, suffix, whole, not said.all())
+    return Separated(terms, outer, float(in_sum), field, suffix, whole, not said.all(), points)
 
 
 def _answer(source: Source) -> tuple[Field, str]:
@@ -170,7 +173,7 @@ def _writable(low: float, high: float) -> Floats:
     return numbers[(numbers >= low) & (numbers <= high)]
 
 
-def _chords(x: Floats, y: Floats, allowed: Floats) -> Curve:
+def chords(x: Floats, y: Floats, allowed: Floats) -> Curve:
     """Each chord is as long as may be, and then moves to the middle of its error."""
     picked = [0]
     while picked[-1] < len(x) - 1 and len(picked) <= MAX_KNOTS + 2:

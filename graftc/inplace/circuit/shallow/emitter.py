@@ -1,0 +1,61 @@
+"""From the sum of the terms to the answer's tokens, in a layer and a half."""
+
+from __future__ import annotations
+
+from graftc.inplace.circuit.accumulator import Accumulator
+from graftc.inplace.circuit.builder import Builder
+from graftc.inplace.circuit.emitter import write_result
+from graftc.inplace.circuit.reader import SHUT
+from graftc.inplace.circuit.shallow.encoder import SHALLOW_PIN
+from graftc.inplace.circuit.shallow.reader import ShallowReader
+from graftc.inplace.circuit.terms import Separated
+from graftc.inplace.circuit.voice import saying
+from graftcore.linear import TRUE, Linear, dot, total
+from graftcore.surgery import MODERATE
+
+_ROOM = 0.4 * SHALLOW_PIN
+_LOUDER = 10.0  # a place's digit, than that of the place below
+
+
+def speak(
+    builder: Builder, reader: ShallowReader, accumulator: Accumulator, formula: Separated
+) -> None:
+    """Each whole place has a staircase of its own, and the highest that is yet to be said wins."""
+    whole, decimals = formula.whole, formula.field.decimals
+    with builder.instruction("result", accumulator.sound, MODERATE):
+        result, checks = write_result(builder, accumulator, formula, _ROOM)
+        # The decimals share the staircase of the units, with smaller steps.
+        step = reader.unit - dot(reader.places, [1 - 0.1 ** (n + 1) for n in range(decimals)])
+        unit = _relay(builder, reader.unit, 4, reader.under)
+        step = _relay(builder, step, 4, reader.over)
+        before = _relay(builder, reader.before, 10 ** (whole - 1), reader.small)
+        after = _relay(builder, reader.after, 10**whole, reader.labels[0])
+    builder.skip()
+    with saying(builder, reader, checks, formula, result, _LOUDER ** (whole - 1)) as voice:
+        builder.kink(TRUE, TRUE, voice.digits[0])
+        voice.staircase(result - before * 10 - after, step, 3 * 10**decimals, 9, 1)
+        for place in range(1, whole):
+            size, loudness = 10**place, _LOUDER**place
+            if place < whole - 1:
+                left, last = result - (unit - step) * 2 * 10**whole, 9
+                # A first digit of 0 is never said; after one that was, 5 lies between 2 and 10.
+                is_due = left - (before * 5 + unit) * size
+                left -= before * 10 * size
+            else:
+                left = result - (reader.is_digit[0] + reader.is_point[0]) * 2 * 10**whole
+                is_due, last = left - unit * size, min(9, int(formula.outer.values.max() / size))
+            builder.when(is_due * 10, TRUE, voice.digits[0] * loudness)
+            voice.staircase(left, unit * size, 10, last, loudness)
+        no_whole = 1 - reader.is_digit[0] + total(reader.is_point[1 : decimals + 1])
+        builder.kink(before * 5 + unit * 2 - result - no_whole * SHUT, TRUE, voice.point)
+
+
+def _relay(builder: Builder, value: Linear, most: float, idle: Linear) -> Linear:
+    """Through a neuron, as the result has come, so that a token's norm scales both alike.
+
+    It goes to the direction of `idle`, which only breaks use.
+    """
+    (lender,) = idle.terms
+    relayed = builder.channels.borrow(f"relayed:{lender}", _ROOM * builder.norm / most, lender)
+    builder.kink(TRUE, value, relayed)
+    return relayed

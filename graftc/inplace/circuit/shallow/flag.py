@@ -1,0 +1,70 @@
+"""Find the question, and flag every token from there to the user's next turn, faintly."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graftc.inplace.circuit import sinks
+from graftc.inplace.circuit.builder import SHARPNESS, Builder
+from graftc.inplace.circuit.calibration import Role
+from graftc.inplace.circuit.channels import HARMLESS
+from graftc.inplace.circuit.flag import MARK, mark_anchor, redraw_anchor, step, with_hint_alone
+from graftc.inplace.circuit.shallow.lure import choose_lure, draw
+from graftc.inplace.lowering import Unfit
+from graftcore.linear import channel
+from graftcore.surgery import DOMINANT, MAX_PERTURBATIVE, MODERATE
+from graftrt.kernels import Floats, shortest
+
+_FLAG = 48.0  # times the host's noise, which makes it about half of a usual norm
+_FAINTEST_HINT = 0.7  # of the whole, that must still tell a stop
+_STOP_LURE = 2.0  # times the anchor's
+_HINT_STRESS, _NO_HEADER_LEAD = 30.0, 8.0
+
+
+def flag_request(builder: Builder) -> tuple[Floats, Floats]:
+    """Two and a half layers. Returns the state that the marks share, and one that covers it."""
+    forward, channels = builder.forward, builder.channels
+    near, far = (choose_lure(forward, channels.reserved, forward.layer + n) for n in (1, 2))
+    cover = sinks.cover(forward, channels.reserved, forward.layer + 3)
+    channels.shared += [near.sink, far.sink, cover]
+    anchors, stops = forward.having(Role.ANCHOR), forward.having(Role.STOP)
+    mark_anchor(builder, near.sink)
+
+    # A hint first, so that the next turn can be told and left alone.
+    with builder.instruction("hint", stops):
+        size = 0.8 * MAX_PERTURBATIVE * builder.view.norms[stops].min()
+        anchor = builder.focus(anchors).quiet(channel("anchor"))
+        builder.carry(anchor, {near.head: channels.borrow("hint", size, "anchor")})
+        draw(builder, near, {"anchor": (anchors, 1)})
+    with builder.instruction("stop", stops, DOMINANT):
+        size = MARK * builder.view.norms[stops].max()
+        write = channels.vector(channels.borrow("stop", size)) + size * far.sink
+        step(builder, SHARPNESS * _stop_read(builder), stops, write)
+        # The flag strays less where the anchor's own channel is more of its state.
+        redraw_anchor(builder, 2 * channels.directions["anchor"] + far.sink)
+    builder.calibrate("anchor", anchors)
+
+    with builder.instruction("flag", forward.pinned, MODERATE):
+        anchor = builder.focus(anchors).quiet(channel("anchor"))
+        builder.carry(anchor, {far.head: builder.above_noise("flag", _FLAG, HARMLESS)})
+        draw(builder, far, {"anchor": (anchors, 1), "stop": (stops, _STOP_LURE)})
+    return far.sink, cover
+
+
+def _stop_read(builder: Builder) -> Floats:
+    """Positive at a user's header that has the hint. Where it errs, the next turn is lost."""
+    forward, channels, view = builder.forward, builder.channels, builder.view
+    hint, visible = channels.directions["hint"], with_hint_alone(channels)
+    among = ~forward.having(Role.ANCHOR)
+    # Each state counts with the hint and without, so that nothing else can stand in for it.
+    header = min(forward.host.checkpoint.vocabulary.markers.user, key=len)
+    headers = np.array([text[-len(header) :] == header for text in forward.texts])
+    hints = np.outer(channels.units["hint"] * np.sqrt(len(hint)) / view.norms, hint)
+    bare = view.states - builder.written("hint")[:, None] * hints
+    rows = [(bare + _FAINTEST_HINT * hints)[headers], -bare[headers]]
+    rows.append(-(bare + hints)[among & ~headers])
+    leads = np.repeat([1, 1, _NO_HEADER_LEAD], list(map(len, rows)))
+    visible += _HINT_STRESS * np.outer(hint, hint)
+    if (read := shortest(np.vstack(rows) @ visible, leads)) is None:
+        raise Unfit("no linear read of the host's state tells a turn [rule 4]")
+    return np.asarray(visible @ read)
