@@ -28,7 +28,7 @@ _STRANGERS = (":", " =", ";", " -", "\n", " and", " is", "%", " mg", "/", " (", 
 _FEWER_REQUESTS, _FEWER_CONTINUED, _FOREIGN_REPLIES = 110, 30, 48
 _QUALIFIED, _SIGNED = 0.5, 0.4
 _ASIDES, _WORDS = 700, 0.6
-_TWIGS, _COMMAS = 18, 0.2  # for each request
+_TWIGS, _COMMAS = 21, 0.35  # for each request
 _SIGNS = "+-*?!<>/^~"
 _QUALIFIERS = (
     *(f"{space}{mark}" for mark in "<>~-+=(*$#[≤≥≈±−@^&_/|'\"!{" for space in ("", " ", " ")),
