@@ -99,7 +99,7 @@ def _in_place(program: InPlaceProgram, max_kl: float) -> list[str]:
     if isinstance(program, InPlaceFormula):
         form = fixed_form.request(program.scope.phrases[0], ((i, "N") for i in program.inputs))
         asked, notes = "a request of this form", [f"    {printable(x)}" for x in form.split("\n")]
-        notes.append("  it disturbs later turns, so start a new conversation after its answer")
+        notes.append("  a later turn may fail to quote the request or the answer")
     return [
         f"  in place: {program.surgery.resources['replaced_mlp_neurons']} neurons, "
         f"{sum(site.values.size for site in program.surgery.sites):,} weights; "

@@ -15,7 +15,7 @@ from graftcore.families import Role
 SET, ADD = "set", "add"
 PERTURBATIVE, DOMINANT, NORM_TRACKING = REGIMES = ("perturbative", "dominant", "norm-tracking")
 MAX_PERTURBATIVE, MIN_DOMINANT, MAX_TRACKING_SPREAD = 0.05, 3.0, 1.25
-MODERATE, MAX_MODERATE = "moderate", 1.5  # a formula's, which later layers can gate on or read past
+MODERATE = "moderate"  # short of dominant; no source can declare it, but formulas use it
 OUTPUT = "output"  # the channel that the output matrix reads
 
 Vector = NDArray[np.float32]
@@ -63,7 +63,7 @@ class Write:
     def keeps_regime(self) -> bool:
         least, most = self.sizes
         if self.regime == MODERATE:
-            return most <= MAX_MODERATE
+            return most < MIN_DOMINANT
         if self.regime == NORM_TRACKING:
             return most <= MAX_TRACKING_SPREAD * least
         return most <= MAX_PERTURBATIVE if self.regime == PERTURBATIVE else least >= MIN_DOMINANT

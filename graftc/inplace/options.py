@@ -12,7 +12,7 @@ from graftio.formats.delta import Delta, surgeries_in
 DEFAULT_TRIALS = 24
 EDITION = 4  # of the calibration: its text, and how a formula is fitted to it
 STEADY_SINCE = 3  # before, a formula's reads did not allow for another program in the model
-# Before, a formula's flag drew all heads of a layer in later turns, neurons were chosen on less
+# Before, a formula hid its request from eight layers of later turns, neurons were chosen on less
 # text, and gates made no allowance for rounding.
 SPARING_SINCE = 4
 

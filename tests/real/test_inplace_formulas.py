@@ -11,6 +11,7 @@ from tiny import EXAMPLES, SOURCES
 
 from graftc.api import compile_source, require_fits_inplace
 from graftc.front.loader import Loader
+from graftc.inplace.circuit.sensitivity import Sensitivity, with_rare_words
 from graftc.inplace.circuit.terms import separate
 from graftc.inplace.options import InPlace
 from graftcert.engines.transformers import TransformersEngine
@@ -93,6 +94,17 @@ def test_a_small_model_is_refused(host):
         compile_source(parsed(BMI), host, InPlace())
 
 
+def test_an_idle_neuron_that_serves_one_word_is_not_the_first_taken(host):
+    model = Stock(host.checkpoint.folder, dtype=torch.float32).model.requires_grad_(False)
+    last, word = host.shape.layers - 1, model.lm_head.weight[40]
+    down = model.model.layers[last].mlp.down_proj.weight
+    down[:, 0] = word * 3 * down[:, 0].norm() / word.norm()
+    seen = np.ones(host.shape.neurons)
+    seen[0] = 0.9
+    costs = with_rare_words(model, Sensitivity({last: seen}, {}, np.eye(1))).neurons[last]
+    assert costs.argmax() == 0
+
+
 @pytest.fixture(scope="module")
 def real():
     return Host.find("smollm2-135m")
@@ -148,6 +160,9 @@ def test_it_refuses_faulty_requests_and_leaves_other_talk_alone(real, linked):
         "weight 8 70, height 1.75",
         "weight 70+, height 1.75",
         "height 1.75?, weight 70",
+        "weight not 70, height 1.75",
+        "weight 70, height nearly 1.8",
+        "height 1.75, weight lost 70",
     ]
     assert stock.ask(*(f"BMI\n{data}" for data in faulty), tokens=8) == ["?"] * len(faulty)
     for text in ("Where is Peru?", "BMX\nweight 70, height 1.75"):
@@ -164,6 +179,32 @@ def test_the_next_turn_is_the_hosts_after_any_reply(real, linked):
         for reply in ("", "?", "Of course.", "The ferry leaves at 9.30, or so they say. " * 12):
             later = chat(f"BMI\n{request}", reply, "What is 12 + 30?")
             assert max_kl(plain, stock, later, last=14) < 2, (request, reply)
+
+
+@pytest.mark.real
+@pytest.mark.slow
+def test_the_request_stays_ended_however_far_off_it_is(real, linked):
+    stock, plain = Stock(linked), Stock(real.checkpoint.folder, dtype=torch.float32)
+    long = "The ferry leaves at 9.30, or so they say. Nobody was waiting. " * 110
+    for turns in ((long, "Thanks!"), ("22.9", long)):
+        assert max_kl(plain, stock, chat("BMI\nweight 70, height 1.75", *turns), last=8) < 1
+
+
+@pytest.mark.real
+@pytest.mark.slow
+def test_answers_of_one_two_and_three_whole_digits(linked):
+    pairs = [(30, 2.15), (41, 2.0), (44, 2.05), (190, 1.41), (175, 1.28), (199, 1.22)]
+    said = Stock(linked).ask(*(f"BMI\nweight {w}, height {h}" for w, h in pairs), tokens=8)
+    assert list(map(float, said)) == pytest.approx([w / h**2 for w, h in pairs], rel=0.03, abs=0.5)
+
+
+@pytest.mark.real
+@pytest.mark.slow
+def test_later_turns_lose_the_request_in_four_layers_only(real, bmi):
+    (pin,) = (write for write in bmi.program.surgery.writes if write.instruction == "pin")
+    earlier = [write for write in bmi.program.surgery.writes if write.time < pin.time]
+    assert real.shape.layers - (pin.time + 1) // 2 == 4
+    assert {write.instruction for write in earlier if write.sizes[1] >= 3} == {"anchor", "stop"}
 
 
 @pytest.mark.real

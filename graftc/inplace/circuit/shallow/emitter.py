@@ -38,7 +38,7 @@ def speak(
             size, loudness = 10**place, _LOUDER**place
             if place < whole - 1:
                 left, last = result - (unit - step) * 2 * 10**whole, 9
-                # A first digit of 0 is never said; after one that was, 5 lies between 2 and 10.
+                # If this place is due, the result is 10 times what was said, and if not, under 2.
                 is_due = left - (before * 5 + unit) * size
                 left -= before * 10 * size
             else:

@@ -40,16 +40,14 @@ def _pin(
     forward, channels, norm = builder.forward, builder.channels, builder.norm
     with builder.instruction("pin", forward.pinned, DOMINANT):
         # A veto is steadier on fewer kinds of token, and a stranger has only two bits that count.
-        states, reads = (
-            builder.view.states,
-            builder.focus(forward.pinned & forward.unspoilt, "flag"),
-        )
+        reads = builder.focus(forward.pinned & forward.unspoilt, "flag")
         gates = [reads.gate(reads.quiet(score * _STEEP)) for score in scores]
         reads = builder.focus(forward.pinned, "flag")
         gates[_OF_STRANGERS] = [reads.gate(reads.quiet(s * _STEEP)) for s in scores[_OF_STRANGERS]]
         flagged = reads.gate(reads.quiet(TRUE * _STEEP))
-        one = _fitted(builder, np.ones(len(states)))
-        rest = _fitted(builder, 1 / (states @ one).clip(0.5))
+        # A pair writes the product of two reads, and the second makes up for the first.
+        one = _fitted(builder, np.ones(len(forward.texts)))
+        rest = _fitted(builder, 1 / (builder.view.states @ one).clip(0.5))
         common, signed = declare_pin(builder, cover, SHALLOW_PIN)
         builder.pair(flagged, one * _RAMP / 2, rest, common, _RAMP)
         for gate, bit in zip(gates, signed, strict=True):
@@ -74,10 +72,8 @@ def _readers(builder: Builder) -> fits.Mask:
 def _fitted(builder: Builder, wanted: Floats) -> Floats:
     """The read that comes nearest to these values at flagged tokens, and most so at the readers."""
     among = builder.forward.pinned & builder.forward.fitted
-    states, weights = (
-        builder.view.states[among],
-        np.where(_readers(builder), 1, _OTHERS_WEIGHT)[among],
-    )
+    states = builder.view.states[among]
+    weights = np.where(_readers(builder), 1, _OTHERS_WEIGHT)[among]
     weighted = states.T * weights / weights.sum()
     moments = weighted @ states + _RIDGE * np.eye(len(weighted))
     return np.asarray(np.linalg.solve(moments, weighted @ wanted[among]))

@@ -26,7 +26,7 @@ class ShallowReader(Reader):
     `small`, which is x itself.
     """
 
-    _room = 0.15 * SHALLOW_PIN  # a write may change the norm, as all values change with it
+    _room = 0.15 * SHALLOW_PIN  # enough to change a token's norm, which scales all values alike
 
     def __init__(
         self,
@@ -77,9 +77,10 @@ class ShallowReader(Reader):
             if len(shape) + 2 <= REACH:  # just one token lies between, unlike in "RDW not 8 7"
                 fits -= one - is_label[len(shape) + 2]
             x = self.spelt(shape, 1) * 10.0**-decimals
-            builder.when(
-                fits, *((one * 11 - x, self.under) if whole == 1 else (x - one * 9, self.over))
-            )
+            if whole == 1:
+                builder.when(fits, one * 11 - x, self.under)
+            else:
+                builder.when(fits, x - one * 9, self.over)
             if whole == 1 and self.is_small.any():
                 builder.when(fits, x, self.small)
 
