@@ -187,9 +187,12 @@ class Builder:
     def clear_veto(self) -> None:
         """The veto is part of every gate, so its noise would move each kink."""
         if self.is_steady:
-            if VETO not in self.channels.directions:
-                self.channels.declare(VETO, _VETO_UNIT * self.norm)
-            self.clear(channel(VETO))
+            self.clear(self.veto())
+
+    def veto(self) -> Linear:
+        if VETO not in self.channels.directions:
+            self.channels.declare(VETO, _VETO_UNIT * self.norm)
+        return channel(VETO)
 
     def settle(self, tokens: Mask) -> None:
         """Fix the reads of the channels cleared last, for this half layer and these tokens."""

@@ -19,7 +19,8 @@ def speak(
     builder: Builder, token: Pinned, reader: Reader, accumulator: Accumulator, formula: Separated
 ) -> None:
     with builder.instruction("result", accumulator.sound):
-        result, checks = write_result(builder, accumulator, formula, ROOM)
+        result = builder.channels.declare("result", ROOM * builder.norm / 10**formula.whole)
+        checks = write_result(builder, accumulator, formula, result)
     builder.skip()
     digit = _next_digit(builder, token, reader, accumulator, formula, result)
     builder.skip()
@@ -27,13 +28,12 @@ def speak(
 
 
 def write_result(
-    builder: Builder, accumulator: Accumulator, formula: Separated, room: float
-) -> tuple[Linear, list[Linear]]:
-    """With half of the last digit added, so that cutting it off rounds. Also the checks."""
+    builder: Builder, accumulator: Accumulator, formula: Separated, result: Linear
+) -> list[Linear]:
+    """With half of the last digit added, so that cutting it off rounds. Returns the checks."""
     curve, one = formula.outer, accumulator.one
     builder.settle(builder.forward.speaking)
     builder.focus(builder.forward.speaking)
-    result = builder.channels.declare("result", room * builder.norm / 10**formula.whole)
     value, slope = curve.tangent(curve.knots[0])
     start = value + 0.5 * 10.0**-formula.field.decimals
     builder.kink(one, (accumulator.sum - one * curve.knots[0]) * slope + one * start, result)
@@ -43,7 +43,7 @@ def write_result(
         past = accumulator.sum - one * knot
         builder.when(past * float(0.4 / gap), past * bend, result, one)
     checks = [builder.copy(c, f"checked:{n}", ROOM / 4) for n, c in enumerate(accumulator.checks)]
-    return result, checks
+    return checks
 
 
 def _next_digit(

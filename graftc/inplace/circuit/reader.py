@@ -21,7 +21,7 @@ SHAPES = [  # of a number, with how many whole digits and decimals each has
     for decimals in range(max(1, MAX_CHARACTERS - whole))
 ]
 # In usual norms; attention has no gate, so its writes stray in proportion.
-FLAG, _DIGITS = 0.3, 0.7
+_FLAG, _DIGITS = 0.3, 0.7
 SHUT = 20.0
 
 
@@ -31,7 +31,7 @@ class Reader:
     One channel could not hold both 0.01 and 2000 above the host's noise.
     """
 
-    _room = ROOM
+    _room, _flag = ROOM, _FLAG
 
     def __init__(
         self,
@@ -101,7 +101,9 @@ class Reader:
         heads.steer(builder, "q", head, reads.quiet(TRUE), query, LARGE)
         heads.steer(builder, "k", group, reads.quiet(token.is_label), key, LARGE)
         width = len(self.inputs).bit_length()
-        bits = [self._declare(f"label:{n}", FLAG * builder.norm, HARMLESS) for n in range(width)]
+        bits = [
+            self._declare(f"label:{n}", self._flag * builder.norm, HARMLESS) for n in range(width)
+        ]
         for bit, fetched in zip(token.bits, bits, strict=False):
             builder.carry(reads.quiet(bit), {head: fetched})
         return bits
@@ -129,8 +131,12 @@ class Reader:
         """Each of `more` has a token's own form at 0, and channels for some distances back."""
         builder, reads, backs = self._builder, self._builder.reads, list(range(1, REACH + 1))
         for back in backs:
-            self.is_digit.append(self._declare(f"is_digit:{back}", FLAG * builder.norm, HARMLESS))
-            self.is_point.append(self._declare(f"is_point:{back}", FLAG * builder.norm, HARMLESS))
+            self.is_digit.append(
+                self._declare(f"is_digit:{back}", self._flag * builder.norm, HARMLESS)
+            )
+            self.is_point.append(
+                self._declare(f"is_point:{back}", self._flag * builder.norm, HARMLESS)
+            )
         usual = self.digits, self.is_digit, self.is_point
         for group in groups:
             members = opcodes.heads_of(builder.shape, group)

@@ -23,7 +23,9 @@ def speak(
     """Each whole place has a staircase of its own, and the highest that is yet to be said wins."""
     whole, decimals = formula.whole, formula.field.decimals
     with builder.instruction("result", accumulator.sound, MODERATE):
-        result, checks = write_result(builder, accumulator, formula, _ROOM)
+        # Only breaks have anything in the directions that are borrowed here.
+        result = builder.channels.borrow("result", _ROOM * builder.norm / 10**whole, "large")
+        checks = write_result(builder, accumulator, formula, result)
         # The decimals share the staircase of the units, with smaller steps.
         step = reader.unit - dot(reader.places, [1 - 0.1 ** (n + 1) for n in range(decimals)])
         unit = _relay(builder, reader.unit, 4, reader.under)
@@ -51,10 +53,7 @@ def speak(
 
 
 def _relay(builder: Builder, value: Linear, most: float, idle: Linear) -> Linear:
-    """Through a neuron, as the result has come, so that a token's norm scales both alike.
-
-    It goes to the direction of `idle`, which only breaks use.
-    """
+    """Through a neuron, as the result has come, so that a token's norm scales both alike."""
     (lender,) = idle.terms
     relayed = builder.channels.borrow(f"relayed:{lender}", _ROOM * builder.norm / most, lender)
     builder.kink(TRUE, value, relayed)

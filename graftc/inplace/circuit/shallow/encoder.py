@@ -57,7 +57,7 @@ def _pin(
             cleared.append(channels.declare(f"digit:{back}", _BROUGHT * norm / 9, HARMLESS))
         norms = builder.view.norms
         size = _fitted(builder, norms / np.median(norms[_readers(builder)]))
-        for form in cleared:
+        for form in (*cleared, builder.veto()):
             builder.clear_unpinned(form, flagged, size * _RAMP / 2, _RAMP)
     is_digit, is_point, is_label, is_break, *bits = (bit + 0.5 for bit in signed)
     return Pinned(is_digit, is_point, is_label, is_break, bits, cover, margin), cleared

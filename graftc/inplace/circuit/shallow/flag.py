@@ -12,10 +12,10 @@ from graftc.inplace.circuit.flag import MARK, mark_anchor, redraw_anchor, step, 
 from graftc.inplace.circuit.shallow.lure import choose_lure, draw
 from graftc.inplace.lowering import Unfit
 from graftcore.linear import channel
-from graftcore.surgery import DOMINANT, MAX_PERTURBATIVE, MODERATE
+from graftcore.surgery import DOMINANT, MODERATE
 from graftrt.kernels import Floats, shortest
 
-_FLAG = 48.0  # times the host's noise, which makes it about half of a usual norm
+_HINT, _FLAG = 18.0, 48.0  # times the host's noise, which is about a hundredth of a usual norm
 _FAINTEST_HINT = 0.7  # of the whole, that must still tell a stop
 _STOP_LURE = 2.0  # times the anchor's
 _HINT_STRESS, _NO_HEADER_LEAD = 30.0, 8.0
@@ -31,10 +31,9 @@ def flag_request(builder: Builder) -> tuple[Floats, Floats]:
     mark_anchor(builder, near.sink)
 
     # A hint first, so that the next turn can be told and left alone.
-    with builder.instruction("hint", stops):
-        size = 0.8 * MAX_PERTURBATIVE * builder.view.norms[stops].min()
+    with builder.instruction("hint", stops, MODERATE):
         anchor = builder.focus(anchors).quiet(channel("anchor"))
-        builder.carry(anchor, {near.head: channels.borrow("hint", size, "anchor")})
+        builder.carry(anchor, {near.head: builder.above_noise("hint", _HINT, HARMLESS)})
         draw(builder, near, {"anchor": (anchors, 1)})
     with builder.instruction("stop", stops, DOMINANT):
         size = MARK * builder.view.norms[stops].max()

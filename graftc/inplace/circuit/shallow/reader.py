@@ -9,11 +9,13 @@ import numpy as np
 from graftc.inplace.circuit.builder import Builder
 from graftc.inplace.circuit.channels import HARMLESS
 from graftc.inplace.circuit.encoder import Pinned
-from graftc.inplace.circuit.reader import FLAG, REACH, SHAPES, SHUT, Reader
+from graftc.inplace.circuit.reader import REACH, SHAPES, SHUT, Reader
 from graftc.inplace.circuit.shallow.encoder import SHALLOW_PIN
 from graftcore.linear import TRUE, Linear
 from graftcore.programs import Input
 from graftcore.surgery import MODERATE
+
+_STEEPER = 1.6  # a shape's gate reads many flags, and so has much of the veto's noise
 
 
 class ShallowReader(Reader):
@@ -26,6 +28,7 @@ class ShallowReader(Reader):
     `small`, which is x itself.
     """
 
+    _flag = 0.42  # in usual norms; the host's last write before the pin is noise in it
     _room = 0.15 * SHALLOW_PIN  # enough to change a token's norm, which scales all values alike
 
     def __init__(
@@ -49,7 +52,7 @@ class ShallowReader(Reader):
             builder.focus(forward.pinned)
             quietest = iter(builder.quietest_groups(forward.layer))
             is_label = {0: self._token.is_label} | {
-                back: self._declare(f"is_label:{back}", FLAG * builder.norm, HARMLESS)
+                back: self._declare(f"is_label:{back}", self._flag * builder.norm, HARMLESS)
                 for back in range(3, REACH + 1)
             }
             self._shift(quietest, {0: TRUE, 1: self._one}, is_label)
@@ -76,7 +79,7 @@ class ShallowReader(Reader):
             fits = at_break - self.shaped(shape, 1) - self._token.is_label * 2  # as in "58+,"
             if len(shape) + 2 <= REACH:  # just one token lies between, unlike in "RDW not 8 7"
                 fits -= one - is_label[len(shape) + 2]
-            x = self.spelt(shape, 1) * 10.0**-decimals
+            fits, x = fits * _STEEPER, self.spelt(shape, 1) * 10.0**-decimals
             if whole == 1:
                 builder.when(fits, one * 11 - x, self.under)
             else:
