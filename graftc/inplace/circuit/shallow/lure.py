@@ -1,7 +1,7 @@
 """Draw one head to marked tokens from any distance, through one dimension of its keys.
 
 The dimension lies in a rotary plane that hardly turns, and the head's query is constant in it.
-So a stronger mark beats a weaker one whatever the text, and however far off they are.
+So neither the text nor the distance should much change which of two marks wins.
 """
 
 from __future__ import annotations
