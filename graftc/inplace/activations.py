@@ -43,6 +43,11 @@ class Activations:
     Time counts half layers: attention of layer `n` runs at `2n`, and its MLP at `2n + 1`.
     """
 
+    @property
+    def _least_gain(self) -> float:
+        """Of a norm's usual weight, for a dimension to be read through it in 16 bits."""
+        return 1e-3
+
     def __init__(self, host: Host, model: Any, samples: Sequence[Sample]) -> None:
         self.host, self.model = host, model
         self._tree = PrefixTree(model, [sample.tokens for sample in samples])
@@ -67,7 +72,7 @@ class Activations:
             layer = self.model.model.layers[time // 2]
             norm = layer.post_attention_layernorm if time % 2 else layer.input_layernorm
             states, gain = self.residual(time).cpu().double().numpy(), _array(norm.weight)
-            usable = np.abs(gain) > 1e-3 * np.median(np.abs(gain))
+            usable = np.abs(gain) > self._least_gain * np.median(np.abs(gain))
             rms = np.sqrt(np.mean(states**2, axis=1) + self.host.shape.eps)
             norms = np.linalg.norm(states, axis=1)
             self._views[time] = View(

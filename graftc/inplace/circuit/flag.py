@@ -57,7 +57,11 @@ def mark_anchor(builder: Builder, sink: Floats) -> None:
     with builder.instruction("anchor", anchors, DOMINANT):
         size = MARK * builder.view.norms[anchors].max()
         write = channels.vector(channels.declare("anchor", size, QUIET)) + size * sink
-        gate = exact_gate(forward, builder.view.states, anchors, is_wary=forward.is_sparing)
+        states, spread = builder.view.states, None
+        if forward.is_sparing:  # a gate that varies little on seen text errs less on unseen text
+            usual = states[forward.general & forward.fitted & ~forward.first]
+            spread = usual - usual.mean(axis=0)
+        gate = exact_gate(forward, states, anchors, forward.is_sparing, noise=spread)
         step(builder, gate, anchors, write)
 
 

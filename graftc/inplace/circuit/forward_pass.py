@@ -69,6 +69,12 @@ class ForwardPass(Activations):
         return found[1:]
 
     @property
+    def _least_gain(self) -> float:
+        """A norm may all but hide the dimension that marks an attention sink. Gates that cannot see
+        it must find a sink by what other tokens fetch from one, and so drift in a long text."""
+        return 1e-8 if self.is_sparing else 1e-3
+
+    @property
     def layer(self) -> int:
         return self.time // 2
 
