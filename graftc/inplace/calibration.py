@@ -8,8 +8,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import resources
+from typing import Any
 
 from graftc.inplace.options import EDITION, SPARING_SINCE
+from graftio.inference.generation import Generator
 from graftio.models.vocabulary import Tokens, Vocabulary, user_turn
 from graftrt.meaning.words import background
 
@@ -30,6 +32,23 @@ _CARRIERS = (
     "x = {};",
 )
 _FOLLOW_UPS = ("Thanks. What is an isthmus?", "Now spell the word giraffe.")
+_CUES = (
+    "# Licensed under the",
+    " * This program is free software",
+    "Permission is hereby",
+    'THE SOFTWARE IS PROVIDED "AS',
+    "// Redistribution and use in",
+    "IN NO EVENT SHALL",
+    "We the People of",
+    "We hold these truths",
+    "In the beginning God",
+    "It was the best of",
+    "Twinkle, twinkle,",
+    '<?xml version="1.0"',
+    "January, February,",
+    "Alabama, Alaska,",
+)
+_RECITED_TOKENS = 48
 
 
 @dataclass(frozen=True)
@@ -51,6 +70,19 @@ def requests(count: int) -> list[str]:
     return random.Random(0).sample(background(), count)
 
 
+def recitations(model: Any, vocabulary: Vocabulary) -> list[Tokens]:
+    """What the host knows by heart. Its states there have little in common with any others."""
+    said = Generator(model, vocabulary).generate(
+        list(map(vocabulary.tokens, _CUES)), _RECITED_TOKENS
+    )
+    return [vocabulary.tokens(cue + rest) for cue, rest in zip(_CUES, said, strict=True)]
+
+
+def jumbles(vocabulary: Vocabulary, length: int, rng: random.Random) -> list[Tokens]:
+    """They show rare words, and second tokens that turn into attention sinks like the first."""
+    return [tuple(rng.choices(range(vocabulary.size), k=length)) for _ in range(_JUMBLES)]
+
+
 def samples(
     vocabulary: Vocabulary,
     questions: Sequence[str],
@@ -58,6 +90,7 @@ def samples(
     texts: Sequence[str],
     edition: int = EDITION,
     plausible: Callable[[Tokens, Tokens], Tokens] = lambda _, said: said,
+    recited: Sequence[Tokens] = (),
 ) -> list[Sample]:
     """`texts` are what gates look for, and are set in sentences of their own.
 
@@ -111,8 +144,8 @@ def samples(
     if edition >= SPARING_SINCE:
         # A neuron that is quiet on a little text is often the one for a rare word.
         add([vocabulary.prompt(user_turn(text)) for text in requests(ANSWER_REQUESTS)])
-        tokens = range(vocabulary.size)
-        add([tuple(rng.choices(tokens, k=_JUMBLE_TOKENS)) for _ in range(_JUMBLES)])
+        add(jumbles(vocabulary, _JUMBLE_TOKENS, rng))
+        add(recited, splits=False)
         for text in texts:
             add([vocabulary.tokens(sentence) for sentence in _carrying(text.strip(), rng)])
     return found

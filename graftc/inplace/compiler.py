@@ -70,7 +70,9 @@ def _compile_opcodes(
     model, shifts = _base_model(host, device), list[Floats]()
     samples = partial(calibration.samples, vocabulary, questions, ended, texts, options.edition)
     if options.edition >= SPARING_SINCE:
-        samples = partial(samples, partial(_plausible, model))
+        samples = partial(
+            samples, partial(_plausible, model), calibration.recitations(model, vocabulary)
+        )
         alike = calibration.near_misses(questions, random.Random(0))[:_ROUNDED_PROMPTS]
         prompts = [vocabulary.prompt(user_turn(text)) for text in (*alike, questions[0])]
         shifts = rounding.shifts(model, prompts, ended[:-1])

@@ -23,7 +23,7 @@ from graftlang import fixed_form
 REFUSAL = "?"
 _REQUESTS, _SPOILT, _CONTINUED = 140, 30, 60
 _DRAWS, _DRAWN_TOKENS, _HELD_OUT_EVERY = 2, 32, 8
-_COMMON_TOKENS, _QUIZZES = 3000, 30
+_COMMON_TOKENS, _QUIZZES, _OPENING = 3000, 30, 3
 _STRANGERS = (":", " =", ";", " -", "\n", " and", " is", "%", " mg", "/", " (", ")", "?")
 _FEWER_REQUESTS, _FEWER_CONTINUED, _FOREIGN_REPLIES = 110, 30, 48
 _QUALIFIED, _SIGNED = 0.5, 0.4
@@ -150,6 +150,10 @@ class Writer:
             more = calibration.requests(calibration.FORMULA_REQUESTS)
             general += (prompts := [vocabulary.prompt(user_turn(text)) for text in more])
             self._text.prompts += prompts
+            self._text.samples += map(Sample, calibration.recitations(model, vocabulary))
+            self._text.samples += map(
+                Sample, calibration.jumbles(vocabulary, _OPENING, random.Random(1))
+            )
         general += [(token,) for token in rng.sample(range(vocabulary.size), 60)]
         self._text.general = general
         for number, tokens in enumerate(general):
