@@ -22,6 +22,10 @@ from graftrt.kernels import Floats
 _ROWS_AT_ONCE = 256
 _MEASURED_TOKENS = 768
 _LIKELY_TOKENS = 8
+_SINK_NORM = 3.0  # in usual norms
+# An attention sink's state is like no other, and varies little. A read that gave it a full margin
+# would have less for unseen text.
+SINK_MARGIN = 0.3
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,8 @@ class Activations:
         self.sites: list[Site] = []
         self._before = [embedded, *self._first_run(embedded)]  # each layer's input, then the output
         self._base = self._before[-1]
+        norms = _array(self._before[host.shape.layers // 2].norm(dim=1))
+        self.sinks = norms > _SINK_NORM * np.median(norms)  # first tokens, and a few second ones
         self._views: dict[int, View] = {}
 
     def view(self, time: int) -> View:

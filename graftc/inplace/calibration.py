@@ -47,6 +47,8 @@ _CUES = (
     '<?xml version="1.0"',
     "January, February,",
     "Alabama, Alaska,",
+    "Lorem ipsum dolor",
+    "<!DOCTYPE html PUBLIC",
 )
 _RECITED_TOKENS = 48
 

@@ -56,7 +56,11 @@ def plain_key(planes: int) -> Floats:
 
 
 def detector(
-    states: Floats, on: Mask, lead: float = 1.0, slope: float = 0.0, noise: Floats | None = None
+    states: Floats,
+    on: Mask,
+    lead: float = 1.0,
+    slope: float | Floats = 0.0,
+    noise: Floats | None = None,
 ) -> Floats | None:
     """A hard-margin linear SVM: at least `lead` where on, and at most -1 elsewhere.
 
@@ -64,7 +68,7 @@ def detector(
     With samples of `noise`, the margin is measured in their spread.
     """
     units = states / np.linalg.norm(states, axis=1, keepdims=True).clip(1e-12)
-    distances = 1 - (units @ units[on].T).max(axis=1) if slope else 0
+    distances = 1 - (units @ units[on].T).max(axis=1) if np.any(slope) else 0
     rows, leads = np.where(on[:, None], states, -states), np.where(on, lead, 1 + slope * distances)
     if noise is None:
         return shortest(rows, leads)

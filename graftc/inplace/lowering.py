@@ -12,7 +12,7 @@ import numpy as np
 from graftc.front.gates import SAID
 from graftc.front.opcodes import NEURONS, SWITCHES, TAKES, Instruction
 from graftc.inplace import fits, opcodes
-from graftc.inplace.activations import Activations, View
+from graftc.inplace.activations import SINK_MARGIN, Activations, View
 from graftc.inplace.meaning import Meaning
 from graftc.inplace.switches import CONTEXT as CONTEXT
 from graftc.inplace.switches import Switches
@@ -63,11 +63,13 @@ def fitted_gate(
     if not on[host.fitted].any():
         raise Unfit("its gate is on at too few tokens to fit")
     rows, wanted = states[host.fitted], on[host.fitted]
+    shares = np.ones(len(rows))
     if is_wary:
-        rare = fits.faded(states[host.fitted & ~(on | host.near | host.first)])
+        rare = fits.faded(states[host.fitted & ~(on | host.near | host.first | host.sinks)])
         rows, wanted = np.vstack([rows, rare]), np.pad(wanted, (0, len(rare)))
+        shares = np.where(np.pad(host.sinks[host.fitted], (0, len(rare))), SINK_MARGIN, 1)
     for slope in slopes:
-        read = fits.detector(rows, wanted, lead, slope, noise)
+        read = fits.detector(rows, wanted, lead, slope * shares, noise)
         if read is None:
             raise Unfit("no linear read tells its gate's tokens from the others")
         if (states @ read)[~on & ~host.near].max(initial=-1) <= -_WIDE_MARGIN:

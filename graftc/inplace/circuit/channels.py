@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import null_space
 
-from graftc.inplace.activations import View
+from graftc.inplace.activations import SINK_MARGIN, View
 from graftc.inplace.circuit.forward_pass import ForwardPass
 from graftc.inplace.circuit.spare import Spare
 from graftc.inplace.fits import Mask, second_moments
@@ -91,6 +91,7 @@ class Reads:
     ) -> None:
         self._channels, self._one, off = channels, one, forward.unpinned
         self._is_sparing = forward.is_sparing
+        self._margins = np.where(forward.sinks[off] & forward.is_sparing, SINK_MARGIN, 1)
         self._off, self._focus = view.states[off], view.states[focus]
         root = np.sqrt(view.states.shape[1])
         self._rms = float(np.median(view.norms[focus])) / root
@@ -135,7 +136,7 @@ class Reads:
 
     @cached_property
     def natural(self) -> Floats:
-        """At least 1 at the host's own states, and 0 for all that programs write."""
+        """At least 1 at the host's usual states, and 0 for all that programs write."""
         return self._positive(np.eye(self._off.shape[1]))
 
     @cached_property
@@ -175,7 +176,7 @@ class Reads:
             cost = cost + _SPREAD_WEIGHT * (self._moments - np.outer(mean, mean))
         free = null_space(self._private)
         basis = free @ np.linalg.inv(np.linalg.cholesky(free.T @ cost @ free)).T
-        if (read := shortest(self._off @ basis, np.ones(len(self._off)))) is None:
+        if (read := shortest(self._off @ basis, self._margins)) is None:
             raise Unfit("no linear read is positive on all of the host's states")
         return np.asarray(basis @ read)
 

@@ -7,6 +7,7 @@ from graftc.inplace.circuit.builder import Builder
 from graftc.inplace.circuit.emitter import write_result
 from graftc.inplace.circuit.reader import SHUT
 from graftc.inplace.circuit.shallow.encoder import SHALLOW_PIN
+from graftc.inplace.circuit.shallow.flag import say_after_stops
 from graftc.inplace.circuit.shallow.reader import ShallowReader
 from graftc.inplace.circuit.terms import Separated
 from graftc.inplace.circuit.voice import saying
@@ -50,6 +51,7 @@ def speak(
             voice.staircase(left, unit * size, 10, last, loudness)
         no_whole = 1 - reader.is_digit[0] + total(reader.is_point[1 : decimals + 1])
         builder.kink(before * 5 + unit * 2 - result - no_whole * SHUT, TRUE, voice.point)
+        say_after_stops(builder)
 
 
 def _relay(builder: Builder, value: Linear, most: float, idle: Linear) -> Linear:

@@ -21,6 +21,8 @@ _BROUGHT = 1.2  # in usual norms, for a 1 or the largest digit; its strays are i
 _STEEP, _RAMP = 2560.0, 86.0  # a gate for each unit of its condition, and a pair's two apart
 _OF_STRANGERS = slice(2, 4)  # the bits for a label and a break
 _OTHERS_WEIGHT, _RIDGE = 0.05, 3e-4
+_MARKED = 0.1  # of a mark, in the spent channel of the hint, for the last layer to find it by
+_UNCOVERED = 0.04  # in usual norms
 
 
 def pin_tokens(builder: Builder) -> tuple[Pinned, list[Linear]]:
@@ -85,9 +87,14 @@ def _score(builder: Builder, sink: Floats, cover: Floats) -> tuple[list[Linear],
     with builder.instruction("score", forward.pinned, MODERATE):
         reads = builder.focus(forward.pinned)
         gate = builder.above(reads.share("flag") - reads.share("anchor") / 4, forward.pinned)
-        cover_marks(builder, sink, cover)
+        cover_marks(builder, sink, cover + _MARKED * builder.channels.directions["hint"])
         level = float(np.median(builder.view.states[forward.pinned] @ gate))
         scores = [builder.above_noise(f"score:{n}", _SCORE) for n in range(8)]
         margin = keep_scores(builder, gate, level, scores)
+        # These writes weaken a token's keys, and less than no cover makes up for that.
+        one = fits.constant_read(
+            builder.view.states[forward.pinned], forward.speaking[forward.pinned]
+        )
+        builder.neuron(gate, one, -_UNCOVERED * builder.norm * cover / level)
     builder.calibrate("flag", forward.pinned)
     return scores, margin

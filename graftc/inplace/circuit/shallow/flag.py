@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from graftc.inplace import fits
 from graftc.inplace.circuit import sinks
 from graftc.inplace.circuit.builder import SHARPNESS, Builder
 from graftc.inplace.circuit.calibration import Role
 from graftc.inplace.circuit.channels import HARMLESS
 from graftc.inplace.circuit.flag import MARK, mark_anchor, redraw_anchor, step, with_hint_alone
+from graftc.inplace.circuit.forward_pass import ForwardPass
 from graftc.inplace.circuit.shallow.lure import choose_lure, draw
 from graftc.inplace.lowering import Unfit
 from graftcore.linear import channel
@@ -19,6 +21,7 @@ _HINT, _FLAG = 18.0, 48.0  # times the host's noise, which is about a hundredth 
 _FAINTEST_HINT = 0.7  # of the whole, that must still tell a stop
 _STOP_LURE = 2.0  # times the anchor's
 _HINT_STRESS, _NO_HEADER_LEAD = 30.0, 8.0
+_OVERWRITTEN = 100.0  # times its norm
 
 
 def flag_request(builder: Builder) -> tuple[Floats, Floats]:
@@ -30,6 +33,7 @@ def flag_request(builder: Builder) -> tuple[Floats, Floats]:
     anchors, stops = forward.having(Role.ANCHOR), forward.having(Role.STOP)
     mark_anchor(builder, near.sink)
 
+    hinted = ~forward.off & ~anchors
     # A hint first, so that the next turn can be told and left alone.
     with builder.instruction("hint", stops, MODERATE):
         anchor = builder.focus(anchors).quiet(channel("anchor"))
@@ -39,6 +43,7 @@ def flag_request(builder: Builder) -> tuple[Floats, Floats]:
         size = MARK * builder.view.norms[stops].max()
         write = channels.vector(channels.borrow("stop", size)) + size * far.sink
         step(builder, SHARPNESS * _stop_read(builder), stops, write)
+        _drop_hint(builder, hinted)
         # The flag strays less where the anchor's own channel is more of its state.
         redraw_anchor(builder, 2 * channels.directions["anchor"] + far.sink)
     builder.calibrate("anchor", anchors)
@@ -50,14 +55,37 @@ def flag_request(builder: Builder) -> tuple[Floats, Floats]:
     return far.sink, cover
 
 
+def say_after_stops(builder: Builder) -> None:
+    """In the last layer, give a stop the state in which the host ends a user's header."""
+    forward, view = builder.forward, builder.view
+    stops, marked = forward.having(Role.STOP), builder.reads.share("hint")
+    gate = builder.above(marked, stops)
+    level = np.min((view.states[stops] @ gate) * (view.states[stops] @ marked) / view.norms[stops])
+    own = forward.normalised(builder.shape.layers, _headers(forward) & forward.off).mean(axis=0)
+    builder.neuron(gate, marked, _OVERWRITTEN * own / np.linalg.norm(own) / level)
+
+
+def _drop_hint(builder: Builder, hinted: fits.Mask) -> None:
+    """It has been read, and would otherwise stay with every token of every later turn."""
+    forward, states = builder.forward, builder.view.states
+    one = fits.constant_read(states[~forward.first], hinted[~forward.first])
+    read = builder.reads.share("hint")
+    gate = SHARPNESS * (read / np.median(states[hinted] @ read) - one / 2)
+    step(builder, gate, hinted, -builder.channels.vector(channel("hint")))
+
+
+def _headers(forward: ForwardPass) -> fits.Mask:
+    header = min(forward.host.checkpoint.vocabulary.markers.user, key=len)
+    return np.array([text[-len(header) :] == header for text in forward.texts])
+
+
 def _stop_read(builder: Builder) -> Floats:
     """Positive at a user's header that has the hint. Where it errs, the next turn is lost."""
     forward, channels, view = builder.forward, builder.channels, builder.view
     hint, visible = channels.directions["hint"], with_hint_alone(channels)
     among = ~forward.having(Role.ANCHOR)
     # Each state counts with the hint and without, so that nothing else can stand in for it.
-    header = min(forward.host.checkpoint.vocabulary.markers.user, key=len)
-    headers = np.array([text[-len(header) :] == header for text in forward.texts])
+    headers = _headers(forward)
     hints = np.outer(channels.units["hint"] * np.sqrt(len(hint)) / view.norms, hint)
     bare = view.states - builder.written("hint")[:, None] * hints
     rows = [(bare + _FAINTEST_HINT * hints)[headers], -bare[headers]]
