@@ -40,6 +40,7 @@ class Builder:
         self.forward, self.channels, self.shape = forward, channels, forward.host.shape
         self.writes: list[Write] = []
         self.strays: dict[str, float] = {}  # the most that each writes off scope, over the norm
+        self.drift_left: float | None = None  # where some is taken back
         self._avoided = set(avoided)
         self._ours = np.zeros((len(forward.texts), self.shape.width))
         self._edits: list[opcodes.Edit] = []
@@ -119,6 +120,10 @@ class Builder:
         slot, row = next(self._slots), self.view.row
         self._edits += opcodes.neuron(slot, row(gate), row(up), write)
         self._signals += [slot] * is_signal
+
+    def more_slots(self, count: int) -> list[int]:
+        """The next neurons that the latest instruction would have taken."""
+        return [next(self._slots) for _ in range(count)]
 
     def pair(self, gate: Floats, half: Floats, up: Floats, write: Floats, width: float) -> None:
         """`up` where the gate is above `half`, which reads half the `width`."""

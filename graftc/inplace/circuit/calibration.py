@@ -150,7 +150,7 @@ class Writer:
             more = calibration.requests(calibration.FORMULA_REQUESTS)
             general += (prompts := [vocabulary.prompt(user_turn(text)) for text in more])
             self._text.prompts += prompts
-            self._text.samples += map(Sample, calibration.recitations(model, vocabulary))
+            general += calibration.recitations(model, vocabulary)
             self._text.samples += map(
                 Sample, calibration.jumbles(vocabulary, _OPENING, random.Random(1))
             )

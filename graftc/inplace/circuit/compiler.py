@@ -22,6 +22,7 @@ from graftc.inplace.circuit.reader import REACH, Reader
 from graftc.inplace.circuit.shallow import emitter as shallow_emitter
 from graftc.inplace.circuit.shallow import encoder as shallow_encoder
 from graftc.inplace.circuit.shallow.accumulator import ShallowAccumulator
+from graftc.inplace.circuit.shallow.drift import DRIFT, cancel_drift
 from graftc.inplace.circuit.shallow.reader import ShallowReader
 from graftc.inplace.circuit.terms import Separated, separate
 from graftc.inplace.lowering import Unfit
@@ -45,6 +46,14 @@ _OPS = {"anchor": "ANCHOR", "hint": "FLAG", "stop": "FB", "flag": "FLAG", "hold"
 _OPS |= {"pin": "PINS", "label": "BIND", "name": "BIND", "shift": "SHIFT", "number": "BITS"}
 _OPS |= {"term": "LOG_PWL", "count": "PINS", "pool": "SUM_POOL", "result": "CURVE"}
 _OPS |= {"remainder": "DIGITS", "say": "EMIT", "score": "PINS"}
+_DRIFT_CONTRACT = {
+    "id": DRIFT,
+    "op": "AFFINE",
+    "claim": "brings the final states off scope nearer to the base's",
+    "split": "the calibration text that it is not fitted on",
+    "metric": "their distance with it, over that without",
+    "bound": 1.0,
+}
 Sections = dict[str, Any]
 
 
@@ -63,7 +72,7 @@ def compile_formula(
     forward, claim = builder.forward, "writes next to nothing off scope"
     metric = "largest write, over the token's norm"
     contract = source.contract.to_json()
-    contracts = {
+    contracts: Sections = {
         "program": contract | {"claim": f"asked in its one form, {contract['claim']}"},
         "instructions": [
             {"id": name, "op": _OPS[name], "claim": claim, "split": _SPLIT, "metric": metric}
@@ -74,12 +83,15 @@ def compile_formula(
         "say": source.template,
     }
     final = forward.residual(2 * host.shape.layers)
-    measured = {
+    measured: Sections = {
         "program": _generated(source, formula, Generator(model, host.checkpoint.vocabulary)),
         "instructions": {name: round(stray, 3) for name, stray in builder.strays.items()},
         "max_kl": float(f"{forward.worst_kl(final, forward.off)[0]:.2g}"),
         "class_margin": round(margin, 2),
     }
+    if builder.drift_left is not None:
+        contracts["instructions"].append(_DRIFT_CONTRACT)
+        measured["instructions"][DRIFT] = round(builder.drift_left, 3)
     longest = "9" * formula.whole + "." + "9" * formula.field.decimals + formula.suffix
     surgery = Surgery(tuple(forward.sites), tuple(builder.writes))
     names = source.name, source.version, source.scope
@@ -130,6 +142,7 @@ def build(
         shallow_emitter.speak(
             builder, near, ShallowAccumulator(builder, token, near, formula), formula
         )
+        builder.drift_left = cancel_drift(builder)
     else:
         token = pin_tokens(builder)
         reader = Reader(builder, token, source.inputs, *digits)

@@ -45,9 +45,9 @@ class ForwardPass(Activations):
         self.general[[token for tokens in text.general for token in self.paths[tokens]]] = True
         paths = [self.paths[tokens] for tokens in text.general]
         prompts = set(text.prompts)
-        weights = torch.tensor([_PROMPT_WEIGHT if t in prompts else 1.0 for t in self.texts])
+        self.weights = np.array([_PROMPT_WEIGHT if t in prompts else 1.0 for t in self.texts])
         self.sensitivity = measure_sensitivity(
-            model, self._tree, paths, weights, layer, self._before[layer]
+            model, self._tree, paths, torch.tensor(self.weights).float(), layer, self._before[layer]
         )
         if is_sparing:
             self.sensitivity = with_rare_words(model, self.sensitivity)
@@ -95,6 +95,26 @@ class ForwardPass(Activations):
     def edit(self, instruction: str, edits: Sequence[Edit]) -> None:
         self.sites += self.sites_for(instruction, self.layer, edits)
         self._install([site for site in self.sites if site.layer == self.layer])
+
+    def edit_last(self, instruction: str, edits: Sequence[Edit]) -> None:
+        """Take more neurons of the last layer, after it has run."""
+        slots = sorted({slot for _, slot, *_ in edits})
+        self._before[-1] -= self._written_last(slots)
+        self.sites += self.sites_for(instruction, self.layer - 1, edits)
+        self._install([site for site in self.sites if site.layer == self.layer - 1])
+        self._before[-1] += self._written_last(slots)
+
+    def drifts(self, without: Sequence[int] = ()) -> Floats:
+        """The final states less the base's, if the last layer lost these neurons too."""
+        drifts = self._before[-1] - self._written_last(list(without)) - self._base
+        return np.asarray(drifts.cpu().double().numpy())
+
+    def _written_last(self, slots: list[int]) -> torch.Tensor:
+        block = self.model.model.layers[-1]
+        mlp, inputs = block.mlp, block.post_attention_layernorm(self.residual(self.time - 1))
+        gates, ups = (inputs @ read.weight[slots].T for read in (mlp.gate_proj, mlp.up_proj))
+        written: torch.Tensor = (mlp.act_fn(gates) * ups) @ mlp.down_proj.weight[:, slots].T
+        return written
 
     def amend(self, layer: int, edits: Sequence[Edit], written: Floats) -> None:
         """Change our edits in an earlier layer, by which `written` is added to the states here."""
