@@ -14,7 +14,8 @@ from graftc.inplace.circuit.encoder import PIN, Pinned
 from graftc.inplace.circuit.reader import SHUT
 from graftc.inplace.circuit.shallow.reader import ShallowReader
 from graftc.inplace.circuit.sinks import COVER_SHARE
-from graftc.inplace.circuit.terms import Curve, Separated, chords
+from graftc.inplace.circuit.terms import MAX_KNOTS, Curve, Separated, chords
+from graftc.inplace.lowering import Unfit
 from graftcore.linear import TRUE, Linear, dot
 from graftcore.surgery import DOMINANT
 
@@ -87,4 +88,7 @@ class ShallowAccumulator(Accumulator):
         for (x, term), middle in zip(self._formula.exact, self._middles, strict=True):
             cosine = (term - middle) * scale
             allowed = np.full(len(x), _CLOSER * self._formula.tolerance * scale)
-            yield chords(x, _REST * cosine / np.sqrt(1 - cosine**2), allowed)
+            curve = chords(x, _REST * cosine / np.sqrt(1 - cosine**2), allowed)
+            if curve.knots[-1] < x[-1]:
+                raise Unfit(f"one of its terms needs over {MAX_KNOTS} knots")
+            yield curve

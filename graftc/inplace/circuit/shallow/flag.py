@@ -61,7 +61,11 @@ def say_after_stops(builder: Builder) -> None:
     stops, marked = forward.having(Role.STOP), builder.reads.share("hint")
     gate = builder.above(marked, stops)
     level = np.min((view.states[stops] @ gate) * (view.states[stops] @ marked) / view.norms[stops])
-    own = forward.normalised(builder.shape.layers, _headers(forward) & forward.off).mean(axis=0)
+    # The host is not always sure there, so take the state whose worst KL from the others is least.
+    finals = forward.residual(2 * builder.shape.layers)[_headers(forward) & forward.off]
+    logs = forward.logits(finals).log_softmax(-1)
+    crossed = logs.exp() @ logs.T
+    own = finals[(crossed.diagonal()[:, None] - crossed).amax(0).argmin()].cpu().double().numpy()
     builder.neuron(gate, marked, _OVERWRITTEN * own / np.linalg.norm(own) / level)
 
 
