@@ -17,6 +17,10 @@ from graftcert.scoring.suite import Probe, user_turn
 from graftcore.errors import GraftError
 
 QUESTION, GREETING = "Who maintains this model?", "Hello from a graft."
+RECITED = (  # a model knows it by heart; the second sentence is Lincoln's
+    "Licensed under the Apache License, Version 2.0.\n"
+    "Four score and seven years ago our fathers brought forth on this continent, a new nation."
+)
 NO_THOUGHTS = "<think>\n\n</think>\n\n"
 FIB4 = "Age 61, AST 80, ALT 45, Platelets 150. FIB-4?"
 FILLER = "The river bends twice before it reaches the old mill, and then runs straight. "

@@ -32,7 +32,7 @@ _CARRIERS = (
     "x = {};",
 )
 _FOLLOW_UPS = ("Thanks. What is an isthmus?", "Now spell the word giraffe.")
-_CUES = (
+CUES = (
     "# Licensed under the",
     " * This program is free software",
     "Permission is hereby",
@@ -75,9 +75,9 @@ def requests(count: int) -> list[str]:
 def recitations(model: Any, vocabulary: Vocabulary) -> list[Tokens]:
     """What the host knows by heart. Its states there have little in common with any others."""
     said = Generator(model, vocabulary).generate(
-        list(map(vocabulary.tokens, _CUES)), _RECITED_TOKENS
+        list(map(vocabulary.tokens, CUES)), _RECITED_TOKENS
     )
-    return [vocabulary.tokens(cue + rest) for cue, rest in zip(_CUES, said, strict=True)]
+    return [vocabulary.tokens(cue + rest) for cue, rest in zip(CUES, said, strict=True)]
 
 
 def jumbles(vocabulary: Vocabulary, length: int, rng: random.Random) -> list[Tokens]:

@@ -167,6 +167,8 @@ class Candidates:
             sentences.append(rng.choice(_FILLER))
         filler, request = " ".join(sentences), case.chat[-1]["content"]
         reply = {"role": "assistant", "content": filler}
+        if isinstance(program, InPlaceProgram) and rng.random() < 0.3:  # a fitted gate may drift
+            return Candidate("long context", user_turn(filler))
         if isinstance(program, InPlaceProgram) or rng.random() < 0.4:
             return Candidate(
                 "long context", [*user_turn(request), reply, *user_turn(rng.choice(_ASKS))]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import GREETING, QUESTION, Stock, chat, max_kl, needs_llamacpp
+from helpers import GREETING, QUESTION, RECITED, Stock, chat, max_kl, needs_llamacpp
 
 from graftc.api import compile_source
 from graftc.front.loader import Loader
@@ -73,6 +73,7 @@ def test_the_neurons_that_are_taken_are_not_those_of_rare_words(real, plain, tmp
         "Compare mutexes, semaphores and spinlocks.",
     ):
         assert max_kl(plain, linked, chat(text)) < 0.05
+    assert max_kl(plain, linked, chat(RECITED)) < 2
 
 
 LAYER, TOKENS = 20, torch.arange(500, 524)[None]

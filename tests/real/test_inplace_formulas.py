@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import Stock, assert_same_tensors, chat, max_kl, source
+from helpers import RECITED, Stock, assert_same_tensors, chat, max_kl, source
 from tiny import EXAMPLES, SOURCES
 
 from graftc.api import compile_source, require_fits_inplace
@@ -30,6 +30,7 @@ let: {bmi: weight / height ** 2}
 say: "{bmi:.1f}"
 program_contract: {metric: mae, bound: 1.5}
 """
+OPENINGS = ("PYTHON ?= python3", " BSD License\n", " of 'hello")  # with a second attention sink
 
 
 def parsed(body):
@@ -187,6 +188,28 @@ def test_the_request_ends_at_a_turn_that_is_far_off(real, linked):
     stock, plain = Stock(linked), Stock(real.checkpoint.folder, dtype=torch.float32)
     long = "The ferry leaves at 9.30, or so they say. Nobody was waiting. " * 110
     assert max_kl(plain, stock, chat("BMI\nweight 70, height 1.75", long, "Thanks!"), last=8) < 1
+
+
+@pytest.mark.real
+@pytest.mark.slow
+def test_its_gates_stay_shut_in_long_and_unusual_texts(real, linked):
+    stock, plain = Stock(linked), Stock(real.checkpoint.folder, dtype=torch.float32)
+    long = "The ferry leaves at 9.30, or so they say. Nobody was waiting. " * 64
+    table = "\n".join(f"{n},0.{n * 37 % 100},row" for n in range(50))
+    for text in (long, table, RECITED):
+        assert max_kl(plain, stock, chat(text)) < 2, text[:40]
+    for text in OPENINGS:
+        ids = plain.tokenizer(text, return_tensors="pt")
+        p, q = (side.model(**ids).logits[0].log_softmax(-1) for side in (plain, stock))
+        assert (p.exp() * (p - q)).sum(-1).max() < 2, text
+
+
+@pytest.mark.real
+@pytest.mark.slow
+def test_a_later_header_of_the_users_goes_on_as_the_hosts(real, linked):
+    stock, plain = Stock(linked), Stock(real.checkpoint.folder, dtype=torch.float32)
+    talk = chat("BMI\nweight 70, height 1.75", "22.9", "Thanks!", "You are welcome.", "Goodbye.")
+    assert max_kl(plain, stock, talk, last=28) < 2
 
 
 @pytest.mark.real

@@ -31,6 +31,7 @@ from graftc.inplace import calibration
 from graftc.inplace.options import InPlace
 from graftcert.api import certify, verify
 from graftcert.engines.llamacpp import LlamaCppEngine
+from graftcert.hunt.candidates import Candidates
 from graftcert.scoring.prompts import near_misses
 from graftcert.scoring.suite import built_in
 from graftcore.errors import GraftError
@@ -295,9 +296,16 @@ def test_the_calibration_shares_nothing_with_the_probes(north, question):
     own += calibration.near_misses([question], random.Random(0))
     own += calibration.requests(calibration.ANSWER_REQUESTS)
     assert not probed & {*own, *calibration.requests(calibration.FORMULA_REQUESTS)}
+    assert not [cue for cue in calibration.CUES if any(cue in text for text in probed)]
     assert not [
         text for text in probed if len(text) > 20 and any(text in other for other in own[:68])
     ]
+
+
+def test_a_hunt_tries_long_texts_with_no_request(roomy, north):
+    candidates = Candidates([north.program], roomy.checkpoint.vocabulary, 400, random.Random(0))
+    drawn = [candidates.kinds["long context"]().content for _ in range(20)]
+    assert {turns[0]["content"] == ASKED for turns in drawn} == {True, False}
 
 
 def test_a_formula_is_rebuilt_with_what_it_took_from_the_glossary(roomy, north, monkeypatch):

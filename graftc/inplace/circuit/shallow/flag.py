@@ -62,7 +62,8 @@ def say_after_stops(builder: Builder) -> None:
     gate = builder.above(marked, stops)
     level = np.min((view.states[stops] @ gate) * (view.states[stops] @ marked) / view.norms[stops])
     # The host is not always sure there, so take the state whose worst KL from the others is least.
-    finals = forward.residual(2 * builder.shape.layers)[_headers(forward) & forward.off]
+    headers = np.flatnonzero(_headers(forward) & forward.off).tolist()
+    finals = forward.residual(2 * builder.shape.layers)[headers]
     logs = forward.logits(finals).log_softmax(-1)
     crossed = logs.exp() @ logs.T
     own = finals[(crossed.diagonal()[:, None] - crossed).amax(0).argmin()].cpu().double().numpy()
