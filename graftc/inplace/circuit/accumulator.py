@@ -19,6 +19,7 @@ from graftc.inplace.circuit.terms import Separated
 from graftc.inplace.fits import Mask
 from graftcore.linear import TRUE, Linear, channel, dot
 from graftcore.surgery import DOMINANT
+from graftrt.kernels import Floats
 
 # In usual norms. The mean is written as large as the tolerance needs, up to what the host bears.
 _NOISE, _LARGEST_MEAN, _CHECK = 4e-4, 3.0, 0.4
@@ -32,6 +33,7 @@ class Accumulator:
     """Leaves `sum` at every token of the answer. `checks` are 0 if each input came just once."""
 
     one = TRUE  # in the same measure as `sum`
+    _also_large: tuple[str, ...] = ()
     _uncounted = TRUE - channel("counted")  # highest at the tokens that the mean leaves out
 
     def __init__(self, builder: Builder, token: Pinned, reader: Reader, formula: Separated) -> None:
@@ -148,13 +150,18 @@ class Accumulator:
             group = opcodes.group_of(builder.shape, head)
             reads = builder.focus(self._forward.speaking)
             names = [*LARGE, "counted", *(name for form in large for name in form.terms)]
+            names += self._also_large
             is_other = reads.quiet(self._uncounted)
             heads.steer(builder, "q", head, reads.quiet(TRUE), query, names)
-            heads.steer(builder, "k", group, is_other, key, names, whole=True)
+            heads.steer(builder, "k", group, is_other, key, names, True, self._repel(group, query))
             reads = builder.focus(self._valid)
             for value, mean in zip(large, pooled, strict=True):
                 builder.carry(reads.quiet(value), {head: mean})
         return pooled
+
+    def _repel(self, group: int, query: Floats) -> Floats | None:
+        """More reads for the keys of the group that pools with this query."""
+        return None
 
     @cached_property
     def sound(self) -> Mask:

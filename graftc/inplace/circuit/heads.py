@@ -10,13 +10,14 @@ import numpy as np
 from graftc.inplace import fits, opcodes, patterns
 from graftc.inplace.circuit.builder import Builder
 from graftc.inplace.circuit.calibration import Role
-from graftc.inplace.circuit.sinks import CONTEXT, exposures, still_planes, waves
+from graftc.inplace.circuit.sinks import CONTEXT, exposures, still_planes, waves, without
 from graftc.inplace.lowering import Unfit
 from graftcore.opcodes import At, Latest
 from graftrt.kernels import Floats, shortest
 
 _LEAD = 11.0  # nats
 _LEAST_TURN = 0.2  # radians within the context; slower planes tell no positions apart
+_FAR = 4096  # tokens
 
 
 def steer(
@@ -27,15 +28,36 @@ def steer(
     wanted: Floats,
     large: Sequence[str],
     whole: bool = False,
+    more: Floats | None = None,
 ) -> None:
-    """At pinned tokens a query or key becomes `wanted` times `read`, whatever is in `large`."""
+    """At pinned tokens a query or key becomes `wanted` times `read`, whatever is in `large`.
+
+    `more` are [head_dim, width] reads to add to that.
+    """
     forward, size = builder.forward, builder.shape.head_dim
     reads = np.array([builder.reads.share(name) for name in large])
     own = forward.projected(forward.layer, kind, forward.pinned)[:, head * size :][:, :size]
     known = np.linalg.lstsq(builder.view.states[forward.pinned] @ reads.T, own, rcond=1e-3)[0]
     if kind == "k":  # in planes that our query leaves alone, the cover still keeps others away
         known *= np.tile(np.hypot(*np.split(wanted, 2)) > 0, 2) | whole
-    builder.switch(kind, head, np.outer(wanted, read) - known.T @ reads)
+    rows = np.outer(wanted, read) - known.T @ reads
+    builder.switch(kind, head, rows if more is None else rows + more)
+
+
+def repelling_key(builder: Builder, group: int, nats: float, ours: Floats | None = None) -> Floats:
+    """A key that costs a token so much with each of the group's own heads, from however far.
+
+    Later turns must pass over pinned tokens, whose other keys are the circuit's. The circuit's
+    query does not see this one, if it has no slow planes or is given as `ours`.
+    """
+    forward, shape = builder.forward, builder.shape
+    is_still = np.tile(np.array(shape.frequencies) * _FAR < 1, 2)
+    queries = forward.projected(forward.layer, "q", forward.general & ~forward.first).mean(axis=0)
+    rows = -queries.reshape(shape.heads, -1)[opcodes.heads_of(shape, group)] * is_still
+    if ours is not None:
+        rows = without(rows, ours[None] * is_still)
+    key = shortest(rows, np.full(len(rows), nats * sqrt(shape.head_dim))) if rows.any() else None
+    return np.zeros(shape.head_dim) if key is None else key
 
 
 def pattern(builder: Builder, kernel: At | Latest, shift: int = 0) -> tuple[Floats, Floats]:

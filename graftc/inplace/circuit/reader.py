@@ -13,6 +13,7 @@ from graftcore.linear import TRUE, Linear, total
 from graftcore.opcodes import At, Latest
 from graftcore.programs import Input
 from graftlang.fixed_form import MAX_CHARACTERS, MAX_WHOLE
+from graftrt.kernels import Floats
 
 REACH = MAX_CHARACTERS + 1  # so the token before a number is seen
 SHAPES = [  # of a number, with how many whole digits and decimals each has
@@ -144,12 +145,16 @@ class Reader:
             for head, back in own.items():
                 query, key = heads.pattern(builder, At(REACH), back)
                 heads.steer(builder, "q", head, reads.quiet(TRUE), query, LARGE)
-            heads.steer(builder, "k", group, reads.quiet(TRUE), key, LARGE)
+            heads.steer(builder, "k", group, reads.quiet(TRUE), key, LARGE, more=self._repel(group))
             for forms in (*(dict(enumerate(some)) for some in usual), *more):
                 if writes := {h: forms[back] for h, back in own.items() if back in forms}:
                     builder.carry(reads.quiet(forms[0]), writes)
             if not backs:
                 break
+
+    def _repel(self, group: int) -> Floats | None:
+        """More reads for the keys of a group that shifts."""
+        return None
 
     def _numbers(self, answer_digits: int, answer_decimals: int) -> Linear:
         builder = self._builder

@@ -7,6 +7,7 @@ from math import sqrt
 
 import numpy as np
 
+from graftc.inplace.circuit import heads
 from graftc.inplace.circuit.accumulator import CHECK_SHARE, LARGEST_FAULT, RECOUNT, Accumulator
 from graftc.inplace.circuit.builder import Builder
 from graftc.inplace.circuit.channels import QUIET
@@ -18,14 +19,17 @@ from graftc.inplace.circuit.terms import MAX_KNOTS, Curve, Separated, chords
 from graftc.inplace.lowering import Unfit
 from graftcore.linear import TRUE, Linear, dot
 from graftcore.surgery import DOMINANT
+from graftrt.kernels import Floats
 
 _TERM_SHARE = 0.3  # of a break's state, for the largest term
 _REST = sqrt(1 + CHECK_SHARE**2)  # a break's norm without its term
 _CLOSER = 0.35  # of the tolerance: every term is now curved, and their errors add up
 _FAULT = 100.0  # marks for each unit of a fault
+_REPELLED = 12.0  # nats
 
 
 class ShallowAccumulator(Accumulator):
+    _also_large = ("faulty",)
     _uncounted = TRUE  # a break's key must not depend on its norm, which its term changes
 
     def __init__(
@@ -53,6 +57,7 @@ class ShallowAccumulator(Accumulator):
                 large.append(self._declare(f"mark:{axis}", CHECK_SHARE * size, QUIET))
                 builder.kink(at_break, dot(labels, marks), large[-1])
             wrong = channels.vector(large[1]) + CHECK_SHARE * pin  # a mark that no input has
+            wrong += channels.vector(channels.borrow("faulty", CHECK_SHARE * size, "anchor"))
             for excess in (unit * 0.5 - under - over, *self._excesses(labels, under, over)):
                 builder.kink(excess - elsewhere * LARGEST_FAULT, TRUE * _FAULT, wrong)
             mean = self._cleared_mean(builder.norm)
@@ -62,6 +67,13 @@ class ShallowAccumulator(Accumulator):
         for axis in range(2):
             channels.units[f"mark:{axis}"] = whole * CHECK_SHARE / _REST
         return large, [mean]
+
+    def _repel(self, group: int, query: Floats) -> Floats:
+        """All but the sound breaks, whose keys must stay equal. A long reply is full of faults."""
+        builder, faulty = self._builder, self._builder.reads.share("faulty")
+        faulty = faulty / np.max(builder.view.states[self._forward.pinned] @ faulty)
+        key = heads.repelling_key(builder, group, _REPELLED, query)
+        return np.outer(key, builder.reads.quiet(TRUE) + faulty)
 
     def _kinks(
         self, labels: list[Linear], under: Linear, over: Linear

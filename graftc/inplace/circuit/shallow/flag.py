@@ -75,7 +75,7 @@ def _drop_hint(builder: Builder, hinted: fits.Mask) -> None:
     forward, states = builder.forward, builder.view.states
     one = fits.constant_read(states[~forward.first], hinted[~forward.first])
     read = builder.reads.share("hint")
-    gate = SHARPNESS * (read / np.median(states[hinted] @ read) - one / 2)
+    gate = SHARPNESS * (read / np.median(states[hinted] @ read) - _FAINTEST_HINT * one)
     step(builder, gate, hinted, -builder.channels.vector(channel("hint")))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graftc.inplace.circuit import heads
 from graftc.inplace.circuit.builder import Builder
 from graftc.inplace.circuit.channels import HARMLESS
 from graftc.inplace.circuit.encoder import Pinned
@@ -14,8 +15,10 @@ from graftc.inplace.circuit.shallow.encoder import SHALLOW_PIN
 from graftcore.linear import TRUE, Linear
 from graftcore.programs import Input
 from graftcore.surgery import MODERATE
+from graftrt.kernels import Floats
 
 _STEEPER = 1.6  # a shape's gate reads many flags, and so has much of the veto's noise
+_REPELLED = 7.0  # nats, besides what the cover does
 
 
 class ShallowReader(Reader):
@@ -70,6 +73,10 @@ class ShallowReader(Reader):
             builder.clear(self.over)
             builder.clear_veto()
         self._one = TRUE  # later layers tell shapes only roughly
+
+    def _repel(self, group: int) -> Floats:
+        key = heads.repelling_key(self._builder, group, _REPELLED)
+        return np.outer(key, self._builder.reads.quiet(TRUE))
 
     def _entries(self, at_break: Linear, is_label: dict[int, Linear]) -> None:
         builder, one = self._builder, self._one
