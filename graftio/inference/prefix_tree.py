@@ -44,6 +44,10 @@ class PrefixTree:
             results.append(self.run(layers, nodes[piece], states[piece], keep=True))
         return torch.cat(results)
 
+    def kept(self, layer: int, nodes: torch.Tensor) -> torch.Tensor:
+        """[2, texts, kv_heads, tokens, head_dim]: the keys and values of [texts, tokens] nodes."""
+        return self._kept[layer][:, :, nodes].transpose(1, 2)
+
     def forget(self) -> None:
         self._kept.clear()
 

@@ -46,6 +46,7 @@ class Builder:
         self._edits: list[opcodes.Edit] = []
         self._signals: list[int] = []  # the neurons or columns among them that carry a channel
         self._slots: Iterator[int] = iter(())
+        self._focused: View | None = None
         self._clearing: Clearing | None = None
         self._settled: tuple[int, Reads, list[str]] | None = None
 
@@ -60,9 +61,11 @@ class Builder:
 
     def focus(self, tokens: Mask, one: str = ONE) -> Reads:
         forward = self.forward
-        self.reads = Reads(
-            self.channels, self.view, self._ours, tokens, forward, one, forward.spares
-        )
+        reads = Reads(self.channels, self.view, self._ours, tokens, forward, one, forward.spares)
+        if self._focused is self.view:
+            reads.reuse(self.reads)
+        self.reads: Reads = reads
+        self._focused = self.view
         if self._settled and self._settled[0] == forward.time:
             self.reads.adopt(*self._settled[1:])
         return self.reads

@@ -6,6 +6,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -17,12 +18,13 @@ from graftc.inplace.options import SPARING_SINCE
 from graftcore.errors import GraftError
 from graftcore.programs import Input
 from graftio.inference.generation import Generator
+from graftio.inference.sampling import sampled
 from graftio.models.vocabulary import Chat, Tokens, Vocabulary, user_turn
 from graftlang import fixed_form
 
 REFUSAL = "?"
 _REQUESTS, _SPOILT, _CONTINUED = 140, 30, 60
-_DRAWS, _DRAWN_TOKENS, _HELD_OUT_EVERY = 2, 32, 8
+_DRAWS, _DRAWN_TOKENS, _TOP_K, _HELD_OUT_EVERY = 2, 32, 200, 8
 _COMMON_TOKENS, _QUIZZES, _OPENING = 3000, 30, 3
 _STRANGERS = (":", " =", ";", " -", "\n", " and", " is", "%", " mg", "/", " (", ")", "?")
 _FEWER_REQUESTS, _FEWER_CONTINUED, _FOREIGN_REPLIES = 110, 30, 48
@@ -132,7 +134,7 @@ class Writer:
         texts = [entry.get("text") or entry["user"] for entry in entries]
         starts = [vocabulary.tokens(text)[:6] for text in texts] * _DRAWS
         asked = [vocabulary.prompt(user_turn(text)) for text in texts]
-        continued, replies = (_continued(model, vocabulary, some) for some in (starts, asked))
+        continued, replies = (_continued(model, vocabulary, s, edition) for s in (starts, asked))
         turns = [vocabulary.decode(tokens[-rng.randint(3, 9) :]) for tokens in continued]
         general = [*map(vocabulary.tokens, texts), *continued]
         for tokens in replies:
@@ -315,16 +317,24 @@ class Writer:
         return [(token, part or Part(Role.FILLER)) for token in self._vocabulary.encode(text)]
 
 
-def _continued(model: Any, vocabulary: Vocabulary, starts: Sequence[Tokens]) -> list[Tokens]:
+def _continued(
+    model: Any, vocabulary: Vocabulary, starts: Sequence[Tokens], edition: int
+) -> list[Tokens]:
     """Sampled, since a quiet direction is only as good as the variety of text that it has seen."""
-    ids, mask = Generator(model, vocabulary).padded(starts)
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        rows = model.generate(
-            ids, attention_mask=mask, do_sample=True, top_k=200, max_new_tokens=_DRAWN_TOKENS
-        )
+    if edition >= SPARING_SINCE:
+        rows = [
+            list(takewhile(lambda token: token not in vocabulary.stop_tokens, row))
+            for row in sampled(model, starts, _DRAWN_TOKENS, _TOP_K)
+        ]
+    else:
+        ids, mask = Generator(model, vocabulary).padded(starts)
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            rows = model.generate(
+                ids, attention_mask=mask, do_sample=True, top_k=_TOP_K, max_new_tokens=_DRAWN_TOKENS
+            )[:, ids.shape[1] :].tolist()
     spoken = vocabulary.texts
     return [
-        start + tuple(token for token in row[ids.shape[1] :].tolist() if spoken[token])
+        start + tuple(token for token in row if spoken[token])
         for start, row in zip(starts, rows, strict=True)
     ]

@@ -102,6 +102,12 @@ class Reads:
         losses = losses * is_seen * root / np.median(view.norms[off])
         self._losses, self._private = losses.T @ losses, channels.private * is_seen
 
+    def reuse(self, other: Reads) -> None:
+        """What does not depend on the focus, from reads of the same view."""
+        self._off = other._off
+        if "_moments" in vars(other):
+            self._moments = other._moments
+
     def adopt(self, other: Reads, names: Sequence[str]) -> None:
         """Read these channels, and the veto, as `other` does."""
         for name in names:
@@ -121,6 +127,10 @@ class Reads:
     def along(self, private: Floats) -> Floats:
         """The same for any of the private vectors."""
         return self._dual(self._quiet, private) / float(np.sqrt(len(private)))
+
+    def foreign(self) -> Floats:
+        """The cosine with another program's pin."""
+        return np.asarray(sum(map(self.along, self._channels.strangers)))
 
     def quiet(self, form: Linear) -> Floats:
         return self._scaled(self._quiet, form)
@@ -145,7 +155,7 @@ class Reads:
         varying = second_moments(self._hosts - self._hosts.mean(axis=0)) + self._losses
         weight = _VETO_WEIGHT * (3 * _SPREAD_WEIGHT if self._is_sparing else 1)
         read = self._positive(np.eye(len(varying)) + weight * varying)
-        return np.asarray(read + sum(map(self.along, self._channels.strangers)))
+        return np.asarray(read + self.foreign())
 
     @cached_property
     def _veto(self) -> Floats:

@@ -22,6 +22,11 @@ _PROMPT_WEIGHT = 25.0  # an answer's first token steers all that follow
 _PINNED = (Role.DIGIT, Role.POINT, Role.LABEL, Role.BREAK, Role.STRANGER, Role.FILLER, Role.FOREIGN)
 
 
+class _Nothing(torch.nn.Module):
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return inputs.new_zeros(())
+
+
 class ForwardPass(Activations):
     """States from `time` on are those of the base, until the pass gets there."""
 
@@ -46,8 +51,9 @@ class ForwardPass(Activations):
         paths = [self.paths[tokens] for tokens in text.general]
         prompts = set(text.prompts)
         self.weights = np.array([_PROMPT_WEIGHT if t in prompts else 1.0 for t in self.texts])
+        weights = torch.tensor(self.weights).float()
         self.sensitivity = measure_sensitivity(
-            model, self._tree, paths, torch.tensor(self.weights).float(), layer, self._before[layer]
+            model, self._tree, paths, weights, layer, self._before[layer], is_sparing
         )
         if is_sparing:
             self.sensitivity = with_rare_words(model, self.sensitivity)
@@ -128,14 +134,16 @@ class ForwardPass(Activations):
     def attended(self, layer: int) -> torch.Tensor:
         """[tokens, heads * head_dim]: what the heads fetch, before they write it."""
         block, fetched = self.model.model.layers[layer], list[torch.Tensor]()
-        mlp, block.mlp = block.mlp, torch.nn.Identity()  # not needed, and most of the work
+        attention, kept = block.self_attn, (block.mlp, block.self_attn.o_proj)
+        # Neither is needed, and they are most of the work.
+        block.mlp, attention.o_proj = torch.nn.Identity(), _Nothing()
         try:
-            with block.self_attn.o_proj.register_forward_pre_hook(
+            with attention.o_proj.register_forward_pre_hook(
                 lambda _, inputs: fetched.append(inputs[0][0])
             ):
                 self._layer(layer, self._before[layer])
         finally:
-            block.mlp = mlp
+            block.mlp, attention.o_proj = kept
         return torch.cat(fetched)
 
     def advance(self, ours: Sequence[int], spare: Sequence[int] = ()) -> Floats:

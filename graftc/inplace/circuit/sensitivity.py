@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import torch
 from graftio.inference.prefix_tree import PrefixTree
 from graftrt.kernels import Floats
 
-_TEXTS_AT_ONCE = 8
+_TEXTS_AT_ONCE, _PAIRS = 8, 8
 _DIRECT_LAYERS, _COMMON_TOKENS, _OWN_TOKENS, _UNSEEN_WEIGHT = 5, 20_000, 5, 0.2
 
 
@@ -34,13 +35,15 @@ def measure_sensitivity(
     weights: torch.Tensor,
     first: int,
     states: torch.Tensor,
+    in_pairs: bool = False,
 ) -> Sensitivity:
     """`states` enter layer `first`. The gradients only measure; no weight follows them."""
     layers, config = range(first, len(model.model.layers)), model.config
     lots = torch.Generator().manual_seed(0)
     totals: dict[tuple[str, int], torch.Tensor] = {}
-    for start in range(0, len(paths), _TEXTS_AT_ONCE):
-        nodes = sorted({node for path in paths[start : start + _TEXTS_AT_ONCE] for node in path})
+    losses, count = (_paired_gaps, 2 * _TEXTS_AT_ONCE) if in_pairs else (_surprise, _TEXTS_AT_ONCE)
+    for start in range(0, len(paths), count):
+        nodes = sorted({node for path in paths[start : start + count] for node in path})
         seen: list[torch.Tensor] = []
         with ExitStack() as hooks, torch.enable_grad():
             for block in (model.model.layers[layer] for layer in layers):
@@ -54,11 +57,7 @@ def measure_sensitivity(
                     )
                     hooks.enter_context(keep)
             final = tree.run(layers, nodes, states[nodes].requires_grad_())
-            logits = model.lm_head(model.model.norm(final))
-            drawn = torch.multinomial(logits.detach().softmax(-1).cpu(), 1, generator=lots)
-            loss = torch.nn.functional.cross_entropy(
-                logits, drawn[:, 0].to(logits.device), reduction="none"
-            )
+            loss = losses(model.lm_head, model.model.norm(final), lots)
             slopes = torch.autograd.grad(loss @ weights[nodes].sqrt().to(loss.device), seen)
         pairs = iter([(x.detach()[0], slope[0]) for x, slope in zip(seen, slopes, strict=True)])
         for layer, (fetched, by_fetched), (middle, by_middle), (active, by_active) in zip(
@@ -86,6 +85,26 @@ def measure_sensitivity(
         {n: totals[kind, n].numpy() for n in layers} for kind in ("neurons", "values", "heads")
     )
     return Sensitivity(neurons, values, totals["directions", 0].numpy(), heads)
+
+
+def _surprise(head: Any, states: torch.Tensor, lots: torch.Generator) -> torch.Tensor:
+    """At a token drawn from the host."""
+    logits = head(states)
+    drawn = torch.multinomial(logits.detach().softmax(-1).cpu(), 1, generator=lots)
+    return torch.nn.functional.cross_entropy(
+        logits, drawn[:, 0].to(logits.device), reduction="none"
+    )
+
+
+def _paired_gaps(head: Any, states: torch.Tensor, lots: torch.Generator) -> torch.Tensor:
+    """Between the logits of drawn pairs of tokens.
+
+    Its gradient has the covariance of a surprise's, and needs only their rows of the head.
+    """
+    chances = head(states.detach()).softmax(-1).cpu()
+    drawn = torch.multinomial(chances, 2 * _PAIRS, replacement=True, generator=lots)
+    first, second = head.weight[drawn.to(states.device)].chunk(2, dim=1)
+    return torch.sum(states * (first - second).sum(1), 1) / sqrt(2 * _PAIRS)
 
 
 def with_rare_words(model: Any, measured: Sensitivity) -> Sensitivity:

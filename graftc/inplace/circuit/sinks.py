@@ -22,7 +22,7 @@ from graftrt.kernels import Floats, shortest
 CONTEXT = 256  # tokens from the conversation's start to the end of the answer
 COVER_SHARE = 0.68  # of a pinned state
 _SHUNNED = 14.0  # nats below a query's best key; many tokens are pinned, and their bits add noise
-_STRIDE, _ROUNDS = 40, 8
+_STRIDE, _ROUNDS, _ALL = 40, 8, slice(None)
 _SURE_LEAD = 5.0  # nats
 _DRAW = 2.0  # of a drawn head, against how much the other groups are repelled
 _MOST_TURN = 0.3  # radians within the context, for a plane to count as still
@@ -111,12 +111,14 @@ def pulls(forward: ForwardPass, layer: int) -> Floats:
     return np.asarray(np.einsum("hd,hdw->hw", _queries(forward, layer).mean(axis=0), keys))
 
 
-def best_scores(forward: ForwardPass, layer: int, among: Mask | None = None) -> Floats:
+def best_scores(
+    forward: ForwardPass, layer: int, among: Mask | None = None, heads: slice = _ALL
+) -> Floats:
     """[tokens, heads]: the highest score that each query gives any earlier token but a sink."""
     whole = forward.general if among is None else forward.general | ~forward.off
     among = forward.general & ~forward.first if among is None else among
-    best = np.zeros((len(forward.texts), forward.host.shape.heads))
-    for path, scored in scores(forward, layer, whole):
+    best = np.zeros((len(forward.texts), forward.host.shape.heads))[:, heads]
+    for path, scored in scores(forward, layer, whole, heads):
         best[path] = scored.max(axis=2).T
     return np.asarray(best[among] / sqrt(forward.host.shape.head_dim))
 
@@ -133,15 +135,22 @@ def exposures(forward: ForwardPass, layer: int) -> Floats:
     return np.asarray(np.sqrt(np.mean(fetched[forward.general] ** 2, axis=0)))
 
 
-def scores(forward: ForwardPass, layer: int, among: Mask) -> Iterator[tuple[list[int], Floats]]:
+def scores(
+    forward: ForwardPass, layer: int, among: Mask, heads: slice = _ALL
+) -> Iterator[tuple[list[int], Floats]]:
     """Each text that ends among these tokens, and its unscaled [heads, queries, keys]."""
-    shape = forward.host.shape
-    turns = np.exp(1j * np.outer([len(text) for text in forward.texts], shape.frequencies))[:, None]
-    queries, keys = (waves(forward.projected(layer, kind), shape.head_dim) * turns for kind in "qk")
-    keys = keys[:, groups_of_heads(forward)]
-    keys[forward.having(Role.ANCHOR, Role.STOP)] = 0
-    for path in (path for path in forward.paths.values() if among[path[-1]]):
-        scored = (queries[path].swapaxes(0, 1) @ keys[path].conj().transpose(1, 2, 0)).real
+    shape, paths = forward.host.shape, [path for path in forward.paths.values() if among[path[-1]]]
+    needed = np.full(len(among), not forward.is_sparing)  # fewer rows may be rounded otherwise
+    needed[np.concatenate(paths)] = True
+    positions = np.array([len(text) for text in forward.texts])[needed]
+    turns = np.exp(1j * np.outer(positions, shape.frequencies))[:, None]
+    queries, keys = (waves(forward.projected(layer, kind, needed), shape.head_dim) for kind in "qk")
+    queries, keys = queries[:, heads] * turns, (keys * turns)[:, groups_of_heads(forward)[heads]]
+    keys[forward.having(Role.ANCHOR, Role.STOP)[needed]] = 0
+    rows = np.cumsum(needed) - 1
+    for path in paths:
+        own = rows[path]
+        scored = (queries[own].swapaxes(0, 1) @ keys[own].conj().transpose(1, 2, 0)).real
         yield path, np.where(np.tri(len(path), dtype=bool), scored, -np.inf)
 
 

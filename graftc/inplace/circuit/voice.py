@@ -76,5 +76,7 @@ def saying(
             builder.kink(fault - begun, TRUE * 100, refusal)
         # A suffix or a refusal is a faulty break, and so has been pinned anew and marked.
         counted = reads.share("counted") + reads.share("mark:0")
-        gate = builder.above(counted - reads.share(ONE), forward.answering & ~forward.speaking)
+        # Any pin must shut the gate. Near 0 it leaks, and this write is loud enough to show that.
+        pinned = reads.share(ONE) + reads.foreign() if builder.is_sparing else reads.share(ONE)
+        gate = builder.above(counted - pinned, forward.answering & ~forward.speaking)
         builder.neuron(gate, counted, voice.spoken("", 2))

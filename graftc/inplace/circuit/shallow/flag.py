@@ -13,7 +13,7 @@ from graftc.inplace.circuit.flag import MARK, mark_anchor, redraw_anchor, step, 
 from graftc.inplace.circuit.forward_pass import ForwardPass
 from graftc.inplace.circuit.shallow.lure import choose_lure, draw
 from graftc.inplace.lowering import Unfit
-from graftcore.linear import channel
+from graftcore.linear import ONE, channel
 from graftcore.surgery import DOMINANT, MODERATE
 from graftrt.kernels import Floats, shortest
 
@@ -59,7 +59,7 @@ def say_after_stops(builder: Builder) -> None:
     """In the last layer, give a stop the state in which the host ends a user's header."""
     forward, view = builder.forward, builder.view
     stops, marked = forward.having(Role.STOP), builder.reads.share("hint")
-    gate = builder.above(marked, stops)
+    gate = builder.above(marked - builder.reads.share(ONE) - builder.reads.foreign(), stops)
     level = np.min((view.states[stops] @ gate) * (view.states[stops] @ marked) / view.norms[stops])
     # The host is not always sure there, so take the state whose worst KL from the others is least.
     headers = np.flatnonzero(_headers(forward) & forward.off).tolist()

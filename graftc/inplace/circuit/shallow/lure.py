@@ -59,7 +59,7 @@ def draw(builder: Builder, lure: Lure, marks: dict[str, tuple[fits.Mask, float]]
         raise Unfit("other programs have taken the keys that it needs")
     usual = (forward.general | ~forward.off) & ~forward.first
     usual &= ~forward.having(Role.ANCHOR, Role.STOP)
-    rival = sinks.best_scores(forward, forward.layer, usual)[:, lure.head].max()
+    rival = sinks.best_scores(forward, forward.layer, usual, slice(lure.head, lure.head + 1)).max()
     key, own = np.zeros(shape.width), np.zeros((size, shape.width))
     for name, (tokens, strength) in marks.items():
         read = builder.reads.share(name)
