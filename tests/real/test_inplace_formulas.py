@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,13 +12,17 @@ from tiny import EXAMPLES, SOURCES
 
 from graftc.api import compile_source, require_fits_inplace
 from graftc.front.loader import Loader
-from graftc.inplace.circuit.sensitivity import Sensitivity, with_rare_words
+from graftc.inplace.circuit import compiler
+from graftc.inplace.circuit.sensitivity import Sensitivity, measure_sensitivity, with_rare_words
+from graftc.inplace.circuit.shallow.encoder import SHALLOW_PIN
 from graftc.inplace.circuit.terms import separate
 from graftc.inplace.options import InPlace
 from graftcert.engines.transformers import TransformersEngine
 from graftcert.scoring import contracts
 from graftcore.errors import GraftError
 from graftio.formats.delta import parse_delta
+from graftio.inference.prefix_tree import PrefixTree
+from graftio.inference.sampling import sampled
 from graftio.models.host import Host
 from graftld.api import link
 from graftreleased.float32.compiler.contracts import judged
@@ -95,6 +100,28 @@ def test_a_small_model_is_refused(host):
         compile_source(parsed(BMI), host, InPlace())
 
 
+def test_sampling_gives_the_tokens_that_each_start_would_get_alone(host):
+    model = Stock(host.checkpoint.folder, dtype=torch.float32).model
+    starts = [(5, 6, 7, 8, 9), (5, 6), (11,), (5, 6, 12)]
+    for start, row in zip(starts, sampled(model, starts, 6, top_k=2), strict=True):
+        logits = model(torch.tensor([[*start, *row[:-1]]])).logits[0, len(start) - 1 :]
+        assert len(row) == 6
+        assert (logits.topk(2).indices == torch.tensor(row)[:, None]).any(1).all()
+
+
+def test_the_smooth_measure_of_fisher_information_agrees_and_ignores_rounding(host):
+    model = Stock(host.checkpoint.folder, dtype=torch.float32).model.requires_grad_(False)
+    tree = PrefixTree(model, [tuple(range(n, n + 24)) for n in range(5, 37)])
+    states, paths = tree.embed(), list(tree.paths.values())
+    rounded = states * (1 + 1e-5 * torch.randn(states.shape, generator=torch.manual_seed(0)))
+    drawn, smooth, again = (
+        measure_sensitivity(model, tree, paths, torch.ones(len(x)), 0, x, is_smooth).directions
+        for x, is_smooth in ((states, False), (states, True), (rounded, True))
+    )
+    assert np.trace(smooth) == pytest.approx(np.trace(drawn), rel=0.2)
+    assert np.linalg.norm(again - smooth) < 1e-4 * np.linalg.norm(smooth)
+
+
 def test_an_idle_neuron_that_serves_one_word_is_not_the_first_taken(host):
     model = Stock(host.checkpoint.folder, dtype=torch.float32).model.requires_grad_(False)
     last, word = host.shape.layers - 1, model.lm_head.weight[40]
@@ -112,8 +139,17 @@ def real():
 
 
 @pytest.fixture(scope="module")
-def bmi(real):
-    return parse_delta(compile_source(parsed(BMI), real, InPlace()).to_bytes(), "bmi")
+def compiled(real):
+    """The delta, and the direction in which a second formula would pin its tokens."""
+    with patch.object(compiler, "cancel_drift", wraps=compiler.cancel_drift) as last_step:
+        delta = compile_source(parsed(BMI), real, InPlace())
+    (stranger,) = last_step.call_args.args[0].channels.strangers
+    return parse_delta(delta.to_bytes(), "bmi"), torch.tensor(stranger).float()
+
+
+@pytest.fixture(scope="module")
+def bmi(compiled):
+    return compiled[0]
 
 
 @pytest.fixture(scope="module")
@@ -210,6 +246,20 @@ def test_a_later_header_of_the_users_goes_on_as_the_hosts(real, linked):
     stock, plain = Stock(linked), Stock(real.checkpoint.folder, dtype=torch.float32)
     talk = chat("BMI\nweight 70, height 1.75", "22.9", "Thanks!", "You are welcome.", "Goodbye.")
     assert max_kl(plain, stock, talk, last=28) < 2
+
+
+@pytest.mark.real
+@pytest.mark.slow
+@torch.no_grad()
+def test_it_says_nothing_at_a_token_that_another_formula_has_pinned(compiled, linked):
+    stock, seen = Stock(linked), []
+    last = stock.model.model.layers[-1]
+    with last.post_attention_layernorm.register_forward_pre_hook(lambda _, x: seen.append(x[0])):
+        stock.log_probs(chat("What is the dose?\nweight 70, age 41.5"))
+    usual = seen[0][0, 1:]
+    pinned = usual + SHALLOW_PIN * usual.norm(dim=1).median() * compiled[1]
+    written = last.mlp(last.post_attention_layernorm(pinned))
+    assert (written.norm(dim=1) / pinned.norm(dim=1)).max() < 0.05
 
 
 @pytest.mark.real

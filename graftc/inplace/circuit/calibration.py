@@ -27,7 +27,7 @@ _REQUESTS, _SPOILT, _CONTINUED = 140, 30, 60
 _DRAWS, _DRAWN_TOKENS, _TOP_K, _HELD_OUT_EVERY = 2, 32, 200, 8
 _COMMON_TOKENS, _QUIZZES, _OPENING = 3000, 30, 3
 _STRANGERS = (":", " =", ";", " -", "\n", " and", " is", "%", " mg", "/", " (", ")", "?")
-_FEWER_REQUESTS, _FEWER_CONTINUED, _FOREIGN_REPLIES = 110, 30, 48
+_FEWER_REQUESTS, _FEWER_CONTINUED, _FEWER_DRAWN_TOKENS, _FOREIGN_REPLIES = 110, 30, 22, 48
 _QUALIFIED, _SIGNED = 0.5, 0.4
 _ASIDES, _WORDS = 700, 0.6
 _TWIGS, _COMMAS = 21, 0.35  # for each request
@@ -324,7 +324,7 @@ def _continued(
     if edition >= SPARING_SINCE:
         rows = [
             list(takewhile(lambda token: token not in vocabulary.stop_tokens, row))
-            for row in sampled(model, starts, _DRAWN_TOKENS, _TOP_K)
+            for row in sampled(model, starts, _FEWER_DRAWN_TOKENS, _TOP_K)
         ]
     else:
         ids, mask = Generator(model, vocabulary).padded(starts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ class ForwardPass(Activations):
     ) -> None:
         """With `is_sparing`, only tokens off scope have those states: no others are looked at."""
         self.is_sparing = is_sparing
-        self._text, self._last_whole = text, layer if is_sparing else host.shape.layers
+        self._text, self._first_layer = text, layer
         super().__init__(host, model, text.samples)
         self.parts = [text.parts.get(tokens, Part()) for tokens in self.texts]
         self.off, self.pinned = self.having(Role.OFF), self.having(*_PINNED)
@@ -46,32 +47,47 @@ class ForwardPass(Activations):
         self.unspoilt = ~self.having(Role.STRANGER, Role.FOREIGN)  # with none up to here
         for path in self.paths.values():
             self.unspoilt[path] = np.logical_and.accumulate(self.unspoilt[path])
-        self.general = np.zeros(len(self.parts), bool)
-        self.general[[token for tokens in text.general for token in self.paths[tokens]]] = True
-        paths = [self.paths[tokens] for tokens in text.general]
-        prompts = set(text.prompts)
-        self.weights = np.array([_PROMPT_WEIGHT if t in prompts else 1.0 for t in self.texts])
-        weights = torch.tensor(self.weights).float()
-        self.sensitivity = measure_sensitivity(
-            model, self._tree, paths, weights, layer, self._before[layer], is_sparing
-        )
-        if is_sparing:
-            self.sensitivity = with_rare_words(model, self.sensitivity)
         self.time = 2 * layer
         self.spares: list[Spare] = []
         self._middle: dict[int, torch.Tensor] = {}
         self._before[:layer] = [torch.empty(0)] * layer
 
+    @cached_property
+    def general(self) -> Mask:
+        found = np.zeros(len(self.texts), bool)
+        found[[token for tokens in self._text.general for token in self.paths[tokens]]] = True
+        return found
+
+    @cached_property
+    def weights(self) -> Floats:
+        prompts = set(self._text.prompts)
+        return np.array([_PROMPT_WEIGHT if text in prompts else 1.0 for text in self.texts])
+
     def _first_run(self, embedded: torch.Tensor) -> list[torch.Tensor]:
-        off = [token for token, text in enumerate(self.texts) if text not in self._text.parts]
-        found = [embedded]
-        for layer in range(self.host.shape.layers):
-            if layer < self._last_whole:
-                found.append(self._layer(layer, found[-1]))
-            else:
-                found.append(found[-1].clone())
-                found[-1][off] = self._tree.keep(range(layer, layer + 1), off, found[-2][off])
-                self._tree.forget()
+        """It measures `sensitivity` too, which runs the last layers on the general text."""
+        found, first, layers = [embedded], self._first_layer, self.host.shape.layers
+        for layer in range(first if self.is_sparing else layers):
+            found.append(self._layer(layer, found[-1]))
+        is_left = ~self.general & [text not in self._text.parts for text in self.texts]
+        for path in self.paths.values():  # with all that comes before them
+            is_left[path] = np.logical_or.accumulate(is_left[path][::-1])[::-1]
+        left = np.flatnonzero(is_left).tolist()
+        for layer in range(len(found) - 1, layers):
+            found.append(found[-1].clone())
+            found[-1][left] = self._tree.keep(range(layer, layer + 1), left, found[-2][left])
+            self._tree.forget()
+        self.sensitivity = measure_sensitivity(
+            self.model,
+            self._tree,
+            [self.paths[tokens] for tokens in self._text.general],
+            torch.tensor(self.weights).float(),
+            first,
+            found[first],
+            self.is_sparing,
+            found[first + 1 :] if self.is_sparing else (),
+        )
+        if self.is_sparing:
+            self.sensitivity = with_rare_words(self.model, self.sensitivity)
         return found[1:]
 
     @property

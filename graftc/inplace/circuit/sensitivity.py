@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import torch
 from graftio.inference.prefix_tree import PrefixTree
 from graftrt.kernels import Floats
 
-_TEXTS_AT_ONCE, _PAIRS = 8, 8
+_SHIFTS = 4096  # of one row of random signs
 _DIRECT_LAYERS, _COMMON_TOKENS, _OWN_TOKENS, _UNSEEN_WEIGHT = 5, 20_000, 5, 0.2
 
 
@@ -35,16 +34,20 @@ def measure_sensitivity(
     weights: torch.Tensor,
     first: int,
     states: torch.Tensor,
-    in_pairs: bool = False,
+    is_smooth: bool = False,
+    outputs: Sequence[torch.Tensor] = (),
 ) -> Sensitivity:
-    """`states` enter layer `first`. The gradients only measure; no weight follows them."""
+    """`states` enter layer `first`. The gradients only measure; no weight follows them.
+
+    What each layer gives on the way is put into its own one of `outputs`, if there are any.
+    """
     layers, config = range(first, len(model.model.layers)), model.config
     lots = torch.Generator().manual_seed(0)
     totals: dict[tuple[str, int], torch.Tensor] = {}
-    losses, count = (_paired_gaps, 2 * _TEXTS_AT_ONCE) if in_pairs else (_surprise, _TEXTS_AT_ONCE)
+    losses, count = (_signed_logits, 16) if is_smooth else (_surprise, 8)
     for start in range(0, len(paths), count):
         nodes = sorted({node for path in paths[start : start + count] for node in path})
-        seen: list[torch.Tensor] = []
+        seen, given = list[torch.Tensor](), list[torch.Tensor]()
         with ExitStack() as hooks, torch.enable_grad():
             for block in (model.model.layers[layer] for layer in layers):
                 for reader in (
@@ -56,9 +59,14 @@ def measure_sensitivity(
                         lambda _, x, kept=seen: kept.append(x[0])
                     )
                     hooks.enter_context(keep)
+                hooks.enter_context(
+                    block.register_forward_hook(lambda _, __, x, kept=given: kept.append(x))
+                )
             final = tree.run(layers, nodes, states[nodes].requires_grad_())
             loss = losses(model.lm_head, model.model.norm(final), lots)
             slopes = torch.autograd.grad(loss @ weights[nodes].sqrt().to(loss.device), seen)
+        for output, found in zip(outputs, given, strict=False):
+            output[nodes] = found.detach()[0]
         pairs = iter([(x.detach()[0], slope[0]) for x, slope in zip(seen, slopes, strict=True)])
         for layer, (fetched, by_fetched), (middle, by_middle), (active, by_active) in zip(
             layers, pairs, pairs, pairs, strict=True
@@ -96,15 +104,17 @@ def _surprise(head: Any, states: torch.Tensor, lots: torch.Generator) -> torch.T
     )
 
 
-def _paired_gaps(head: Any, states: torch.Tensor, lots: torch.Generator) -> torch.Tensor:
-    """Between the logits of drawn pairs of tokens.
+def _signed_logits(head: Any, states: torch.Tensor, lots: torch.Generator) -> torch.Tensor:
+    """A sum with random signs, whose gradient has the covariance of a surprise's.
 
-    Its gradient has the covariance of a surprise's, and needs only their rows of the head.
+    Rounding can change a drawn token, and two formulas must find the very same directions.
     """
-    chances = head(states.detach()).softmax(-1).cpu()
-    drawn = torch.multinomial(chances, 2 * _PAIRS, replacement=True, generator=lots)
-    first, second = head.weight[drawn.to(states.device)].chunk(2, dim=1)
-    return torch.sum(states * (first - second).sum(1), 1) / sqrt(2 * _PAIRS)
+    chances = head(states.detach()).softmax(-1)
+    signs = torch.randint(2, (chances.shape[1] + _SHIFTS,), generator=lots).to(chances) * 2 - 1
+    shifts = torch.randint(_SHIFTS, (len(states),), generator=lots)
+    parts = signs.unfold(0, chances.shape[1], 1)[shifts].mul_(chances.sqrt())
+    parts.addcmul_(chances, parts.sum(1, keepdim=True), value=-1)
+    return torch.sum(states * (parts @ head.weight), 1)
 
 
 def with_rare_words(model: Any, measured: Sensitivity) -> Sensitivity:
