@@ -9,12 +9,13 @@ from itertools import combinations, product
 import numpy as np
 
 from graftcore.errors import Diagnostic, breach
-from graftcore.programs import InPlaceProgram
+from graftcore.programs import InPlaceFormula, InPlaceProgram
 from graftcore.surgery import ADD, OUTPUT, SET, Site, Surgery, by_tensor
 from graftio.models.host import Host
 from graftld.rules import Named
 
 _MAX_OVERLAP = 0.3  # the cosine between two channels that are live at once
+_MAX_FORMULA_OVERLAP = 0.01  # of two formulas, whose pins are hundreds of times a usual state
 _AGAIN = "compile it again with graftc"
 
 
@@ -25,6 +26,7 @@ def check_surgeries(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]
         if isinstance(delta.program, InPlaceProgram)
         and delta.target["weights_sha256"] == host.weights_sha256
     ]
+    formulas = {file for file, delta in deltas if isinstance(delta.program, InPlaceFormula)}
     for file, surgery in surgeries:
         if not all(_matches(host, sites) for sites in by_tensor([surgery]).values()):
             yield breach(
@@ -49,12 +51,24 @@ def check_surgeries(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]
                 f"such as {index} of the {kind} matrix in layer {layer}"
             )
             yield breach(1, message, fix)
+        if not shared and {file_a, file_b} <= formulas:
+            yield from _check_formulas(file_a, a, file_b, b)
+            continue
         for ours, other in product(a.writes, b.writes):
             at_once = max(ours.time, other.time) <= max(ours.last_read, other.last_read)
             overlap = abs(float(ours.direction @ other.direction))
             if OUTPUT not in (ours.channel, other.channel) and at_once and overlap > _MAX_OVERLAP:
                 message = f"`{ours.channel}` ({file_a}) and `{other.channel}` ({file_b})"
                 yield breach(2, f"{message} share a direction", fix)
+
+
+def _check_formulas(file_a: str, a: Surgery, file_b: str, b: Surgery) -> Iterator[Diagnostic]:
+    """Each is blind to the other only if both compiles set the same directions aside."""
+    ours, theirs = ([w.direction for w in s.writes if w.channel != OUTPUT] for s in (a, b))
+    if any(abs(x @ y) > _MAX_FORMULA_OVERLAP for x, y in product(ours, theirs)):
+        message = f"the formulas in {file_a} and {file_b} would misread each other's channels"
+        fix = "compile both again with one graftc on one machine, the second with --avoid"
+        yield breach(2, message, fix)
 
 
 def _check_one(file: str, surgery: Surgery) -> Iterator[Diagnostic]:

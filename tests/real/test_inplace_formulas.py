@@ -20,11 +20,13 @@ from graftc.inplace.options import InPlace
 from graftcert.engines.transformers import TransformersEngine
 from graftcert.scoring import contracts
 from graftcore.errors import GraftError
+from graftcore.surgery import Surgery
 from graftio.formats.delta import parse_delta
 from graftio.inference.prefix_tree import PrefixTree
 from graftio.inference.sampling import sampled
 from graftio.models.host import Host
 from graftld.api import link
+from graftld.surgery_rules import check_surgeries
 from graftreleased.float32.compiler.contracts import judged
 
 BMI = """
@@ -260,6 +262,18 @@ def test_it_says_nothing_at_a_token_that_another_formula_has_pinned(compiled, li
     pinned = usual + SHALLOW_PIN * usual.norm(dim=1).median() * compiled[1]
     written = last.mlp(last.post_attention_layernorm(pinned))
     assert (written.norm(dim=1) / pinned.norm(dim=1)).max() < 0.05
+
+
+@pytest.mark.real
+@pytest.mark.slow
+@pytest.mark.parametrize(("overlap", "faults"), [(0, 0), (0.05, 1)])
+def test_two_formulas_link_only_if_their_directions_are_apart(real, compiled, overlap, faults):
+    bmi, stranger = compiled
+    anchor = bmi.program.surgery.writes[0]
+    near = replace(anchor, direction=stranger.numpy() + overlap * anchor.direction)
+    other = replace(bmi, program=replace(bmi.program, surgery=Surgery((), (near,))))
+    found = list(check_surgeries(real, [("a", bmi), ("b", other)]))
+    assert ["misread each other" in problem.message for problem in found] == [True] * faults
 
 
 @pytest.mark.real
