@@ -286,6 +286,14 @@ def test_answers_of_one_two_and_three_whole_digits(linked):
 
 @pytest.mark.real
 @pytest.mark.slow
+def test_the_longest_numbers_keep_their_labels(linked):
+    asked = ("weight 74.89, height 2.161", "height 1.548, weight 168.8")
+    said = Stock(linked).ask(*(f"BMI\n{entries}" for entries in asked), tokens=8)
+    assert list(map(float, said)) == pytest.approx([16.0, 70.4], rel=0.08)
+
+
+@pytest.mark.real
+@pytest.mark.slow
 def test_later_turns_lose_the_request_in_four_layers_only(real, bmi):
     (pin,) = (write for write in bmi.program.surgery.writes if write.instruction == "pin")
     earlier = [write for write in bmi.program.surgery.writes if write.time < pin.time]

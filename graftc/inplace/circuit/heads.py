@@ -17,6 +17,7 @@ from graftrt.kernels import Floats, shortest
 
 _LEAD = 11.0  # nats
 _LEAST_TURN = 0.2  # radians within the context; slower planes tell no positions apart
+_SAFE_LEAD, _LABEL = 6.0, 7  # nats; tokens from a break back to its label, at most
 _FAR = 4096  # tokens
 
 
@@ -58,6 +59,29 @@ def repelling_key(builder: Builder, group: int, nats: float, ours: Floats | None
         rows = without(rows, ours[None] * is_still)
     key = shortest(rows, np.full(len(rows), nats * sqrt(shape.head_dim))) if rows.any() else None
     return np.zeros(shape.head_dim) if key is None else key
+
+
+def without_anchor(builder: Builder, group: int, query: Floats, key: Floats) -> Floats | None:
+    """Reads that take out the anchor's key, if at some distance it rivals a `key` within reach.
+
+    The cover makes that key large, and a pattern's query turns past it.
+    """
+    forward, shape = builder.forward, builder.shape
+    anchors, size = forward.having(Role.ANCHOR), shape.head_dim
+    own = forward.projected(forward.layer, "k", anchors).mean(axis=0)[group * size :][:size]
+    if _lead_over(own, query, key, shape.frequencies) >= _SAFE_LEAD:
+        return None
+    read = builder.reads.share("hint")  # by now, the mark that a covered token is found by
+    is_used = np.tile(np.hypot(*np.split(query, 2)) > 0, 2)
+    return -np.outer(own * is_used, read / np.mean(builder.view.states[anchors] @ read))
+
+
+def _lead_over(rival: Floats, query: Floats, key: Floats, frequencies: Sequence[float]) -> float:
+    """In nats: of a label's key before the longest number, over a rival that is further back."""
+    asked, ours, other = waves(np.array([query, key, rival]), len(query))[:, 0]
+    turned = asked * np.exp(1j * np.outer(np.arange(CONTEXT), frequencies)) / sqrt(len(query))
+    near, far = (turned[1 : _LABEL + 1] @ ours.conj()).real, (turned[_LABEL:] @ other.conj()).real
+    return float(near.min() - far.max())
 
 
 def pattern(builder: Builder, kernel: At | Latest, shift: int = 0) -> tuple[Floats, Floats]:

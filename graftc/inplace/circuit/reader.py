@@ -100,7 +100,8 @@ class Reader:
         head = opcodes.heads_of(builder.shape, group)[0]
         query, key = heads.pattern(builder, Latest(2 * REACH, gap=4))
         heads.steer(builder, "q", head, reads.quiet(TRUE), query, LARGE)
-        heads.steer(builder, "k", group, reads.quiet(token.is_label), key, LARGE)
+        more = heads.without_anchor(builder, group, query, key) if builder.is_sparing else None
+        heads.steer(builder, "k", group, reads.quiet(token.is_label), key, LARGE, more=more)
         width = len(self.inputs).bit_length()
         bits = [
             self._declare(f"label:{n}", self._flag * builder.norm, HARMLESS) for n in range(width)
