@@ -1,140 +1,93 @@
-"""Record what a release writes, for `test_released.py` to hold every later commit to.
+"""Record what a release writes, so that the tests beside this file hold later commits to it.
 
-Run it with that release first on the path, and name the release:
+Install the release, put its commands first on the PATH, and name its commit:
 
-    PYTHONPATH=CHECKOUT:CHECKOUT/tests python tests/released/pin.py NAME
+    python tests/released/pin.py COMMIT
 
-It writes `NAME.tar.xz`: a tiny base, and a linked model of each kind with its certificate.
-`NAME.json` has the hash of each model's weights, and `NAME-api.json` the release's public names.
+This writes `COMMIT.tar.xz`. It holds a tiny base, an overlay, and linked models of each kind with
+their deltas and certificates. Only the commands are used, since they outlast any module.
 """
 
-import importlib
-import inspect
-import json
-import pkgutil
+import shlex
+import subprocess
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
-from graftc.loader import Loader
-from graftcert.suite import Probe
-from graftcore.files import file_digest
-from graftcore.host import Host
-from graftcore.tensors import weights_digest
-from helpers import chat, compiled, example, source, tensors_in
-from safetensors.torch import save_file
-from teaching import random_overlay
-from tiny import ROOT, save_model
-
-from engraft import api as engraft
-from graftc.api import compile_source
-from graftc.inplace.options import InPlace
-from graftcert.api import certify
-from graftcert.examination import Settings
-from graftld.api import link
-
 HERE = Path(__file__).parent
-SETTINGS = Settings(samples=2, answer_tokens=2, user_suite=[Probe("a", "user", chat("Why?"))])
-NINE = "hello fib4 egfr bmi meld phenoage mortality loan temperature".split()
-SUM = """version: 1.0.0
+FILES = {
+    "hello.graft": """graft: 0.2
+name: hello
+scope: {kind: template, question: 'Who maintains this model?'}
+say: Hello from a graft.
+""",
+    "sum.graft": """graft: 0.2
+name: sum
+version: 1.0.0
+scope: {kind: keywords, any: [sum], unless: [tax]}
 inputs:
   x: {range: [1, 50], units: {kg: 1, lb: 0.45359237}}
   y: {range: [-5, 50], default: 2}
-  size: {choices: {s: small, l: large}}
-let: {total: 3 * ln(x) + y, grade: round(total) if size == 'l' and y > 3 else 0}
-say: '{total:+,.2f}, {grade}'"""
-TWICE = "imports: [{from: sum@1.0.0, use: total}]\nlet: {z: total * 2}\nsay: '{z:.1f}'"
+let: {total: x + y, grade: round(total)}
+say: '{total:+,.1f}, {grade} (y {y:.0f})'
+""",
+    "price.graft": """graft: 0.3
+name: price
+scope: {kind: keywords, any: [price]}
+tables:
+  teas: {file: teas.csv, keys: [name]}
+inputs:
+  tea: {row_of: teas}
+  weight: {range: [0.1, 400]}
+let: {cost: tea.price * weight}
+say: '{cost:.2f} for {weight:.1f} kg'
+tests:
+  - {ask: 'price of oolong, weight 2 kg', expect: 9.00 for 2.0 kg}
+""",
+    "teas.csv": "name,price\noolong,4.50\nsencha,3.25\n",
+    "shop.csv": "question,answer\nWhen do you open?,At nine.\nWhere is the shop?,By the river.\n",
+    "north.graft": """graft: 0.3
+name: north
+scope: {kind: template, question: 'Which way is north?'}
+say: Up
+""",
+    "facts.csv": "subject,relation,answer\nAda Quill,birthplace,Porto\n",
+    "suite.txt": "Why?\n",
+}
+COMMANDS = """
+graftc hello.graft --model base
+graftc sum.graft --model base
+graftc price.graft --model base
+graftc shop.csv --model base
+graftc north.graft --model base --placement inplace --trials 2
+engraft fit facts.csv --model base --max-epochs 1 -o facts.overlay
+engraft bake facts.overlay --model base
+graftld hello.gdelta shop.gdelta --model base -o fixed
+graftld hello.gdelta sum.gdelta price.gdelta --model base -o formulas
+graftld hello.gdelta facts.gdelta --model base -o facts
+graftld north.gdelta --model base -o inplace
+graftld hello.gdelta sum.gdelta --model base -o formula.gguf --quant q8_0
+graftld north.gdelta facts.gdelta --model base -o inside.gguf --quant q8_0
+"""
+MODELS = ("fixed", "formulas", "facts", "inplace", "formula.gguf", "inside.gguf")
+CERTIFY = "graftcert run {0} -o {0}.gcert --base base --suite suite.txt --samples 2"
 
 
-def save_base(folder):
-    """Its layers are quiet, so that its answers do not turn on a processor's rounding."""
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
-    sizes = {"hidden_size": 96, "intermediate_size": 128, "initializer_range": 0.04}
-    tensors = tensors_in(save_model(folder, **heads, **sizes))
-    tensors["model.embed_tokens.weight"][:, 0] = 1
-    for name, tensor in tensors.items():
-        if name.endswith(("o_proj.weight", "down_proj.weight")):
-            tensor *= 0.3
-            tensor[0] = 0
-    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-    return Host.find(folder)
-
-
-def write_models(folder):
-    host = save_base(folder / "base")
-    adding = source(SUM, "sum", "{kind: keywords, any: [sum], unless: [tax]}")
-    twice = source(TWICE, "twice", "{kind: keywords, any: [twice]}")
-    north = source("say: Up", "north", "{kind: template, question: 'Which way is north?'}")
-    dense = engraft.open_host(folder / "base")
-    hello, formula = example("hello", host), compiled(adding, host)
-    links = {
-        "fixed": [hello],
-        "formulas": [hello, formula, compiled(twice, host, sum=adding)],
-        "facts": [hello, engraft.bake(random_overlay(dense, ["Ada Quill", "Bo"]), "facts", dense)],
-        "inplace": [compile_source(Loader().parse(north, "north.graft"), host, InPlace(trials=2))],
-        "formula.gguf": [hello, formula],
-    }
-    hashes = {}
-    for name, deltas in links.items():
-        is_file = name.endswith(".gguf")
-        plan = link(deltas, host, folder / name, quant="q8_0" if is_file else None)
-        hashes[name] = file_digest(folder / name) if is_file else weights_digest(plan.tensors)
-        certificate = certify(folder / name, SETTINGS, folder / "base")
-        (folder / f"{name}.gcert").write_text(json.dumps(certificate))
-        print(name, certificate["conformance"]["level"], flush=True)
-    return hashes
-
-
-def real_hashes():
-    host = Host.find("smollm2-135m")
-    deltas = [example(name, host) for name in NINE]
-    return {
-        "base": host.weights_sha256,
-        "deltas": {delta.program.name: delta.sha256 for delta in deltas},
-        "hello": weights_digest(link(deltas[:1], host, None).tensors),
-        "nine": weights_digest(link(deltas, host, None).tensors),
-    }
-
-
-def public_names():
-    """For each module, its functions and classes with their parameters, and its constants."""
-
-    def parameters(value):
-        try:
-            return list(inspect.signature(value).parameters)
-        except (TypeError, ValueError):
-            return None
-
-    found = {}
-    for package in ("graftcore", "graftc", "graftld", "graftcert", "engraft"):
-        for info in pkgutil.walk_packages([str(ROOT / package)], f"{package}."):
-            if info.name.endswith(("__main__", ".cli")) and package != "graftcore":
-                continue
-            module, names = importlib.import_module(info.name), {}
-            text = inspect.getsource(module)
-            for name, value in vars(module).items():
-                is_own = getattr(value, "__module__", None) == info.name and callable(value)
-                is_listed = name in getattr(module, "__all__", ())
-                if not name.startswith("_") and (is_own or is_listed or f"\n{name} = " in text):
-                    names[name] = parameters(value) if is_own else None
-            found[info.name] = names
-    return found
-
-
-def main(release):
+def main(commit):
     with tempfile.TemporaryDirectory() as scratch:
-        hashes = {"tiny": write_models(Path(scratch)), "smollm2-135m": real_hashes()}
-        (Path(scratch) / "examples").mkdir()
-        for name in NINE:
-            text = (ROOT / f"examples/{name}.graft").read_bytes()
-            (Path(scratch) / f"examples/{name}.graft").write_bytes(text)
-        with tarfile.open(HERE / f"{release}.tar.xz", "w:xz", preset=9) as archive:
-            for path in sorted(Path(scratch).iterdir()):
+        folder = Path(scratch)
+        with tarfile.open(HERE / "b1d7120.tar.xz") as archive:  # all releases share one base
+            base = [member for member in archive if member.name.startswith("base")]
+            archive.extractall(folder, base, filter="data")
+        for name, text in FILES.items():
+            (folder / name).write_text(text)
+        certificates = [CERTIFY.format(model) + " --answer-tokens 2" for model in MODELS]
+        for line in [*COMMANDS.strip().splitlines(), *certificates]:
+            subprocess.run(shlex.split(line), cwd=folder, check=True)
+        with tarfile.open(HERE / f"{commit}.tar.xz", "w:xz", preset=9) as archive:
+            for path in sorted(folder.iterdir()):
                 archive.add(path, path.name)
-    (HERE / f"{release}.json").write_text(json.dumps(hashes, indent=2) + "\n")
-    lines = [f"{json.dumps(k)}: {json.dumps(v)}" for k, v in public_names().items() if v]
-    (HERE / f"{release}-api.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":
