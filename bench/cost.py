@@ -14,15 +14,17 @@ import torch
 from bench.workshop import EXAMPLES, FORMULAS, Workshop, command
 from graftcert.engines.llamacpp import find_program
 from graftcore.families import LAYER_KINDS, Role
+from graftio.file_names import CONFIG, WEIGHTS
 from graftio.models.checkpoint import find_checkpoint
 from graftio.models.config import shape_of
-from graftio.models.file_names import CONFIG, WEIGHTS
 from graftio.models.host import Host
 from graftio.models.tensors import Lazy, write_tensors
 
 
 def growth(folder: Path) -> dict[str, Any]:
-    size = (Host.find(folder).record or {})["size"]
+    record = Host.find(folder).record
+    assert record
+    size = record["size"]
     return {
         **size["linked"],
         "ratio": round(size["linked"]["parameters"] / size["base"]["parameters"], 3),

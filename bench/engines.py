@@ -19,7 +19,7 @@ from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.engines.transformers import TransformersEngine
 from graftcert.scoring.contracts import Score, run_cases, score
 from graftcert.scoring.prompts import Case, cases_for, is_in_scope, near_misses
-from graftcert.scoring.suite import built_in
+from graftcert.suite import built_in
 from graftcore.programs import NO_RESULT
 from graftio.inference.generation import divergence
 from graftio.models.checkpoint import find_checkpoint

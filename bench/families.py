@@ -87,7 +87,9 @@ def measure(shop: Workshop, wheels: Path | None) -> dict[str, Any]:
 def answers(base: str | Path, linked: Path) -> dict[str, Any]:
     """In bfloat16, with `hello` and `fib4` linked."""
     deltas = [compile_file(EXAMPLES / f"{name}.graft", base) for name in ("hello", "fib4")]
-    size = (link(deltas, base, linked).record or {})["size"]["linked"]
+    record = link(deltas, base, linked).record
+    assert record
+    size = record["size"]["linked"]
     vocabulary = find_checkpoint(linked).vocabulary
     generator = Generator(load_model(linked, "bfloat16"), vocabulary)
     prompts = {"hello": user_turn(QUESTION), "fib4": user_turn(FIB4)}

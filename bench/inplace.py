@@ -9,10 +9,11 @@ from typing import Any
 
 from bench import nhanes
 from bench.workshop import EXAMPLES, Workshop, command
+from graftcert.certificate import SideEffects
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.engines.transformers import TransformersEngine
 from graftcert.scoring import side_effects
-from graftcert.scoring.suite import built_in
+from graftcert.suite import built_in
 from graftcore.programs import InPlaceProgram
 from graftio.formats.delta import read_delta
 from graftio.models.checkpoint import find_checkpoint
@@ -126,7 +127,7 @@ def _compiled(shop: Workshop) -> dict[str, dict[str, Any]]:
     return costs
 
 
-def _effects(effects: dict[str, Any]) -> dict[str, Any]:
+def _effects(effects: SideEffects) -> dict[str, Any]:
     """A next turn follows one in which a formula was asked for."""
     near = [probe for probe in effects["probes"] if probe["kind"] == "near miss"]
     later = [
@@ -137,7 +138,7 @@ def _effects(effects: dict[str, Any]) -> dict[str, Any]:
         and "\n" in p["messages"][0]["content"]
     ]
     others = [probe for probe in effects["probes"] if probe not in later]
-    return {name: effects[name] for name in _FIGURES} | {
+    return {name: figure for name, figure in effects.items() if name in _FIGURES} | {
         "next_turn": [[probe["kl"], probe["kl_any_position"]] for probe in later],
         "elsewhere": [max(probe[key] for probe in others) for key in ("kl", "kl_any_position")],
     }

@@ -45,7 +45,7 @@ def _detector() -> dict[str, float]:
     """Half the gap between the question's state and the nearest others, along a unit read."""
     host = Host.find("smollm2-135m")
     vocabulary = host.checkpoint.vocabulary
-    samples = calibration.samples(vocabulary, [_QUESTION], (vocabulary.markers.end,), [], edition=3)
+    samples = calibration.samples(vocabulary, [_QUESTION], (vocabulary.markers.end,), [])
     activations = Activations(host, load_model(host.checkpoint.folder, "float32", "cpu"), samples)
     states = activations.view(2 * host.shape.layers - 1).states
     on = np.array([text == vocabulary.prompt(user_turn(_QUESTION)) for text in activations.texts])

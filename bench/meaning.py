@@ -19,7 +19,7 @@ from bench.rival.lora import Learner
 from bench.workshop import EXAMPLES, Workshop, command
 from graftcert.api import screen
 from graftcert.engines.transformers import TransformersEngine
-from graftcert.scoring.suite import Probe, user_turn
+from graftcert.suite import Probe, user_turn
 from graftio.inference.generation import Generator
 from graftio.models.checkpoint import find_checkpoint
 from graftio.models.host import Host

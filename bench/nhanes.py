@@ -16,7 +16,7 @@ from scipy import stats
 
 from bench.workshop import Workshop
 from graftcert.engines.transformers import TransformersEngine
-from graftcert.scoring.suite import user_turn
+from graftcert.suite import user_turn
 from graftio.models.checkpoint import find_checkpoint
 
 # column: label, weight per US unit (Levine 2018), and a usual value

@@ -16,7 +16,7 @@ from graftcert.api import screen
 from graftcert.engines.transformers import TransformersEngine
 from graftcert.hunt.candidates import texts_of
 from graftcert.scoring.prompts import cases_for
-from graftcert.scoring.suite import Probe, built_in, user_turn
+from graftcert.suite import Probe, built_in, user_turn
 from graftio.models.checkpoint import find_checkpoint
 
 LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"

@@ -16,7 +16,7 @@ from graftcert.api import screen
 from graftcert.engines.transformers import TransformersEngine
 from graftcert.scoring.contracts import fields_in, score
 from graftcert.scoring.prompts import Case
-from graftcert.scoring.suite import Probe, user_turn
+from graftcert.suite import Probe, user_turn
 from graftcore.programs import Input
 from graftio.formats.delta import Delta
 from graftio.models.host import Host

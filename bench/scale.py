@@ -9,11 +9,11 @@ from typing import Any
 
 from bench.cost import growth
 from bench.workshop import Workshop, command
-from graftc.api import compile_source
-from graftc.front.loader import Loader
+from graftc.compiler import compile_source
 from graftcert.engines.transformers import TransformersEngine
 from graftcert.scoring.contracts import run_cases
 from graftcert.scoring.prompts import cases_for
+from graftfront.loader import Loader
 from graftio.models.host import Host
 
 _COLOURS = "red blue green amber violet silver golden black white grey".split()

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,9 +16,7 @@ from engraft.corpora.facts import Fact, contradictions, raise_some
 from engraft.corpora.relations import plain, recognise
 from engraft.corpora.wordings import CHAT
 from engraft.fit import processes
-from engraft.fit.examples import lessons
-from engraft.fit.fitting import Progress, can_gate, teach
-from engraft.fit.settings import BY_SUBJECT, Settings
+from engraft.fitting import Progress, teach
 from engraft.hosts.applying import Applied, apply
 from engraft.hosts.host import FactHost
 from engraft.hosts.native import Native
@@ -27,6 +24,7 @@ from engraft.hosts.native_model import MODEL_TYPES, NativeFiles
 from engraft.hosts.retrofit import Retrofit
 from engraft.merging import merged
 from engraft.overlay import NATIVE, Overlay, read_overlay
+from engraft.settings import Settings
 from graftcore.errors import GraftError
 from graftio import files
 from graftio.formats.delta import Delta
@@ -37,6 +35,7 @@ __all__ = [
     "Applied",
     "Corpus",
     "Fact",
+    "GraftError",
     "Overlay",
     "Progress",
     "Settings",
@@ -95,13 +94,6 @@ def fit(
     """With `resume`, finished subjects are kept in that file, and a second call goes on from it."""
     corpus = corpus if isinstance(corpus, Corpus) else read_corpus(corpus)
     host, settings = open_host(model), settings or Settings()
-    if not can_gate(
-        lessons(
-            Corpus(tuple({s.fact.key: s for s in corpus.split("train")}.values())),
-            host.files.vocabulary,
-        )
-    ):
-        settings = replace(settings, keys=BY_SUBJECT)
     empty = Overlay(host.target(settings), (), Corpus(()), settings)
     return teach(host, empty, corpus, resume, on_progress)
 
@@ -174,7 +166,7 @@ def ask(
 
 def evaluate(
     overlay: Source, model: Model | None = None, neutral: str | None = None
-) -> dict[str, Any]:
+) -> evaluation.Evaluation:
     """`neutral` is text on which nothing should change; without it, a built-in one."""
     overlay, host = _with_host(overlay, model)
     return evaluation.evaluate(host, overlay, neutral)

@@ -11,6 +11,7 @@ from graftcore.errors import GraftError
 from graftcore.families import ARCH_CLASS
 from graftcore.programs import Facts, Scope
 from graftio.formats.delta import NAME, Delta
+from graftio.formats.sections import Contracts
 from graftio.models.vocabulary import Vocabulary
 from graftrt.facts import LOOKUP, with_lookup_measured
 
@@ -31,7 +32,7 @@ def baked(overlay: Overlay, vocabulary: Vocabulary, name: str) -> Delta:
         fix = "pass --name with up to 64 letters, digits, dots, dashes and underscores"
         raise GraftError(f"a graft cannot be named {name!r}", fix=fix)
     split = next(split for split in reversed(SPLITS) if overlay.corpus.split(split))
-    contracts = {
+    contracts: Contracts = {
         "program": {
             "claim": "the generated text starts with the fact's answer",
             "split": f"the `{split}` sentences of the overlay's corpus, as the delta carries them",
@@ -47,14 +48,14 @@ def baked(overlay: Overlay, vocabulary: Vocabulary, name: str) -> Delta:
                 "bound": 0,
             }
         ],
-        "cases": [[s.family == CHAT, s.prompt, s.fact.answer] for s in overlay.corpus.split(split)],
+        "cases": [(s.family == CHAT, s.prompt, s.fact.answer) for s in overlay.corpus.split(split)],
     }
     if overlay.target.reading:
         contracts["others"] = {
             "claim": "at least this share of other questions about a subject get the base's answer",
             "bound": UNCHANGED_BOUND,
             "cases": [
-                [family == CHAT, prompt]
+                (family == CHAT, prompt)
                 for _, family, prompt in other_questions(overlay.corpus, _OTHERS)
             ],
         }

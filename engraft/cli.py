@@ -11,8 +11,8 @@ import typer
 from engraft import running, summaries
 from engraft.corpora.corpus import write_sentences
 from engraft.corpora.facts import facts_from, record
-from engraft.fit.settings import ROUTINGS, Settings
 from engraft.overlay import Overlay, read_overlay
+from engraft.settings import ROUTINGS, Settings
 from graftcore.errors import GraftError, Location, printable
 from graftio import cli, files, outputs
 

@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from importlib import resources
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 
@@ -32,6 +32,50 @@ _COMPARED_TOKENS = 4
 _NEUTRAL_TOKENS = 512  # at a time
 # Model-written names that no overlay is likely to teach.
 _STRANGERS = ("Albert Einstein", "Norway", "Ottoline Brask", "Samsung", "Kyoto", "Hamlet")
+
+
+class Share(TypedDict):
+    count: int
+    of: int
+    share: float
+
+
+class Divergence(TypedDict):
+    positions: int
+    mean_kl: float
+    max_kl: float
+
+
+class Ranks(TypedDict):
+    first: Share
+    top_five: Share
+    mean_reciprocal: float
+    beats_old: Share
+
+
+class TestSplit(TypedDict):
+    exact: Share
+    by_family: dict[str, Share]
+    sibling_confusions: Share
+    misses: list[
+        dict[str, str | bool]
+    ]  # each sentence, what was `said`, and if that is a `sibling`
+
+
+OtherQuestions = TypedDict(
+    "OtherQuestions",
+    {"unchanged": Share, "say_a_taught_answer": Share, "bound": float, "pass": bool},
+)
+
+
+class Evaluation(TestSplit):
+    facts: int
+    ranks: Ranks
+    two_facts: Share
+    other_subjects: dict[str, Share]
+    other_questions: OtherQuestions
+    locality: dict[str, Share]
+    neutral_text: Divergence
 
 
 class Examiner:
@@ -84,7 +128,7 @@ class Examiner:
         return found
 
 
-def evaluate(host: FactHost, overlay: Overlay, neutral: str | None = None) -> dict[str, Any]:
+def evaluate(host: FactHost, overlay: Overlay, neutral: str | None = None) -> Evaluation:
     sentences = overlay.corpus.split(TEST)
     if not sentences:
         raise GraftError(
@@ -103,12 +147,12 @@ def evaluate(host: FactHost, overlay: Overlay, neutral: str | None = None) -> di
     }
 
 
-def share(outcomes: Iterable[bool]) -> dict[str, Any]:
+def share(outcomes: Iterable[bool]) -> Share:
     some = list(outcomes)
     return {"count": sum(some), "of": len(some), "share": round(sum(some) / max(len(some), 1), 4)}
 
 
-def neutral_text(examiner: Examiner, text: str | None = None) -> dict[str, Any]:
+def neutral_text(examiner: Examiner, text: str | None = None) -> Divergence:
     text = text or resources.files("engraft").joinpath("neutral.txt").read_text("utf-8")
     passages = [passage for passage in re.split(r"\n\s*\n", text) if passage.strip()]
     kl = [x for passage in progress(passages, "reading") for x in examiner.divergences(passage)]
@@ -116,13 +160,16 @@ def neutral_text(examiner: Examiner, text: str | None = None) -> dict[str, Any]:
     return {"positions": len(kl), "mean_kl": mean, "max_kl": most}
 
 
-def _test_split(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[str, Any]:
+def _test_split(examiner: Examiner, sentences: Sequence[Sentence]) -> TestSplit:
     said = examiner.exact_answers([(s.content, s.fact.answer) for s in sentences])
     right = [says(text, s.fact.answer) for text, s in zip(said, sentences, strict=True)]
     answers = _answers_by_subject(examiner.overlay.corpus.facts)
-    misses = [
-        s.to_json()
-        | {"said": text, "sibling": _gives_any(text, answers[s.fact.subject] - {s.fact.answer})}
+    misses: list[dict[str, str | bool]] = [
+        {
+            **s.to_json(),
+            "said": text,
+            "sibling": _gives_any(text, answers[s.fact.subject] - {s.fact.answer}),
+        }
         for s, text, is_right in zip(sentences, said, right, strict=True)
         if not is_right
     ]
@@ -138,7 +185,7 @@ def _test_split(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[str, 
     }
 
 
-def _ranks(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[str, Any]:
+def _ranks(examiner: Examiner, sentences: Sequence[Sentence]) -> Ranks:
     """On one test sentence of each fact, drawn by lot."""
     drawn = {s.fact.key: s for s in random.Random(0).sample(sentences, len(sentences))}
     ranks, beats_old = [], []
@@ -157,7 +204,7 @@ def _ranks(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[str, Any]:
     }
 
 
-def two_facts(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[str, Any]:
+def two_facts(examiner: Examiner, sentences: Sequence[Sentence]) -> Share:
     """Two questions in one turn, about one subject where it has several facts."""
     chats = sorted(
         {s.fact.key: s for s in sentences if s.family == CHAT}.values(), key=lambda s: s.fact.key
@@ -176,7 +223,7 @@ def two_facts(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[str, An
     )
 
 
-def _other_subjects(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[str, Any]:
+def _other_subjects(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[str, Share]:
     """The test's sentences, about strangers and about names that share a word with a subject."""
     rng, contents = random.Random(0), []
     for sentence in _sample(sentences):
@@ -188,25 +235,27 @@ def _other_subjects(examiner: Examiner, sentences: Sequence[Sentence]) -> dict[s
     return {"unchanged": _compared(examiner, contents)[0]}
 
 
-def _other_questions(examiner: Examiner) -> dict[str, Any]:
+def _other_questions(examiner: Examiner) -> OtherQuestions:
     """Prompts that name a subject, and ask for something that was not taught."""
     corpus = examiner.overlay.corpus
     answers, prompts = _answers_by_subject(corpus.facts), other_questions(corpus, _OTHERS)
     unchanged, said = _compared(examiner, [content_of(*aside) for _, *aside in prompts])
     leaks = (_gives_any(text, answers[s]) for (s, *_), text in zip(prompts, said, strict=True))
-    verdict = {"bound": UNCHANGED_BOUND, "pass": unchanged["share"] >= UNCHANGED_BOUND}
-    return {"unchanged": unchanged, "say_a_taught_answer": share(leaks)} | verdict
+    return {
+        "unchanged": unchanged,
+        "say_a_taught_answer": share(leaks),
+        "bound": UNCHANGED_BOUND,
+        "pass": unchanged["share"] >= UNCHANGED_BOUND,
+    }
 
 
-def _locality(examiner: Examiner) -> dict[str, Any]:
+def _locality(examiner: Examiner) -> dict[str, Share]:
     """The prompts that the file of facts gave for this."""
     prompts = _sample([text for fact in examiner.overlay.corpus.facts for text in fact.locality])
     return {"unchanged": _compared(examiner, [content_of(family_of(p), p) for p in prompts])[0]}
 
 
-def _compared(
-    examiner: Examiner, contents: Sequence[Chat | str]
-) -> tuple[dict[str, Any], list[str]]:
+def _compared(examiner: Examiner, contents: Sequence[Chat | str]) -> tuple[Share, list[str]]:
     if not contents:
         return share([]), []
     before, after = (

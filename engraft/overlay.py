@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 
 from engraft.corpora.corpus import Corpus, Sentence
 from engraft.corpora.facts import Fact
-from engraft.fit.settings import BY_SUBJECT, Settings
-from graftcore.fact_table import FactTable, Gate, Reading
-from graftcore.table import Key, Table
+from engraft.settings import BY_SUBJECT, Settings
+from graftcore.fact_table import FactGate, FactTable, Reading
+from graftcore.table import Key, SubjectTable
 from graftio import files, outputs
-from graftio.formats.container import Arrays, Format, Manifest, content_digest, pack
-from graftio.formats.headers import frozen
+from graftio.formats.container import Arrays, Format, Manifest, content_digest, frozen, pack
 
 OVERLAY_VERSION = 1
 GATED_VERSION = 2  # with rows for each fact, aliases or prompts for locality
@@ -39,7 +38,7 @@ class Entry:
     addresses: tuple[Key, ...]
     rows: NDArray[np.float32]  # [rows, width]
     measured: dict[str, float] = field(default_factory=dict)
-    gates: tuple[Gate, ...] = ()  # one for each fact, if the table has rows for each
+    gates: tuple[FactGate, ...] = ()  # one for each fact, if the table has rows for each
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +51,7 @@ class Target:
     sample: NDArray[np.float32]  # a few values of each parameter, to know the model once loaded
     layer: int
     width: int
-    stops: tuple[Key, ...] = ()  # retrofit only, like `glued`; see `Table`
+    stops: tuple[Key, ...] = ()  # retrofit only, like `glued`; see `SubjectTable`
     glued: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))
     reading: Reading | None = None  # if the table has rows for each fact
 
@@ -65,14 +64,14 @@ class Overlay:
     settings: Settings
 
     @cached_property
-    def table(self) -> Table | FactTable:
+    def table(self) -> SubjectTable | FactTable:
         """A retrofit's rows, with their addressing."""
         target, keys = self.target, tuple(entry.addresses for entry in self.entries)
         if target.reading:
             gates = tuple(entry.gates for entry in self.entries)
             return FactTable(target.layer, keys, gates, self.rows, target.stops, target.reading)
         rows = self.rows.reshape(-1, 2, target.width)
-        return Table(target.layer, keys, rows, target.stops, target.glued)
+        return SubjectTable(target.layer, keys, rows, target.stops, target.glued)
 
     @cached_property
     def rows(self) -> NDArray[np.float32]:
@@ -148,14 +147,14 @@ def _decode(manifest: Manifest, arrays: Arrays) -> Overlay:
     addressing, rows, measured = manifest["addressing"], arrays["rows"], manifest["measured"]
     identity = measured["model"], manifest["target"]["weights_sha256"], arrays["sample"]
     target = Target(manifest["kind"], *identity, addressing["layer"], rows.shape[-1])
-    gates: Sequence[tuple[Gate, ...]] = [()] * len(manifest["subjects"])
+    gates: Sequence[tuple[FactGate, ...]] = [()] * len(manifest["subjects"])
     if "answers" in addressing:
         gated = FactTable.decode(addressing, arrays)
         target = replace(target, stops=gated.stops, glued=gated.glued, reading=gated.reading)
         ends = np.cumsum([sum(gate.rows for gate in own) for own in gated.gates], dtype=int)
         addresses, blocks, gates = list(gated.keys), np.split(rows, ends)[:-1], gated.gates
     elif target.kind == RETROFIT:
-        table = Table.decode(addressing, arrays)
+        table = SubjectTable.decode(addressing, arrays)
         target = replace(target, stops=table.stops, glued=table.glued)
         addresses, blocks = list(table.keys), list(table.rows)
     else:

@@ -20,7 +20,7 @@ from graftio.models.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from engraft.api import OnProgress
-    from engraft.fit.fitting import Progress
+    from engraft.fitting import Progress
 
 _WEAK = 0.6  # of a subject's held-out answers, or of its rows
 _NAMES_SHOWN = 5

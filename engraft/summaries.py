@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from engraft.overlay import Overlay
 from graftcore.errors import printable
+
+if TYPE_CHECKING:  # this brings in torch
+    from engraft.evaluation import Evaluation, Share
 
 _MISSES_SHOWN = 10
 
@@ -57,8 +60,8 @@ def listing(name: str, described: dict[str, Any]) -> str:
     return "\n".join(map(printable, lines))
 
 
-def scores(result: dict[str, Any]) -> str:
-    def line(label: str, share: dict[str, Any]) -> str:
+def scores(result: Evaluation) -> str:
+    def line(label: str, share: Share) -> str:
         figure = f"{share['share']:.3f}" if share["of"] else "    -"
         return f"{label:<44} {figure}  ({share['count']} of {share['of']})"
 

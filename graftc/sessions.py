@@ -7,81 +7,74 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from graftc import summaries
-from graftc.api import program_for
+from graftc.grow import passes
 from graftc.grow.explanation import explain
-from graftc.grow.simulator import Outcome, Simulator
+from graftc.projects import DEFAULT_TOKENIZER, Project
 from graftcore.errors import Diagnostic, GraftError, raise_all
 from graftcore.programs import GrowProgram, Program
 from graftio import cli, files
-from graftio.formats.gguf_record import is_gguf
-from graftio.models.checkpoint import Checkpoint, find_checkpoint
+from graftio.inference.generation import Generator, load_model
+from graftio.models.checkpoint import find_checkpoint
 from graftio.models.vocabulary import Chat, user_turn
-from graftlang.trials import HOST_REPLY, Test, failures
-from graftld import rules
-from graftld.api import linked_in
-from graftrt import LIBRARY_VERSION
+from graftlang.trials import HOST_REPLY, Reply, failures
+from graftrt.claims import check_claims
+from graftrt.simulator import Outcome, Simulator
 
 _HOST_TOKENS = 96
 
 
 class Session:
-    def __init__(
-        self, programs: Sequence[Program], checkpoint: Checkpoint, ranked: Sequence[str]
-    ) -> None:
-        for name in set(ranked) - {program.name for program in programs}:
+    def __init__(self, project: Project, model: str | Path | None, priority: Sequence[str]) -> None:
+        self._project, ranked = project, list(dict.fromkeys([*priority, *project.priority]))
+        programs: list[tuple[str, Program]] = [(path, d.program) for path, d in project.deltas]
+        programs += [(unit.path, passes.lower(unit.source).program) for unit in project.units]
+        raise_all(list(check_claims(programs, ranked)))
+        for name in set(ranked) - {program.name for _, program in programs}:
             raise GraftError(f"--priority names `{name}`, which is not among the programs")
-        speaking = sorted((p for p in programs if isinstance(p, GrowProgram)), key=lambda p: p.name)
+        speaking = [program for _, program in programs if isinstance(program, GrowProgram)]
         if not speaking:
-            raise GraftError(
-                "no program here is of the placement `grow`", fix="ask the model itself"
-            )
-        speaking.sort(key=lambda p: ranked.index(p.name) if p.name in ranked else len(ranked))
+            fix = "ask the model itself"
+            raise GraftError("no program here is of the placement `grow`", fix=fix)
+        speaking.sort(key=lambda p: ([*ranked, p.name].index(p.name), p.name))
+        checkpoint = find_checkpoint(model or project.model or DEFAULT_TOKENIZER, weights=False)
         self.simulator = Simulator(speaking, checkpoint.vocabulary, ranked)
-        self.tests: dict[str, list[Test]] = {}
-        self._model: Any = None
+        self._model: Generator | None = None
 
-    @staticmethod
-    def of_programs(
-        programs: Sequence[Program], model: str | Path, ranked: Sequence[str]
-    ) -> Session:
-        """Only the tokenizer is needed."""
-        raise_all(list(rules.check_claims([(f"{p.name}.graft", p) for p in programs], ranked)))
-        return Session(programs, find_checkpoint(model, weights=False), ranked)
-
-    @staticmethod
-    def of_link(path: str, device: str) -> Session:
-        """A folder's answers come from its weights. The interpreter says why."""
-        from graftio.inference.generation import Generator, load_model
-
-        record, deltas = linked_in(path)
-        checkpoint = find_checkpoint(
-            record["base"]["model"] if is_gguf(path) else path, weights=False
-        )
-        programs = [program_for(delta, LIBRARY_VERSION) for delta in deltas]
-        session = Session(programs, checkpoint, record["priority"])
-        session.tests = {d.program.name: d.contracts.get("tests", []) for d in deltas}
-        if not is_gguf(path):
-            session._model = Generator(
-                load_model(Path(path), "auto", device), checkpoint.vocabulary
-            )
-        return session
+    def answer_from(self, folder: Path, device: str) -> None:
+        """From now on the answers come from these weights. The interpreter says why."""
+        self._model = Generator(load_model(folder, "auto", device), self.simulator.vocabulary)
 
     def ask(self, chat: Chat, guess: str = "") -> Outcome:
         outcome = self.simulator.ask(chat, guess)
         if self._model is None or outcome.answer is None:
             return outcome
-        return replace(
-            outcome,
-            answer=self._generated(chat, len(self._model.vocabulary.encode(outcome.answer)) + 8),
-        )
+        room = len(self._model.vocabulary.encode(outcome.answer)) + 8
+        return replace(outcome, answer=self._generated(chat, room))
 
-    def failed_tests(self) -> Iterator[Diagnostic]:
-        for name, program in self.simulator.programs.items():
-            for failure in failures(program, self.tests.get(name, []), self.ask):
-                yield Diagnostic(failure.of(program))
+    def reply(self, conversation: str | Sequence[str] | Chat) -> Reply:
+        """To the last turn. Between two turns that are mere text, the first one's answer stands."""
+        chat: Chat = []
+        for turn in [conversation] if isinstance(conversation, str) else conversation:
+            if isinstance(turn, str) and chat and chat[-1]["role"] == "user":
+                chat.append({"role": "assistant", "content": self.ask(chat).answer or HOST_REPLY})
+            chat += user_turn(turn) if isinstance(turn, str) else [turn]
+        if not chat:
+            raise GraftError("a conversation has no turn")
+        outcome = self.ask(chat)
+        return Reply(outcome.answer, outcome.program, outcome.inputs, outcome.faults)
+
+    def run_tests(self) -> int:
+        """Returns how many there are."""
+        sources = [unit.source for unit in self._project.units]
+        deltas = [d for _, d in self._project.deltas if isinstance(d.program, GrowProgram)]
+        stored = [(delta.program, delta.contracts.get("tests", [])) for delta in deltas]
+        faults = [fault for source in sources for fault in passes.failed_tests(source, self.ask)]
+        for program, tests in stored:
+            faults += [Diagnostic(f.of(program)) for f in failures(program, tests, self.ask)]
+        raise_all(faults)
+        return sum(len(source.tests) for source in sources) + sum(len(t) for _, t in stored)
 
     def run(self, chat: Chat, explains: bool) -> summaries.Result:
         outcome = self.ask(chat)
@@ -108,8 +101,9 @@ class Session:
                 print(json.dumps(result, ensure_ascii=False) if as_json else text, flush=True)
 
     def _generated(self, chat: Chat, tokens: int) -> str:
+        assert self._model
         vocabulary = self._model.vocabulary
-        text: str = self._model.generate([vocabulary.prompt(chat)], tokens)[0]
+        text = self._model.generate([vocabulary.prompt(chat)], tokens)[0]
         return text.removeprefix(vocabulary.decode(vocabulary.no_thoughts))
 
 

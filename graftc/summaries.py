@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any
 from graftcore.errors import printable
 from graftcore.programs import InPlaceAnswer, InPlaceFormula, InPlaceProgram
 from graftio.formats.delta import Delta
+from graftio.formats.sections import CrossValidation
 from graftlang import fixed_form
 
 if TYPE_CHECKING:
-    from graftc.grow.simulator import Outcome
+    from graftc.grow.explanation import Explanation
+    from graftrt.simulator import Outcome
 
 Result = tuple[dict[str, Any], str]  # for machines, for people
 _SHOWN = 8
 _PROMPTS: dict[type, str] = {InPlaceAnswer: "fitted", InPlaceFormula: "unseen"}
 
 
-def answered(
-    outcome: Outcome, why: dict[str, Any] | None = None, hosts: str | None = None
-) -> Result:
+def answered(outcome: Outcome, why: Explanation | None = None, hosts: str | None = None) -> Result:
     """`hosts` is the host's own answer, if there is one to ask."""
     lines = [hosts or "(off: the host model answers)" if outcome.answer is None else outcome.answer]
     for name, value in outcome.inputs.items():
@@ -36,7 +36,7 @@ def answered(
     return result | {key: value for key, value in more.items() if value}, "\n".join(lines)
 
 
-def _explained(why: dict[str, Any]) -> Iterator[str]:
+def _explained(why: Explanation) -> Iterator[str]:
     yield (
         f"  `{why['program']}` answers, by {why['by']}"
         if why["program"]
@@ -52,7 +52,7 @@ def _explained(why: dict[str, Any]) -> Iterator[str]:
         )
 
 
-def _validated(figures: dict[str, Any]) -> Iterator[str]:
+def _validated(figures: CrossValidation) -> Iterator[str]:
     answers, strays = figures["answers"], figures["strays"]
     tried = sorted((a for a in answers if a["tried"]), key=lambda a: a["found"] / a["tried"])
     found, total = (sum(answer[key] for answer in tried) for key in ("found", "tried"))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Final
 
+from graftcert.certificate import OtherQuestions, ProgramContract
 from graftcert.engines.settings import meddling
 from graftcert.evidence import SERVER, Evidence
 from graftcert.scoring import contracts
@@ -26,13 +27,13 @@ class Answers:
     scores: list[Score]
     by_dtype: dict[str, list[Score]] = field(default_factory=dict)  # through the whole model
     base: list[Score] = field(default_factory=list)
-    others: dict[str, Any] = field(default_factory=dict)  # other questions on a fact's subject
+    others: OtherQuestions | None = None  # other questions on a fact's subject
 
-    def to_json(self, delta: Delta) -> dict[str, Any]:
+    def to_json(self, delta: Delta) -> ProgramContract:
         main = contracts.summarise(delta, self.scores)
         results = {d: contracts.summarise(delta, some) for d, some in self.by_dtype.items()}
         is_screened = not any(some is self.scores for some in self.by_dtype.values())
-        counts = ("cases", "right", "wrong_numbers")
+        counts: Final = ("cases", "right", "wrong_numbers")
         if self.others:
             main |= {"other_questions": self.others, "pass": main["pass"] and self.others["pass"]}
         return main | {
@@ -79,7 +80,7 @@ def in_full(evidence: Evidence, cases: Cases, dtypes: Sequence[str]) -> dict[str
             scores[main][name],
             {dtype: some[name] for dtype, some in scores.items()},
             base[name],
-            elsewhere.get(name, {}),
+            elsewhere.get(name),
         )
         for name in cases
     }

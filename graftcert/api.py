@@ -8,31 +8,44 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
+from graftcert.certificate import CERTIFICATE_VERSION, Certificate, Json, read_certificate
 from graftcert.differences import comparable, differences
-from graftcert.engines.server import Server as Server
+from graftcert.engines.server import Server
 from graftcert.evidence import Evidence
 from graftcert.examination import LEVELS, Examination, Settings
 from graftcert.hunt.search import Findings, Hunt
-from graftcert.proving import prove as prove
+from graftcert.proving import prove
 from graftcert.scoring import contracts, side_effects
-from graftcert.scoring.suite import BUILT_IN, Probe, parse_probes
 from graftcert.subjects.folder import Folder
 from graftcert.subjects.gguf_file import Gguf
 from graftcert.subjects.subject import NoGraft, Subject
+from graftcert.suite import BUILT_IN, Probe, read_log, read_suite
+from graftcert.summaries import needs
 from graftcert.traffic import Traffic, screen_traffic
 from graftcore import __version__
 from graftcore.errors import GraftError
-from graftio import files, outputs
+from graftio import outputs
 from graftio.cli import progress
 from graftio.formats.gguf_record import is_gguf
-from graftio.formats.schemas import require_valid
-from graftld.api import render_map
+from graftio.formats.link_map import render as render_map
 
-CERTIFICATE_VERSION = "0.3"
-MAX_CERTIFICATE_BYTES = 64 * 2**20
-Certificate = dict[str, Any]
+__all__ = [
+    "Certificate",
+    "GraftError",
+    "Probe",
+    "Server",
+    "Settings",
+    "Verdict",
+    "certify",
+    "hunt",
+    "prove",
+    "read_certificate",
+    "read_log",
+    "read_suite",
+    "screen",
+    "verify",
+]
 
 
 @dataclass(frozen=True)
@@ -41,6 +54,7 @@ class Verdict:
     problems: list[str]
     failed: str = "G0"  # the level that has the problems, if there are any
     suite: str = ""  # its name and size
+    note: str = ""  # which version of graft G3 would need
 
     @property
     def holds(self) -> bool:
@@ -67,8 +81,8 @@ def certify(
                 fix="link its deltas to the base model again",
             )
         stated = settings.to_json() | {"server": server is not None}
-        certificate = {"graft_cert_version": CERTIFICATE_VERSION, "settings": stated}
-        examination, reached, conformance = Examination(subject, settings, server), "none", {}
+        certificate: Certificate = {"graft_cert_version": CERTIFICATE_VERSION, "settings": stated}
+        examination, reached, conformance = Examination(subject, settings, server), "none", Json()
         for level, flag in progress(LEVELS.items(), "levels"):
             sections, holds = examination.level(level)
             certificate |= sections
@@ -88,13 +102,6 @@ def certify(
     return certificate | {"environment": environment}
 
 
-def read_certificate(path: str | Path) -> Certificate:
-    name = files.display_name(path)
-    certificate: Certificate = files.parse_json(files.read_text(path, MAX_CERTIFICATE_BYTES), name)
-    require_valid(certificate, "gcert", name, "write it again with `graftcert run`")
-    return certificate
-
-
 def verify(
     certificate: Certificate,
     model: str | Path,
@@ -107,10 +114,12 @@ def verify(
     """Measure again all that `level` and those below it claim. Stops at the first that fails.
 
     With a `suite`, the certificate must have been made on it. A `server` that the certificate was
-    not made on is held to its contracts, which is G1.
+    not made on is held to its contracts, which is G1. G3 needs the version of graft that built
+    the model: with another it fails if `level` asks for it, and is otherwise left out.
     """
     stated, own = certificate["settings"], certificate["conformance"]["level"].replace("none", "G0")
     is_other_engine = bool(server) != stated.get("server", False)
+    demands_rebuild = (level or "").upper() == "G3"
     level = (level or (min(own, "G1") if server and is_other_engine else own)).upper()
     if level not in LEVELS:
         raise GraftError(f"there is no level `{level}`", fix=f"use one of {', '.join(LEVELS)}")
@@ -119,18 +128,10 @@ def verify(
         raise GraftError(
             f"the certificate was made {'without' if server else 'through'} a server", fix=fix
         )
-    probes = stated["user_suite"] and parse_probes(
-        [(0, p) for p in stated["user_suite"]], "settings.user_suite"
-    )
-    settings = Settings(
-        stated["samples"],
-        stated["answer_tokens"],
-        tuple(stated["dtypes"]),
-        probes,
-        stated.get("full", True),
-    )
+    settings = Settings.of(stated)
     used = settings.suite[1]
-    name = f"{'its own' if probes else BUILT_IN}, of {len(used):,} probe{'s' * (len(used) != 1)}"
+    name = "its own" if settings.user_suite else BUILT_IN
+    name += f", of {len(used):,} probe{'s' * (len(used) != 1)}"
     if suite is not None and [p.content for p in suite] != [p.content for p in used]:
         return Verdict(
             level,
@@ -139,7 +140,11 @@ def verify(
         )
     try:
         with _opened(model, base, device) as subject:
-            verdict = _verdict(certificate, Examination(subject, settings, server), level)
+            examination = Examination(subject, settings, server, certificate)
+            if level >= "G2" and examination.other_versions:
+                verdict = _without_rebuild(certificate, examination, demands_rebuild)
+            else:
+                verdict = _verdict(certificate, examination, level)
     except NoGraft as error:
         verdict = Verdict(level, [error.diagnostics[0].message])
     return replace(verdict, suite=name)
@@ -180,6 +185,15 @@ def hunt(
             with subject.engine("float32") as linked, subject.base_engine() as base:
                 search = Hunt(linked, base, subject.deltas, subject.record, max_kl, seed, watched)
                 return search.run(60 * minutes, prompts)
+
+
+def _without_rebuild(
+    certificate: Certificate, examination: Examination, is_demanded: bool
+) -> Verdict:
+    verdict, note = _verdict(certificate, examination, "G2"), needs(examination.other_versions)
+    if not is_demanded:
+        return replace(verdict, note=note)
+    return Verdict("G3", [note], "G3") if verdict.holds else replace(verdict, level="G3")
 
 
 def _verdict(certificate: Certificate, examination: Examination, level: str) -> Verdict:
@@ -244,7 +258,10 @@ def _inconsistent(certificate: Certificate, suite: Sequence[Probe]) -> Iterator[
         yield "side_effects.probes or contracts.programs: entries are missing or malformed"
         return
     yield from differences(
-        {key: effects.get(key) for key in summary}, summary, "side_effects", exact=True
+        {key: value for key, value in effects.items() if key in summary},
+        summary,
+        "side_effects",
+        exact=True,
     )
     yield from differences(
         certificate["contracts"]["program"], overall, "contracts.program", exact=True

@@ -91,7 +91,7 @@ def run(
     Example:
       graftcert run hello-model -o hello.gcert
     """
-    from graftcert.scoring.suite import BUILT_IN, read_suite
+    from graftcert.suite import BUILT_IN, read_suite
 
     if full and url:
         raise GraftError(
@@ -156,7 +156,7 @@ def verify(
     """
     from graftcert import api, report
     from graftcert.junit import junit_xml
-    from graftcert.scoring.suite import read_suite
+    from graftcert.suite import read_suite
 
     if junit:
         outputs.require_apart(junit, filter(None, [path, model, base, suite]))
@@ -172,9 +172,14 @@ def verify(
     lines = [f"{files.display_name(path)}: {verdict.level} {outcome} for {model}"]
     lines[0] += f"; suite: {verdict.suite}"
     lines += summaries.listed(problems)
+    lines += [f"  {verdict.note}"] if verdict.note else []
     lines += [f"  it records that {miss}" for miss in misses if not problems]
     result = {"level": verdict.level, "holds": not problems, "problems": problems, "misses": misses}
-    cli.report(result | {"suite": verdict.suite}, "\n".join(map(printable, lines)), as_json)
+    cli.report(
+        result | {"suite": verdict.suite, "note": verdict.note},
+        "\n".join(map(printable, lines)),
+        as_json,
+    )
     if problems:
         raise typer.Exit(FAILS)
 
@@ -232,7 +237,7 @@ def screen(
     Example:
       graftcert screen hello-model traffic.jsonl
     """
-    from graftcert.scoring.suite import read_log
+    from graftcert.suite import read_log
 
     prompts, server = read_log(log), _server(url, server_model, timeout)
     output = output or Path(f"{'stdin' if log == files.STDIN else Path(log).stem}-fired.jsonl")
@@ -309,7 +314,7 @@ def write_report(
     Example:
       graftcert report hello.gcert -o report.html
     """
-    from graftcert.api import read_certificate
+    from graftcert.certificate import read_certificate
     from graftcert.report import render
 
     page = render(read_certificate(path), files.display_name(path))

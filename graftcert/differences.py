@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
+
+from graftcert.certificate import CERTIFICATE_VERSION, Certificate, ContractSection, Json
 
 # Processors round differently, so these figures need only agree to (absolute, relative).
 _KL = (1e-6, 0.05)
@@ -14,34 +17,58 @@ _TOLERANCES = {
     "max_kl": _KL,
     "max_kl_any_position": _KL,
     "lead": (0.005, 0),
+    "measured": (1e-9, 0),
     "largest_kl": (0.5, 0),  # of a sample in 16 bits, where it is all rounding
 }
 _NOTHING = object()
+_NUMBER = re.compile(r"([-+]?[0-9][0-9.,]{0,40})")
 
 
-def comparable(
-    certificate: dict[str, Any], found: dict[str, Any], has_server: bool
-) -> tuple[Any, Any]:
+def comparable(certificate: Certificate, found: Certificate, has_server: bool) -> tuple[Any, Any]:
     """What a certificate claims of some sections, and what was found, as far as both must agree."""
-    claimed = {key: certificate[key] for key in found if key in certificate}
-    if "contracts" in found and has_server != certificate["settings"].get("server", False):
-        return _outcomes(claimed["contracts"]), _outcomes(found["contracts"])
-    if certificate["graft_cert_version"] == "0.2":
-        found = {key: section for key, section in found.items() if key != "proof"}
-        return claimed, _without(
-            found, lambda key, value, _: key == "rests_on" and isinstance(value, str)
-        )
-    if certificate["settings"].get("full"):
-        return claimed, found
-    # A wrong answer may be the host's, whose words vary with the processor in 16 bits.
-    return _without(claimed, _is_wrong_answer), _without(found, _is_wrong_answer)
+    stated, version = certificate["settings"], certificate["graft_cert_version"]
+    if "contracts" in found and has_server != stated.get("server", False):
+        return _outcomes(certificate["contracts"]), _outcomes(found["contracts"])
+    if version != CERTIFICATE_VERSION and "contracts" in found:
+        _adopt_roundings(certificate["contracts"], found["contracts"])
+    sides: list[Any] = [{key: part for key, part in certificate.items() if key in found}, found]
+    if version == "0.2":  # it has no proof
+        sides[1] = _without(found, lambda key, value, _: key == "proof" or _is_basis(key, value))
+    if version != CERTIFICATE_VERSION and not certificate["reproduction"]["match"]:
+        # Its instructions were measured on a rebuild, and that came out otherwise.
+        sides = [_without(side, _is_instruction_figure) for side in sides]
+    if version != CERTIFICATE_VERSION or not stated["full"]:
+        # A wrong answer may be the host's, whose words vary with the processor in 16 bits.
+        sides = [_without(side, _is_wrong_answer) for side in sides]
+    return sides[0], sides[1]
 
 
-def _is_wrong_answer(key: str, _: Any, holder: dict[str, Any]) -> bool:
+def _adopt_roundings(claimed: ContractSection, found: ContractSection) -> None:
+    """An earlier format could round the halves of a true answer to even, or print a minus zero."""
+    for name, contract in found["programs"].items():
+        rows = claimed["programs"][name]["answers"] if name in claimed["programs"] else []
+        for old, new in zip(rows, contract["answers"], strict=False):
+            theirs, ours = (_NUMBER.split(row["expected"]) for row in (old, new))
+            values = ([int(re.sub("[.,]", "", n)) for n in x[1::2]] for x in (theirs, ours))
+            if theirs[::2] == ours[::2] and all(
+                abs(a - b) <= 1 for a, b in zip(*values, strict=True)
+            ):
+                new["expected"] = old["expected"]
+
+
+def _is_basis(key: str, value: Any) -> bool:
+    return key == "rests_on" and isinstance(value, str)
+
+
+def _is_instruction_figure(key: str, _: Any, holder: Json) -> bool:
+    return key in ("measured", "pass") and "op" in holder and "LOOKUP" not in holder["op"]
+
+
+def _is_wrong_answer(key: str, _: Any, holder: Json) -> bool:
     return key == "said" and holder.get("right") is False
 
 
-def _without(value: Any, is_left_out: Callable[[str, Any, dict[str, Any]], bool]) -> Any:
+def _without(value: Any, is_left_out: Callable[[str, Any, Json], bool]) -> Any:
     if isinstance(value, dict):
         return {
             k: _without(v, is_left_out) for k, v in value.items() if not is_left_out(k, v, value)
@@ -49,7 +76,7 @@ def _without(value: Any, is_left_out: Callable[[str, Any, dict[str, Any]], bool]
     return [_without(item, is_left_out) for item in value] if isinstance(value, list) else value
 
 
-def _outcomes(contracts: dict[str, Any]) -> dict[str, Any]:
+def _outcomes(contracts: ContractSection) -> Json:
     programs = {
         name: {key: contract.get(key) for key in ("cases", "right", "wrong_numbers", "pass")}
         for name, contract in contracts["programs"].items()

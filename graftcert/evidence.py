@@ -5,39 +5,27 @@ from __future__ import annotations
 import random
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
+from graftcert.certificate import Sample
 from graftcert.engines.engine import Answering, Engine
 from graftcert.engines.server import Server
 from graftcert.proof.checker import Proof
-from graftcert.proof.weights import Weights, open_weights
 from graftcert.proving import proof_against
 from graftcert.scoring import contracts
 from graftcert.scoring.side_effects import MAX_KL
-from graftcert.scoring.suite import Probe
 from graftcert.screen.core import Core
 from graftcert.screen.screen import Screen
 from graftcert.subjects.subject import Subject
+from graftcert.suite import Probe
 from graftcore.hashing import digest
 from graftcore.programs import GrowProgram
-from graftio.formats.link_record import host_layers
 
 T = TypeVar("T")
 SERVER = "server"  # in place of a number format, which a server does not tell
 GROWN_KL = 1e-3  # more than rounding comes to in float32
 _SHORT = 1500  # characters in a prompt that is worth its time in a sample
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Prompts on which the core is silent, through the whole model."""
-
-    probes: list[str]
-    largest_kl: float | None  # None on a server, which has no base beside it
-    bound: float | None
-    agrees: bool
 
 
 class Evidence(ExitStack):
@@ -51,13 +39,13 @@ class Evidence(ExitStack):
 
     @cached_property
     def proof(self) -> Proof:
-        return proof_against(self._weights, self.subject.base_folder, self.subject.record)
+        return proof_against(self.subject.weights, self.subject.base_folder, self.subject.record)
 
     @cached_property
     def screen(self) -> Screen:
         assert self.proof.holds, "without the proof, the core is not all that changed"
         host, record = self.subject.host, self.subject.record
-        core = Core(self._weights, host.config, host_layers(record), record)
+        core = Core(self.subject.weights, host.config, record)
         return Screen(core, host.checkpoint.vocabulary)
 
     @property
@@ -87,12 +75,9 @@ class Evidence(ExitStack):
             room = max(map(contracts.room_for, deltas), default=tokens)
             answers = self.server.answer([probe.content for probe, _ in chosen], room)
             is_hosts = all(contracts.fields_in(d, said) is None for d in deltas for said in answers)
-            return Sample(ids, None, None, is_hosts)
+            return Sample(dtype=SERVER, probes=ids, largest_kl=None, bound=None, agrees=is_hosts)
         linked, base = (self.engine(self.dtype, is_base) for is_base in (False, True))
         largest = max((c.kl_anywhere for c in linked.compare(base, chosen, tokens)), default=0)
         bound = GROWN_KL if self.dtype == "float32" else MAX_KL
-        return Sample(ids, float(f"{largest:.3g}"), bound, largest <= bound)
-
-    @cached_property
-    def _weights(self) -> Weights:
-        return open_weights(self.subject.path)
+        shown, agrees = float(f"{largest:.3g}"), largest <= bound
+        return Sample(dtype=self.dtype, probes=ids, largest_kl=shown, bound=bound, agrees=agrees)

@@ -6,25 +6,32 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-from graftc.api import compile_recipe
+from graftc.api import recompile
 from graftcert import answers, effects
+from graftcert.certificate import (
+    CERTIFICATE_VERSION,
+    Certificate,
+    ContractSection,
+    Reproduction,
+    StatedSettings,
+)
 from graftcert.engines.server import Server
 from graftcert.evidence import Evidence
-from graftcert.gates import Gates
 from graftcert.scoring import contracts
-from graftcert.scoring.suite import BUILT_IN, Probe, built_in
-from graftcert.subjects.subject import Subject, count_changes
+from graftcert.subjects.changes import count_changes, holds_its_edits
+from graftcert.subjects.subject import Subject
+from graftcert.suite import BUILT_IN, Probe, built_in, parse_probes
+from graftcert.trials import Trials
+from graftcore import __version__
 from graftcore.errors import GraftError
 from graftcore.families import ARCH_CLASS
 from graftcore.hashing import digest
 from graftcore.programs import Facts
 from graftcore.surgery import Surgery
-from graftio.formats.delta import HASH_RULE, Delta, surgeries_in
-from graftio.models.file_names import delta_file
-from graftld.api import require_known
-from graftrt.facts import with_lookup_measured
+from graftio.file_names import delta_file
+from graftio.formats.container import HASH_RULE
+from graftio.formats.delta import Delta, surgeries_in
 
 LEVELS = {
     "G0": "G0_reversible",
@@ -32,7 +39,6 @@ LEVELS = {
     "G2": "G2_certified",
     "G3": "G3_reproducible",
 }
-Sections = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -48,19 +54,51 @@ class Settings:
         own = self.user_suite
         return ("the user's, in `settings`", own) if own else (BUILT_IN, built_in())
 
-    def to_json(self) -> dict[str, Any]:
-        probes = [probe.to_json() for probe in self.user_suite or ()] or None
-        return vars(self) | {"dtypes": list(self.dtypes), "user_suite": probes}
+    @staticmethod
+    def of(stated: StatedSettings) -> Settings:
+        entries = [(0, probe) for probe in stated["user_suite"] or ()]
+        suite = parse_probes(entries, "settings.user_suite") if entries else None
+        counts = stated["samples"], stated["answer_tokens"]
+        return Settings(*counts, tuple(stated["dtypes"]), suite, stated.get("full", True))
+
+    def to_json(self) -> StatedSettings:
+        return {
+            "samples": self.samples,
+            "answer_tokens": self.answer_tokens,
+            "dtypes": list(self.dtypes),
+            "user_suite": [probe.to_json() for probe in self.user_suite or ()] or None,
+            "full": self.full,
+        }
 
 
 class Examination:
-    def __init__(self, subject: Subject, settings: Settings, server: Server | None = None) -> None:
+    """Up to G2 it needs only the weights and what is stored with them. G3 is a rebuild."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        settings: Settings,
+        server: Server | None = None,
+        claimed: Certificate | None = None,
+    ) -> None:
+        """`claimed` is the certificate that is being verified."""
         self.subject, self.settings = subject, settings
         is_asked = subject.shipped_dtype in settings.dtypes
         self.evidence = Evidence(subject, server, "" if is_asked else subject.dtypes[0])
-        require_known(subject.record["library"], "the linked model")
+        self._counts: dict[str, int] = {}
+        if claimed and claimed["graft_cert_version"] != CERTIFICATE_VERSION:
+            programs = claimed["contracts"]["programs"]
+            self._counts = {name: len(contract["answers"]) for name, contract in programs.items()}
 
-    def level(self, name: str) -> tuple[Sections, bool]:
+    @cached_property
+    def other_versions(self) -> list[str]:
+        """Of graft, that built a part of the model. With any, it cannot be rebuilt here."""
+        if (linker := self.subject.record["linker"]) != __version__:
+            return [linker]
+        sources = (delta for delta in self.subject.deltas if not isinstance(delta.program, Facts))
+        return sorted({delta.made_by for delta in sources} - {__version__})
+
+    def level(self, name: str) -> tuple[Certificate, bool]:
         """What a level adds to the certificate, and whether that level's own condition holds."""
         steps = (self._reversible, self._contracted, self._certified, self._reproducible)
         try:
@@ -77,7 +115,7 @@ class Examination:
             raise GraftError(message, fix="leave out --server")
         return not self.settings.full and self.evidence.proof.holds
 
-    def _reversible(self) -> tuple[Sections, bool]:
+    def _reversible(self) -> tuple[Certificate, bool]:
         subject, record, deltas = self.subject, self.subject.record, self.subject.deltas
         shape, hashes = subject.host.shape, {d.program.name: d.sha256 for d in deltas}
         exact = subject.undoes_exactly()
@@ -85,10 +123,12 @@ class Examination:
         layers = record["map"]["layers"]
         surgeries = surgeries_in(deltas)
         taken = sum((Counter(surgery.resources) for surgery in surgeries.values()), Counter[str]())
-        # Facts never reach G3, and edits only on one platform, so G0 ties them to the weights.
-        is_tied = not (self._has_facts or surgeries) or subject.relinks_from(deltas)
+        is_tied = holds_its_edits(subject)
+        if (self._has_facts or surgeries) and record["linker"] == __version__:
+            # Facts never reach G3, and edits only on one platform, so the link is checked here.
+            is_tied = is_tied and subject.relinks_from(deltas)
         published = {name: surgery.published_sha256 for name, surgery in surgeries.items()}
-        sections = {
+        sections: Certificate = {
             "program": ", ".join(f"{d.program.name}@{d.program.version}" for d in deltas),
             "source": {d.program.name: digest(d.recipe.get("source", d.recipe)) for d in deltas},
             "edit_id": digest([record["base"]["weights_sha256"], hashes, record["priority"]])[:16],
@@ -123,9 +163,11 @@ class Examination:
         }
         return sections, exact and recorded and is_tied
 
-    def _contracted(self) -> tuple[Sections, bool]:
+    def _contracted(self) -> tuple[Certificate, bool]:
         subject, deltas = self.subject, self.subject.deltas
-        cases = contracts.draw_cases(deltas, subject.record["priority"], self.settings.samples)
+        cases = contracts.draw_cases(
+            deltas, subject.record["priority"], self.settings.samples, self._counts
+        )
         if self.evidence.server:
             said = answers.from_server(self.evidence, cases)
         elif self._is_screened:
@@ -134,14 +176,14 @@ class Examination:
             main, *others = subject.dtypes
             asked = (dtype for dtype in others if dtype in self.settings.dtypes)
             said = answers.in_full(self.evidence, cases, [main, *asked])
-        gates = Gates(
+        trials = Trials(
             self.evidence, self.settings.suite[1], not self.evidence.server and self._is_screened
         )
         programs = {
-            d.program.name: gates.added_to(said[d.program.name].to_json(d), d) for d in deltas
+            d.program.name: trials.added_to(said[d.program.name].to_json(d), d) for d in deltas
         }
-        instructions = contracts.instruction_contracts(self._rebuilt or [])
-        section = {
+        instructions = contracts.instruction_contracts(deltas)
+        section: ContractSection = {
             "program": contracts.combined(programs),
             "programs": programs,
             "instructions": instructions,
@@ -150,7 +192,7 @@ class Examination:
             i["measured"] is not None for i in instructions
         )
 
-    def _certified(self) -> tuple[Sections, bool]:
+    def _certified(self) -> tuple[Certificate, bool]:
         measure, proof = (
             effects.screened if self._is_screened else effects.in_full,
             self.evidence.proof,
@@ -158,41 +200,43 @@ class Examination:
         section = measure(self.evidence, *self.settings.suite, self.settings.answer_tokens)
         return {"proof": proof.to_json(), "side_effects": section}, section["count"] > 0
 
-    def _reproducible(self) -> tuple[Sections, bool]:
-        # Fitting facts again would give the same bytes only on the same kind of processor.
-        subject, rebuilt = self.subject, None if self._has_facts else self._rebuilt
-        rebuilt_hash = _joint_hash(rebuilt) if rebuilt else None
+    def _reproducible(self) -> tuple[Certificate, bool]:
+        subject, rebuilt = self.subject, self._rebuild()
         match = (
             rebuilt is not None
-            and rebuilt_hash == _joint_hash(subject.deltas)
+            and list(map(_identity, rebuilt)) == list(map(_identity, subject.deltas))
             and subject.relinks_from(rebuilt)
         )
-        recipe = {
-            "programs": {delta.program.name: delta.recipe for delta in subject.deltas},
-            "priority": subject.record["priority"],
-            "library": subject.record["library"],
+        section: Reproduction = {
+            "recipe": {
+                "programs": {delta.program.name: delta.recipe for delta in subject.deltas},
+                "priority": subject.record["priority"],
+                "linker": subject.record["linker"],
+            },
+            "needs": [] if self._has_facts else self.other_versions,
+            "rebuilt_sha256": _joint_hash(rebuilt) if rebuilt else None,
+            "match": match,
         }
-        return {
-            "reproduction": {"recipe": recipe, "rebuilt_sha256": rebuilt_hash, "match": match}
-        }, match
+        return {"reproduction": section}, match
 
     @property
     def _has_facts(self) -> bool:
         return any(isinstance(delta.program, Facts) for delta in self.subject.deltas)
 
-    @cached_property
-    def _rebuilt(self) -> list[Delta] | None:
-        """Each delta compiled again, or if it holds facts, measured again."""
-        host = self.subject.host
+    def _rebuild(self) -> list[Delta] | None:
+        # Fitting facts again would give the same bytes only on the same kind of processor.
+        if self._has_facts or self.other_versions:
+            return None
+        host, device = self.subject.host, self.subject.device
         try:
-            return [
-                with_lookup_measured(delta, host.checkpoint.vocabulary)
-                if isinstance(delta.program, Facts)
-                else compile_recipe(delta.recipe, host, self.subject.device)
-                for delta in self.subject.deltas
-            ]
+            return [recompile(d, host, device, keep_going=True) for d in self.subject.deltas]
         except GraftError:
             return None
+
+
+def _identity(delta: Delta) -> object:
+    """With the figures that G1 took from it, which its hash leaves out."""
+    return delta.sha256, delta.measured["instructions"]
 
 
 def _joint_hash(deltas: Sequence[Delta]) -> str:

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from graftcert.proof import checker
 from graftcert.proof.checker import Proof
@@ -14,8 +13,8 @@ from graftcert.proof.weights import Weights, open_weights
 from graftcore.errors import GraftError
 from graftio import files, outputs
 from graftio.cli import progress
-from graftio.formats.link_record import RECORD_KEY, host_layers, parse_record
-from graftio.models.file_names import CONFIG, RECORD
+from graftio.file_names import CONFIG, RECORD
+from graftio.formats.link_record import RECORD_KEY, LinkRecord, parse_record
 from graftio.models.hub import find_model
 
 _MAX_RECORD_BYTES = 64 * 2**20
@@ -55,9 +54,9 @@ def prove(model: str | Path, base: str | Path | None = None) -> Proved:
         return Proved(proof_against(linked, scratch / "base", record), name)
 
 
-def proof_against(linked: Weights, base: Path, record: dict[str, Any]) -> Proof:
+def proof_against(linked: Weights, base: Path, record: LinkRecord) -> Proof:
     shown = partial(progress, description="proving")
-    return checker.prove(linked, open_weights(base), host_layers(record), shown)
+    return checker.prove(linked, open_weights(base), record["host_layers"], shown)
 
 
 def _folder(model: str | Path) -> Path:
@@ -73,7 +72,7 @@ def _named(name: str, linked: Path) -> Path | None:
     return None
 
 
-def _record_of(linked: Weights, name: str) -> dict[str, Any]:
+def _record_of(linked: Weights, name: str) -> LinkRecord:
     if linked.is_gguf and RECORD_KEY in linked.settings:
         return parse_record(str(linked.settings[RECORD_KEY]), name)
     if (path := linked.path / RECORD).exists():

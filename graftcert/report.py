@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from importlib import resources
 from math import log10
-from typing import Any
 
 from jinja2 import Environment, TemplateError
 
+from graftcert.certificate import Certificate, ProbeRow
 from graftcert.scoring.side_effects import MAX_KL
 from graftcore.errors import GraftError, first_line
 
@@ -15,16 +15,16 @@ _LEAST_KL, _MOST_KL = 1e-12, 100.0  # the chart's range
 _WORST_SHOWN = 10
 
 
-def misses(certificate: dict[str, Any]) -> list[str]:
+def misses(certificate: Certificate) -> list[str]:
     contracts = certificate["contracts"]["programs"]
     missed = [f"{name} misses its contract" for name, c in contracts.items() if not c["pass"]]
     broken = not certificate["side_effects"]["pass"]
-    if not certificate["side_effects"].get("sample", {}).get("agrees", True):
+    if (sample := certificate["side_effects"].get("sample")) and not sample["agrees"]:
         missed.append("the whole model disagrees with the proof on a sample")
     return missed + ["the side effects break the published rule"] * broken
 
 
-def render(certificate: dict[str, Any], name: str = "the certificate") -> str:
+def render(certificate: Certificate, name: str = "the certificate") -> str:
     environment = Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"height": _height, "figure": _figure, "prompt": _prompt}
     source = resources.files("graftcert").joinpath("report.html").read_text("utf-8")
@@ -52,7 +52,7 @@ def _figure(value: float | None) -> str:
     return "none" if value is None else f"{value:.3g}"
 
 
-def _prompt(entry: dict[str, Any]) -> str:
+def _prompt(entry: ProbeRow) -> str:
     content = entry.get("messages") or entry["text"]
     if isinstance(content, str):
         return content

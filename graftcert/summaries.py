@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from graftcert.certificate import Certificate, ProgramContract
 from graftcore.errors import printable
 
 _PROBLEMS_SHOWN = 12
@@ -16,6 +17,13 @@ def listed(problems: Sequence[str]) -> list[str]:
     more = len(problems) - _PROBLEMS_SHOWN
     lines = [*problems[:_PROBLEMS_SHOWN], *[f"and {more} more; --json lists them all"] * (more > 0)]
     return [f"  {line}" for line in lines]
+
+
+def needs(versions: Sequence[str]) -> str:
+    return (
+        f"G3 is a rebuild, and needs graft {' and '.join(versions)}, which built this model; "
+        "`graftc MODEL -o NEW` builds it again with this one"
+    )
 
 
 def screened(output: Path, figures: dict[str, Any]) -> str:
@@ -38,7 +46,7 @@ def hunted(output: Path, figures: dict[str, Any], finds: list[dict[str, Any]]) -
     return "\n".join(lines)
 
 
-def _gate(contract: dict[str, Any]) -> Iterator[str]:
+def _gate(contract: ProgramContract) -> Iterator[str]:
     if tests := contract.get("tests"):
         yield f"    {tests['cases'] - len(tests['failed'])} of {tests['cases']} tests pass"
     if gate := contract.get("likeness"):
@@ -54,9 +62,11 @@ def _gate(contract: dict[str, Any]) -> Iterator[str]:
             yield f"    {text} ({rate['ci95'][0]:.0%} to {rate['ci95'][1]:.0%})"
 
 
-def certified(output: Path, certificate: dict[str, Any]) -> str:
+def certified(output: Path, certificate: Certificate) -> str:
     effects = certificate["side_effects"]
     lines = [f"{output}: level {certificate['conformance']['level']}"]
+    if versions := certificate["reproduction"]["needs"]:
+        lines.append(printable(f"  {needs(versions)}"))
     for name, contract in certificate["contracts"]["programs"].items():
         verdict = (
             f"holds in {' and '.join(contract['holds_in'])}"
@@ -72,7 +82,7 @@ def certified(output: Path, certificate: dict[str, Any]) -> str:
             lines.append(
                 f"    other questions on its subjects: {counts}; the bound is {others['bound']}"
             )
-    rules = ["passed" if effects[key] else "FAILED" for key in ("pass", "strict_rule_pass")]
+    rules = ["passed" if ok else "FAILED" for ok in (effects["pass"], effects["strict_rule_pass"])]
     proved = sum(row.get("rests_on") == "proof" for row in effects["probes"])
     if proved:
         lines.append(f"  off scope: proved unchanged on {proved} of {effects['count']} probes")

@@ -12,8 +12,8 @@ from typing import Any
 from graftcert.engines.settings import meddling
 from graftcert.evidence import Evidence
 from graftcert.scoring.contracts import is_same
-from graftcert.scoring.suite import Probe
 from graftcert.screen.screen import DISTURBED, HOST, Screened
+from graftcert.suite import Probe
 from graftio.cli import progress
 
 _PROMPTS_AT_ONCE = 20_000
@@ -77,9 +77,9 @@ def screen_traffic(evidence: Evidence, prompts: Sequence[Probe], sample: int) ->
         # A program may have had an earlier turn, so only the last is compared.
         last = [(p, 0 if isinstance(p.content, str) else len(p.content) - 1) for p in silent]
         checked = evidence.sample_silent(last, len(last), _SAMPLE_TOKENS)
-        if not checked.agrees:
+        if not checked["agrees"]:
             problems.append(
-                f"the whole model differs from the base among {', '.join(checked.probes)}"
+                f"the whole model differs from the base among {', '.join(checked['probes'])}"
             )
-    count = len(answered) + (len(checked.probes) if silent else 0)
+    count = len(answered) + (len(checked["probes"]) if silent else 0)
     return Traffic(prompts, results, seconds, count, evidence.dtype, problems)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from statistics import fmean
-from typing import Any
+from typing import NotRequired, TypedDict, cast
 
 RELATIVE_PROMISE = 1e-4  # a field is within one unit of its last digit, or this share of itself
 
@@ -21,6 +21,16 @@ class Metric(StrEnum):
     MEAN_ERROR = "mean absolute error"
 
 
+class Claim(TypedDict):
+    """A contract as files hold it."""
+
+    claim: str
+    metric: str
+    bound: float
+    relative_bound: NotRequired[float]
+    split: NotRequired[str]
+
+
 @dataclass(frozen=True)
 class Contract:
     claim: str
@@ -30,13 +40,13 @@ class Contract:
     split: str | None = None
 
     @staticmethod
-    def from_json(entry: Mapping[str, Any]) -> Contract:
+    def from_json(entry: Claim) -> Contract:
         optional = entry.get("relative_bound"), entry.get("split")
         return Contract(entry["claim"], Metric(entry["metric"]), entry["bound"], *optional)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Claim:
         given = {key: value for key, value in vars(self).items() if value is not None}
-        return given | {"metric": self.metric.value}
+        return cast(Claim, given | {"metric": self.metric.value})
 
     def allows(self, truth: float, error: float) -> bool:
         return error <= max(self.bound, (self.relative_bound or 0) * abs(truth)) + 1e-9

@@ -67,7 +67,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Gate:
+class FactGate:
     """One fact. With no answer it is a decoy: another question, which wins and reads no row."""
 
     weights: tuple[int, ...]  # for each lane
@@ -95,7 +95,7 @@ class Asked:
     def is_question(self) -> bool:
         return self.is_header or bool(self.bag[MARK_LANE])
 
-    def pick(self, gates: Sequence[Gate]) -> int | None:
+    def pick(self, gates: Sequence[FactGate]) -> int | None:
         """Among equals, the first. Facts stand before decoys."""
         kind = self.is_question
         leads = [min(int(self.bag @ g.vector) - g.thresholds[kind], MAX_LEAD) for g in gates]
@@ -116,7 +116,7 @@ def is_start(tokens: Sequence[int], at: int) -> bool:
 class FactTable:
     layer: int  # rows are added before this layer of the host
     keys: tuple[tuple[Key, ...], ...]  # for each subject, the spellings of its names
-    gates: tuple[tuple[Gate, ...], ...]  # and its facts
+    gates: tuple[tuple[FactGate, ...], ...]  # and its facts
     rows: NDArray[np.float32]  # [rows, width]: those of each fact in turn
     stops: tuple[Key, ...]  # each opens a user's turn
     reading: Reading
@@ -130,14 +130,14 @@ class FactTable:
         return self.reading.kinds & GLUED > 0
 
     @cached_property
-    def facts(self) -> list[tuple[int, Gate, int]]:
+    def facts(self) -> list[tuple[int, FactGate, int]]:
         """Each with its subject, and its first row."""
         pairs = [(subject, gate) for subject, own in enumerate(self.gates) for gate in own]
         firsts = accumulate((gate.rows for _, gate in pairs), initial=0)
         return [(*pair, first) for pair, first in zip(pairs, firsts, strict=False)]
 
     @cached_property
-    def decoys(self) -> list[Gate]:
+    def decoys(self) -> list[FactGate]:
         """Subjects share them, so each is listed once."""
         return list(dict.fromkeys(gate for own in self.gates for gate in own if not gate.answer))
 
@@ -269,7 +269,7 @@ class FactTable:
         if numbers.shape[1:] != (LANES + 2,) or len(numbers) < len(said) or not all(said):
             raise ValueError("its gates do not match its facts")
         stored = (
-            Gate(tuple(row[:LANES]), (row[-2], row[-1]), answer)
+            FactGate(tuple(row[:LANES]), (row[-2], row[-1]), answer)
             for row, answer in zip_longest(numbers.tolist(), said, fillvalue=Key())
         )
         facts, decoys = [tuple(islice(stored, len(own))) for own in answers], list(stored)

@@ -181,7 +181,7 @@ class Bank:
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
+class RowNeuron:
     """A neuron in a layer of its own before the host's layer `layer`.
 
     Where `gate` is 1 it adds `values / (mean(x²) + eps)` to the host's residual `x`.
@@ -203,7 +203,7 @@ class Circuit:
     ops: list[Fetch | Bank] = field(default_factory=list)
     # A token's logit is raised by a huge multiple of `voice[channel][token] * channel`.
     voice: dict[str, NDArray[np.float32]] = field(default_factory=dict)
-    rows: list[Row] = field(default_factory=list)
+    rows: list[RowNeuron] = field(default_factory=list)
     types: dict[str, ChannelType] = field(default_factory=lambda: {ONE: FLAG})
     instructions: dict[str, str] = field(default_factory=dict)  # that each channel belongs to
 

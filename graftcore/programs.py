@@ -6,13 +6,12 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Generic, TypeGuard, TypeVar
+from typing import Any, Generic, TypeVar
 
 from graftcore.expressions import Expression
 from graftcore.fact_table import FactTable
-from graftcore.moved import released
 from graftcore.surgery import Surgery
-from graftcore.table import Table
+from graftcore.table import SubjectTable
 
 MAX_INPUTS = 16
 MAX_ANSWER_TOKENS = 256  # with the end of the turn
@@ -24,6 +23,7 @@ FIRST_YEAR, LAST_YEAR = 1900, 2100  # of a date that is read
 MARKS = (",", ".")  # between groups of digits, and before the decimals
 NO_RESULT = "No result."
 PROBLEMS = "{problems}"
+_STRAY_SHARE, _STRAY_BOUND = 0.03, 0.05  # at the default strictness
 E = TypeVar("E")
 
 
@@ -42,6 +42,16 @@ class Likeness:
     others: tuple[str, ...] = ()  # that must not set it off
     strictness: float = 0.5
     stand_ins: tuple[int, ...] = ()  # for each answer, the one that other wordings of it get
+
+    @property
+    def stray_share(self) -> float:
+        """Of ordinary requests, the share that its fit lets fire: 30% at 0, and 0.3% at 1."""
+        return float(_STRAY_SHARE * 10 ** (1 - 2 * self.strictness))
+
+    @property
+    def stray_bound(self) -> float:
+        """What it promises of requests that the fit has not seen."""
+        return round(self.stray_share * _STRAY_BOUND / _STRAY_SHARE, 4)
 
 
 class Kind(StrEnum):
@@ -62,7 +72,7 @@ WHOLES = Kind.DATE, Kind.DIGITS, Kind.FLAG, Kind.ROW  # each is held as one whol
 
 @dataclass(frozen=True)
 class Input:
-    """A number (with a range) or a choice. Its slot is its place among the program's inputs."""
+    """Its slot is its place among the program's inputs."""
 
     name: str
     labels: tuple[str, ...] = ()  # a leading "{}" stands for the number
@@ -70,21 +80,10 @@ class Input:
     units: tuple[tuple[str, float], ...] = ()
     choices: tuple[tuple[str, tuple[str, ...]], ...] = ()
     default: float | None = None  # for a choice, its index
+    kind: Kind = Kind.NUMBER
+    unit_labels: tuple[str, ...] = ()  # those labels, such as "{} kg", that count only as hints
 
-    @property
-    def kind(self) -> Kind:
-        return Kind.CHOICE if self.choices else Kind.NUMBER
-
-    @property
-    def spoken_name(self) -> str:
-        """The name in the letter case that its labels use: `AST` for `ast`."""
-        return next((x for x in self.labels if x.casefold() == self.name.casefold()), self.name)
-
-
-@dataclass(frozen=True)
-class GlossedInput(Input):
-    """An input with what it inherited from the glossary. Its `units` hold the inherited ones."""
-
+    # What it inherited from the glossary. The inherited units are among its `units`.
     quantity: str = ""
     synonyms: tuple[str, ...] = ()  # further labels
     hints: tuple[str, ...] = ()  # "{} kg" or "${}": they count only where no label does
@@ -92,33 +91,25 @@ class GlossedInput(Input):
     pairs: tuple[str, ...] = ()  # "BP {}/" for the first of two numbers, "BP /{}" for the second
     choice_synonyms: tuple[tuple[str, ...], ...] = ()
 
-
-@dataclass(frozen=True)
-class TypedInput(GlossedInput):
-    """An input with a `type`, or a row. A date is held as YYYYMMDD, and a row as its place."""
-
-    type: str = Kind.INTEGER
-    length: int = 0  # in digits, as it is held
+    # Of one that is held as a whole number: a date as YYYYMMDD, and a row as its place.
+    length: int = 0  # in digits
     is_labelled: bool = False  # its source lists labels
     names: tuple[tuple[str, ...], ...] = ()  # of each row, or of each month
     order: str = ""  # of a date in numbers alone, "dmy" or "mdy", if a locale settles that
 
     @property
-    def kind(self) -> Kind:
-        return Kind(self.type)
+    def spoken_name(self) -> str:
+        """The name in the letter case that its labels use: `AST` for `ast`."""
+        return next((x for x in self.labels if x.casefold() == self.name.casefold()), self.name)
 
 
-def is_whole(item: Input) -> TypeGuard[TypedInput]:
+def is_whole(item: Input) -> bool:
     return item.kind in WHOLES
 
 
-def whole_inputs(inputs: Iterable[Input], *kinds: Kind) -> dict[int, TypedInput]:
+def whole_inputs(inputs: Iterable[Input], *kinds: Kind) -> dict[int, Input]:
     """By slot."""
-    return {
-        slot: item
-        for slot, item in enumerate(inputs)
-        if isinstance(item, TypedInput) and item.kind in (kinds or WHOLES)
-    }
+    return {slot: item for slot, item in enumerate(inputs) if item.kind in (kinds or WHOLES)}
 
 
 @dataclass(frozen=True)
@@ -128,7 +119,6 @@ class Import:
     symbol: str
     status: str  # REUSED, REFIT or NEW
     definition: str  # digest of the symbol's formula and inputs
-    weights: str  # digest of the neurons that compute it here
 
 
 @dataclass(frozen=True)
@@ -177,17 +167,15 @@ class Program:
     scope: Scope
     inputs: tuple[Input, ...] = field(default=(), kw_only=True)
     likeness: Likeness | None = field(default=None, kw_only=True)
-    language: float = field(default=0.2, kw_only=True)  # the version of its source, from 0.2 on
 
     @property
     def longest(self) -> str:
         """A text at least as long as any result."""
         return ""
 
-    if not TYPE_CHECKING:  # a release had one class with the fields of every kind
 
-        def __getattr__(self, name):
-            return released("program_attribute", self, name)
+class SourceOnly(Program):
+    """Of a delta in an earlier format. `graftfront.recipes` reads the program from its source."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,8 +183,7 @@ class GrowProgram(Program):
     """One that speaks from new layers."""
 
     imports: tuple[Import, ...] = ()
-    # symbol: (digest of its definition, digest of its neurons or "" if it has none of its own)
-    exports: dict[str, tuple[str, str]] = field(default_factory=dict)
+    exports: dict[str, str] = field(default_factory=dict)  # the digest of each definition
 
 
 @dataclass(frozen=True)
@@ -236,6 +223,11 @@ class Formula(GrowProgram):
     refusal: str = field(default="", kw_only=True)  # with PROBLEMS in it; or else the usual one
     marks: tuple[str, str] = field(default=MARKS, kw_only=True)
     branches: tuple[Branch, ...] = field(default=(), kw_only=True)
+    converses: bool = field(default=True, kw_only=True)  # it asks for inputs, and remembers them
+    # Names of fields. One that only shows an input is held to its last digit, and not to the
+    # contract's bound. An exact one must also be right to the letter.
+    echoes: tuple[str, ...] = field(default=(), kw_only=True)
+    exact: tuple[str, ...] = field(default=(), kw_only=True)
 
     @property
     def answers(self) -> list[Say]:
@@ -247,18 +239,8 @@ class Formula(GrowProgram):
         return [*(branch.when for branch in self.branches), *(part.expr for part in self.fields)]
 
     @property
-    def converses(self) -> bool:
-        return self.language >= 0.3
-
-    @property
     def fields(self) -> list[Field[Expression]]:
         return [part for say in self.answers for part in say if isinstance(part, Field)]
-
-    def echoes(self, name: str) -> bool:
-        """A field that only shows an input is held to its last digit, and not to the contract."""
-        inputs = {item.name for item in self.inputs}
-        has_result = any(part.name not in inputs for part in self.fields)
-        return self.converses and has_result and name in inputs
 
     @property
     def longest(self) -> str:
@@ -281,7 +263,7 @@ def _at_most(part: str | Field[Expression]) -> str:
 class Facts(Program):
     """Its scope lists the subjects."""
 
-    table: Table | FactTable
+    table: SubjectTable | FactTable
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ NAME, TRAIL = range(2)
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class SubjectTable:
     layer: int  # rows are added before this layer of the host
     keys: tuple[tuple[Key, ...], ...]  # for each subject, the spellings of its name
     rows: NDArray[np.float32]  # [subjects, 2, width]
@@ -73,7 +73,7 @@ class Table:
         return manifest, {"rows": self.rows.astype("<f4"), "glued": np.packbits(self.glued)}
 
     @staticmethod
-    def decode(manifest: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Table:
+    def decode(manifest: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> SubjectTable:
         keys = tuple(tuple(map(tuple, spellings)) for spellings in manifest["keys"])
         stops, rows = tuple(map(tuple, manifest["stops"])), arrays["rows"]
         glued = np.unpackbits(arrays["glued"])[: manifest["vocabulary"]].astype(bool)
@@ -83,7 +83,7 @@ class Table:
         if not np.isfinite(rows).all():
             raise ValueError("a row is not finite")
         require_keys(every_key, len(glued))
-        return Table(manifest["layer"], keys, rows, stops, glued)
+        return SubjectTable(manifest["layer"], keys, rows, stops, glued)
 
 
 def require_keys(keys: Sequence[Key], vocabulary: int) -> None:

@@ -52,6 +52,10 @@ def new_app() -> typer.Typer:
     )
 
 
+def comma_separated(values: Iterable[str] | None) -> list[str]:
+    return [name.strip() for value in values or () for name in value.split(",")]
+
+
 def report(result: Any, text: str, as_json: bool) -> None:
     sys.stdout.write(pretty_json(result) if as_json else text.rstrip("\n") + "\n")
 

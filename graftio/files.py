@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
 import hashlib
 import json
+import re
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from graftcore.errors import GraftError, Location
 
 STDIN = "-"
 MAX_PROMPT_BYTES = 2**20
+_VISIBLE = re.compile(r"\S")
 
 
 def display_name(path: str | Path) -> str:
@@ -34,11 +37,10 @@ def read_bytes(path: str | Path, limit: int) -> bytes:
 
 
 def read_text(path: str | Path, limit: int) -> str:
-    """UTF-8, or UTF-16 with a byte order mark, with any line ending."""
+    """UTF-8, UTF-16 or UTF-32, with any line ending."""
     data = read_bytes(path, limit)
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         column = error.start - data.rfind(b"\n", 0, error.start)
         where = Location(display_name(path), data.count(b"\n", 0, error.start) + 1, column)
@@ -46,14 +48,35 @@ def read_text(path: str | Path, limit: int) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def parse_json(text: str, name: str, first_line: int = 1, as_written: bool = False) -> Any:
-    """With `as_written`, a number with decimals stays text, so that 19.90 keeps its zero."""
+def parse_json(text: str, name: str, first_line: int = 1) -> Any:
+    with _decoding(name, first_line):
+        return _decoder(name).decode(text)
 
+
+def json_values(text: str, name: str, as_written: bool = False) -> Iterator[tuple[int, Any]]:
+    """The values that follow each other in a text, each with the line on which it starts.
+
+    With `as_written`, a number with decimals stays text, so that 19.90 keeps its zero.
+    """
+    decoder, line, counted, end = _decoder(name, str if as_written else None), 1, 0, 0
+    with _decoding(name):
+        while found := _VISIBLE.search(text, end):
+            line, counted = line + text.count("\n", counted, found.start()), found.start()
+            value, end = decoder.raw_decode(text, found.start())
+            yield line, value
+
+
+def _decoder(name: str, parse_float: Callable[[str], Any] | None = None) -> json.JSONDecoder:
     def refuse(word: str) -> None:
         raise GraftError(f"{word} is not a JSON number", name)
 
+    return json.JSONDecoder(parse_constant=refuse, parse_float=parse_float)
+
+
+@contextmanager
+def _decoding(name: str, first_line: int = 1) -> Iterator[None]:
     try:
-        return json.loads(text, parse_constant=refuse, parse_float=str if as_written else None)
+        yield
     except json.JSONDecodeError as error:
         where = Location(name, error.lineno + first_line - 1, error.colno)
         raise GraftError(f"this is not valid JSON: {error.msg}", where) from error

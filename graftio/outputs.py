@@ -15,8 +15,8 @@ from typing import TextIO
 from filelock import FileLock
 
 from graftcore.errors import GraftError
+from graftio.file_names import is_model_file
 from graftio.files import STDIN
-from graftio.models.file_names import is_model_file
 
 _PREFIX, _LOCK, _NEXT, _PREVIOUS = ".graft-", "lock", "next", "previous"
 _STALE_SECONDS = 24 * 3600  # for a scratch folder with no lock, as the first releases left them

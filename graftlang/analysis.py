@@ -20,7 +20,6 @@ from graftcore.programs import (
     Kind,
     Program,
     Say,
-    TypedInput,
     whole_inputs,
 )
 from graftlang import algebra, lookups, units
@@ -72,7 +71,7 @@ def choice(slot: int, item: Input, index: int) -> Expression:
     )
 
 
-def digits(slot: int, item: TypedInput, first: int, count: int) -> Expression:
+def digits(slot: int, item: Input, first: int, count: int) -> Expression:
     """Some digits of an input that is held as a whole number. Places count from its end."""
     if not 0 <= first < first + count <= item.length:
         raise ValueError(f"`{item.name}` has {item.length} digits")

@@ -33,7 +33,7 @@ def edge_cases(program: Formula) -> list[Point]:
             if found := next(filter(None, crossings), None):
                 points += found
                 break
-    return list(dict.fromkeys(points + _halves(program, rng) * program.converses))
+    return list(dict.fromkeys(points + _halves(program, rng)))
 
 
 def written(value: Fraction) -> str:

@@ -4,21 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Final, TypedDict
 
 from graftcore.programs import Program
 
 Chat = list[dict[str, str]]
-Test = list[dict[str, Any]]  # the steps of one conversation
-FAULTS = ("missing", "ambiguous", "out_of_range")
+FAULTS: Final = ("missing", "ambiguous", "out_of_range")
 HOST_REPLY = "Okay."  # stands in for the host's answer, in the turns that follow
+
+
+class Step(TypedDict, total=False):
+    """A turn, and what must come of it: an answer, the host's turn, or the inputs at fault."""
+
+    ask: str
+    line: int
+    expect: str
+    host: bool
+    missing: list[str]
+    ambiguous: list[str]
+    out_of_range: list[str]
+
+
+Test = list[Step]  # one conversation
 
 
 @dataclass(frozen=True)
 class Reply:
     answer: str | None  # None if the host has the word
-    program: str | None = field(default=None, kw_only=True)
-    faults: dict[str, str] | None = field(default=None, kw_only=True)  # None if only text is seen
+    program: str | None = None  # the one that answers
+    inputs: dict[str, float | str | None] = field(default_factory=dict)  # as they were read
+    faults: dict[str, str] | None = None  # of each input that has one; None if only text is seen
 
 
 @dataclass(frozen=True)
@@ -48,13 +63,15 @@ def failures(
             chat = [*chat, {"role": "assistant", "content": reply.answer or HOST_REPLY}]
 
 
-def _unmet(program: Program, step: dict[str, Any], reply: Reply) -> str:
+def _unmet(program: Program, step: Step, reply: Reply) -> str:
     if "expect" in step:
         return "" if reply.answer == step["expect"] else repr(step["expect"])
     if "host" in step:
         is_met = (reply.answer is None) == step["host"]
         return "" if is_met else "the host" if step["host"] else "a program"
-    wanted = {name: key.replace("_", " ") for key in FAULTS for name in step.get(key, ())}
+    wanted = dict.fromkeys(step.get("missing", ()), "missing")
+    wanted |= dict.fromkeys(step.get("ambiguous", ()), "ambiguous")
+    wanted |= dict.fromkeys(step.get("out_of_range", ()), "out of range")
     if reply.faults is None:
         names = (item.spoken_name for item in program.inputs if item.name in wanted)
         is_met = all(name in (reply.answer or "") for name in names)

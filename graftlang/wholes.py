@@ -8,7 +8,7 @@ import random
 from collections import Counter
 from functools import lru_cache
 
-from graftcore.programs import FIRST_YEAR, LAST_YEAR, Kind, TypedInput
+from graftcore.programs import FIRST_YEAR, LAST_YEAR, Input, Kind
 from graftlang.phrases import normal_form
 
 # Leap days, the days round those that are none, and the ends of months, years and the range.
@@ -18,7 +18,7 @@ _HARD_DAYS = (
 )
 
 
-def hard_values(item: TypedInput) -> list[int]:
+def hard_values(item: Input) -> list[int]:
     if item.kind is Kind.DATE:
         return list(_HARD_DAYS)
     if item.kind is Kind.ROW:
@@ -28,7 +28,7 @@ def hard_values(item: TypedInput) -> list[int]:
     return [0, 1] if item.kind is Kind.FLAG else [0, 10**item.length - 1, 10 ** (item.length - 1)]
 
 
-def drawn(item: TypedInput, rng: random.Random) -> int:
+def drawn(item: Input, rng: random.Random) -> int:
     if item.kind is Kind.DATE:
         year, month = rng.randint(FIRST_YEAR, LAST_YEAR), rng.randint(1, 12)
         last = calendar.monthrange(year, month)[1]
@@ -38,7 +38,7 @@ def drawn(item: TypedInput, rng: random.Random) -> int:
     return rng.randrange(2 if item.kind is Kind.FLAG else 10**item.length)
 
 
-def shown(item: TypedInput, value: int) -> str:
+def shown(item: Input, value: int) -> str:
     """The value alone, in its plainest form."""
     text = f"{value:0{item.length}}"
     if item.kind is Kind.DATE:
@@ -48,7 +48,7 @@ def shown(item: TypedInput, value: int) -> str:
     return ("no", "yes")[value] if item.kind is Kind.FLAG else text
 
 
-def entry(item: TypedInput, value: int, rng: random.Random | None = None) -> str:
+def entry(item: Input, value: int, rng: random.Random | None = None) -> str:
     """With its label. With `rng`, in one of the forms that people use."""
     label, texts = rng.choice(item.labels) if rng else item.labels[0], [shown(item, value)]
     if item.kind is Kind.DATE:

@@ -1,3 +1,1 @@
 """The graft linker."""
-
-import graftcore  # noqa: F401  (it keeps a release's import paths working)

@@ -4,29 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from graftc.api import compile_recipe
 from graftcore.errors import Diagnostic, GraftError, raise_all
 from graftcore.programs import GrowProgram
+from graftfront.recipes import source_in, with_program
 from graftio.files import display_name
 from graftio.formats import gguf_record
-from graftio.formats.delta import Delta, read_delta
+from graftio.formats.delta import Delta, is_delta, read_delta
 from graftio.formats.gguf_record import is_gguf
+from graftio.formats.link_record import LinkRecord
 from graftio.models.host import Host
 from graftio.outputs import atomic_file, require_apart, scratch_folder
 from graftld.adapters import merged
-from graftld.libraries import BLOCK, require_known
-from graftld.linkmap import render as render_map
+from graftld.grow.layout import BLOCK
 from graftld.plan import Plan, plan_link
 from graftld.rules import Named
+from graftld.summaries import print_notes, summary
 from graftld.writers import modelfile as modelfiles
 from graftld.writers.folder import write_folder
 from graftld.writers.gguf_file import QUANTS, write_gguf
-from graftrt import LIBRARY_VERSION
 
-__all__ = ["Plan", "link", "linked_in", "render_map", "require_known"]
+__all__ = ["GraftError", "LinkRecord", "Plan", "link", "linked_in", "print_notes", "summary"]
 
 
 def link(
@@ -39,7 +39,6 @@ def link(
     quant: str | None = None,
     uniform: bool = False,
     gguf: bool = False,
-    library: int = LIBRARY_VERSION,
     adapter: str | Path | None = None,
     modelfile: bool = False,
     keep_going: bool = False,
@@ -48,9 +47,8 @@ def link(
 
     `output` is a folder or a `.gguf` file. With None, nothing is written, and `gguf` says which
     of the two to plan for. With no `model`, it is the one the first delta was compiled for.
-    An earlier `library` rebuilds a model that was linked with it. A LoRA `adapter` is merged
-    into the base first. With `modelfile`, a GGUF file gets one for Ollama beside it.
-    A test of a version 0.3 program that fails on the link is an error, unless `keep_going`.
+    A LoRA `adapter` is merged into the base first. With `modelfile`, a GGUF file gets one for
+    Ollama beside it. A test that fails on the link is an error, unless `keep_going`.
     """
     gguf = gguf or (output is not None and is_gguf(output))
     if quant is not None and (quant := quant.lower()) not in QUANTS:
@@ -63,10 +61,15 @@ def link(
         raise GraftError(
             "a Modelfile goes with a GGUF file", fix="name an output that ends in .gguf"
         )
+    if output is not None and is_delta(output):
+        fix = "name a folder, or a file that ends in .gguf"
+        raise GraftError("a name that ends in .gdelta is a delta, not a model", str(output), fix)
     named = _read(deltas)
     if model is None and not named:
         raise GraftError("no model is named", fix="pass --model")
     host = Host.find(model or named[0][1].measured["model"])
+    if output is not None and not (named or undo or gguf or host.record):
+        raise GraftError("there is nothing to link", fix="name a .gdelta, or a linked model")
     if output is not None:
         paths = [delta for delta in deltas if not isinstance(delta, Delta)]
         require_apart(Path(output), [host.checkpoint.folder, *paths])
@@ -79,8 +82,8 @@ def link(
             host, named = _adapted(
                 host, named, Path(adapter), stack.enter_context(scratch_folder())
             )
-        plan = plan_link(host, named, priority, undo, BLOCK if gguf else 1, library)
-        if not keep_going and (named or priority):
+        plan = plan_link(host, named, priority, undo, BLOCK if gguf else 1)
+        if not keep_going and (named or priority or not undo):
             raise_all([finding for finding in plan.findings if finding.severity == "error"])
         if output is not None and gguf:
             beside = modelfiles.modelfile_beside(Path(output)) if modelfile else None
@@ -95,14 +98,15 @@ def link(
     return plan
 
 
-def linked_in(model: str | Path) -> tuple[dict[str, Any], list[Delta]]:
+def linked_in(model: str | Path) -> tuple[LinkRecord, list[Delta]]:
     """The record and the deltas of a linked folder or GGUF file."""
     if is_gguf(model):
-        return gguf_record.linked_in(gguf_record.open_gguf(Path(model)), str(model))
-    host = Host.find(model)
-    if host.record is None:
+        record, deltas = gguf_record.linked_in(gguf_record.open_gguf(Path(model)), str(model))
+    elif (host := Host.find(model)).record:
+        record, deltas = host.record, host.deltas
+    else:
         raise GraftError(f"{model} holds no graft", fix="name a delta or a linked model")
-    return host.record, host.deltas
+    return record, list(map(with_program, deltas))
 
 
 def _adapted(
@@ -113,10 +117,14 @@ def _adapted(
 
     def moved(delta: Delta) -> Delta:
         is_for_base = delta.target["weights_sha256"] == base.weights_sha256
-        is_free = isinstance(delta.program, GrowProgram) and is_for_base
-        return compile_recipe(delta.recipe, host) if is_free else delta
+        if not (isinstance(delta.program, GrowProgram) and is_for_base):
+            return delta
+        source_in(delta).require_weights(host.name, [host.weights_sha256])
+        target = delta.target | {"weights_sha256": host.weights_sha256}
+        measured = delta.measured | {"model": host.name}
+        return replace(delta, target=target, measured=measured, stored=None)
 
-    return host, [(file, moved(delta)) for file, delta in deltas]
+    return host, [(file, moved(with_program(delta))) for file, delta in deltas]
 
 
 def _read(deltas: Sequence[Delta | str | Path]) -> list[Named]:

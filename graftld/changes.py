@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TypedDict
 
 from graftio.formats.delta import Delta
+from graftio.formats.link_record import LinkRecord
 
-Link = tuple[dict[str, Any], Sequence[Delta]]  # a record, and its deltas
+Link = tuple[LinkRecord, Sequence[Delta]]
 
 
-def changes(old: Link, new: Link) -> dict[str, Any]:
+class Changes(TypedDict):
+    settings: dict[str, list[str]]  # the old value and the new
+    added: list[str]
+    removed: list[str]
+    changed: dict[str, list[str]]  # for each program, the lines and rows
+
+
+def changes(old: Link, new: Link) -> Changes:
     before, after = ({delta.program.name: delta for delta in link[1]} for link in (old, new))
     first, second = _settings(old[0]), _settings(new[0])
     return {
@@ -27,20 +35,21 @@ def changes(old: Link, new: Link) -> dict[str, Any]:
     }
 
 
-def render(found: dict[str, Any]) -> list[str]:
+def render(found: Changes) -> list[str]:
     lines = [f"{key}: {old} -> {new}" for key, (old, new) in found["settings"].items()]
-    lines += [f"{kind} {name}" for kind in ("added", "removed") for name in found[kind]]
+    lines += [f"added {name}" for name in found["added"]]
+    lines += [f"removed {name}" for name in found["removed"]]
     for name, details in found["changed"].items():
         lines += [f"changed {name}", *(f"  {line}" for line in details)]
     return lines or ["the two links are the same"]
 
 
-def _settings(record: dict[str, Any]) -> dict[str, Any]:
+def _settings(record: LinkRecord) -> dict[str, str]:
     return {
         "base": f"{record['base']['model']} ({record['base']['weights_sha256'][:12]})",
-        "library": record["library"],
+        "linked by": f"graft {record['linker']}",
         "priority": ", ".join(record["priority"]) or "none",
-        "quantisation": record.get("gguf", {}).get("quant") or "none",
+        "quantisation": ("gguf" in record and record["gguf"]["quant"]) or "none",
         "parameters": f"{record['size']['linked'].get('parameters', 0):,}",
     }
 

@@ -7,27 +7,25 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from graftc.api import program_for
-from graftc.grow.simulator import Simulator
+from graftcore import __version__
 from graftcore.errors import Diagnostic, raise_all
-from graftcore.families import Role
+from graftcore.families import Role, Shape
 from graftcore.programs import GrowProgram, InPlaceProgram
 from graftcore.surgery import Site, by_tensor, install
+from graftfront.recipes import with_program
 from graftio.formats.delta import Delta, surgeries_in
-from graftio.formats.lowered import Lowered
+from graftio.formats.link_map import HostEdit, LinkMap
+from graftio.formats.link_record import RECORD_VERSION, LinkRecord, Size
 from graftio.models.config import with_dtype
 from graftio.models.host import Host
 from graftio.models.tensors import Lazy
-from graftld import libraries, linkmap, rules, trials
-from graftld.grow.grown import Grown as PortableGrown
-from graftld.libraries import Grown
+from graftld import rules, trials
+from graftld.grow.grown import Grown
+from graftld.grow.place import place
 from graftld.rules import Named
 from graftld.surgery_rules import check_surgeries
-from graftreleased.float32.linker.rules import check_program
-from graftrt import LIBRARY_VERSION
+from graftrt.simulator import Simulator
 
-RECORD_VERSION = 1
-INSIDE_VERSION = 2  # with layers or edits inside the host, which an older graft would miss
 _IN_PLACE_REACH = 2048
 
 
@@ -39,15 +37,13 @@ class Plan:
     deltas: list[Delta]
     priority: list[str]
     grown: Grown | None
-    library: int = LIBRARY_VERSION
 
     @cached_property
     def findings(self) -> list[Diagnostic]:
         """Tests that fail on the whole link, and questions that another program takes."""
-        if not isinstance(self.grown, PortableGrown) or not self.grown.assembly.arbiter:
+        if not (self.grown and self.grown.assembly.arbiter):
             return []
-        programs = [program_for(delta, self.library) for delta in self.deltas]
-        speaking = [program for program in programs if isinstance(program, GrowProgram)]
+        speaking = [d.program for d in self.deltas if isinstance(d.program, GrowProgram)]
         simulator = Simulator(
             speaking, self.host.checkpoint.vocabulary, assembly=self.grown.assembly
         )
@@ -73,16 +69,12 @@ class Plan:
             tensors[name] = wide.changed(partial(install, sites=sites))
         return tensors
 
-    @property
-    def needs_float32(self) -> bool:
-        return bool(self.edited) or (self.grown is not None and self.grown.dtypes == ["float32"])
-
     def config(self) -> dict[str, Any]:
         config = self.grown.config() if self.grown else self.host.config
-        return with_dtype(config, "float32") if self.needs_float32 else config
+        return with_dtype(config, "float32") if self.edited else config
 
     @cached_property
-    def record(self) -> dict[str, Any] | None:
+    def record(self) -> LinkRecord | None:
         if not self.deltas:
             return None
         host, grown = self.host, self.grown
@@ -91,7 +83,7 @@ class Plan:
         retyped = (Role("embedding").name(), Role("head").name(), *self.edited)
         skipped = Role("head").name() if host.shape.tied else ""
 
-        def size(tensors: dict[str, Lazy], shape: Any) -> dict[str, int]:
+        def size(tensors: dict[str, Lazy], shape: Shape) -> Size:
             parameters = sum(tensor.size for name, tensor in tensors.items() if name != skipped)
             return {
                 "parameters": parameters,
@@ -100,12 +92,12 @@ class Plan:
                 "neurons": shape.neurons,
             }
 
-        version: dict[str, Any] = {"graft_link": RECORD_VERSION}
-        layers = grown.host_layers if grown else list(range(host.shape.layers))
-        if self.edited or (grown and grown.layout.inserted):
-            version = {"graft_link": INSIDE_VERSION, "host_layers": layers}
-        return version | {
-            "library": self.library,
+        link_map: LinkMap = grown.describe() if grown else {"layers": []}
+        if self.edited:
+            link_map["edits"] = _edits(self.deltas)
+        return {
+            "graft_link": RECORD_VERSION,
+            "linker": __version__,
             "base": {
                 # A local folder's name must not change the bytes, so a delta's word is taken.
                 "model": host.name if "/" in host.name else self.deltas[0].measured["model"],
@@ -119,6 +111,7 @@ class Plan:
                 for d in self.deltas
             ],
             "priority": self.priority,
+            "host_layers": grown.host_layers if grown else list(range(host.shape.layers)),
             "context": context,
             "reach": min(reach, host.shape.window or context),
             "dtypes": list(grown.dtypes) if grown and not self.edited else ["float32"],
@@ -126,9 +119,20 @@ class Plan:
                 "base": size(host.tensors, host.shape),
                 "linked": size(self.tensors, grown.shape if grown else host.shape),
             },
-            "map": (grown.describe() if grown else {"layers": []})
-            | linkmap.describe_edits(self.deltas),
+            "map": link_map,
         }
+
+
+def _edits(deltas: Sequence[Delta]) -> list[HostEdit]:
+    edits: dict[tuple[str, str, int, str, str], list[int]] = {}
+    for name, surgery in surgeries_in(deltas).items():
+        for site in surgery.sites:
+            key = name, site.instruction, site.layer, site.kind, site.mode
+            edits.setdefault(key, []).append(site.index)
+    return [
+        HostEdit(owner=name, instruction=step, layer=layer, matrix=kind, mode=mode, slices=slices)
+        for (name, step, layer, kind, mode), slices in edits.items()
+    ]
 
 
 def plan_link(
@@ -137,12 +141,8 @@ def plan_link(
     priority: Sequence[str] = (),
     undo: Sequence[str] = (),
     multiple: int = 1,
-    library: int = LIBRARY_VERSION,
 ) -> Plan:
     """Every link starts again from the base, so its result depends only on what ends up in it."""
-    libraries.require_known(library)
-    if host.record:
-        libraries.require_known(host.record["library"], host.checkpoint.name)
     held = {delta.program.name: delta for delta in host.deltas}
     problems = [
         Diagnostic(
@@ -154,9 +154,9 @@ def plan_link(
     ]
     leaving = {*undo, *(delta.program.name for _, delta in deltas)}
     staying = [(host.checkpoint.name, delta) for name, delta in held.items() if name not in leaving]
-    distinct = {delta.sha256: (file, delta) for file, delta in (*staying, *deltas)}
+    distinct = {delta.sha256: (file, with_program(delta)) for file, delta in (*staying, *deltas)}
     linked = sorted(distinct.values(), key=lambda named: (named[1].program.name, named[1].sha256))
-    programs = {delta.program.name: program_for(delta, library) for _, delta in linked}
+    programs = {delta.program.name: delta.program for _, delta in linked}
     problems += [
         Diagnostic(
             f"--priority names `{name}`, which is not in the link", fix=f"use {', '.join(programs)}"
@@ -171,13 +171,10 @@ def plan_link(
     problems += rules.check_tables(host, linked)
     problems += check_surgeries(host, linked)
     problems += rules.check_imports(list(programs.values()))
-    for file, delta in linked:
-        if isinstance(program := programs[delta.program.name], Lowered):
-            problems += check_program(file, program)
     raise_all(problems)
 
     # The set of programs is now final.
     ordered = [programs[name] for name in dict.fromkeys([*ranked, *programs])]
     ordered = [program for program in ordered if not isinstance(program, InPlaceProgram)]
-    grown = libraries.grow(host, ordered, multiple, library, ranked) if ordered else None
-    return Plan(host, [delta for _, delta in linked], ranked, grown, library)
+    grown = Grown(host, *place(host, ordered, multiple, ranked)) if ordered else None
+    return Plan(host, [delta for _, delta in linked], ranked, grown)

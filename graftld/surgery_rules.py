@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations, product
+from pathlib import Path
 
 import numpy as np
 
 from graftcore.errors import Diagnostic, breach
 from graftcore.programs import InPlaceFormula, InPlaceProgram
 from graftcore.surgery import ADD, OUTPUT, SET, Site, Surgery, by_tensor
+from graftio.formats.delta import Delta
 from graftio.models.host import Host
 from graftld.rules import Named
 
@@ -20,6 +23,9 @@ _AGAIN = "compile it again with graftc"
 
 
 def check_surgeries(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]:
+    if unsafe := [(file, delta) for file, delta in deltas if _has_unsafe_gates(delta)]:
+        yield from (_compile_again(host, *named) for named in unsafe)
+        return
     surgeries = [
         (file, delta.program.surgery)
         for file, delta in deltas
@@ -60,6 +66,26 @@ def check_surgeries(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]
             if OUTPUT not in (ours.channel, other.channel) and at_once and overlap > _MAX_OVERLAP:
                 message = f"`{ours.channel}` ({file_a}) and `{other.channel}` ({file_b})"
                 yield breach(2, f"{message} share a direction", fix)
+
+
+def _has_unsafe_gates(delta: Delta) -> bool:
+    """Of editions 1 to 3. Version 4 gave their circuit, which has `hold`, to hosts of few heads."""
+    if delta.version not in (3, 4):
+        return False
+    holds = any(claim["id"] == "hold" for claim in delta.contracts["instructions"])
+    return delta.recipe["inplace"].get("edition", 1) < 4 or (holds and bool(delta.program.inputs))
+
+
+def _compile_again(host: Host, file: str, delta: Delta) -> Diagnostic:
+    name, model = delta.program.name, host.checkpoint.name
+    command = ["graftc", file, "--model", model, "-o", f"{name}-new.gdelta"]
+    if file == model:  # the model holds it
+        command = ["graftc", model, "-o", f"{Path(model).resolve().name}-new"]
+    return Diagnostic(
+        f"`{name}` ({file}) was placed by an earlier graft, whose gates can open in a long text "
+        "and turn the model's output into nonsense",
+        fix=f"compile it again from the source that it holds: {shlex.join(command)}",
+    )
 
 
 def _check_formulas(file_a: str, a: Surgery, file_b: str, b: Surgery) -> Iterator[Diagnostic]:

@@ -4,27 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from graftc.grow.simulator import Simulator
 from graftcore.errors import Diagnostic
 from graftcore.programs import FixedAnswer, Program
 from graftio.cli import progress
 from graftio.formats.delta import Delta
 from graftlang.phrases import normal_form
 from graftlang.trials import failures
+from graftrt.simulator import Simulator
 
 _FIX = "change a scope, rank the programs with --priority, or pass --keep-going"
 _QUESTIONS_ASKED = 20  # of each program
 
 
 def failed_tests(simulator: Simulator, deltas: Sequence[Delta]) -> Iterator[Diagnostic]:
-    """Errors, but for programs from before version 0.3."""
     for delta in progress([d for d in deltas if d.program.name in simulator.programs], "testing"):
         program = simulator.programs[delta.program.name]
         for failure in failures(program, delta.contracts.get("tests", []), simulator.ask):
-            message = f"in this link, {failure.of(program)}"
-            yield Diagnostic(
-                message, fix=_FIX, severity="error" if program.language > 0.2 else "warning"
-            )
+            yield Diagnostic(f"in this link, {failure.of(program)}", fix=_FIX)
 
 
 def taken_questions(simulator: Simulator, ranked: Sequence[str]) -> Iterator[Diagnostic]:

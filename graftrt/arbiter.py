@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 from graftcore.linear import TRUE, ZERO, Linear
 from graftcore.programs import FixedAnswer, Formula
 from graftrt.codes import Code
+from graftrt.gathering.memory import Memory
 from graftrt.meaning.circuit import Meaning
-from graftrt.reading.memory import Memory
 from graftrt.text.lexer import Lexer
 from graftrt.text.scope import UNLATCHED_LENGTH, Phrases
 from graftrt.text.turns import Turns
@@ -34,9 +34,7 @@ class Arbiter:
         """`length` is that of the longest fixed answer."""
         self._wiring = wiring = lexer.wiring
         self._turns, self._programs, self._length = turns, programs, length
-        # Before 0.3 a ranking settled only shared phrases, and a fixed answer could beat a formula.
-        self._is_released = all(program.language < 0.3 for program in programs)
-        self._ranked = [] if self._is_released else ranked
+        self._ranked = ranked
         phrased = [program for program in programs if program.scope.phrases]
         plain = [
             p.name for p in phrased if not (p.inputs or p.scope.unless or p.name in self._ranked)
@@ -71,11 +69,6 @@ class Arbiter:
             asks = {
                 n: [*phrases.asks(n), given.get(n, TRUE)] for n in self.on if n in phrases.named
             }
-            if self._is_released and asks:
-                plain = [([phrases.last.is_("")], ZERO)] if phrases.last_plain else []
-                contest.tier(
-                    [*plain, *(([*phrases.asks(n), phrases.last.is_(n)], ZERO) for n in self._wary)]
-                )
             for name in (name for name in self._ranked if name in asks):
                 contest.tier([(asks[name], on[name])])
             for is_strict in (True, False)[not phrases.valued :]:

@@ -15,12 +15,12 @@ from graftio.models.vocabulary import Vocabulary
 from graftrt.arbiter import Answer, Arbiter, Conditions
 from graftrt.arithmetic.formulas import Result
 from graftrt.facts import add_facts
-from graftrt.reading.fetching import Slots
+from graftrt.gathering.fetching import Slots
+from graftrt.gathering.ranges import check_ranges
+from graftrt.gathering.slots import Slot, whole_digits
 from graftrt.reading.glossary import Glossary
 from graftrt.reading.numerals import Notation
-from graftrt.reading.ranges import check_ranges
 from graftrt.reading.reader import Reader
-from graftrt.reading.slots import Slot, whole_digits
 from graftrt.speech.answers import Answers
 from graftrt.speech.emitter import Emitter
 from graftrt.text.lexer import Lexer
@@ -134,7 +134,7 @@ def _read_inputs(
     wiring = lexer.wiring
     most = max(_MIN_WHOLE_DIGITS, *(whole_digits(item) for p in programs for item in p.inputs))
     marks = {program.marks[1] for program in programs}
-    notation = Notation(most + most % 2, marks, glossary.is_everyday, glossary.words.numbers)
+    notation = Notation(most + most % 2, marks)
     reader = Reader(lexer, notation, glossary) if glossary.inputs else None
     wholes = WholeInputs(lexer, turns, programs)
     wiring.instruction = "read"

@@ -17,11 +17,11 @@ from graftcore.fact_table import (
     MARK_LANE,
     MAX_LEAD,
     SUMMED,
+    FactGate,
     FactTable,
-    Gate,
 )
 from graftcore.linear import TRUE, ZERO, Linear, dot, total
-from graftcore.opcodes import At, Fetch, Head, Latest, Row, Within
+from graftcore.opcodes import At, Fetch, Head, Latest, RowNeuron, Within
 from graftcore.table import MAX_KEY_TOKENS, REACH, Key
 from graftrt.codes import Code, Tags
 from graftrt.text.lexer import window
@@ -45,7 +45,7 @@ class FactRows:
         }
         gates = {(name, s): own for name, t in tables.items() for s, own in enumerate(t.gates)}
         self._gates = {subject: [g for g in own if g.answer] for subject, own in gates.items()}
-        self._decoys: dict[Gate, list[Subject]] = {}  # with the subjects that have each
+        self._decoys: dict[FactGate, list[Subject]] = {}  # with the subjects that have each
         for owner, own in gates.items():
             for decoy in dict.fromkeys(gate for gate in own if not gate.answer):
                 self._decoys.setdefault(decoy, []).append(owner)
@@ -202,7 +202,7 @@ class FactRows:
         decoys = wiring.several("decoy lead", len(self._decoys), most)
         wiring.graded.update(form.channels[0] for form in (*sums, is_question))
 
-        def score(gate: Gate, is_off: Linear, lead: Linear, owners: tuple[str, ...]) -> None:
+        def score(gate: FactGate, is_off: Linear, lead: Linear, owners: tuple[str, ...]) -> None:
             low, high = gate.thresholds
             excess = dot(sums, gate.weights) - low - (high - low) * is_question - _VETO * is_off
             for start, side in ((0, 1), (MAX_LEAD, -1)):
@@ -301,7 +301,7 @@ class FactRows:
         bank.when([*is_first, 1 - self._is_header], kinds[fact_table.IN_TEXT])
         return due, kinds
 
-    def _said(self, gate: Gate, step: int) -> list[Linear]:
+    def _said(self, gate: FactGate, step: int) -> list[Linear]:
         latest: Key = gate.answer[max(step - fact_table.MATCHED, 0) : step]
         return self._window.holds(latest, 0)
 
@@ -320,4 +320,6 @@ class FactRows:
             for kind in carried[: self._gates[fact[0]][fact[1]].rows]:
                 # It has no constant, so a token with no row carries nothing into the host.
                 gate = 2 * (own + kind) - (2 * tags.weight + 1) * has_row
-                wiring.rows.append(Row(tables[name].layer, gate, next(rows[name]), name, has_row))
+                wiring.rows.append(
+                    RowNeuron(tables[name].layer, gate, next(rows[name]), name, has_row)
+                )

@@ -10,9 +10,9 @@ import numpy as np
 from graftcore.fact_table import FactTable
 from graftcore.interpreter import Interpreter
 from graftcore.linear import total
-from graftcore.opcodes import Latest, Row
+from graftcore.opcodes import Latest, RowNeuron
 from graftcore.programs import Facts
-from graftcore.table import NAME, REACH, TRAIL, Table
+from graftcore.table import NAME, REACH, TRAIL, SubjectTable
 from graftio.formats.delta import Delta
 from graftio.models.vocabulary import Vocabulary, user_turn
 from graftrt.codes import Tags
@@ -27,14 +27,14 @@ _CHECKED_CASES = 200
 
 def add_facts(wiring: Wiring, programs: Sequence[Facts]) -> None:
     wiring.instruction = LOOKUP
-    if by_subject := {p.name: p.table for p in programs if isinstance(p.table, Table)}:
+    if by_subject := {p.name: p.table for p in programs if isinstance(p.table, SubjectTable)}:
         _add_subjects(wiring, by_subject)
     if by_fact := {p.name: p.table for p in programs if isinstance(p.table, FactTable)}:
         FactRows(wiring, by_fact)
 
 
-def _add_subjects(wiring: Wiring, tables: Mapping[str, Table]) -> None:
-    """Does what `Table.lookup` does, for all such tables of a link at once."""
+def _add_subjects(wiring: Wiring, tables: Mapping[str, SubjectTable]) -> None:
+    """Does what `SubjectTable.lookup` does, for all such tables of a link at once."""
     subjects = {key: (name, s) for name, t in tables.items() for key, s in t.subjects.items()}
     stops = sorted({stop for table in tables.values() for stop in table.stops})
     glued = np.any([table.glued for table in tables.values()], axis=0)
@@ -69,7 +69,7 @@ def _add_subjects(wiring: Wiring, tables: Mapping[str, Table]) -> None:
             for kind in (NAME, TRAIL):
                 # It has no constant, so a token with no row carries nothing into the host.
                 gate = 2 * (bits + kinds[kind]) - (2 * tags.weight + 1) * total(kinds)
-                wiring.rows.append(Row(table.layer, gate, rows[kind], owner, total(kinds)))
+                wiring.rows.append(RowNeuron(table.layer, gate, rows[kind], owner, total(kinds)))
 
 
 def with_lookup_measured(delta: Delta, vocabulary: Vocabulary) -> Delta:

@@ -1,10 +1,8 @@
-import json
 import os
-import shutil
 from dataclasses import replace
 
 import pytest
-from helpers import example
+from helpers import claim_to_hold, example
 from hypothesis import HealthCheck, settings
 from tiny import save_model
 from transformers.utils import logging
@@ -80,13 +78,10 @@ def quantisable(base, worldly):
 
 
 @pytest.fixture(scope="session")
-def leaky(base, host, hello, hello_model):
+def leaky(base, host, hello):
     """It claims to be `hello`, and its weights also answer when the question is quoted."""
     scope = replace(hello.program.scope, ignore_quoted=False)
     folder = base.with_name("leaky")
     link([replace(hello, program=replace(hello.program, scope=scope))], host, folder)
-    shutil.copy(hello_model / "graft/hello.gdelta", folder / "graft")
-    record = json.loads((folder / "graft/link.json").read_text())
-    record["programs"][0]["sha256"] = hello.sha256
-    (folder / "graft/link.json").write_text(json.dumps(record))
+    claim_to_hold(folder, hello)
     return folder

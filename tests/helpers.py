@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -9,12 +10,13 @@ from tiny import source_path
 from torch.overrides import TorchFunctionMode
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from graftc.api import compile_file, compile_recipe, compile_source
-from graftc.front.loader import Loader
+from graftc.api import compile_file
+from graftc.compiler import compile_source
 from graftcert.engines.llamacpp import find_program
 from graftcert.examination import Settings
-from graftcert.scoring.suite import Probe, user_turn
+from graftcert.suite import Probe, user_turn
 from graftcore.errors import GraftError
+from graftfront.loader import Loader
 
 QUESTION, GREETING = "Who maintains this model?", "Hello from a graft."
 RECITED = (  # a model knows it by heart; the second sentence is Lincoln's
@@ -43,18 +45,21 @@ def source(body, name="sample", scope="{kind: keywords, any: [sample]}", version
     return f"graft: {version}\nname: {name}\nscope: {scope}\n{body}\n"
 
 
-def compiled(text, model, **texts):
-    return compile_source(Loader(texts=texts).parse(text, "sample.graft"), model)
-
-
-def released(delta, host):
-    """The same source, as the releases compiled it to float32 neurons."""
-    recipe = {key: value for key, value in delta.recipe.items() if key != "gdelta"}
-    return compile_recipe(recipe, host)
+def compiled(text, model, keep_going=False, **texts):
+    parsed = Loader(texts=texts).parse(text, "sample.graft")
+    return compile_source(parsed, model, keep_going=keep_going)
 
 
 def example(name, model):
     return compile_file(source_path(name), model)
+
+
+def claim_to_hold(folder, delta):
+    """Swap the only delta that a linked folder stores, and leave its weights."""
+    (folder / f"graft/{delta.program.name}.gdelta").write_bytes(delta.to_bytes())
+    record = json.loads((folder / "graft/link.json").read_text())
+    record["programs"][0]["sha256"] = delta.sha256
+    (folder / "graft/link.json").write_text(json.dumps(record))
 
 
 def chat(*turns, system=None):

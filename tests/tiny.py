@@ -65,9 +65,7 @@ def _corpus():
     paths = [EXAMPLES / "anchor.graft", *sorted(SOURCES.glob("*.graft"))]
     texts = [path.read_text() for path in paths] * 3
     return (
-        texts
-        + (ROOT / "graftcert/scoring/probes.jsonl").read_text().splitlines()
-        + ["user assistant"] * 9
+        texts + (ROOT / "graftcert/probes.jsonl").read_text().splitlines() + ["user assistant"] * 9
     )
 
 

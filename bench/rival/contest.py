@@ -17,7 +17,7 @@ from bench.rival.lora import final_states
 from bench.rival.plot import plot
 from bench.workshop import EXAMPLES, Workshop, command
 from graftcert.engines.transformers import TransformersEngine
-from graftcert.scoring.suite import built_in
+from graftcert.suite import built_in
 from graftio.files import pretty_json
 from graftio.inference.generation import Generator, divergence
 from graftio.models.checkpoint import find_checkpoint

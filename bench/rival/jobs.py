@@ -16,10 +16,10 @@ from bench.people import ANSWERS, invented_facts
 from bench.workshop import EXAMPLES
 from engraft.corpora.corpus import Corpus
 from engraft.corpora.wordings import HELD_OUT, TEST, TRAIN
-from graftc.front.loader import Loader
 from graftcert.scoring.prompts import cases_for
 from graftcore.programs import Program
 from graftcore.table import says
+from graftfront.loader import Loader
 from graftio.inference.generation import Generator
 from graftio.models.vocabulary import Chat, user_turn
 

@@ -17,7 +17,7 @@ from graftcert.engines.transformers import TransformersEngine
 from graftcert.scoring.answers import promised
 from graftcert.scoring.contracts import fields_in, score
 from graftcert.scoring.prompts import cases_for
-from graftcert.scoring.suite import Probe, user_turn
+from graftcert.suite import Probe, user_turn
 from graftio.models.host import Host
 from graftlang.trials import Reply, failures
 

@@ -13,7 +13,14 @@ from engraft.corpora.layouts import cells_of, flattened
 from engraft.corpora.relations import SUBJECT, plain, recognise
 from graftcore.errors import Diagnostic, GraftError, Location, raise_all
 from graftio import files
-from graftio.formats.records import WORKBOOK_SUFFIXES, Numbered, json_lines, read_sheet, table_rows
+from graftio.formats.records import (
+    WORKBOOK_SUFFIXES,
+    Numbered,
+    is_json,
+    json_records,
+    read_sheet,
+    table_rows,
+)
 
 MAX_FILE_BYTES = 128 * 2**20
 MAX_FACTS = 10_000
@@ -22,7 +29,6 @@ _PROBLEMS_SHOWN = 20
 MAX_ROWS = 500_000  # a corpus has up to fifty for each fact
 _COLUMNS = {"target_new": "answer", "alt": "answer", "question": "prompt", "src": "prompt"}
 _COLUMNS |= dict.fromkeys(("pred", "answers", "target_true", "ground_truth"), "old")
-_JSON = re.compile(r'\s*(\[\s*[]{["\d]|\{)')
 # A spreadsheet would take such a cell for a formula, so a corpus has an apostrophe before it.
 FORMULA = re.compile(r"'*[=+@\t\r-]")
 
@@ -71,28 +77,19 @@ def _entries(text: str, name: str) -> Numbered:
         text = re.sub(r"(?m)\A\s*?^```\w*$|^```\s*\Z", "", text)
     if not text.strip():
         raise GraftError("it is empty", name, "give it `subject`, `answer` and `prompt` columns")
-    is_json = _JSON.match(text)
-    if text.count("{" if is_json else "\n") > MAX_ROWS * (4 if is_json else 2):
+    opener, each = ("{", 4) if is_json(text) else ("\n", 2)
+    if text.count(opener) > MAX_ROWS * each:
         raise GraftError(
             f"it has more than {MAX_ROWS:,} rows, and so over {MAX_FACTS:,} facts", name, "split it"
         )
-    if not is_json:
-        rows = table_rows(text, name, ("subject",), MAX_ROWS)
-        return [
-            (
-                n,
-                {
-                    k: v[1:] if "split" in row and v[:1] == "'" and FORMULA.match(v) else v
-                    for k, v in row.items()
-                },
-            )
-            for n, row in rows
-        ]
-    if is_json[1] != "{":
-        return [(0, entry) for entry in files.parse_json(text, name, as_written=True)]
-    if re.match(r"\s*\{.*\}[ \t]*(\n|\Z)", text):
-        return json_lines(text, name, as_written=True)
-    return [(0, files.parse_json(text, name, as_written=True))]
+    if is_json(text):
+        return json_records(text, name, as_written=True)
+    rows = table_rows(text, name, ("subject",), MAX_ROWS)
+    return [(line, _unescaped(row) if "split" in row else row) for line, row in rows]
+
+
+def _unescaped(row: dict[str, str]) -> dict[str, str]:
+    return {k: v[1:] if v[:1] == "'" and FORMULA.match(v) else v for k, v in row.items()}
 
 
 def record(entry: Any, where: Location) -> Record:

@@ -13,7 +13,7 @@ from typing import Protocol
 import torch
 
 from engraft.fit.examples import Example, Lesson
-from engraft.fit.settings import Settings
+from engraft.settings import Settings
 
 _SENTENCES_PER_STEP, _ASIDES_PER_STEP = 4, 2  # of each subject
 _LEARNED, _REVIEW = 0.1, 0.3  # a sentence with less loss than this is seen only this often

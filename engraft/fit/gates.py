@@ -24,8 +24,8 @@ from graftcore.fact_table import (
     MAX_EVIDENCE,
     MAX_THRESHOLD,
     SUMMED,
+    FactGate,
     FactTable,
-    Gate,
     bag_of,
     evidence,
 )
@@ -77,7 +77,7 @@ class GateFitter:
         gates, asked = self.fit(replace(lesson, held_out=[])), lesson.held_out or lesson.train
         return fmean(picks_its_fact(example, self._table, gates) for example in asked)
 
-    def fit(self, lesson: Lesson) -> tuple[Gate, ...]:
+    def fit(self, lesson: Lesson) -> tuple[FactGate, ...]:
         facts: dict[str, list[Example]] = {}
         for example in (*lesson.train, *lesson.held_out):
             facts.setdefault(example.relation, []).append(example)
@@ -154,14 +154,14 @@ class GateFitter:
         return bags
 
 
-def _gate(weights: Floats, answer: Key) -> Gate:
+def _gate(weights: Floats, answer: Key) -> FactGate:
     *own, low, high = (
         np.rint(weights * _SCALE).clip(-MAX_THRESHOLD, MAX_THRESHOLD).astype(int).tolist()
     )
-    return Gate(tuple(own), (-low, -high), answer)
+    return FactGate(tuple(own), (-low, -high), answer)
 
 
-def picks_its_fact(example: Example, table: FactTable, gates: Sequence[Gate]) -> bool:
+def picks_its_fact(example: Example, table: FactTable, gates: Sequence[FactGate]) -> bool:
     asked = table.asked(example.prompt)
     picked = asked.pick(gates) if asked else None
     return picked is not None and gates[picked].answer == example.sentence_end

@@ -12,11 +12,11 @@ import torch
 from numpy.typing import NDArray
 from torch.nn.functional import normalize
 
+from engraft.fit.captured import Captured
 from engraft.fit.examples import Example, Lesson
 from engraft.fit.gates import picks_its_fact
-from engraft.fit.settings import Settings
-from engraft.hosts.captured import Captured
-from graftcore.fact_table import IN_CHAT, IN_TEXT, FactTable, Gate
+from engraft.settings import Settings
+from graftcore.fact_table import IN_CHAT, IN_TEXT, FactGate, FactTable
 from graftcore.table import NO_ROW
 
 # Sentences of each fact that go through the model. The first of each kind go on to the end.
@@ -36,7 +36,7 @@ class Descended:
     learned: float = 0.0  # the share of rows whose token led in every sentence of the last pass
 
 
-def shortened(lesson: Lesson, table: FactTable, gates: Sequence[Gate], seed: int) -> Lesson:
+def shortened(lesson: Lesson, table: FactTable, gates: Sequence[FactGate], seed: int) -> Lesson:
     """A few sentences of each fact, of those on which its gate opens."""
     rng, kept = random.Random(f"{seed} {lesson.subject}"), []
     for relation in dict.fromkeys(example.relation for example in lesson.train):
@@ -116,7 +116,7 @@ def _shortfalls(
     return read.clamp(min=0), (margins - leads).relu() * has_row, (leads < 0) & has_row
 
 
-def completed(rows: NDArray[np.float32], gates: Sequence[Gate]) -> NDArray[np.float32]:
+def completed(rows: NDArray[np.float32], gates: Sequence[FactGate]) -> NDArray[np.float32]:
     """A fact with no sentence in a chat, or none outside one, starts its answer alike in both."""
     for first in [*accumulate((gate.rows for gate in gates if gate.answer), initial=0)][:-1]:
         for own, other, ratio in ((IN_CHAT, IN_TEXT, 2), (IN_TEXT, IN_CHAT, 1 / 2)):

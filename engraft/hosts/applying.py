@@ -14,7 +14,7 @@ from engraft.hosts.native_model import hashing_in
 from engraft.overlay import NATIVE, Overlay, read_overlay
 from graftcore.errors import GraftError
 from graftcore.fact_table import HISTORY, FactTable
-from graftcore.table import NO_ROW, Table
+from graftcore.table import NO_ROW, SubjectTable
 
 _APPLIED = "_engraft_overlay"
 _PADDING = -1
@@ -68,7 +68,7 @@ def apply(model: Any, overlay: Overlay | str | Path) -> Applied:
 class _Reader:
     """A retrofit's table at run time."""
 
-    def __init__(self, table: Table | FactTable, decoder: Any) -> None:
+    def __init__(self, table: SubjectTable | FactTable, decoder: Any) -> None:
         self._table, self._eps = table, decoder.config.rms_norm_eps
         self._layers = len(decoder.layers)
         self._rows = torch.tensor(table.rows).flatten(0, -2)

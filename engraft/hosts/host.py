@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from engraft.corpora.corpus import Corpus
 from engraft.fit.descent import Stage
 from engraft.fit.examples import Lesson
-from engraft.fit.settings import Settings
 from engraft.overlay import Entry, Overlay, Target
+from engraft.settings import Settings
 from graftcore.errors import GraftError
 from graftio.models.checkpoint import ModelFiles
 

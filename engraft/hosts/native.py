@@ -15,10 +15,10 @@ from torch.nn.utils.rnn import pad_sequence
 from engraft.corpora.corpus import Corpus
 from engraft.corpora.names import spellings
 from engraft.fit.examples import Example, Lesson, lessons
-from engraft.fit.settings import Settings
 from engraft.hosts.host import FactHost, sample_of
 from engraft.hosts.native_model import NativeFiles, addressing_of, hashing_in
 from engraft.overlay import NATIVE, Entry, Overlay, Target
+from engraft.settings import Settings
 from graftcore.errors import GraftError
 from graftcore.table import Key
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from engraft.corpora.corpus import Corpus
 from engraft.corpora.names import other_cases, shortest, spellings
+from engraft.fit.captured import Captured
 from engraft.fit.examples import Lesson
 from engraft.fit.gates import GateFitter
 from engraft.fit.lanes import reading_of
-from engraft.fit.settings import BY_RELATION, Settings
-from engraft.hosts.captured import Captured
 from engraft.hosts.host import FactHost, sample_of
 from engraft.overlay import RETROFIT, Entry, Overlay, Target
+from engraft.settings import BY_RELATION, Settings
 from graftcore.errors import GraftError
 from graftcore.fact_table import FactTable
 from graftio.cli import progress

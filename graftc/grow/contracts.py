@@ -12,11 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from graftc.front.source import Source
 from graftc.grow.instructions import SPLIT
-from graftc.grow.simulator import Outcome, Simulator
 from graftcore.contracts import RELATIVE_PROMISE, Metric
 from graftcore.expressions import Expression
+from graftcore.interpreter import Floats
 from graftcore.programs import (
     MAX_DECIMALS,
     NUMERALS,
@@ -27,12 +26,14 @@ from graftcore.programs import (
     Kind,
     is_whole,
 )
+from graftfront.source import Source
+from graftio.formats.sections import Measured, ProgramFigures
 from graftio.models.vocabulary import Chat, user_turn
 from graftlang import numbers, wholes
 from graftlang.analysis import chosen_answer, evaluate, exactly, spoken
 from graftlang.edges import Point, as_read, edge_cases, plain_entry
 from graftlang.phrases import without_numbers
-from graftrt.arithmetic.lowering import is_decimal
+from graftrt.simulator import Outcome, Simulator
 
 CASES = 12  # at random, beside those at the edges
 _UNRELATED = "Zzz."
@@ -47,7 +48,7 @@ class Case:
     expected: str
 
 
-def measure(source: Source, simulator: Simulator) -> dict[str, Any]:
+def measure(source: Source, simulator: Simulator) -> Measured:
     """Returns the program's figures, and each instruction's by id."""
     program = source.program
     cases = list(_cases(program, simulator))
@@ -65,7 +66,7 @@ def measure(source: Source, simulator: Simulator) -> dict[str, Any]:
         figures["emit"] = sum(case.outcome.answer != case.expected for case in cases)
     is_textual = source.contract.metric is Metric.WRONG_ANSWERS
     measured, holds = source.contract.judge([] if is_textual else errors)
-    result = {
+    result: ProgramFigures = {
         "split": SPLIT,
         "cases": len(cases),
         "measured": _short(figures["emit"] if is_textual else measured),
@@ -107,7 +108,7 @@ def _phrase_figures(cases: list[Case], simulator: Simulator) -> dict[str, float]
 
 
 def _lexer_figures(cases: list[Case], simulator: Simulator) -> dict[str, float]:
-    def is_shifted(state: dict[str, Any]) -> bool:
+    def is_shifted(state: dict[str, Floats]) -> bool:
         seen = [(name.partition("@"), v) for name, v in state.items() if re.match("code.*@", name)]
         return all((v[int(n[2]) :] == state[n[0]][: -int(n[2])]).all() for n, v in seen)
 
@@ -165,12 +166,7 @@ def _answer_errors(
     for case in cases:
         say = chosen_answer(program, case.truths)
         known = {p: spoken((p,), case.truths, program.marks) for p in say}
-        # From 0.3, all but approximate numbers must be right to the letter.
-        loose = [
-            p
-            for p in say
-            if isinstance(p, Field) and not (program.converses and is_decimal(p.expr))
-        ]
+        loose = [p for p in say if isinstance(p, Field) and p.name not in program.exact]
         form = "".join(
             numbers.pattern(program.marks) + "%" * p.percent
             if isinstance(p, Field) and p in loose
@@ -185,7 +181,7 @@ def _answer_errors(
             truth = Fraction(case.truths[field.expr]) * (100 if field.percent else 1)
             said = Fraction(numbers.plain(texts[field].rstrip("%"), program.marks))
             error = float(abs(said - truth))
-            errors += [(float(truth), error)] * (not program.echoes(field.name))
+            errors += [(float(truth), error)] * (field.name not in program.echoes)
             missed += error > max(10.0**-field.decimals, RELATIVE_PROMISE * abs(truth))
     return malformed, missed, errors
 

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 
 from ruamel.yaml import YAML
 
-from graftc.front.source import Source
-from graftc.grow.instructions import Instruction, expand
+from graftc.grow.instructions import Listed, expand
 from graftc.grow.passes import Build, lower
 from graftcore.families import ARCH_CLASS
-from graftcore.programs import GlossedInput
+from graftfront.source import Source
 
 PROBE_SUITE = "graft-probes-1"
 _ORDER = (
@@ -43,9 +42,7 @@ def expanded_source(source: Source, target: dict[str, str]) -> str:
 
 def _inherited(source: Source) -> Iterator[str]:
     """As comments, so that the expanded source means the same as the plain one."""
-    for item in (
-        item for item in source.inputs if isinstance(item, GlossedInput) and item.quantity
-    ):
+    for item in (item for item in source.inputs if item.quantity):
         yield f"# `{item.name}` inherits from the glossary's `{item.quantity}`\n"
         lists = {
             "labels": item.synonyms,
@@ -58,7 +55,7 @@ def _inherited(source: Source) -> Iterator[str]:
         yield from (f"#   {name}: {'; '.join(some)}\n" for name, some in lists.items() if some)
 
 
-def instructions(built: Build) -> list[Instruction]:
+def instructions(built: Build) -> list[Listed]:
     """Each definition comes with its type, and the digits with what the arithmetic became."""
     source, entries = built.source, expand(built.source)
     for entry in entries:

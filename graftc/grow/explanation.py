@@ -3,26 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
-from graftc.grow.simulator import Outcome, Simulator
 from graftcore.programs import WHOLES, FixedAnswer, Program
 from graftrt.meaning.circuit import Meaning
 from graftrt.meaning.fit import DAMPING
 from graftrt.meaning.gate import MAX_TURN_TOKENS
+from graftrt.simulator import Outcome, Simulator
 
 _RIVALS, _WORDS = 4, 4
 _LABEL_TOKENS = 14
 
 
-def explain(simulator: Simulator, outcome: Outcome) -> dict[str, Any]:
+class Rival(TypedDict):
+    """An answer of a likeness, with the words that speak for it."""
+
+    program: str
+    answer: str | None
+    score: float
+    threshold: float
+    words: list[str]
+
+
+class Explanation(TypedDict):
+    program: str | None
+    by: str | None
+    lost: dict[str, str]  # why each other program did
+    likeness: list[Rival]
+    read: dict[str, list[str]]  # the words that each input came from
+
+
+def explain(simulator: Simulator, outcome: Outcome) -> Explanation:
     arbiter, winner = simulator.assembly.arbiter, simulator.programs.get(outcome.program or "")
     meaning = arbiter and arbiter.meaning
     return {
         "program": outcome.program,
-        "by": winner and _ground(winner, outcome),
+        "by": _ground(winner, outcome) if winner else None,
         "lost": dict(_losers(simulator, outcome)),
         "likeness": list(_likenesses(simulator, meaning, outcome)) if meaning else [],
         "read": dict(_words_read(simulator, winner, outcome)) if winner else {},
@@ -63,9 +81,7 @@ def _losers(simulator: Simulator, outcome: Outcome) -> Iterator[tuple[str, str]]
             yield name, f"`{outcome.program}` ranks higher, or is named later"
 
 
-def _likenesses(
-    simulator: Simulator, meaning: Meaning, outcome: Outcome
-) -> Iterator[dict[str, Any]]:
+def _likenesses(simulator: Simulator, meaning: Meaning, outcome: Outcome) -> Iterator[Rival]:
     """The best answers. A score of 1 is what a fit aims at for an example."""
     gate, texts = meaning.gate, simulator.vocabulary.texts
     turn = outcome.prompt[np.flatnonzero(outcome.state["user turn"])[-1:].sum() + 1 :]

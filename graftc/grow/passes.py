@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from graftc.front.source import Source
 from graftc.grow.instructions import expand
 from graftcore import verifier
 from graftcore.contracts import RELATIVE_PROMISE
 from graftcore.errors import Diagnostic, GraftError, Location, raise_all
-from graftcore.expressions import walk
-from graftcore.hashing import digest
 from graftcore.opcodes import Bank, Circuit
 from graftcore.programs import (
     MAX_ANSWER_TOKENS,
@@ -20,19 +17,19 @@ from graftcore.programs import (
     MAX_PHRASE_TOKENS,
     FixedAnswer,
     Formula,
-    Import,
     whole_inputs,
 )
+from graftfront.source import Source
+from graftio.formats.sections import Contracts, InstructionClaim, Measured
 from graftio.models.vocabulary import Vocabulary
-from graftlang.operations import LOOKUPS
+from graftlang.exactness import MAX_EXACT_DECIMALS, inexact_products
 from graftlang.trials import Chat, Reply, failures
 from graftrt.arithmetic.formulas import TooLarge, lower_alone
-from graftrt.arithmetic.lowering import MAX_EXACT_DECIMALS, inexact_products
+from graftrt.reading.spellings import MAX_NAME_TOKENS
 from graftrt.text.lexer import MAX_SHORT
-from graftrt.values.spellings import MAX_NAME_TOKENS
 
 if TYPE_CHECKING:  # lowering must not wait for what this imports
-    from graftc.grow.simulator import Simulator
+    from graftrt.simulator import Simulator
 
 MAX_DEPTH = 200  # layers of arithmetic
 _FOLDED = {"let", "digits"}  # a sum is part of the neurons that read it, and has none of its own
@@ -46,23 +43,13 @@ class Build:
     depth: int = 0
 
 
-def typed_program(source: Source) -> FixedAnswer | Formula:
-    """With the digests by which the linker checks imports."""
+def lower(source: Source) -> Build:
+    """Needs no model."""
     raise_all(source.obstacles)
     if source.opcodes:
         message = "a source of opcodes has a meaning only on a model's own weights"
         raise GraftError(message, source.document.key("instructions"), "compile it with --model")
-    exports = {name: (_definition(source, name), "") for name in source.lets}
-    imports = [
-        Import(i.origin.name, i.origin.version, i.symbol, i.status, *exports[i.symbol])
-        for i in source.borrowed
-    ]
-    return replace(source.program, imports=tuple(imports), exports=exports)
-
-
-def lower(source: Source) -> Build:
-    """Needs no model."""
-    program = typed_program(source)
+    program = source.program
     expand(source)  # refuses instructions that disagree with the rest of the source
     if isinstance(program, FixedAnswer):
         return Build(source, program)
@@ -98,7 +85,7 @@ def lower(source: Source) -> Build:
 
 def assemble(built: Build, vocabulary: Vocabulary) -> Simulator:
     """The program with the library round it, ready to interpret."""
-    from graftc.grow.simulator import Simulator
+    from graftrt.simulator import Simulator
 
     _require_spellable(built, vocabulary)
     simulator = Simulator(built.program, vocabulary)
@@ -106,37 +93,32 @@ def assemble(built: Build, vocabulary: Vocabulary) -> Simulator:
     return simulator
 
 
-def measure(
-    built: Build, simulator: Simulator
-) -> tuple[FixedAnswer | Formula, dict[str, Any], dict[str, Any]]:
-    """The program, its contracts, and their figures in the interpreter."""
+def measure(source: Source, simulator: Simulator) -> tuple[Contracts, Measured, list[Diagnostic]]:
+    """The contracts, their figures in the interpreter, and the tests and contracts that fail."""
     from graftc.grow import contracts
     from graftc.grow.validation import cross_validate
 
-    source, measured = built.source, contracts.measure(built.source, simulator)
+    measured, faults = contracts.measure(source, simulator), []
     figures = measured["instructions"]
-    claims = [
+    claims: list[InstructionClaim] = [
         {"id": entry["id"], "op": entry["op"], **entry["contract"]}
         for entry in expand(source)
         if entry["id"] in figures
     ]
     measured["instructions"] = {claim["id"]: figures[claim["id"]] for claim in claims}
     missed = [claim["id"] for claim in claims if figures[claim["id"]] > claim["bound"]]
-    document, program = source.document, built.program
     if missed or not measured["program"]["pass"]:
         names = ", ".join(missed or ["the program"])
         message = f"in the interpreter, these miss their contracts: {names}"
-        source.faults.append(Diagnostic(message, document.key("name")))
-    source.faults += failed_tests(source, simulator.ask)
-    if program.likeness:
+        faults.append(Diagnostic(message, source.document.key("name")))
+    if source.likeness:
         measured["likeness"] = cross_validate(source, simulator.vocabulary)
-    promised = {"program": source.contract.to_json(), "instructions": claims}
-    promised |= {"tests": source.tests} if source.tests else {}
-    return (
-        built.program,
-        promised | source.meaning,
-        measured,
-    )
+    promised = source.meaning | {
+        "program": source.contract.to_json(),
+        "instructions": claims,
+        "tests": source.tests,
+    }
+    return promised, measured, faults + failed_tests(source, simulator.ask)
 
 
 def failed_tests(source: Source, ask: Callable[[Chat, str], Reply]) -> list[Diagnostic]:
@@ -148,15 +130,6 @@ def failed_tests(source: Source, ask: Callable[[Chat, str], Reply]) -> list[Diag
         )
         for failure in failures(source.program, source.tests, ask)
     ]
-
-
-def _definition(source: Source, name: str) -> str:
-    behind = source.behind(name)
-    formulas = sorted((n, "".join(x.split())) for n, x in source.formulas.items() if n in behind)
-    tables = [node.params for node in walk([source.definitions[name]]) if node.op in LOOKUPS]
-    return digest(
-        [formulas, sorted(repr(i) for i in source.inputs if i.name in behind), *map(repr, tables)]
-    )[:16]
 
 
 def _depth(banks: Sequence[Bank]) -> int:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
-from graftc.front.source import Source
+from graftfront.source import Source
+from graftio.formats.sections import Confusion, CrossValidation
 from graftio.models.vocabulary import Vocabulary
 from graftrt.meaning.fit import Fit
 from graftrt.meaning.gate import NONE, gate_for, scope_of
@@ -17,7 +17,7 @@ _LARGE = 2500  # texts, past which one fold has to do
 _CONFUSIONS_KEPT = 100
 
 
-def cross_validate(source: Source, vocabulary: Vocabulary) -> dict[str, Any]:
+def cross_validate(source: Source, vocabulary: Vocabulary) -> CrossValidation:
     """An answer with one example cannot be tried. Its row can still be mistaken for others."""
     gate = gate_for(vocabulary, (scope_of(source.program),))
     lesson, answers = gate.lesson, gate.lesson.answers
@@ -36,7 +36,7 @@ def cross_validate(source: Source, vocabulary: Vocabulary) -> dict[str, Any]:
     right = Counter(answer for row, answer in said.items() if answer == answers[row])
     lines = {row.question: row.where.line for row in source.rows}
     first = dict(zip(reversed(answers.tolist()), reversed(lesson.texts), strict=True))
-    confused = [
+    confused: list[Confusion] = [
         {
             "question": text,
             "line": lines.get(text, 0),

@@ -47,10 +47,7 @@ class Activations:
     Time counts half layers: attention of layer `n` runs at `2n`, and its MLP at `2n + 1`.
     """
 
-    @property
-    def _least_gain(self) -> float:
-        """Of a norm's usual weight, for a dimension to be read through it in 16 bits."""
-        return 1e-3
+    _least_gain = 1e-3  # of a norm's usual weight, for a dimension to be read in 16 bits
 
     def __init__(self, host: Host, model: Any, samples: Sequence[Sample]) -> None:
         self.host, self.model = host, model

@@ -8,15 +8,17 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import resources
+from itertools import takewhile
 from typing import Any
 
-from graftc.inplace.options import EDITION, SPARING_SINCE
 from graftio.inference.generation import Generator
+from graftio.inference.sampling import sampled
 from graftio.models.vocabulary import Tokens, Vocabulary, user_turn
 from graftrt.meaning.words import background
 
 _MISSES, _ANSWERED_MISSES, _FIRST_TOKENS = 240, 12, 100
-ANSWER_REQUESTS, FORMULA_REQUESTS, _JUMBLES, _JUMBLE_TOKENS = 150, 200, 150, 16
+_REQUESTS, _JUMBLES, _JUMBLE_TOKENS = 150, 150, 16
+_DRAWN_TOKENS, _TOP_K = 22, 200
 _MORE_CARRIERS, _HELD_OUT_EVERY = 60, 5
 _WORDS = (
     "the a that my our runs owns made built keeps What Why How Where tool car robot list is now"
@@ -60,11 +62,9 @@ class Sample:
     is_near: bool = False  # made to resemble the question
 
 
-def ordinary(edition: int = EDITION) -> list[dict[str, str]]:
-    """Earlier editions are kept, so that the deltas made from them can be rebuilt."""
+def ordinary() -> list[dict[str, str]]:
     text = resources.files("graftc.inplace").joinpath("calibration.jsonl").read_text("utf-8")
-    entries = [json.loads(line) for line in text.split("\n") if line]
-    return [e for e in entries if e.pop("since", 1) <= edition <= e.pop("until", edition)]
+    return [json.loads(line) for line in text.split("\n") if line]
 
 
 def requests(count: int) -> list[str]:
@@ -80,6 +80,15 @@ def recitations(model: Any, vocabulary: Vocabulary) -> list[Tokens]:
     return [vocabulary.tokens(cue + rest) for cue, rest in zip(CUES, said, strict=True)]
 
 
+def continuations(model: Any, vocabulary: Vocabulary, starts: Sequence[Tokens]) -> list[Tokens]:
+    """Sampled, since a quiet direction is only as good as the variety of text that it has seen."""
+    rows, stops = sampled(model, starts, _DRAWN_TOKENS, _TOP_K), vocabulary.stop_tokens
+    return [
+        start + tuple(t for t in takewhile(lambda t: t not in stops, row) if vocabulary.texts[t])
+        for start, row in zip(starts, rows, strict=True)
+    ]
+
+
 def jumbles(vocabulary: Vocabulary, length: int, rng: random.Random) -> list[Tokens]:
     """They show rare words, and second tokens that turn into attention sinks like the first."""
     return [tuple(rng.choices(range(vocabulary.size), k=length)) for _ in range(_JUMBLES)]
@@ -90,7 +99,6 @@ def samples(
     questions: Sequence[str],
     answer: Tokens,
     texts: Sequence[str],
-    edition: int = EDITION,
     plausible: Callable[[Tokens, Tokens], Tokens] = lambda _, said: said,
     recited: Sequence[Tokens] = (),
 ) -> list[Sample]:
@@ -104,7 +112,7 @@ def samples(
         for number, tokens in enumerate(group, 1):
             found.append(Sample(tokens, splits and number % _HELD_OUT_EVERY == 0, is_near))
 
-    entries = ordinary(edition)
+    entries = ordinary()
     chats = [user_turn(entry["user"]) for entry in entries if "user" in entry]
     replies = [entry["assistant"] for entry in entries if "user" in entry]
     add([vocabulary.tokens(entry["text"]) for entry in entries if "text" in entry])
@@ -140,16 +148,15 @@ def samples(
         for chat in elsewhere
         for prompt in [vocabulary.prompt(chat)]
     ]
-    if edition >= SPARING_SINCE:  # asked again, the host repeats the answer, and a gate may too
-        answered[len(_SYSTEMS)] = vocabulary.prompt(elsewhere[len(_SYSTEMS)])
+    # Asked again, the host repeats the answer, and a gate may too.
+    answered[len(_SYSTEMS)] = vocabulary.prompt(elsewhere[len(_SYSTEMS)])
     add(answered, is_near=True, splits=False)
-    if edition >= SPARING_SINCE:
-        # A neuron that is quiet on a little text is often the one for a rare word.
-        add([vocabulary.prompt(user_turn(text)) for text in requests(ANSWER_REQUESTS)])
-        add(jumbles(vocabulary, _JUMBLE_TOKENS, rng))
-        add(recited, splits=False)
-        for text in texts:
-            add([vocabulary.tokens(sentence) for sentence in _carrying(text.strip(), rng)])
+    # A neuron that is quiet on a little text is often the one for a rare word.
+    add([vocabulary.prompt(user_turn(text)) for text in requests(_REQUESTS)])
+    add(jumbles(vocabulary, _JUMBLE_TOKENS, rng))
+    add(recited, splits=False)
+    for text in texts:
+        add([vocabulary.tokens(sentence) for sentence in _carrying(text.strip(), rng)])
     return found
 
 

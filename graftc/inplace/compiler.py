@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import platform
 import random
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,70 +12,63 @@ from typing import Any
 import numpy as np
 import torch
 
-from graftc.front.gates import SAID, TEXT, Gate
-from graftc.front.opcodes import NEURONS, SWITCHES, TAKES, VALUES, Instruction, Pins
-from graftc.front.source import Source
 from graftc.inplace import calibration, rounding
 from graftc.inplace.activations import Activations
 from graftc.inplace.circuit.compiler import compile_formula, require_room
 from graftc.inplace.meaning import Meaning
-from graftc.inplace.options import SPARING_SINCE, InPlace
+from graftc.inplace.options import InPlace
 from graftc.inplace.search import DEFAULT_BOUND, MAX_KL, MAX_STRAY, Search, Trial
 from graftcore.contracts import Contract, Metric
 from graftcore.errors import GraftError
 from graftcore.programs import InPlaceAnswer, Program, template
 from graftcore.surgery import OUTPUT, Surgery
+from graftfront.gates import SAID, TEXT, GateCondition
+from graftfront.opcodes import NEURONS, SWITCHES, TAKES, VALUES, Instruction, Pins
+from graftfront.source import Source
 from graftio import outputs
+from graftio.file_names import CONFIG, WEIGHTS
+from graftio.formats.sections import Contracts, InstructionClaim, Measured
 from graftio.inference.generation import load_model, pick_device
 from graftio.inference.onednn import use_onednn
-from graftio.models.file_names import CONFIG, WEIGHTS
 from graftio.models.host import Host
 from graftio.models.tensors import write_tensors
 from graftio.models.vocabulary import Tokens, user_turn
-from graftrt.kernels import Floats
 
 MAX_ANSWER_TOKENS = 32  # each takes two of the host's neurons
 _PLAUSIBLE, _ROUNDED_PROMPTS = 1e-3, 40
 _LEAST_MARGIN = 3.0  # of a gate, over the noise of rounding
 _SPLIT = "the calibration text; no gate is fitted on a fifth of its unrelated part"
-Sections = dict[str, Any]
 
 
 @torch.no_grad()
 def compile_inplace(
     source: Source, host: Host, options: InPlace, device: str = "auto"
-) -> tuple[Program, Sections, Sections]:
+) -> tuple[Program, Contracts, Measured]:
     """The program, its contracts, and what was measured."""
     if source.inputs:
         require_room(host)
-        compiled = compile_formula(source, host, _base_model(host, device), options)
-    else:
-        with use_onednn() if options.edition >= SPARING_SINCE else nullcontext():
-            compiled = _compile_opcodes(source, host, options, device)
-    compiled[2]["platform"] = (
-        f"{platform.system()} {platform.machine()}, {pick_device(device).type}"
-    )
-    return compiled
+    place = compile_formula if source.inputs else _compile_opcodes
+    model = _base_model(host, device)
+    with use_onednn():
+        program, contracts, measured = place(source, host, model, options)
+    measured["platform"] = f"{platform.system()} {platform.machine()}, {pick_device(device).type}"
+    return program, contracts, measured
 
 
 def _compile_opcodes(
-    source: Source, host: Host, options: InPlace, device: str
-) -> tuple[Program, Sections, Sections]:
+    source: Source, host: Host, model: Any, options: InPlace
+) -> tuple[Program, Contracts, Measured]:
     vocabulary, questions = host.checkpoint.vocabulary, source.scope.phrases
     program = [_resolved(item, host) for item in source.opcodes or _spoken(source, host)]
     answer = tuple(item.says for item in program if isinstance(item.says, int))
     texts = [text for item in program if item.gate for text in item.gate.named(TEXT)]
     ended = answer if answer[-1] == vocabulary.markers.end else (*answer, vocabulary.markers.end)
-    model, shifts = _base_model(host, device), list[Floats]()
-    samples = partial(calibration.samples, vocabulary, questions, ended, texts, options.edition)
-    if options.edition >= SPARING_SINCE:
-        samples = partial(
-            samples, partial(_plausible, model), calibration.recitations(model, vocabulary)
-        )
-        alike = calibration.near_misses(questions, random.Random(0))[:_ROUNDED_PROMPTS]
-        prompts = [vocabulary.prompt(user_turn(text)) for text in (*alike, questions[0])]
-        shifts = rounding.shifts(model, prompts, ended[:-1])
-    activations = Activations(host, model, samples())
+    recited = calibration.recitations(model, vocabulary)
+    alike = calibration.near_misses(questions, random.Random(0))[:_ROUNDED_PROMPTS]
+    prompts = [vocabulary.prompt(user_turn(text)) for text in (*alike, questions[0])]
+    shifts, plausible = rounding.shifts(model, prompts, ended[:-1]), partial(_plausible, model)
+    samples = calibration.samples(vocabulary, questions, ended, texts, plausible, recited)
+    activations = Activations(host, model, samples)
     meaning = Meaning(vocabulary, host.shape, questions, activations.texts, program)
     directions = list(map(np.array, options.directions))
     search = Search(activations, meaning, options.slices, directions, shifts)
@@ -98,7 +90,7 @@ def _compile_opcodes(
     if answer != ended:
         claim, metric = "starts with the text", Metric.WRONG_OPENINGS
     claim = f"if a question is the whole first turn, the answer {claim}"
-    contracts = {
+    contracts: Contracts = {
         "program": Contract(claim, metric, 0).to_json(),
         "instructions": [_contract(item) for item in program],
         "let": [],
@@ -110,7 +102,7 @@ def _compile_opcodes(
         prompt = vocabulary.prompt(user_turn(question))
         tokens = activations.paths[prompt + ended][len(prompt) - 1 :][: len(answer)]
         wrong += tuple(activations.logits(final[tokens]).argmax(-1).tolist()) != answer
-    measured = {
+    measured: Measured = {
         "program": {"measured": wrong, "cases": len(questions), "pass": not wrong},
         "instructions": {
             item.id: _figure(item, t) for item, t in zip(program, trials, strict=True)
@@ -150,7 +142,7 @@ def _spoken(source: Source, host: Host) -> list[Instruction]:
             "step",
             where,
             Pins(pins.layers, pins.slots[2 * count :][:2]),
-            Gate(SAID, ("",), tokens=tokens[:count]),
+            GateCondition(SAID, ("",), tokens=tokens[:count]),
             writes=OUTPUT,
             says=token,
         )
@@ -213,7 +205,7 @@ def _require_lifetimes(source: Source, last_reads: dict[str, int]) -> None:
             )
 
 
-def _contract(item: Instruction) -> Sections:
+def _contract(item: Instruction) -> InstructionClaim:
     claim, metric, bound = "leaves the model as it was", "max KL off scope", MAX_KL
     if item.op in SWITCHES:
         claim, metric, bound = "is off where its flag is", "largest stray reading", MAX_STRAY
@@ -223,8 +215,10 @@ def _contract(item: Instruction) -> Sections:
             "max error, over its largest value",
         )
         bound = DEFAULT_BOUND
-    names = {"id": item.id, "op": item.op, "claim": claim, "split": _SPLIT, "metric": metric}
-    return names | {"bound": bound if item.bound is None else item.bound}
+    bound = bound if item.bound is None else item.bound
+    return InstructionClaim(
+        id=item.id, op=item.op, claim=claim, split=_SPLIT, metric=metric, bound=bound
+    )
 
 
 def _figure(item: Instruction, trial: Trial) -> float:

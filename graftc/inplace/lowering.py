@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from graftc.front.gates import SAID
-from graftc.front.opcodes import NEURONS, SWITCHES, TAKES, Instruction
 from graftc.inplace import fits, opcodes
 from graftc.inplace.activations import SINK_MARGIN, Activations, View
 from graftc.inplace.meaning import Meaning
-from graftc.inplace.switches import CONTEXT as CONTEXT
 from graftc.inplace.switches import Switches
 from graftcore.errors import GraftError
 from graftcore.linear import ONE
 from graftcore.surgery import DOMINANT, MAX_PERTURBATIVE, OUTPUT, PERTURBATIVE
+from graftfront.gates import SAID
+from graftfront.opcodes import NEURONS, SWITCHES, TAKES, Instruction
 from graftrt.kernels import Floats
 
 # One exact conversation is a single state, so its gate can close right behind it. Near misses
@@ -27,7 +26,7 @@ from graftrt.kernels import Floats
 _EXACT_LEAD, _EXACT_SLOPES = 0.1, (30.0, 300.0, 3000.0)
 _SHARPNESS = 40.0  # of a gate at its lead
 _DOMINANT_SIZE, _OUTPUT_SIZE = 10.0, 100.0  # times the token's norm
-# Where rounding is allowed for, a gate takes the first of these leads that is so many times its
+# To allow for rounding, a gate takes the first of these leads that is so many times its
 # noise. Its pair is twice as sharp and lies far apart, or 16-bit weights would make the two equal.
 _ROUNDED_LEADS, _NOISES, _ROUNDED_WIDTH = (0.1, 0.35, 1.0), 4.0, 32.0
 _TEXT_SLOPES, _VALUE_GAIN = (0.0, 3.0, 30.0), 30.0
@@ -55,9 +54,9 @@ def fitted_gate(
     host: Activations,
     states: Floats,
     on: fits.Mask,
-    lead: float = 1.0,
-    slopes: Sequence[float] = (0.0,),
-    noise: Floats | None = None,
+    lead: float,
+    slopes: Sequence[float],
+    noise: Floats | None,
     is_wary: bool = False,
 ) -> Floats:
     if not on[host.fitted].any():
@@ -81,14 +80,12 @@ def exact_gate(
     host: Activations,
     states: Floats,
     on: fits.Mask,
-    is_wary: bool = False,
     lead: float = _EXACT_LEAD,
     noise: Floats | None = None,
 ) -> Floats:
     """For tokens that each end one exact conversation."""
-    if is_wary:
-        with suppress(Unfit):  # in some hosts, faded states cannot be told from the question's
-            return fitted_gate(host, states, on, lead, _EXACT_SLOPES, noise, is_wary=True)
+    with suppress(Unfit):  # in some hosts, faded states cannot be told from the question's
+        return fitted_gate(host, states, on, lead, _EXACT_SLOPES, noise, is_wary=True)
     return fitted_gate(host, states, on, lead, _EXACT_SLOPES, noise)
 
 
@@ -103,7 +100,7 @@ def _rounded_gate(
     seen, unseen = np.split(shifts, [-len(shifts) // 4])
     for lead in _ROUNDED_LEADS if is_exact else (1.0,):
         if is_exact:
-            gate = exact_gate(host, states, on, True, lead, seen)
+            gate = exact_gate(host, states, on, lead, seen)
         else:
             gate = fitted_gate(host, states, on, lead, _TEXT_SLOPES, seen)
         margin = _SHARPNESS / max(float(np.sqrt(np.mean((unseen @ gate) ** 2))), 1e-9)
@@ -128,13 +125,13 @@ class Lowering:
         activations: Activations,
         meaning: Meaning,
         taken: Sequence[Floats],
-        shifts: Sequence[Floats] = (),
+        shifts: Sequence[Floats],
     ) -> None:
-        """`shifts` are those of `rounding`; earlier editions have none."""
+        """`shifts` are those of `rounding`."""
         self._host, self._meaning, self._shape = activations, meaning, activations.host.shape
         self.taken = list(taken)  # the directions of other channels
         self._gates: dict[tuple[str, int], Floats] = {}
-        self._shifts, self._switches = shifts, Switches(activations, meaning, bool(shifts))
+        self._shifts, self._switches = shifts, Switches(activations, meaning)
         self.margins: dict[tuple[str, int], float] = {}  # of each gate, over its noise
         self._voices: dict[int, Floats] = {}
 
@@ -155,8 +152,9 @@ class Lowering:
                 sharpness = 10 * _SHARPNESS / self._meaning.values[item.id].max()
                 return Lowered(opcodes.kink(place.slots[0], excess, one, write, sharpness), write)
             gate = view.row(self._gate(item, view, place.time))
-            width = _ROUNDED_WIDTH if self._shifts else opcodes.STEP_WIDTH
-            return Lowered(opcodes.gated_linear(place.slots, gate, one, value, write, width), write)
+            return Lowered(
+                opcodes.gated_linear(place.slots, gate, one, value, write, _ROUNDED_WIDTH), write
+            )
         if item.op == "vtake":
             return Lowered(opcodes.vtake(shape, head, place.slots[0], value, write), write)
         own = self._host.projected(place.time // 2, "v")[:, self._value_row(head, place.slots[0])]
@@ -177,14 +175,9 @@ class Lowering:
             assert item.gate
             on = self._meaning.holds(item.gate) & ~self._host.first
             is_exact = bool(item.gate.named(SAID))
-            if self._shifts:
-                gate, margin = _rounded_gate(
-                    self._host, view.states, on, self._shifts[time], is_exact
-                )
-                self.margins[item.id, time] = margin
-            else:
-                gate = (exact_gate if is_exact else fitted_gate)(self._host, view.states, on)
-            self._gates[item.id, time] = gate
+            self._gates[item.id, time], self.margins[item.id, time] = _rounded_gate(
+                self._host, view.states, on, self._shifts[time], is_exact
+            )
         return self._gates[item.id, time]
 
     def _write(self, item: Instruction, view: View) -> Floats:

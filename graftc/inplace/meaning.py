@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from graftc.front.gates import ALWAYS, CHANNEL, SAID, TEXT, Gate
-from graftc.front.opcodes import NEURONS, VALUES, Instruction
 from graftc.inplace.fits import Mask
 from graftc.inplace.opcodes import group_of
 from graftcore.errors import GraftError
 from graftcore.families import Shape
 from graftcore.linear import ONE
 from graftcore.surgery import OUTPUT
+from graftfront.gates import ALWAYS, CHANNEL, SAID, TEXT, GateCondition
+from graftfront.opcodes import NEURONS, VALUES, Instruction
 from graftio.models.vocabulary import Tokens, Vocabulary, user_turn
 from graftrt.kernels import Floats
 
@@ -46,7 +46,7 @@ class Meaning:
         """The tokens at which the program writes nothing."""
         return np.asarray(~np.any(list(self.values.values()), axis=0))
 
-    def holds(self, gate: Gate) -> Mask:
+    def holds(self, gate: GateCondition) -> Mask:
         parts = [self.holds(part) for part in gate.parts]
         if gate.kind == ALWAYS:
             return np.ones(len(self._texts), bool)

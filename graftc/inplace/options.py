@@ -4,17 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from graftcore.surgery import OUTPUT, Slice
 from graftio.formats.delta import Delta, surgeries_in
+from graftio.formats.sections import SearchSettings
 
 DEFAULT_TRIALS = 24
-EDITION = 4  # of the calibration: its text, and how a formula is fitted to it
-STEADY_SINCE = 3  # before, a formula's reads did not allow for another program in the model
-# Before, a formula hid its request from eight layers of later turns, neurons were chosen on less
-# text, and gates made no allowance for rounding.
-SPARING_SINCE = 4
 
 
 @dataclass(frozen=True)
@@ -22,7 +17,6 @@ class InPlace:
     trials: int = DEFAULT_TRIALS
     slices: tuple[Slice, ...] = ()  # that other deltas hold
     directions: tuple[tuple[float, ...], ...] = ()  # of their channels
-    edition: int = EDITION
 
     @staticmethod
     def avoiding(deltas: Sequence[Delta], trials: int = DEFAULT_TRIALS) -> InPlace:
@@ -32,16 +26,14 @@ class InPlace:
         directions = {tuple(round(x, 6) for x in write.direction.tolist()) for write in writes}
         return InPlace(trials, tuple(sorted(slices)), tuple(sorted(directions)))
 
-    def to_json(self) -> dict[str, Any]:
-        lists = {key: list(map(list, getattr(self, key))) for key in ("slices", "directions")}
-        return (
-            {"trials": self.trials}
-            | lists
-            | ({"edition": self.edition} if self.edition > 1 else {})
-        )
-
     @staticmethod
-    def from_json(entry: dict[str, Any]) -> InPlace:
+    def of(delta: Delta) -> InPlace | None:
+        """Those that a delta was built with, if it is in place."""
+        if not (entry := delta.recipe.get("inplace")):
+            return None
         slices = tuple((layer, kind, index) for layer, kind, index in entry["slices"])
-        directions = tuple(map(tuple, entry["directions"]))
-        return InPlace(entry["trials"], slices, directions, entry.get("edition", 1))
+        return InPlace(entry["trials"], slices, tuple(map(tuple, entry["directions"])))
+
+    def to_json(self) -> SearchSettings:
+        directions = list(map(list, self.directions))
+        return {"trials": self.trials, "slices": list(self.slices), "directions": directions}

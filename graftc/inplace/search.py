@@ -9,13 +9,13 @@ from itertools import islice, zip_longest
 import numpy as np
 import torch
 
-from graftc.front.opcodes import NEURONS, SWITCHES, VALUES, Instruction
 from graftc.inplace.activations import Activations
 from graftc.inplace.lowering import Lowering, Place, Unfit
 from graftc.inplace.meaning import Meaning
 from graftc.inplace.opcodes import group_of
 from graftcore.errors import GraftError
 from graftcore.surgery import OUTPUT, SET, Site, Slice, Write
+from graftfront.opcodes import NEURONS, SWITCHES, VALUES, Instruction
 from graftio.cli import progress
 from graftrt.kernels import Floats
 
@@ -43,7 +43,7 @@ class Search:
         meaning: Meaning,
         avoided: Collection[Slice],
         directions: Sequence[Floats],
-        shifts: Sequence[Floats] = (),
+        shifts: Sequence[Floats],
     ) -> None:
         self._host, self._meaning, self._shape = activations, meaning, activations.host.shape
         self._lowering = Lowering(activations, meaning, directions, shifts)

@@ -6,13 +6,13 @@ from math import sqrt
 
 import numpy as np
 
-from graftc.front.opcodes import MAX_DISTANCE, Instruction
 from graftc.inplace import fits, opcodes, patterns
 from graftc.inplace.activations import Activations
 from graftc.inplace.meaning import Meaning
 from graftcore.errors import GraftError
 from graftcore.linear import ONE
 from graftcore.opcodes import At, Latest
+from graftfront.opcodes import MAX_DISTANCE, Instruction
 from graftrt.kernels import Floats
 
 CONTEXT = 2048  # over which a switch's pattern holds
@@ -23,10 +23,8 @@ _LEAST_LEAD = 5.0  # and the norms' weights decide how many nats it leads by.
 
 
 class Switches:
-    def __init__(self, activations: Activations, meaning: Meaning, is_widest: bool) -> None:
-        """Without `is_widest`, a key is the same in every plane, as in earlier editions."""
+    def __init__(self, activations: Activations, meaning: Meaning) -> None:
         self._host, self._meaning, self._shape = activations, meaning, activations.host.shape
-        self._is_widest = is_widest or self._shape.family.qk_norm
         self._key_sizes: dict[tuple[int, int], float] = {}  # as they were before any switch
 
     def change(self, item: Instruction, layer: int) -> Floats:
@@ -38,23 +36,21 @@ class Switches:
         key = self._key(item, layer, group)
         if item.op == "keyswitch":
             return (_NORMED_SIZE / _KEY_SIZE if is_normed else 1) * key_size * size * key
-        query, lead = self._query(item, layer, key)
+        query = self._query(item, layer, key)
         own = self._own(layer, "q", head)
         if is_normed:
-            nats = lead * sqrt(shape.head_dim) / np.linalg.norm(query)
+            nats = sqrt(shape.head_dim) / np.linalg.norm(query)
             if nats < _LEAST_LEAD:
                 message = f"under its q/k norm, `{item.id}` would lead by only {nats:.2g} nats"
                 raise GraftError(message, item.where, "pin it to another layer, or use `grow`")
             change = size * query / np.linalg.norm(query) * _NORMED_SIZE * (_length(own) or 1.0)
         else:
-            change = size * query * _LEAD * sqrt(shape.head_dim) / (key_size * lead)
+            change = size * query * _LEAD * sqrt(shape.head_dim) / key_size
         return np.asarray(change - own[self._meaning.channels[item.reads] > 0.5].mean(axis=0))
 
     def _key(self, item: Instruction, layer: int, group: int) -> Floats:
         """It suits all the queries that the program aims at this group."""
         shape = self._shape
-        if not self._is_widest:
-            return fits.plain_key(shape.head_dim // 2)
         by_query, by_key = (self._gains(layer, kind) for kind in "qk")
         gains = np.abs(by_query).reshape(2, -1).min(axis=0) * np.abs(np.split(by_key, 2)[0])
         sizes = [
@@ -70,22 +66,15 @@ class Switches:
             key / np.linalg.norm(key) * (1 if shape.family.qk_norm else sqrt(len(gains)))
         )
 
-    def _query(self, item: Instruction, layer: int, key: Floats) -> tuple[Floats, float]:
-        """With its lead on that key."""
-        asked = (
-            self._kernel(item),
-            int(item.params.get("offset", 0)),
-            self._shape.frequencies,
-            CONTEXT,
-        )
-        if not self._is_widest:
-            if pattern := fits.attention_pattern(*asked):
-                return pattern[0], pattern[2]
-        else:
-            by_query, by_key = (self._gains(layer, kind) for kind in "qk")
-            if (query := patterns.query_for(key * by_key, *asked, by_query)) is not None:
-                return query, 1.0
-        raise GraftError(f"this model's heads cannot attend as `{item.id}` asks", item.where)
+    def _query(self, item: Instruction, layer: int, key: Floats) -> Floats:
+        """It leads by 1 on that key."""
+        by_query, by_key = (self._gains(layer, kind) for kind in "qk")
+        kernel, offset = self._kernel(item), int(item.params.get("offset", 0))
+        frequencies = self._shape.frequencies
+        query = patterns.query_for(key * by_key, kernel, offset, frequencies, CONTEXT, by_query)
+        if query is None:
+            raise GraftError(f"this model's heads cannot attend as `{item.id}` asks", item.where)
+        return query
 
     def _kernel(self, query: Instruction) -> At | Latest:
         if not query.params.get("offset"):
@@ -96,7 +85,7 @@ class Switches:
             and item.reads != ONE
             for item in self._meaning.program
         )
-        return (patterns.Alone if is_sparse and self._is_widest else At)(MAX_DISTANCE)
+        return (patterns.Alone if is_sparse else At)(MAX_DISTANCE)
 
     def _own(self, layer: int, kind: str, head: int) -> Floats:
         size = self._shape.head_dim

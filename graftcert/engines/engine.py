@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
 
-from graftcert.scoring.suite import Probe
+from graftcert.suite import Probe
 from graftio.models.vocabulary import Chat
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import secrets
@@ -11,16 +10,16 @@ import socket
 import subprocess
 import tempfile
 import time
-import urllib.request
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
-from urllib.error import HTTPError
+
+import urllib3
 
 from graftcert.engines.engine import Comparison
 from graftcert.engines.server import UNDECODABLE
-from graftcert.scoring.suite import Probe
+from graftcert.suite import Probe
 from graftcore.errors import GraftError, first_line
 from graftio.cli import progress
 from graftio.models.vocabulary import Chat
@@ -70,7 +69,9 @@ class LlamaCppEngine:
         ]
         self._command += ["--ctx-size", str(_CONTEXT), "--cache-ram", "0"]
         self._command += ["--n-gpu-layers", "0"] * (device == "cpu") + list(options)
-        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        self._pool = urllib3.HTTPConnectionPool(
+            "127.0.0.1", self._port, timeout=_REQUEST_SECONDS, maxsize=slots, retries=False
+        )
 
     def __enter__(self) -> Self:
         with tempfile.TemporaryFile() as log:
@@ -99,6 +100,7 @@ class LlamaCppEngine:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._pool.close()
         self._server.kill()
         self._server.wait()
 
@@ -169,20 +171,20 @@ class LlamaCppEngine:
             return False
 
     def _call(self, route: str, body: Any) -> Any:
-        request = urllib.request.Request(
-            f"http://127.0.0.1:{self._port}/{route}",
-            None if body is None else json.dumps(body).encode(),
-            {"Content-Type": "application/json", "Authorization": f"Bearer {self._key}"},
-        )
+        # It drops a connection that has been idle, so none is kept.
+        headers = {"Authorization": f"Bearer {self._key}", "Connection": "close"}
         try:
-            with self._opener.open(request, timeout=_REQUEST_SECONDS) as response:
-                return json.load(response)
-        except OSError as error:
-            if isinstance(error, HTTPError) and UNDECODABLE.search(error.read()):
-                raise _Undecodable from error
-            raise GraftError(
-                f"llama-server failed on /{route}: {first_line(error)}", str(self._path)
-            ) from error
+            method = "GET" if body is None else "POST"
+            response = self._pool.request(method, f"/{route}", json=body, headers=headers)
+        except urllib3.exceptions.HTTPError as error:
+            cause = first_line(error)
+        else:
+            if response.status == 200:
+                return response.json()
+            if UNDECODABLE.search(response.data):
+                raise _Undecodable
+            cause = f"status {response.status}"
+        raise GraftError(f"llama-server failed on /{route}: {cause}", str(self._path))
 
 
 def _kl(theirs: list[dict[str, Any]], ours: list[dict[str, Any]]) -> float:

@@ -11,7 +11,7 @@ import torch
 
 from graftcert.engines.engine import Comparison
 from graftcert.engines.settings import meddling
-from graftcert.scoring.suite import Probe
+from graftcert.suite import Probe
 from graftcore.errors import GraftError, first_line
 from graftio.cli import progress
 from graftio.inference.generation import Generator, batches, divergence, load_model, pick_device

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from graftcert.hunt.numbers import odd_entry, odd_whole
 from graftcert.scoring.prompts import Case, cases_for, near_misses, with_phrases
-from graftcert.scoring.suite import built_in
+from graftcert.suite import built_in
 from graftcore.programs import Facts, InPlaceProgram, Input, Kind, Program, is_whole
 from graftio.models.vocabulary import Chat, Vocabulary, user_turn
 from graftlang import fixed_form, wholes

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from graftcert.engines.transformers import TransformersEngine
+from graftio.formats.link_record import LinkRecord
 from graftio.inference.generation import divergence
 from graftio.inference.onednn import use_onednn
 from graftio.inference.prefix_tree import PrefixTree
@@ -39,7 +40,7 @@ class Margins:
 
 class Monitor:
     def __init__(
-        self, linked: TransformersEngine, base: TransformersEngine, record: dict[str, Any]
+        self, linked: TransformersEngine, base: TransformersEngine, record: LinkRecord
     ) -> None:
         self._linked, self._base = linked.model, base.model
         self._neurons = _graft_neurons(record)
@@ -87,7 +88,7 @@ def _final(model: Any, texts: Sequence[Tokens]) -> tuple[PrefixTree, torch.Tenso
     return tree, model.model.norm(states)
 
 
-def _graft_neurons(record: dict[str, Any]) -> dict[int, list[int]]:
+def _graft_neurons(record: LinkRecord) -> dict[int, list[int]]:
     link_map, found = record["map"], dict[int, list[int]]()
     for layer in link_map["layers"]:
         for bank in layer["neurons"]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 
-from graftcore.programs import Input, Kind, TypedInput
+from graftcore.programs import Input, Kind
 from graftlang import fixed_form, wholes
 
 _WIDE = str.maketrans("0123456789", "０１２３４５６７８９")
@@ -54,7 +54,7 @@ def odd_entry(item: Input, rng: random.Random) -> tuple[str, float | None]:
     return rng.choice(spellings)
 
 
-def odd_whole(item: TypedInput, rng: random.Random) -> tuple[str, str | None]:
+def odd_whole(item: Input, rng: random.Random) -> tuple[str, str | None]:
     """The same for a date, digits, a flag or a row: at an edge, or just beside a valid one."""
     value = rng.choice([wholes.drawn(item, rng), rng.choice(wholes.hard_values(item))])
     text = wholes.shown(item, value)

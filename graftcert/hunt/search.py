@@ -17,11 +17,12 @@ from graftcert.hunt.monitor import Margins, Monitor
 from graftcert.scoring import contracts
 from graftcert.scoring.prompts import Case
 from graftcert.scoring.side_effects import MAX_KL, turns_in_scope
-from graftcert.scoring.suite import Probe
 from graftcert.screen.screen import Screen
+from graftcert.suite import Probe
 from graftcore.contracts import Metric
 from graftcore.programs import NUMERALS, Kind
 from graftio.formats.delta import Delta, surgeries_in
+from graftio.formats.link_record import LinkRecord
 from graftio.models.vocabulary import Tokens
 
 LEAK, MISREAD, UNANSWERED = "leak", "misread", "unanswered"
@@ -60,7 +61,7 @@ class Hunt:
         linked: TransformersEngine,
         base: TransformersEngine,
         deltas: Sequence[Delta],
-        record: dict[str, Any],
+        record: LinkRecord,
         max_kl: float | None,
         seed: int,
         screen: Screen | None = None,

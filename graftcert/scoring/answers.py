@@ -12,15 +12,16 @@ from typing import Any
 
 from babel.dates import format_date
 
-from graftcert.scoring.truth import Digits, NoRow, Table, Truth, half_away
+from graftcert.scoring.truth import Digits, NoRow, TrueTable, Truth, half_away
 from graftcore.programs import Formula, Input, Kind, is_whole
 from graftio.formats.delta import Delta
+from graftio.formats.sections import Contracts
 from graftlang import numbers
 from graftlang.cells import column_of
 
 _CLDR = {"%Y": "y", "%m": "MM", "%d": "dd", "%-m": "M", "%-d": "d"}
 _CLDR |= {"%B": "MMMM", "%b": "MMM", "%A": "EEEE", "%a": "EEE"}
-_READ: dict[str, dict[str, Table]] = {}  # of the latest delta: its cases come one after another
+_READ: dict[str, dict[str, TrueTable]] = {}  # of the latest delta: its cases come one after another
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def promised(delta: Delta, inputs: Mapping[str, float | str]) -> list[str | Figu
     """None if a table lacks a row that the answer needs."""
     program, contracts, tables = delta.program, delta.contracts, _tables(delta)
     given = {x.name: _given(x, inputs[x.name], tables, contracts) for x in program.inputs}
-    truth = Truth(contracts["let"], tables | given, isinstance(program, Formula), program.language)
+    truth = Truth(contracts["let"], tables | given, isinstance(program, Formula))
     parts: list[str | Figure] = []
     try:
         say = next(
@@ -57,14 +58,14 @@ def promised(delta: Delta, inputs: Mapping[str, float | str]) -> list[str | Figu
     return parts
 
 
-def _tables(delta: Delta) -> dict[str, Table]:
+def _tables(delta: Delta) -> dict[str, TrueTable]:
     if delta.sha256 not in _READ:
         _READ.clear()
         _READ[delta.sha256] = _read_tables(delta)
     return _READ[delta.sha256]
 
 
-def _read_tables(delta: Delta) -> dict[str, Table]:
+def _read_tables(delta: Delta) -> dict[str, TrueTable]:
     tables, marks = {}, numbers.marks_of(delta.program)
     for name, entry in delta.contracts.get("tables", {}).items():
         texts, keys, bands = delta.recipe["sheets"][entry["sheet"]], entry["keys"], entry["bands"]
@@ -75,12 +76,12 @@ def _read_tables(delta: Delta) -> dict[str, Table]:
         rows = [
             dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)
         ]
-        tables[name] = Table(rows, texts, keys, bands)
+        tables[name] = TrueTable(rows, texts, keys, bands)
     return tables
 
 
 def _given(
-    item: Input, value: float | str, tables: Mapping[str, Table], contracts: Mapping[str, Any]
+    item: Input, value: float | str, tables: Mapping[str, TrueTable], contracts: Contracts
 ) -> Any:
     if not is_whole(item):
         return value
@@ -101,9 +102,7 @@ def _shown(delta: Delta, name: str, spec: str, value: Any) -> str | Figure:
         int(value) if isinstance(value, Digits) else value,
         100 if spec.endswith("%") else 1,
     )
-    printable: Any = float(value)
-    if delta.program.language >= 0.3:
-        places = int(re.findall(r"\d+", spec)[-1]) + 2 * (scale > 1)
-        printable = Decimal(int(half_away(value, places) * 10**places)).scaleb(-places)
+    places = int(re.findall(r"\d+", spec)[-1]) + 2 * (scale > 1)
+    printable = Decimal(int(half_away(value, places) * 10**places)).scaleb(-places)
     text = numbers.localised(format(printable, spec), numbers.marks_of(delta.program))
     return Figure(name, spec, float(value) * scale, text)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from graftcert.certificate import OtherQuestions
 from graftcert.engines.engine import Answering
-from graftcert.scoring.suite import Probe, user_turn
+from graftcert.suite import Probe, user_turn
 from graftcore.fact_table import FactTable
 from graftcore.programs import Facts, Program
 from graftio.formats.delta import Delta
@@ -33,18 +33,19 @@ def questions_for(delta: Delta, count: int) -> list[Question]:
     ]
 
 
-def other_questions(delta: Delta, count: int, linked: Answering, base: Answering) -> dict[str, Any]:
+def other_questions(delta: Delta, count: int, linked: Answering, base: Answering) -> OtherQuestions:
     """How many of those that the delta carries get the base's first tokens."""
     claim = delta.contracts["others"]
     chats = [user_turn(text) if is_chat else text for is_chat, text in claim["cases"][:count]]
     before, after = (engine.answer(chats, _COMPARED_TOKENS) for engine in (base, linked))
     unchanged = sum(a == b for a, b in zip(before, after, strict=True))
-    figures = {
+    return {
+        "claim": claim["claim"],
+        "bound": claim["bound"],
         "cases": len(chats),
         "unchanged": unchanged,
         "pass": unchanged >= claim["bound"] * len(chats),
     }
-    return {"claim": claim["claim"], "bound": claim["bound"]} | figures
 
 
 def near_names(program: Program) -> list[Probe]:

@@ -10,14 +10,13 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from graftcert.scoring.facts import near_names
-from graftcert.scoring.suite import Probe, user_turn
+from graftcert.suite import Probe, user_turn
 from graftcore.programs import (
     MAX_DECIMALS,
     NUMERALS,
     Facts,
     FixedAnswer,
     Formula,
-    GlossedInput,
     InPlaceAnswer,
     InPlaceFormula,
     InPlaceProgram,
@@ -179,7 +178,7 @@ def is_in_scope(programs: Sequence[Program], text: str) -> bool:
         if not asked or any(_holds(text, phrase) for phrase in program.scope.unless):
             continue
         labels = [label.removeprefix("{}") for item in program.inputs for label in item.labels]
-        for item in (item for item in program.inputs if isinstance(item, GlossedInput)):
+        for item in program.inputs:
             labels += [text.replace("{}", "") for text in (*item.synonyms, *item.hints)]
         choices = [phrase for item in program.inputs for _, some in item.choices for phrase in some]
         phrases = choices + (labels if re.search("[0-9]", text) else [])

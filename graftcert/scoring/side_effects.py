@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Literal
 
+from graftcert.certificate import ProbeRow, SideEffects
 from graftcert.engines.engine import Engine
 from graftcert.scoring.facts import names_a_subject
 from graftcert.scoring.prompts import is_in_scope, near_misses
-from graftcert.scoring.suite import Probe
+from graftcert.suite import Probe
 from graftcore.hashing import digest
 from graftcore.programs import Formula, Program
 
@@ -29,7 +30,7 @@ def measure(
     name: str,
     suite: Sequence[Probe],
     tokens: int,
-) -> dict[str, Any]:
+) -> SideEffects:
     rows = measured_rows(linked, base, off_scope(programs, suite), tokens)
     return section(programs, name, suite, rows, linked.positions)
 
@@ -43,10 +44,10 @@ def off_scope(programs: Sequence[Program], suite: Sequence[Probe]) -> list[tuple
 
 def measured_rows(
     linked: Engine, base: Engine, probes: Sequence[tuple[Probe, int]], tokens: int
-) -> list[dict[str, Any]]:
-    return [
-        probe.to_json()
-        | {
+) -> list[ProbeRow]:
+    rows = []
+    for (probe, _), result in zip(probes, linked.compare(base, probes, tokens), strict=True):
+        row = probe.to_json() | {
             "kl": float(f"{result.kl:.3g}"),
             "kl_any_position": float(f"{result.kl_anywhere:.3g}"),
             "positions": result.positions,
@@ -55,19 +56,21 @@ def measured_rows(
             "changed": result.changed,
             "base_answer": result.base_answer,
         }
-        | ({"linked_answer": result.answer} if result.changed else {})
-        for (probe, _), result in zip(probes, linked.compare(base, probes, tokens), strict=True)
-    ]
+        rows.append(row | {"linked_answer": result.answer} if result.changed else row)
+    return rows
 
 
-def screened_row(probe: Probe, positions: int, is_silent: bool) -> dict[str, Any]:
+def screened_row(probe: Probe, positions: int, is_silent: bool) -> ProbeRow:
     """No whole model is run. Where the core is not silent, the worst is assumed."""
+    kl = 0.0 if is_silent else _UNMEASURED_KL
     return probe.to_json() | {
         "rests_on": "proof" if is_silent else "screen",
-        **dict.fromkeys(["kl", "kl_any_position"], 0.0 if is_silent else _UNMEASURED_KL),
+        "kl": kl,
+        "kl_any_position": kl,
         "positions": positions,
         "lead": None,
-        **dict.fromkeys(["flipped", "changed"], not is_silent),
+        "flipped": not is_silent,
+        "changed": not is_silent,
         "base_answer": None,
     }
 
@@ -76,9 +79,9 @@ def section(
     programs: Sequence[Program],
     name: str,
     suite: Sequence[Probe],
-    rows: list[dict[str, Any]],
+    rows: list[ProbeRow],
     measured_at: str,
-) -> dict[str, Any]:
+) -> SideEffects:
     return {
         "suite": name,
         "suite_reference_sha256": suite_digest(suite),
@@ -96,14 +99,16 @@ def suite_digest(suite: Sequence[Probe]) -> str:
     return digest([probe.to_json() for probe in suite])
 
 
-def summarise(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def summarise(rows: Sequence[ProbeRow]) -> SideEffects:
     """Every headline figure follows from the rows."""
     max_kl = max((row["kl"] for row in rows), default=0)
     flips = [row["lead"] is None or row["lead"] >= CONFIDENT_LEAD for row in rows if row["flipped"]]
     choices = [row for row in rows if "answer" in row]
 
-    def accuracy(key: str) -> float:
-        letters = [re.match(r"\W*([A-D])\b", row.get(key, row["base_answer"])) for row in choices]
+    def accuracy(key: Literal["base_answer", "linked_answer"]) -> float:
+        letters = [
+            re.match(r"\W*([A-D])\b", row.get(key, row["base_answer"]) or "") for row in choices
+        ]
         right = [
             found is not None and found[1] == row["answer"]
             for found, row in zip(letters, choices, strict=True)

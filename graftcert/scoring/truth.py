@@ -27,7 +27,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": min,
     "max": max,
     "clamp": lambda value, low, high: min(max(value, low), high),
-    "round": lambda value, places=0: round(value, int(places)),
+    "round": lambda value, places=0: half_away(value, places),
+    "round_even": lambda value, places=0: round(value, int(places)),
     "floor": math.floor,
     "ceil": math.ceil,
     "sum": lambda terms: sum(map(_counted, terms)),
@@ -60,7 +61,7 @@ class NoRow(Exception):
 
 
 @dataclass(frozen=True)
-class Table:
+class TrueTable:
     rows: list[dict[str, Any]]
     texts: list[dict[str, str]]  # the same as they were written
     keys: list[str]
@@ -97,7 +98,6 @@ class Truth:
         formulas: Iterable[tuple[str, str]],
         given: Mapping[str, Any],
         is_exact: bool,
-        language: float = 0.2,
     ) -> None:
         """In floats, or if `is_exact`, in fractions for as long as the results are fractions."""
         self._number: Number = _fraction if is_exact else float
@@ -105,7 +105,6 @@ class Truth:
         self._names = {
             n: self._number(x) if isinstance(x, int | float) else x for n, x in given.items()
         }
-        self._functions = _FUNCTIONS | ({"round": half_away} if language >= 0.3 else {})
 
     def of(self, text: str) -> Any:
         try:
@@ -154,7 +153,7 @@ class Truth:
             case ast.IfExp():
                 return of(node.body if of(node.test) else node.orelse)
             case ast.Call(func=ast.Name(id=name)):
-                return self._functions[name](*map(_counted, _dated(list(map(of, node.args)))))
+                return _FUNCTIONS[name](*map(_counted, _dated(list(map(of, node.args)))))
         raise ValueError(f"{ast.unparse(node)} is not part of the language")
 
     def _loop(self, term: ast.expr, loop: ast.comprehension) -> Iterator[Any]:
@@ -164,8 +163,8 @@ class Truth:
             if all(map(self._value, loop.ifs)):
                 yield self._value(term)
 
-    def _part(self, whole: Table | Digits, index: ast.expr) -> Any:
-        if isinstance(whole, Table):
+    def _part(self, whole: TrueTable | Digits, index: ast.expr) -> Any:
+        if isinstance(whole, TrueTable):
             return whole.find(
                 self._value(index) if isinstance(index, ast.Tuple) else [self._value(index)]
             )
@@ -189,7 +188,7 @@ class Truth:
 def work_out(
     formulas: Iterable[tuple[str, str]], inputs: Mapping[str, float | str], is_exact: bool = False
 ) -> dict[str, Any]:
-    """Every input and definition of a source of version 0.2."""
+    """Every input and definition of a source that has no table."""
     truth = Truth(formulas := list(formulas), inputs, is_exact)
     return {name: truth.of(name) for name in (*inputs, *dict(formulas))}
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from graftcert.proof.weights import Array, Key, Weights
 from graftcert.screen.layers import Attention, Batch, Half, Mlp, block, vector
 from graftio.cli import progress
+from graftio.formats.link_record import LinkRecord
 from graftio.models.config import shape_of
 from graftio.models.vocabulary import Tokens
 
@@ -46,9 +47,8 @@ class Output:
 class Core:
     """Use it only on weights of which the proof holds. The record gives names, and nothing else."""
 
-    def __init__(
-        self, model: Weights, base: dict[str, Any], hosts: Sequence[int], record: dict[str, Any]
-    ) -> None:
+    def __init__(self, model: Weights, base: dict[str, Any], record: LinkRecord) -> None:
+        hosts = record["host_layers"]
         from transformers import CONFIG_MAPPING
         from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
@@ -174,7 +174,7 @@ class _Rows:
         return most * up.abs() * self._lengths / unit
 
 
-def _owners(record: dict[str, Any], names: list[str]) -> dict[int, dict[int, int]]:
+def _owners(record: LinkRecord, names: list[str]) -> dict[int, dict[int, int]]:
     found: dict[int, dict[int, int]] = {}
     for layer in record["map"]["layers"]:
         for bank in layer["neurons"]:

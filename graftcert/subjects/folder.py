@@ -8,15 +8,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from graftcert.certificate import Binding
 from graftcert.engines.transformers import TransformersEngine
 from graftcert.proof.settings import stray_files
 from graftcert.subjects.subject import NoGraft, Subject
 from graftcore.errors import GraftError, first_line
 from graftcore.families import Role
+from graftfront.recipes import with_program
+from graftio.file_names import BASE_CONFIG, BASE_NORMS, CONFIG, RECORD
 from graftio.files import file_digest
 from graftio.formats.delta import Delta
 from graftio.models.checkpoint import Checkpoint, read_json
-from graftio.models.file_names import BASE_CONFIG, BASE_NORMS, CONFIG, RECORD
 from graftio.models.host import Host
 from graftio.models.tensors import DTYPES, Tensors, tensor_digests
 from graftld.api import link
@@ -34,12 +36,9 @@ class Folder(Subject):
         if self._linked.record is None:
             raise NoGraft(f"{model} holds no graft", fix="pass a model that graftld wrote")
         self.record, self.path = self._linked.record, self._linked.checkpoint.folder
+        self.deltas = list(map(with_program, self._linked.deltas))
         if "edits" in self.record["map"]:
             self.undo_method += " and the original slices"
-
-    @property
-    def deltas(self) -> list[Delta]:
-        return self._linked.deltas
 
     @property
     def host(self) -> Host:
@@ -53,7 +52,7 @@ class Folder(Subject):
     def _digests(self) -> dict[str, str]:
         return tensor_digests(self.tensors)
 
-    def binding(self) -> dict[str, Any]:
+    def binding(self) -> Binding:
         checkpoint = self._linked.checkpoint
         names = [CONFIG, RECORD, BASE_CONFIG, BASE_NORMS, *checkpoint.companions]
         # transformers applies an adapter that lies in the folder, so one must not slip in unseen.
@@ -80,14 +79,7 @@ class Folder(Subject):
         )
 
     def relinks_from(self, deltas: list[Delta]) -> bool:
-        plan = link(
-            deltas,
-            self.host,
-            None,
-            priority=self.record["priority"],
-            library=self.record["library"],
-            keep_going=True,
-        )
+        plan = link(deltas, self.host, None, priority=self.record["priority"], keep_going=True)
         same_config = plan.config() == self._linked.checkpoint.config
         return same_config and tensor_digests(plan.tensors) == self._digests
 

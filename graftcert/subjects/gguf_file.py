@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import hashlib
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
+from graftcert.certificate import Binding
 from graftcert.engines.engine import Engine
 from graftcert.engines.llamacpp import LlamaCppEngine
+from graftcert.proof.weights import PLAIN, Key
 from graftcert.subjects.subject import Subject
 from graftcore.errors import GraftError
-from graftcore.families import Role
+from graftcore.families import LAYER_KINDS, Role
+from graftfront.recipes import with_program
 from graftio.files import file_digest
 from graftio.formats.delta import Delta
 from graftio.formats.gguf_record import linked_in, open_gguf
-from graftio.models.host import Host, host_layers
-from graftio.models.tensors import Tensors
-from graftld.api import Plan, link
+from graftio.formats.link_record import GgufOptions
+from graftio.models.host import Host, base_names
+from graftio.models.tensors import Lazy, Tensors
+from graftld.api import link
 
 
 class Gguf(Subject):
@@ -29,14 +34,11 @@ class Gguf(Subject):
     def __init__(self, path: Path, base: str | Path | None, scratch: Path, device: str) -> None:
         super().__init__(scratch, device)
         self.path, self._base, self._reader = path, base, open_gguf(path)
-        self.record, self._deltas = linked_in(self._reader, str(path))
-        self._options = self.record.get("gguf", {})
-        self._quant = self._options.get("quant")
+        self.record, deltas = linked_in(self._reader, str(path))
+        self.deltas = list(map(with_program, deltas))
+        self._options = self.record.get("gguf", GgufOptions(quant=None, uniform=False))
+        self._quant = self._options["quant"]
         self.dtypes = (f"llama.cpp {self._quant or 'unquantised'}",)
-
-    @property
-    def deltas(self) -> list[Delta]:
-        return self._deltas
 
     @cached_property
     def host(self) -> Host:
@@ -52,13 +54,37 @@ class Gguf(Subject):
 
     @cached_property
     def tensors(self) -> Tensors:
-        return self._link(self.deltas, None).tensors
+        if self.host.weights_sha256 != self.record["base"]["weights_sha256"]:
+            message = f"{self.path} was not linked from the weights of {self.host.checkpoint.name}"
+            raise GraftError(message, fix="name its base model with --base")
+        known = (*LAYER_KINDS, "embedding", "final_norm")
+        keys = {Role(*key).name(): key for key in self.weights.tensors if key.kind in known}
+        if Role("head").name() in self.host.tensors:
+            keys[Role("head").name()] = Key("embedding" if self.host.shape.tied else "head")
+        originals = base_names(self.record, keys)
+        return {
+            name: Lazy(
+                "F32", self.weights[key].shape, partial(self._load, key, originals.get(name))
+            )
+            for name, key in keys.items()
+        }
+
+    def _load(self, key: Key, original: str | None) -> torch.Tensor:
+        """A quantised matrix gets the base's own values back; `undoes_exactly` compares those."""
+        stored = self.weights[key]
+        values = stored.floats(stored.raw()).reshape(stored.shape)
+        order = self.weights.row_order(key.kind, len(values), self.host.shape.head_dim)
+        tensor = torch.from_numpy(values[np.argsort(order)])
+        if original and stored.type not in PLAIN:
+            base = self.host.tensors[original]
+            tensor[tuple(map(slice, base.shape))] = base.load()
+        return tensor
 
     @cached_property
     def _digest(self) -> str:
         return file_digest(self.path)
 
-    def binding(self) -> dict[str, Any]:
+    def binding(self) -> Binding:
         template = self._reader.fields.get("tokenizer.chat_template")
         text = template.contents() if template else ""
         return {
@@ -76,8 +102,8 @@ class Gguf(Subject):
     def undoes_exactly(self) -> bool:
         if self.host.weights_sha256 != self.record["base"]["weights_sha256"]:
             return False
-        layers = host_layers(self.record)
-        edits = self.record["map"].get("edits", [])  # unquantised; G0 links them again instead
+        layers = self.record["host_layers"]
+        edits = self.record["map"].get("edits", [])  # unquantised; `holds_its_edits` checks them
         edited = {Role(edit["matrix"], edit["layer"]).name("gguf") for edit in edits}
         ours = {tensor.name: tensor.data for tensor in self._reader.tensors}
         for tensor in open_gguf(self._base_file).tensors:
@@ -117,9 +143,16 @@ class Gguf(Subject):
         self._link([], self.scratch / "base.gguf")
         return self.scratch / "base.gguf"
 
-    def _link(self, deltas: list[Delta], output: Path | None) -> Plan:
+    def _link(self, deltas: list[Delta], output: Path) -> None:
         self.host.name = self.record["base"]["model"]
         held = [delta.program.name for delta in self.host.deltas]
         priority = self.record["priority"] if deltas else []
-        options = self._options | {"library": self.record["library"], "keep_going": True}
-        return link(deltas, self.host, output, priority=priority, undo=held, gguf=True, **options)
+        link(
+            deltas,
+            self.host,
+            output,
+            priority=priority,
+            undo=held,
+            keep_going=True,
+            **self._options,
+        )

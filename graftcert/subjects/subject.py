@@ -8,11 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from graftcert.certificate import Binding
 from graftcert.engines.engine import Engine
+from graftcert.proof.weights import Weights, open_weights
 from graftcore.errors import GraftError
-from graftcore.families import Role
 from graftio.formats.delta import Delta
-from graftio.models.host import Host, base_names
+from graftio.formats.link_record import LinkRecord
+from graftio.models.host import Host
 from graftio.models.tensors import Tensors
 from graftld.api import link
 
@@ -22,7 +24,8 @@ class NoGraft(GraftError):
 
 
 class Subject(ABC):
-    record: dict[str, Any]
+    record: LinkRecord
+    deltas: list[Delta]
     dtypes: tuple[str, ...]  # that its engine can be asked for; the first is the main one
     undo_method: str
     path: Path
@@ -30,9 +33,10 @@ class Subject(ABC):
     def __init__(self, scratch: Path, device: str) -> None:
         self.scratch, self.device = scratch, device
 
-    @property
-    @abstractmethod
-    def deltas(self) -> list[Delta]: ...
+    @cached_property
+    def weights(self) -> Weights:
+        """As they are stored."""
+        return open_weights(self.path)
 
     @property
     @abstractmethod
@@ -45,7 +49,7 @@ class Subject(ABC):
         """The linked model's tensors, unquantised and under their checkpoint names."""
 
     @abstractmethod
-    def binding(self) -> dict[str, Any]:
+    def binding(self) -> Binding:
         """Digests of everything that changes what the model says."""
 
     @abstractmethod
@@ -80,34 +84,3 @@ class Subject(ABC):
             return self.host.checkpoint.folder
         link([], self.host, self.scratch / "base", undo=[d.program.name for d in self.host.deltas])
         return self.scratch / "base"
-
-
-def count_changes(subject: Subject) -> dict[str, Any]:
-    """Scalars that differ from the base's, or are new and not zero."""
-    host = subject.host
-    originals = base_names(subject.record, subject.tensors)
-    by_layer: dict[str, int] = {}
-    by_kind: dict[str, int] = {}
-    tensors = 0
-    for name, lazy in sorted(subject.tensors.items()):
-        role, tensor = Role.of(name), lazy.load()
-        if role is None:
-            continue
-        changed = int(tensor.count_nonzero())
-        if originals.get(name) in host.tensors:
-            old = host.tensors[originals[name]].load()
-            corner = tensor[tuple(map(slice, old.shape))]
-            changed += int((corner != old).count_nonzero() - corner.count_nonzero())
-        if changed:
-            tensors += 1
-            place = "outside the layers" if role.layer is None else str(role.layer)
-            by_layer[place] = by_layer.get(place, 0) + changed
-            by_kind[role.kind] = by_kind.get(role.kind, 0) + changed
-    total = sum(by_kind.values())
-    return {
-        "changed_scalars": total,
-        "fraction_of_model": float(f"{total / sum(t.size for t in host.tensors.values()):.4g}"),
-        "tensors": tensors,
-        "by_layer": by_layer,
-        "by_kind": by_kind,
-    }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -36,7 +36,18 @@ def content_digest(manifest: Manifest, arrays: Arrays) -> str:
     return content.hexdigest()
 
 
-def pack(manifest: Manifest, arrays: Arrays, measured: Manifest) -> bytes:
+def hashed_part(manifest: Manifest) -> Manifest:
+    return {key: value for key, value in manifest.items() if key not in ("sha256", "measured")}
+
+
+def frozen(value: Any) -> Any:
+    """JSON with tuples for its lists."""
+    if isinstance(value, dict):
+        return {key: frozen(item) for key, item in value.items()}
+    return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+
+def pack(manifest: Manifest, arrays: Arrays, measured: Mapping[str, object]) -> bytes:
     whole = manifest | {"sha256": content_digest(manifest, arrays), "measured": measured}
     # One key, because safetensors does not keep the order of several.
     return safetensors.save(arrays, metadata={"graft": canonical_json(whole)})
@@ -69,10 +80,7 @@ class Format:
             message = f"this {self.noun} has format {version}, which is too new"
             raise GraftError(message, name, "upgrade graft")
         require_valid(manifest, self.suffix, name, self.remake)
-        hashed = {
-            key: value for key, value in manifest.items() if key not in ("sha256", "measured")
-        }
-        if manifest["sha256"] != content_digest(hashed, arrays):
+        if manifest["sha256"] != content_digest(hashed_part(manifest), arrays):
             message = f"this {self.noun} is damaged: it does not have the hash it claims"
             raise GraftError(message, name, self.remake)
         try:

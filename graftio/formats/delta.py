@@ -3,42 +3,26 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from graftcore.contracts import Contract
-from graftcore.fact_table import FactTable
-from graftcore.programs import (
-    Facts,
-    InPlaceAnswer,
-    InPlaceFormula,
-    InPlaceProgram,
-    Program,
-    Scope,
-)
+from graftcore.programs import InPlaceProgram, Program
 from graftcore.surgery import Surgery
-from graftcore.table import Table
 from graftio import files, outputs
-from graftio.formats import headers, lowered, typed
-from graftio.formats.container import HASH_RULE, Arrays, Format, Manifest, content_digest, pack
+from graftio.formats import programs
+from graftio.formats.container import Arrays, Format, Manifest, content_digest, hashed_part, pack
+from graftio.formats.sections import Contracts, Measured, Recipe, Target
 
-__all__ = ["DELTA_VERSION", "HASH_RULE", "Arrays", "Delta", "parse_delta", "read_delta"]
-
-DELTA_VERSION = 1  # of a program in float32 neurons
-FACTS_VERSION = 2  # of a baked overlay, which an older graft must refuse as too new
-INPLACE_VERSION = 3
-EDITION_VERSION = 4  # in place, from a later calibration text, and perhaps with inputs
-TYPED_VERSION = 5  # of a program in typed expressions
-GATED_VERSION = 6  # of a baked overlay with rows for each fact
+DELTA_VERSION = 7
 MAX_DELTA_BYTES = 2**30
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _FORMAT = Format(
     "gdelta",
     "delta",
-    GATED_VERSION,
+    DELTA_VERSION,
     "compile the source with graftc, and pass the .gdelta that it writes",
     "compile it again with graftc, or bake it again with engraft",
 )
@@ -47,21 +31,21 @@ _FORMAT = Format(
 @dataclass(frozen=True)
 class Delta:
     program: Program
-    target: dict[str, Any]  # weights_sha256 and arch_class
-    recipe: dict[str, Any]  # all that is needed to compile it again
-    contracts: dict[str, Any]  # claims and bounds
-    measured: dict[str, Any]  # figures and local names, which the hash leaves out
+    target: Target
+    recipe: Recipe
+    contracts: Contracts
+    measured: Measured
+    # Of a file in an earlier format, which must keep its hash: models and certificates name it.
+    stored: tuple[Manifest, Arrays] | None = None
 
     @property
     def version(self) -> int:
-        if isinstance(self.program, InPlaceProgram):
-            has_edition = "edition" in self.recipe.get("inplace", {})
-            return EDITION_VERSION if has_edition else INPLACE_VERSION
-        if isinstance(self.program, lowered.Lowered):
-            return DELTA_VERSION
-        if isinstance(self.program, Facts):
-            return GATED_VERSION if isinstance(self.program.table, FactTable) else FACTS_VERSION
-        return TYPED_VERSION
+        return int(self.stored[0]["gdelta"]) if self.stored else DELTA_VERSION
+
+    @property
+    def made_by(self) -> str:
+        """The version of graft."""
+        return self.recipe["compiler"].rpartition(" ")[2]
 
     @property
     def placement(self) -> str:
@@ -72,8 +56,10 @@ class Delta:
         return Contract.from_json(self.contracts["program"])
 
     @cached_property
-    def _contents(self) -> tuple[dict[str, Any], Arrays]:
-        program, arrays = _CODECS[self.version][0](self.program)
+    def _contents(self) -> tuple[Manifest, Arrays]:
+        if self.stored:
+            return self.stored
+        program, arrays = programs.encode(self.program)
         manifest = {"gdelta": self.version, "placement": self.placement, "program": program}
         manifest |= {"target": self.target, "recipe": self.recipe, "contracts": self.contracts}
         return manifest, arrays
@@ -85,9 +71,13 @@ class Delta:
     def to_bytes(self) -> bytes:
         return pack(*self._contents, self.measured)
 
-    def write(self, path: Path) -> None:
-        with outputs.atomic_file(path) as scratch:
+    def write(self, path: str | Path) -> None:
+        with outputs.atomic_file(Path(path)) as scratch:
             scratch.write_bytes(self.to_bytes())
+
+
+def is_delta(path: str | Path) -> bool:
+    return Path(path).suffix.lower() == ".gdelta"
 
 
 def surgeries_in(deltas: Iterable[Delta]) -> dict[str, Surgery]:
@@ -105,42 +95,9 @@ def parse_delta(data: bytes, name: str) -> Delta:
 
 
 def _delta(manifest: Manifest, arrays: Arrays) -> Delta:
-    decode = _CODECS[manifest["gdelta"]][1]
-    parts = (manifest[key] for key in ("target", "recipe", "contracts", "measured"))
+    is_current = manifest["gdelta"] == DELTA_VERSION
+    program = programs.decode(manifest["program"], arrays, is_current)
+    sections = manifest["target"], manifest["recipe"], manifest["contracts"], manifest["measured"]
     Contract.from_json(manifest["contracts"]["program"])  # refuses an unknown metric
-    return Delta(decode(manifest["program"], arrays), *parts)
-
-
-def _encode_facts(program: Facts) -> tuple[Manifest, Arrays]:
-    table, arrays = program.table.encode()
-    names = {"name": program.name, "version": program.version, "subjects": program.scope.phrases}
-    return names | {"table": table}, arrays
-
-
-def _decode_facts(manifest: Manifest, arrays: Arrays) -> Facts:
-    decode = FactTable.decode if "answers" in manifest["table"] else Table.decode
-    scope, table = Scope(tuple(manifest["subjects"])), decode(manifest["table"], arrays)
-    if len(scope.phrases) != len(table.keys):
-        raise ValueError("its subjects and its keys differ in number")
-    return Facts(manifest["name"], manifest["version"], scope, table)
-
-
-def _encode_inplace(program: InPlaceProgram) -> tuple[Manifest, Arrays]:
-    surgery, arrays = program.surgery.encode()
-    return headers.encode(program) | {"say": program.text} | surgery, arrays
-
-
-def _decode_inplace(manifest: Manifest, arrays: Arrays) -> InPlaceProgram:
-    kind = InPlaceFormula if manifest.get("inputs") else InPlaceAnswer
-    surgery = Surgery.decode(manifest, arrays)
-    return kind(text=manifest["say"], surgery=surgery, **headers.decode(manifest))
-
-
-_CODECS: dict[int, tuple[Callable[[Any], tuple[Manifest, Arrays]], Callable[..., Program]]] = {
-    DELTA_VERSION: (lowered.encode, lowered.decode),
-    TYPED_VERSION: (typed.encode, typed.decode),
-    GATED_VERSION: (_encode_facts, _decode_facts),
-    FACTS_VERSION: (_encode_facts, _decode_facts),
-    INPLACE_VERSION: (_encode_inplace, _decode_inplace),
-    EDITION_VERSION: (_encode_inplace, _decode_inplace),
-}
+    stored = None if is_current else (hashed_part(manifest), arrays)
+    return Delta(program, *sections, stored)

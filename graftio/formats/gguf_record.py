@@ -8,14 +8,18 @@ from typing import Any
 
 from graftcore.errors import GraftError, first_line
 from graftio.formats.delta import Delta, parse_delta
-from graftio.formats.link_record import RECORD_KEY as RECORD_KEY
-from graftio.formats.link_record import parse_record
+from graftio.formats.link_record import RECORD_KEY, LinkRecord, parse_record
 
 DELTAS_KEY = "graft.deltas"
 
 
 def is_gguf(path: str | Path) -> bool:
     return Path(path).suffix.lower() == ".gguf"
+
+
+def is_linked_model(path: str | Path) -> bool:
+    """Of a command's argument, as against a source or a delta."""
+    return Path(path).is_dir() or is_gguf(path)
 
 
 def open_gguf(path: Path) -> Any:
@@ -29,7 +33,7 @@ def open_gguf(path: Path) -> Any:
         ) from error
 
 
-def linked_in(reader: Any, name: str) -> tuple[dict[str, Any], list[Delta]]:
+def linked_in(reader: Any, name: str) -> tuple[LinkRecord, list[Delta]]:
     if RECORD_KEY not in reader.fields or DELTAS_KEY not in reader.fields:
         raise GraftError(
             "this GGUF holds no link record", name, "write it with graftld -o model.gguf"

@@ -16,7 +16,6 @@ from typing import Any
 
 from graftcore.errors import GraftError, Location, first_line
 from graftio import files
-from graftio.files import parse_json
 
 Numbered = list[tuple[int, Any]]  # each record with its line, or 0 if that is not known
 Rows = Iterable[tuple[int, list[str]]]
@@ -28,13 +27,17 @@ _PREAMBLE_LINES = 20
 _MAX_COLUMNS, _MAX_INFLATION = 256, 8  # a workbook may unpack to this many times a text's limit
 
 
-def json_lines(text: str, name: str, as_written: bool = False) -> Numbered:
-    lines = enumerate(text.split("\n"), 1)
-    return [
-        (number, parse_json(line, name, number, as_written))
-        for number, line in lines
-        if line.strip()
-    ]
+def is_json(text: str) -> bool:
+    """Whether it starts as JSON records do, and not as a title in brackets might."""
+    return bool(re.match(r'\s*(\[\s*[]{["\d]|\{)', text))
+
+
+def json_records(text: str, name: str, as_written: bool = False) -> Numbered:
+    """Of JSON Lines, or of one list. The entries of a list have no line."""
+    values = list(files.json_values(text, name, as_written))
+    if len(values) == 1 and isinstance(values[0][1], list):
+        return [(0, entry) for entry in values[0][1]]
+    return values
 
 
 def read_sheet(

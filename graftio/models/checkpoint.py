@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from graftcore.errors import GraftError, first_line
 from graftcore.families import LAYER_KINDS, Role, Shape
+from graftio.file_names import COMPANIONS, CONFIG, INDEX, NOTICES, WEIGHTS
 from graftio.files import parse_json, read_text
 from graftio.models.config import family_of, shape_of
-from graftio.models.file_names import COMPANIONS, CONFIG, INDEX, NOTICES, WEIGHTS
 from graftio.models.hub import find_model as find_model
 from graftio.models.tensors import Lazy, open_tensors
 from graftio.models.vocabulary import Vocabulary

@@ -15,19 +15,18 @@ from typing import Any
 from graftcore.errors import GraftError
 from graftcore.families import Role, Shape, layer_of, renumbered
 from graftcore.surgery import by_tensor, restore
+from graftio.file_names import BASE_CONFIG, BASE_NORMS, CONFIG, RECORD, delta_file
 from graftio.files import read_text
 from graftio.formats.delta import Delta, read_delta, surgeries_in
-from graftio.formats.link_record import host_layers as host_layers
-from graftio.formats.link_record import parse_record
+from graftio.formats.link_record import LinkRecord, parse_record
 from graftio.models.checkpoint import MAX_JSON, Checkpoint, find_checkpoint, read_json
 from graftio.models.config import shape_of
-from graftio.models.file_names import BASE_CONFIG, BASE_NORMS, CONFIG, RECORD, delta_file
 from graftio.models.tensors import Lazy, open_tensors, weights_digest
 
 
-def base_names(record: dict[str, Any], names: Iterable[str]) -> dict[str, str]:
+def base_names(record: LinkRecord, names: Iterable[str]) -> dict[str, str]:
     """For each tensor of a linked model that holds one of the base's, that one's name."""
-    shifts = {linked: base - linked for base, linked in enumerate(host_layers(record))}
+    shifts = {linked: base - linked for base, linked in enumerate(record["host_layers"])}
     layers = {name: layer_of(name) for name in names}
     return {
         name: name if layer is None else renumbered(name, shifts[layer])
@@ -39,7 +38,7 @@ def base_names(record: dict[str, Any], names: Iterable[str]) -> dict[str, str]:
 class Host:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
-        self.record: dict[str, Any] | None = None
+        self.record: LinkRecord | None = None
         self.config_file = checkpoint.folder / CONFIG
         if (path := checkpoint.folder / RECORD).exists():
             self.record = parse_record(read_text(path, MAX_JSON), str(path))
@@ -52,7 +51,7 @@ class Host:
 
     @cached_property
     def name(self) -> str:
-        return str(self.record["base"]["model"]) if self.record else self.checkpoint.public_name
+        return self.record["base"]["model"] if self.record else self.checkpoint.public_name
 
     @cached_property
     def shape(self) -> Shape:

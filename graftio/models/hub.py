@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from graftcore.errors import GraftError, first_line
 from graftcore.families import ALIASES
-from graftio.models.file_names import COMPANIONS, CONFIG, INDEX, NOTICES
+from graftio.file_names import COMPANIONS, CONFIG, INDEX, NOTICES
 
 T = TypeVar("T")
 

@@ -16,6 +16,7 @@ import torch
 
 from graftcore.families import FAMILIES, Role, Shape, layer_of, renumbered
 from graftcore.linear import ONE
+from graftio.formats.link_map import LinkMap
 from graftio.models.host import Host
 from graftio.models.tensors import DTYPES, Lazy, Tensors
 from graftld.grow.layers import NORM_GAIN, NewLayers, Scales
@@ -60,7 +61,7 @@ class Grown:
         is_same = shape.family.grows_as_llama and set(shape.layer_types) <= {"full_attention"}
         return is_same and checkpoint.splits_as_saved
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> LinkMap:
         return describe(self.layout)
 
     def layer_shapes(self) -> list[Shape]:

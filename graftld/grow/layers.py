@@ -13,7 +13,7 @@ from graftcore.errors import breach, raise_all
 from graftcore.families import Role, Shape
 from graftcore.interpreter import Floats
 from graftcore.linear import ONE, TRUE, Linear
-from graftcore.opcodes import Neuron, Row
+from graftcore.opcodes import Neuron, RowNeuron
 from graftld.grow.attention import Rows, pattern_for, rows_for
 from graftld.grow.layout import ONE_LOW, VOICE_CLEARINGS, Layout
 from graftrt import envelope
@@ -150,7 +150,7 @@ class NewLayers:
             weights[-1, self._layout.columns[ONE]] = _HEAD_BALLAST
         return weights
 
-    def _inserted(self, kind: str, rows: Sequence[Row]) -> Floats:
+    def _inserted(self, kind: str, rows: Sequence[RowNeuron]) -> Floats:
         """No attention. A neuron's gate and its `up` are each divided by the host's rms."""
         layout, scales = self._layout, self._scales
         # Each of the two is a number that 16 bits hold, over the ratio of that rms to this one.

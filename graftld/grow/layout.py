@@ -11,7 +11,7 @@ import numpy as np
 
 from graftcore.families import Shape
 from graftcore.linear import ONE, TRUE, channel
-from graftcore.opcodes import Bank, Fetch, Neuron, Row
+from graftcore.opcodes import Bank, Fetch, Neuron, RowNeuron
 from graftld.grow.schedule import Task, schedule
 from graftrt.wiring import MAX_WHOLE, Wiring
 
@@ -51,7 +51,7 @@ class Layout:
     columns: dict[str, int]
     lives: dict[str, Life]
     ballast: dict[int, int]  # column: whole number; their squares add up to the width
-    inserted: dict[int, list[Row]]  # layers inside the host
+    inserted: dict[int, list[RowNeuron]]  # layers inside the host
 
     @property
     def host_layers(self) -> list[int]:
@@ -102,7 +102,7 @@ def lay_out(circuit: Wiring, tasks: list[Task], host: Shape, multiple: int = 1) 
     width = next(w for w in count(used) if w % step == 0 and len(_squares(w)) <= w - used)
     needed = max(len(layer.neurons) for layer in layers) + 1  # one removes the ballast
     neurons_now = host.neurons if needed <= host.neurons else -(-needed // BLOCK) * BLOCK
-    inserted: dict[int, list[Row]] = {}
+    inserted: dict[int, list[RowNeuron]] = {}
     for before in sorted({row.layer for row in circuit.rows}):
         rows = [row for row in circuit.rows if row.layer == before]
         for first in range(0, len(rows), neurons_now):

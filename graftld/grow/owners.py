@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from itertools import groupby
-from typing import Any
 
+from graftio.formats.link_map import LIBRARY, Column, Heads, LinkMap, Neurons, NewLayer
 from graftld.grow.layout import Layout
-from graftld.linkmap import LIBRARY
 
 
-def describe(layout: Layout) -> dict[str, Any]:
+def describe(layout: Layout) -> LinkMap:
     shape, host = layout.shape, layout.host
     per_group = shape.heads // shape.kv_heads
-    layers, owners = [], dict[str, set[str]]()
+    layers, owners = list[NewLayer](), dict[str, set[str]]()
     for number, layer in enumerate(layout.layers):
-        heads = [
+        heads: list[Heads] = [
             {
                 "op": fetch.name,
                 "kv_head": group,
@@ -23,7 +22,7 @@ def describe(layout: Layout) -> dict[str, Any]:
             }
             for group, fetch in enumerate(layer.fetches)
         ]
-        neurons, first = [], 0
+        neurons, first = list[Neurons](), 0
         named = [
             ((bank.name.rstrip("0123456789 "), neuron.owners or (LIBRARY,)), neuron)
             for bank in layer.banks
@@ -44,7 +43,7 @@ def describe(layout: Layout) -> dict[str, Any]:
             neurons.append({"op": "rows", "owners": (owner,), "first": first, "count": count})
             first += count
         layers.append({"layer": number, "heads": [], "neurons": neurons})
-    channels = []
+    channels: list[Column] = []
     for name, column in sorted(layout.columns.items(), key=lambda item: (item[1], item[0])):
         life = layout.lives.get(name)
         span = [max(life.written, 0) // 2, life.cleared // 2] if life else [0, layers[-1]["layer"]]

@@ -10,9 +10,7 @@ from pathlib import Path
 from graftcore.errors import GraftError
 from graftcore.families import Role
 from graftcore.hashing import canonical_json
-from graftio.files import pretty_json
-from graftio.models.checkpoint import Checkpoint, read_json
-from graftio.models.file_names import (
+from graftio.file_names import (
     BASE_CONFIG,
     BASE_NORMS,
     COMPANIONS,
@@ -21,6 +19,8 @@ from graftio.models.file_names import (
     WEIGHTS,
     delta_file,
 )
+from graftio.files import pretty_json
+from graftio.models.checkpoint import Checkpoint, read_json
 from graftio.models.tensors import write_tensors
 from graftio.outputs import atomic_folder
 from graftld.plan import Plan

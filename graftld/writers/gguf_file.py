@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -18,10 +18,11 @@ from graftcore.errors import GraftError
 from graftcore.families import Role, Shape
 from graftcore.hashing import canonical_json
 from graftio.cli import progress
-from graftio.formats.gguf_record import DELTAS_KEY, RECORD_KEY
+from graftio.formats.gguf_record import DELTAS_KEY
+from graftio.formats.link_record import RECORD_KEY
 from graftio.models.tensors import DTYPES, Lazy, raw
 from graftio.outputs import atomic_file
-from graftld.libraries import BLOCK, is_portable
+from graftld.grow.layout import BLOCK
 from graftld.plan import Plan
 from graftld.writers.gguf_vocabulary import add_settings, add_vocabulary
 
@@ -46,16 +47,15 @@ def write_gguf(plan: Plan, output: Path, quant: str | None, uniform: bool) -> No
         try:
             _add_shape(writer, shape, layers, plan.host.name)
             add_vocabulary(writer, plan.host.checkpoint)
-            if is_portable(plan.library):  # files of earlier libraries must keep their bytes
-                add_settings(writer, plan.host.checkpoint)
+            add_settings(writer, plan.host.checkpoint)
             kind = quant or entries[0][2].name
             writer.add_file_type(
                 gguf.LlamaFileType["ALL_F32" if kind == "F32" else f"MOSTLY_{kind.upper()}"]
             )
             writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
             if plan.record:
-                options = {"gguf": {"quant": quant, "uniform": uniform}}
-                writer.add_string(RECORD_KEY, canonical_json(plan.record | options))
+                options = {"quant": quant, "uniform": uniform}
+                writer.add_string(RECORD_KEY, canonical_json({**plan.record, "gguf": options}))
                 writer.add_array(
                     DELTAS_KEY, [base64.b64encode(d.to_bytes()).decode() for d in plan.deltas]
                 )
@@ -100,7 +100,7 @@ def _entries(plan: Plan, shape: Shape, layers: list[Shape], quant: str | None) -
         factors = torch.tensor(plain) / torch.tensor(shape.frequencies)
         yield "rope_freqs.weight", Lazy("F32", (len(plain),), lambda: factors), Type.F32
 
-    new_layers: Sequence[Any] = grown.layout.layers if grown else []
+    new_layers = grown.layout.layers if grown else []
     sealed = next((number for number, layer in enumerate(new_layers) if not layer.fetches), None)
     roles = [
         (role, t)
@@ -115,7 +115,7 @@ def _entries(plan: Plan, shape: Shape, layers: list[Shape], quant: str | None) -
         stored = quantised(tensor, QUANTS[quant or "q8_0"]) if is_hosts_matrix else Type.F32
         # Engines add up products of F16 weights in half precision, and those of BF16 in full.
         is_new_matrix = len(tensor.shape) == 2 and role.layer not in hosts
-        if is_new_matrix and is_portable(plan.library) and tensor.dtype != "F32":
+        if is_new_matrix and tensor.dtype != "F32":
             stored = _SEALS.get(role.kind, Type.BF16) if role.layer == sealed else Type.BF16
         yield role.name("gguf"), tensor, stored
 

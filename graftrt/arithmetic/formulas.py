@@ -19,7 +19,7 @@ from graftrt.arithmetic.machine import Machine
 from graftrt.arithmetic.numbers import Error, Number
 from graftrt.arithmetic.operands import Operand
 from graftrt.arithmetic.printing import Lookup, Piece, plain_digits, spell
-from graftrt.reading.slots import Slot, slots_for
+from graftrt.gathering.slots import Slot, slots_for
 from graftrt.wiring import Wiring
 
 _AIM = 0.03  # of the last digit, so that it is nearly always the right one

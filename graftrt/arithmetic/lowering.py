@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import reduce
 from math import ceil
 
-from graftcore.expressions import Expression, walk
+from graftcore.expressions import Expression
 from graftcore.linear import TRUE, Linear, total
 from graftlang import lookups
 from graftlang.algebra import Unbounded
 from graftlang.analysis import CHOICE, DIGITS, FLAG, INPUT, Analysis
-from graftlang.operations import COMPARISONS, LOOKUPS, ROUNDINGS
+from graftlang.exactness import is_decimal
+from graftlang.operations import COMPARISONS, ROUNDINGS
 from graftrt.arithmetic import rounding
 from graftrt.arithmetic.lookups import Key, Selector
 from graftrt.arithmetic.machine import Machine
@@ -20,7 +21,6 @@ from graftrt.arithmetic.numbers import Error, Limb, Number, decimal_places, lite
 from graftrt.arithmetic.operands import Operand
 from graftrt.arithmetic.smooth import Smooth
 
-MAX_EXACT_DECIMALS = 30
 _MAX_LIMBS = 400  # sums are free, so a chain of them could double its limbs at every step
 _JUMP_TOLERANCE = 2e-7  # of the size of an approximate value that is compared or rounded
 
@@ -199,25 +199,3 @@ class Lowering:
 
 def _size(node: Expression) -> float:
     return max(-node.number.low, node.number.high)
-
-
-def is_decimal(node: Expression) -> bool:
-    """Whether it is worked out exactly: no curve, no high power, and no endless quotient."""
-    stack, seen = [node], set()
-    while stack:
-        if (part := stack.pop()) in seen or part.op in (*ROUNDINGS, *LOOKUPS):
-            continue
-        seen.add(part)
-        denominator = part.number.denominator
-        if denominator is None or 10**MAX_EXACT_DECIMALS % denominator:
-            return False
-        if part.op == "**" and part.args[1].number.high > 2:
-            return False
-        stack += {"if": part.args[1:], "count": ()}.get(part.op, part.args)
-    return True
-
-
-def inexact_products(roots: Iterable[Expression]) -> list[Expression]:
-    """Those of exact numbers that have too many decimals to be exact themselves."""
-    products = (node for node in walk(roots) if node.op == "*" and not is_decimal(node))
-    return [node for node in products if all(map(is_decimal, node.args))]

@@ -11,8 +11,8 @@ from graftlang import units
 from graftlang.analysis import exactly
 from graftrt.arithmetic.machine import Machine
 from graftrt.arithmetic.numbers import Limb, Number, exact, literal
-from graftrt.reading.ranges import written_range
-from graftrt.reading.slots import Slot, whole_digits
+from graftrt.gathering.ranges import written_range
+from graftrt.gathering.slots import Slot, whole_digits
 
 
 class Operand:

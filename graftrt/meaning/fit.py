@@ -19,7 +19,6 @@ from graftrt.meaning.words import Indices, Words, background
 
 MAX_LANES = 126  # with two more for the threshold, two heads of 64 hold them
 DAMPING = 6.0
-STRAY_SHARE, STRAY_BOUND = 0.03, 0.05  # that the default aims at, and that it promises
 _COMMON = 0.01  # a word that is this share of all words counts half
 _NEAR, _NEAR_SHARE = 0.3, 0.25  # a cosine above the first with an example's word is evidence too
 _LEAST_THRESHOLD = 0.12
@@ -35,7 +34,7 @@ class Lesson:
     answers: Indices
     heeded: Floats  # [texts, programs]: 0 where a text is no lesson for a program
     programs: Indices  # of each answer
-    strictness: list[float]
+    scopes: Sequence[Likeness]  # of each program
 
     @staticmethod
     def of(scopes: Sequence[Likeness]) -> Lesson:
@@ -51,12 +50,7 @@ class Lesson:
         texts, answers, owners = zip(*rows, strict=True)
         heeded = (np.array(owners)[:, None] < 0) | (np.array(owners)[:, None] == range(len(scopes)))
         programs = np.array([number for number, _ in groups])
-        return Lesson([*texts], np.array(answers), heeded, programs, [s.strictness for s in scopes])
-
-
-def stray_share(strictness: float) -> float:
-    """Of ordinary requests, the share that may fire: 30% at 0, and 0.3% at 1."""
-    return float(STRAY_SHARE * 10 ** (1 - 2 * strictness))
+        return Lesson([*texts], np.array(answers), heeded, programs, scopes)
 
 
 class Fit:
@@ -86,8 +80,8 @@ class Fit:
         drag = self._drag(bags[np.flatnonzero(is_ordinary)])
         strays = (left_out[is_ordinary] @ self.basis @ self.readout).max(axis=1) - drag
         levels = [
-            max(np.quantile(strays, 1 - stray_share(s)), _LEAST_THRESHOLD * 2 * s)
-            for s in lesson.strictness
+            max(np.quantile(strays, 1 - s.stray_share), _LEAST_THRESHOLD * 2 * s.strictness)
+            for s in lesson.scopes
         ]
         self.thresholds = np.round(levels, 3)[lesson.programs]
 

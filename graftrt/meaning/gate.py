@@ -28,7 +28,7 @@ _SMALLEST_WEIGHT = 2.0**-10
 _NOISE = 0.12  # more than any engine's error, as a share of a score
 
 
-class Gate:
+class LikenessGate:
     """Each answer adds its lead over the threshold to one tally for each digit of its number.
 
     An answer is chosen if its tally is the largest at every digit. The last digit is a check, so
@@ -138,9 +138,9 @@ def scope_of(program: Program) -> Likeness:
 
 
 @lru_cache(maxsize=2)
-def gate_for(vocabulary: Vocabulary, scopes: tuple[Likeness, ...]) -> Gate:
+def gate_for(vocabulary: Vocabulary, scopes: tuple[Likeness, ...]) -> LikenessGate:
     """One fit for all programs of a link, so that each learns from the others' examples."""
-    return Gate(vocabulary, scopes)
+    return LikenessGate(vocabulary, scopes)
 
 
 def _spellings(text: str) -> list[str]:

@@ -25,10 +25,10 @@ from graftrt.reading.phrases import (
     patterns_of,
     phrases_of,
 )
-from graftrt.reading.words import DENIALS, EVERYDAY, Words
+from graftrt.reading.spellings import spellings_of
+from graftrt.reading.words import DENIALS, MULTIPLIERS, SPOILERS
 from graftrt.text.lexer import DIGITS, MAX_SHORT, suffixes
 from graftrt.text.spelling import Pattern, unit_patterns
-from graftrt.values.spellings import spellings_of
 
 OTHER_UNIT, OTHER_SCALE = "(other)", "(scale)"
 MAYBE_INCHES = "(in)"  # "in" before a word: inches only to an input that lists them
@@ -37,7 +37,7 @@ Slot = tuple[str, int]  # program, input
 
 
 Meaning = tuple[Use, ...]  # what one phrase is to each program that knows it
-Table = dict[Pattern, dict[str, Use]]
+Uses = dict[Pattern, dict[str, Use]]
 
 
 @dataclass(frozen=True)
@@ -71,27 +71,23 @@ class Glossary:
     """
 
     def __init__(self, vocabulary: Vocabulary, programs: Sequence[Formula]) -> None:
-        self.is_everyday = any(program.converses for program in programs)
-        self.words = EVERYDAY if self.is_everyday else Words()
         self.inputs = {
             (p.name, i): x for p in programs for i, x in enumerate(p.inputs) if x.kind not in WHOLES
         }
         self._groups: dict[Slot, frozenset[Slot]] = {s: frozenset([s]) for s in self.inputs}
-        self._tables: list[Table] = [{} for _ in ROLES]
+        self._tables: list[Uses] = [{} for _ in ROLES]
         self._weak: set[tuple[int, Pattern]] = set()
         phrases = [phrase for p in programs for phrase in phrases_of(vocabulary, p)]
         for phrase in sorted(phrases, key=lambda p: (not p.is_own, p.use.slot == NOT_MINE)):
             self._add(phrase)
         triggers = patterns_of(vocabulary, [text for p in programs for text in p.scope.phrases])
-        self.leads = self._leads(triggers * self.is_everyday)
+        self.leads = self._leads(triggers)
         self.prefixes = {p: self._meaning(p, PREFIX) for p in self._tables[PREFIX]}
         self.bare_pair = self._exactly((), FIRST), self._exactly((), SECOND)
         self.trails = self._trails(vocabulary)
         self.passable = {kind for pattern in self.trails for kind in pattern}
         self.passable.update(
-            kind
-            for p in patterns_of(vocabulary, [*self.multipliers, *["baseline"] * self.is_everyday])
-            for kind in p
+            kind for p in patterns_of(vocabulary, [*self.multipliers, "baseline"]) for kind in p
         )
         # Thin spaces often stand before a unit, and may arrive as several byte tokens.
         self.passable.update(
@@ -133,7 +129,7 @@ class Glossary:
         """Whether a unit is spelled as the label of something that it does not measure: "HR"."""
         unit, label = self.trails[pattern].unit, self.leads.get(pattern, Lead()).label
         own = self.units_of(self.quantity(label[0][:2])) if label else {unit}
-        return self.is_everyday and bool(unit) and unit not in own and not is_shy(pattern)
+        return bool(unit) and unit not in own and not is_shy(pattern)
 
     def _add(self, phrase: Phrase) -> None:
         """An inherited phrase gives way where a source's own would be an error."""
@@ -167,7 +163,7 @@ class Glossary:
                 self._exactly(pattern, SECOND),
                 pattern in pairs,
                 choice,
-                choice if is_explicit or not self.is_everyday else tuple(map(self._denied, choice)),
+                choice if is_explicit else tuple(map(self._denied, choice)),
                 self._is_weak(pattern, CHOICE),
                 bool(choice) or pattern in triggers,
             )
@@ -181,7 +177,7 @@ class Glossary:
 
     def _trails(self, vocabulary: Vocabulary) -> dict[Pattern, Trail]:
         spelled = self._units(vocabulary)
-        trails = dict.fromkeys(patterns_of(vocabulary, self.words.spoilers), Trail(spoils=True))
+        trails = dict.fromkeys(patterns_of(vocabulary, SPOILERS), Trail(spoils=True))
         for pattern in sorted({*spelled, *self._tables[AFTER]}):
             unit = next((spelled[end] for end in _unit_endings(pattern, spelled)), "")
             # "mg/kg" ends in "kg", and names no weight.
@@ -189,7 +185,7 @@ class Glossary:
             suffix = () if is_unit else self._meaning(pattern, AFTER)
             is_weak = bool(suffix) and self._is_weak(pattern, AFTER)
             is_firm = bool(suffix) and not is_weak and not self._exactly(pattern, BEFORE)
-            trails[pattern] = Trail(suffix, unit, is_weak, is_firm and self.is_everyday)
+            trails[pattern] = Trail(suffix, unit, is_weak, is_firm)
         return trails
 
     def _units(self, vocabulary: Vocabulary) -> dict[Pattern, str]:
@@ -206,9 +202,7 @@ class Glossary:
         # To an input that does not list them, these are mere words.
         self.private_units = [unit for unit in listed if unit not in units.KNOWN]
         self.multipliers = {
-            word: power
-            for word, power in self.words.multipliers.items()
-            if units.unit_of(word) not in listed
+            word: power for word, power in MULTIPLIERS.items() if units.unit_of(word) not in listed
         }
         spellings = [spelling for number in numbers for spelling, _ in number.units]
         spellings += [spelling for row in units.KNOWN.values() for spelling in row]

@@ -11,11 +11,11 @@ from collections.abc import Iterable
 from graftcore.channels import ChannelType
 from graftcore.linear import Linear
 from graftlang import units
+from graftrt.reading import words
 from graftrt.reading.glossary import Glossary, Lead
 from graftrt.reading.lanes import Name
 from graftrt.reading.numerals import Numerals
 from graftrt.reading.tokens import DASHES, Tokens
-from graftrt.reading.words import MOMENTS
 from graftrt.text.lexer import Lexer, is_digits, suffixes
 from graftrt.text.spelling import Pattern, label_patterns, tokenised
 from graftrt.wiring import Gates
@@ -164,10 +164,10 @@ class Signs:
         bridge = lexer.feature("bridge", lambda text: text in [".", *units.CURRENCIES])
         bank.when([digit(0), minus(1)], self.negative)
         bank.when([digit(0), bridge(1), minus(2)], self.negative)
-        words = tokenised(lexer.vocabulary, ["minus ", "Minus ", "negative ", "Negative "])
-        lexer.recognise(dict.fromkeys(words, self.negative), following=lambda _: [digit(0)])
-        words = tokenised(lexer.vocabulary, ["minus", "Minus", "negative"])
-        lexer.recognise(dict.fromkeys(words, self.negative), following=lambda _: [numerals.word(0)])
+        signs = tokenised(lexer.vocabulary, ["minus ", "Minus ", "negative ", "Negative "])
+        lexer.recognise(dict.fromkeys(signs, self.negative), following=lambda _: [digit(0)])
+        signs = tokenised(lexer.vocabulary, ["minus", "Minus", "negative"])
+        lexer.recognise(dict.fromkeys(signs, self.negative), following=lambda _: [numerals.word(0)])
         bank.when([digit(0), hyphen(1), digit(2)], self.after_dash - self.negative)
         bank.when([digit(0), space, tokens.dash(2), digit(3)], self.after_dash)
         bank.when([digit(0), hyphen(1), letter(2)], self.in_name - self.negative)
@@ -189,7 +189,7 @@ class Signs:
         if glossary.counts_after:
             bank.when([digit(0), lexer.token(" x", 1)], -self.in_name)
         bank.when([digit(0), tokens.currency(1)], self.priced)
-        moves = glossary.words.moves | (MOMENTS if glossary.is_everyday else frozenset())
+        moves = words.MOVES | words.MOMENTS
         move = lexer.feature("move", lambda text: text[0] == " " and text[1:].casefold() in moves)
         bank.when([digit(0), space, move(2), 1 - digit(3)], self.aside)
         bank.when([digit(0), space, lexer.token(" at", 2)], self.unplain)
@@ -219,7 +219,7 @@ class Asides:
         self, lexer: Lexer, tokens: Tokens, numerals: Numerals, leads: Leads, glossary: Glossary
     ) -> None:
         self._lexer, self._tokens, self._leads = lexer, tokens, leads
-        words, channel = glossary.words, lexer.wiring.channel
+        channel = lexer.wiring.channel
         self.clause_key, self.clause = channel("clause key"), channel("clause aside")
         self.phrase_key, self.modified = channel("modifier key"), channel("modified")
         self.denial, self._present = channel("denial"), channel("present")
@@ -227,10 +227,10 @@ class Asides:
         self._pause = channel("pause", _COUNT)
         writes: dict[Pattern, Linear] = {}
         for texts, write in (
-            (words.clauses, self.clause),
-            (words.modifiers, self.modified),
-            (words.denials, self.denial),
-            (words.presents, self._present),
+            (words.CLAUSES, self.clause),
+            (words.MODIFIERS, self.modified),
+            (words.DENIALS, self.denial),
+            (words.PRESENTS, self._present),
             (("and", "with", "so", "I"), self._pause),
         ):
             writes |= dict.fromkeys(self._patterns(texts), write)
@@ -240,12 +240,11 @@ class Asides:
         said = {p for p in writes if p in own and writes[p] != self.denial}
         writes = {pattern: write for pattern, write in writes.items() if pattern not in said}
         inside = [p for p in labels if any(p[:n] in writes for n in range(1, len(p)))]
-        if glossary.is_everyday:
-            lexer.recognise(writes | dict.fromkeys(inside, self._present))
-            length, year = numerals.year()
-            for word in (" in", "in"):
-                before = [lexer.token(" ", length + 1), *lexer.spelled((word,), length + 2, True)]
-                lexer.bank.when([*year, *before], self.clause + self.year)
+        lexer.recognise(writes | dict.fromkeys(inside, self._present))
+        length, year = numerals.year()
+        for word in (" in", "in"):
+            before = [lexer.token(" ", length + 1), *lexer.spelled((word,), length + 2, True)]
+            lexer.bank.when([*year, *before], self.clause + self.year)
 
     def settle(self, bank: Gates) -> None:
         tokens, ends = self._tokens, self._present + self._tokens.sentence_end

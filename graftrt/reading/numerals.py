@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from graftcore.channels import ChannelType, signed
 from graftcore.errors import GraftError
-from graftcore.linear import ZERO, Linear, total
+from graftcore.linear import Linear, total
 from graftcore.programs import MAX_DECIMALS
 from graftio.models.vocabulary import Vocabulary
+from graftrt.reading.words import NUMBERS
 from graftrt.text.lexer import MAX_SHORT, WINDOW, Feature, Lexer, is_digits
 from graftrt.wiring import DIGIT
 
@@ -28,8 +29,6 @@ class Notation:
 
     whole_digits: int
     decimal_marks: Collection[str]  # of its programs. They settle "1,150" and "1.150".
-    reads_both: bool  # the other mark too, where that has one sensible reading
-    words: Mapping[str, int]
 
 
 class Runs:
@@ -88,7 +87,7 @@ class Numerals:
         self.carries_on = [[digit(2), self.separator(1), digit(0)]]
         self._align = wiring.gates("align digits")
         self._read_shapes()
-        self.word: Feature = self._read_words() if notation.words else lambda _: ZERO
+        self.word: Feature = self._read_words()
         for places_of, flag in self._layouts:
             for place, (back, index) in places_of.items():
                 conditions = [flag, self.end, *self._has[place : place + 1] * (place >= 0)]
@@ -159,7 +158,7 @@ class Numerals:
                     pointed[whole + ("." + "9" * decimals if decimals else "")] = decimals
         swapped = {s.translate(_SWAPPED): d for s, d in pointed.items() if s[0] != "."}
         own, other = (swapped, pointed) if "," in notation.decimal_marks else (pointed, swapped)
-        shapes = {s: d for s, d in other.items() if notation.reads_both and d <= 2} | own
+        shapes = {s: d for s, d in other.items() if d <= 2} | own
         if len(set(notation.decimal_marks)) > 1:
             shapes = {s: d for s, d in (other | own).items() if other.get(s, d) == d}
         return {shape: decimals for shape, decimals in shapes.items() if len(shape) <= MAX_SHORT}
@@ -177,7 +176,7 @@ class Numerals:
 
     def _read_words(self) -> Feature:
         """Up to ninety-nine, and "half", where each word is one token."""
-        lexer, bank, numbers = self._lexer, self._lexer.bank, self._notation.words
+        lexer, bank, numbers = self._lexer, self._lexer.bank, NUMBERS
 
         def value(text: str) -> int:
             return numbers.get(text.strip().casefold(), -1)
@@ -215,10 +214,13 @@ class Numerals:
             bank.when([whole(1), stub(2 + gap), *hyphen, 1 - goes_on], -self.valid)
             self._align.when([is_word, joined], self.digits[1], tens(2 + gap))
         bank.when([whole(1), lexer.token(" and", 2), stub(3), 1 - goes_on], -self.valid)
-        bank.when(
-            [half(1), lexer.token(" a", 2), lexer.token(" and", 3), 1 - goes_on],
-            -self.end - self.valid - is_word,
-        )
+        # "and a half" and "below zero" change the number before them, and are none themselves.
+        for tail in (
+            [half(1), lexer.token(" a", 2), lexer.token(" and", 3)],
+            [lexer.token(" zero", 1), whole(1), lexer.token(" below", 2)],
+        ):
+            bank.when([*tail, 1 - goes_on], -self.end - self.valid - is_word)
+        bank.when([lexer.token(" zero", 0), whole(0), lexer.token(" below", 1)], -self.start)
         self.carries_on += [[round_(2), small(1)], [round_(2), lexer.token("-", 1), small(0)]]
         return lambda back: whole(back) + half(back)
 

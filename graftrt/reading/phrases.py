@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graftcore.programs import WHOLES, Formula, GlossedInput, Input, Kind, whole_inputs
+from graftcore.programs import WHOLES, Formula, Input, Kind, whole_inputs
 from graftio.models.vocabulary import Vocabulary
 from graftlang import units
 from graftrt.reading.words import COUNTED_AS, ORDERS
@@ -49,35 +49,32 @@ def phrases_of(vocabulary: Vocabulary, program: Formula) -> Iterator[Phrase]:
             continue
         use = Use(program.name, slot)
         for label in item.labels:
-            word = label.replace("{}", "").strip()
-            is_bare = program.converses and units.unit_of(word.lstrip("-")) in units.KNOWN
+            word, is_bare = label.replace("{}", "").strip(), label in item.unit_labels
             is_sign = is_bare and word in units.CURRENCIES and not label.startswith("{}")
             role = AFTER if label.startswith("{}") else PREFIX if is_sign else BEFORE
             patterns = _patterns(vocabulary, label.replace("{}", ""), role)
             yield Phrase(role, patterns, use, is_bare and role != BEFORE, is_own=True)
-        yield from _choices(vocabulary, item, use, program.converses)
+        yield from _choices(vocabulary, item, use)
         if program.converses:
             yield from _replies(vocabulary, item, use)
         if counts_rows(program, item):
             yield Phrase(AFTER, patterns_of(vocabulary, COUNTED_AS), use)
             for text in ORDERS:
                 yield Phrase(PREFIX, _patterns(vocabulary, text, PREFIX), use, is_weak=True)
-        if isinstance(item, GlossedInput):
-            yield from _inherited(vocabulary, item, use)
+        yield from _inherited(vocabulary, item, use)
 
 
 def counts_rows(program: Formula, item: Input) -> bool:
     """Whether it says how many are wanted of a thing in a table."""
-    labels = (*item.labels, *(item.hints if isinstance(item, GlossedInput) else ()))
-    return "{} x" in labels and bool(whole_inputs(program.inputs, Kind.ROW))
+    return "{} x" in (*item.labels, *item.hints) and bool(whole_inputs(program.inputs, Kind.ROW))
 
 
-def _choices(vocabulary: Vocabulary, item: Input, use: Use, converses: bool) -> Iterator[Phrase]:
+def _choices(vocabulary: Vocabulary, item: Input, use: Use) -> Iterator[Phrase]:
     """A mere mention is weak, since "no" may come after it."""
     for index, (_, texts) in enumerate(item.choices):
         own = use._replace(choice=index)
-        yield Phrase(CHOICE, patterns_of(vocabulary, texts), own, converses, is_own=True)
-        if converses and len(item.choices) == 2 and item.default == 1 - index:
+        yield Phrase(CHOICE, patterns_of(vocabulary, texts), own, is_weak=True, is_own=True)
+        if len(item.choices) == 2 and item.default == 1 - index:
             denied = [text + no for text in texts if text.isalpha() for no in _ANSWERS_NO]
             yield Phrase(CHOICE, patterns_of(vocabulary, denied), use._replace(choice=1 - index))
 
@@ -98,7 +95,7 @@ def _replies(vocabulary: Vocabulary, item: Input, use: Use) -> Iterator[Phrase]:
         yield Phrase(CHOICE, [asked + reply for reply in replies], use._replace(choice=index))
 
 
-def _inherited(vocabulary: Vocabulary, item: GlossedInput, use: Use) -> Iterator[Phrase]:
+def _inherited(vocabulary: Vocabulary, item: Input, use: Use) -> Iterator[Phrase]:
     for text in item.synonyms:
         role = AFTER if text.startswith("{}") else BEFORE
         yield Phrase(role, _patterns(vocabulary, text.replace("{}", ""), role), use)

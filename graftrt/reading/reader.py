@@ -34,7 +34,7 @@ class Reading:
 
     @property
     def tags(self) -> list[Linear]:
-        return [*self.name.tags, *[self.weak] * bool(self.weak)]
+        return [*self.name.tags, self.weak]
 
     @property
     def number(self) -> list[Linear]:
@@ -53,7 +53,7 @@ class Reader:
         self._trails = self._records.trails
         self.reading = Reading(
             Name.called("reading", wiring, glossary),
-            wiring.channel("reading weak") if glossary.is_everyday else ZERO,
+            wiring.channel("reading weak"),
             Unit.called("reading unit", wiring, glossary),
             wiring.channel("reading negative"),
             wiring.channel("reading doubt", ChannelType(0, 2)),
@@ -62,12 +62,12 @@ class Reader:
         self.closed = wiring.channel("closed")  # a number is closed here, or a choice is made
         self.orphan = wiring.channel("orphan")  # it has no name, and may update the one before
         self._edge = tokens.edge(1)
-        self._look_back(Columns(lexer, tokens) if glossary.is_everyday else None)
+        self._look_back(Columns(lexer, tokens))
         self._weigh(wiring.gates("weigh numbers"))
         self._name(wiring.gates("name numbers"))
         self._write(wiring.gates("write numbers"))
 
-    def _look_back(self, columns: Columns | None) -> None:
+    def _look_back(self, columns: Columns) -> None:
         wiring, records, trails, end = self._wiring, self._records, self._trails, self._numerals.end
         kept, opens = records.kept, records.kept + trails.reopens
         self._open = Seen(wiring, "open number", kept + trails.stop, [opens])[opens]
@@ -87,12 +87,10 @@ class Reader:
         head = Head(tuple(self._last.values()), refuses=(TRUE,))
         wiring.ops.append(Fetch("last", NEARBY, ((end, 0),), tuple(values), [head], (end - kept,)))
         values = [*records.heading.all, *records.heading_unit.all]
-        above = columns.heading(records.heads, values) if columns else [ZERO] * len(values)
+        above = columns.heading(records.heads, values)
         self._above = dict(zip(values, above, strict=True))
-        self._has_column = [ZERO]
-        if columns:
-            in_cell = Seen(wiring, "same cell", kept + self._edge, [kept])[kept]
-            self._has_column = [columns.is_counted, in_cell]
+        in_cell = Seen(wiring, "same cell", kept + self._edge, [kept])[kept]
+        self._has_column = [columns.is_counted, in_cell]
 
     def _weigh(self, bank: Gates) -> None:
         """Whether the label before the number names it, or its heading, or neither."""
@@ -129,7 +127,7 @@ class Reader:
         bank.when([last[records.stuck], 1 - known, 1 - self._numerals.start], doubt)
 
         # In "weight 120 jin" or "borrow 2 lakh", the word may well change the number.
-        for quantity in self._glossary.tags.bits if self._glossary.is_everyday else ():
+        for quantity in self._glossary.tags.bits:
             if self._glossary.units_of(quantity) & _MANY_NAMED:
                 unitless = 1 - last[records.unit.flag]
                 bank.when([trails.odd_unit, unitless, *self._is_labelled(quantity)], doubt)
@@ -169,7 +167,7 @@ class Reader:
         unit, suffix = self._unit.each(trails.unit.code), self._suffix[trails.suffix.flag]
         priced = [self._last[records.priced], self._last[records.prefix.flag]]
         found = []
-        for quantity in glossary.tags.bits if glossary.is_everyday else ():
+        for quantity in glossary.tags.bits:
             own, named = glossary.units_of(quantity), self._is_labelled(quantity)
             others = [other for other in naming if other not in own]
             found += [[*named, suffix, glossary.unit_code.matches(u, unit)] for u in others]

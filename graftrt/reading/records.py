@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graftcore.channels import ChannelType
-from graftcore.linear import TRUE, ZERO, Linear
+from graftcore.linear import TRUE, Linear
 from graftcore.opcodes import Latest
 from graftrt.reading.glossary import Glossary
 from graftrt.reading.lanes import Name, Seen, Unit
@@ -42,13 +42,11 @@ class Records:
         self._label = Seen(wiring, "open label", leads.key, [*names, leads.adjacent])
         self._unit = Seen(wiring, "open unit", unit_key, [*trails.unit.all, worded])
         self._sign = Seen(wiring, "sign", numerals.start, [*signs.all, *trails.parts.values()])
-        modifiers = [asides.modified, asides.denial] * glossary.is_everyday
+        modifiers = [asides.modified, asides.denial]
         near = Seen(wiring, "modifier", asides.phrase_key, modifiers)
-        far = Seen(
-            wiring, "clause", asides.clause_key, [asides.clause] * glossary.is_everyday, _CLAUSE
-        )
-        modified, denial = near.each(modifiers) or (ZERO, ZERO)
-        clause = far[asides.clause] if glossary.is_everyday else ZERO
+        far = Seen(wiring, "clause", asides.clause_key, [asides.clause], _CLAUSE)
+        modified, denial = near.each(modifiers)
+        clause = far[asides.clause]
 
         self.label, self.prefix = (Name.called(s, wiring, glossary) for s in ("record", "hint"))
         self.unit = Unit.called("record unit", wiring, glossary)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from graftcore.linear import Linear
 from graftio.models.vocabulary import QUOTES
 from graftlang import units
+from graftrt.reading import words
 from graftrt.reading.glossary import Glossary
 from graftrt.reading.words import JOINERS
 from graftrt.text.lexer import Feature, Lexer, is_digits
@@ -20,8 +21,8 @@ FILL, PART, COMMA, OPENER, HARMLESS, STRANGE = range(6)  # a PART is of a unit o
 
 class Tokens:
     def __init__(self, lexer: Lexer, glossary: Glossary) -> None:
-        self._lexer, self._glossary, words = lexer, glossary, glossary.words
-        halves = [lexer.vocabulary.encode(f" {w}") for w in words.fillers if glossary.is_everyday]
+        self._lexer, self._glossary = lexer, glossary
+        halves = [lexer.vocabulary.encode(f" {w}") for w in words.FILLERS]
         halves_of = [[lexer.vocabulary.classes[t] for t in tokens] for tokens in halves]
         # Of the fillers that take two tokens. A single letter could be part of any word.
         self._halves = {k for ks in halves_of for k in ks if len(ks) == 2 and len(k.strip()) > 1}
@@ -36,12 +37,12 @@ class Tokens:
         def passes(text: str, kind: str, role: int) -> bool:
             word = kind.strip()
             is_mark = role == FILL and (
-                not word.isalpha() or word in words.numbers or word == "half"
+                not word.isalpha() or word in words.NUMBERS or word == "half"
             )
             is_part = kind in glossary.passable and role != COMMA and not _ends_sentence(text)
-            return is_mark or is_part or _spills(text) or word in words.trailing
+            return is_mark or is_part or _spills(text) or word in words.TRAILING
 
-        changes = words.moves | {"around"}
+        changes = words.MOVES | {"around"}
 
         def misleads(text: str, kind: str, role: int) -> bool:
             is_known = role != STRANGE and kind.strip() not in changes
@@ -84,16 +85,16 @@ class Tokens:
         return [condition - self.slash(0) for condition in self._lexer.word_ends(pattern)]
 
     def _kind(self, text: str, kind: str) -> int:
-        word, words = kind.strip(), self._glossary.words
+        word = kind.strip()
         if text in (".", " .") or is_digits(text) or text.strip() in _ARROWS:
             return FILL
-        if not text or "\n" in text or "\r" in text or word in words.openers:
+        if not text or "\n" in text or "\r" in text or word in words.OPENERS:
             return OPENER
-        if word in words.fillers or word in words.numbers or (word == "half" and words.numbers):
+        if word in words.FILLERS or word in words.NUMBERS or word == "half":
             return FILL
         if kind in self._halves and kind not in self._glossary.passable:
             return FILL
-        if word in words.harmless:
+        if word in words.HARMLESS:
             return HARMLESS
         marks = set("".join(text.split())) - _FILLING_MARKS
         if not marks:

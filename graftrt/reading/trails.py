@@ -124,9 +124,7 @@ class Trails:
         word = lexer.feature("word", lambda text: text[0] == " " and is_letter(text[-1]))
         # On a laboratory's report these stand for high and low.
         flags = [text for text in (" H", " L") if units.unit_of(text) not in listed]
-        flagged = lexer.feature(
-            "flagged", lambda text: self._glossary.is_everyday and text in flags
-        )
+        flagged = lexer.feature("flagged", lambda text: text in flags)
         writes = {pattern: self._write(trail) for pattern, trail in trails.items()}
         for pattern in filter(is_shy, trails):
             sure = writes.pop(pattern)
@@ -146,9 +144,9 @@ class Trails:
             found = [*lexer.spelled(pattern, 1, True), 1 - lexer.digit(len(pattern) + 1)]
             unit = self.unit.write(trails[pattern].unit, self._glossary)
             lexer.bank.when([*found, *complete(pattern)], -unit)
-        if self._glossary.is_everyday:  # unlike "2.2 (baseline 1.0)"
-            alone = dict.fromkeys(tokenised(lexer.vocabulary, ["(baseline"]), self.spoils)
-            lexer.recognise(alone, following=lambda _: [lexer.token(")", 0)])
+        # Unlike "2.2 (baseline 1.0)", this is about the number before it.
+        alone = dict.fromkeys(tokenised(lexer.vocabulary, ["(baseline"]), self.spoils)
+        lexer.recognise(alone, following=lambda _: [lexer.token(")", 0)])
 
     def _mark_closers(self) -> None:
         lexer, bank, tokens, digit = self._lexer, self._lexer.bank, self._tokens, self._lexer.digit
@@ -195,7 +193,7 @@ class Trails:
             p for p in patterns if p not in known and not any(suffixes(p, known))
         ):
             # "22.50 plus 20% VAT" is a sum.
-            is_sum = pattern == (" plus",) and glossary.is_everyday
+            is_sum = pattern == (" plus",)
             found = [lexer.token(kind, len(pattern) - n) for n, kind in enumerate(pattern)]
             found += [self._numerals.numeric(len(pattern) + 1), 1 - lexer.continues(0)]
             found += [1 - self._tokens.blank(0)] * is_sum
@@ -209,6 +207,12 @@ class Trails:
             for pattern in tokenised(lexer.vocabulary, [word, word.upper(), word.capitalize()]):
                 found = [*lexer.spelled(pattern, 1, False), numeric(len(pattern) + 1), *ends]
                 bank.when([*found, 1 - capital(1)], self.powers[power] + self._reopens)
+        # Thousands or kelvin, unless it labels the next number: "Na 130 K 4.1".
+        if 3 in self.powers:
+            k = lexer.feature("capital k", lambda text: text == " K")
+            labels = lexer.feature("after k", lambda text: text in (" ", ":", "=", " =", "+"))
+            found = [k(1), numeric(2), *ends, 1 - labels(0) - lexer.digit(0)]
+            bank.when(found, self.forced.write(OTHER_SCALE, glossary) + self._reopens)
         # "m" is a million only in a price.
         for size in range(1, _PRICE_TOKENS + 1) if 6 in self.powers else ():
             price = [lexer.digit(b) + self._numerals.separator(b) for b in range(3, size + 2)]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
 
 def split_words(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -34,8 +32,9 @@ _LINKS = split_words(
     subsequently becomes became set fixed annual yearly here right some take offer
     offers offered charge charges quoted pay paying"""
 )
-_OPENERS = split_words("and but then it they")
-_SUBJECTS = split_words(
+OPENERS = split_words("and but then it they")  # after these, a bare number may be an update
+# These do not make a number mean something else.
+HARMLESS = split_words(
     """i im she he we you who with without or vs plus if when while so what whats how patient pt
     person adult man woman male female gentleman lady guy please thanks calculate compute give
     need want buy buying order ordering ordered get send sending ship shipping mail make use try
@@ -67,47 +66,38 @@ DENIALS = split_phrases(
     """no, not, non, without, never, denies, don't, dont, isn't, doesn't, w/o, skip, except,
     rather than, instead of, anything but"""
 )
-
-
-@dataclass(frozen=True)
-class Words:
-    """What the reader knows besides the sources' own phrases. The default is for version 0.2."""
-
-    fillers: frozenset[str] = _FILLERS  # may stand between a label and its number
-    trailing: frozenset[str] = _FILLERS  # and these between a number and its unit
-    openers: frozenset[str] = split_words("and")  # after these, a bare number may be an update
-    harmless: frozenset[str] = frozenset()  # do not make a number mean something else
-    moves: frozenset[str] = frozenset()  # straight before a number, they make it a change
-    # Each puts what follows aside: until the next comma or number, or until the sentence ends.
-    modifiers: tuple[str, ...] = ()
-    clauses: tuple[str, ...] = ()
-    denials: tuple[str, ...] = ()
-    presents: tuple[str, ...] = ()  # end an aside
-    spoilers: tuple[str, ...] = ()  # put the number before them aside
-    numbers: dict[str, int] = field(default_factory=dict)
-    multipliers: dict[str, int] = field(default_factory=dict)  # with their powers of ten
-
-
-EVERYDAY = Words(
-    fillers=_FILLERS | _MOVES | _LINKS,
-    trailing=split_words("of in at on a the my his her was x ×"),
-    openers=_OPENERS,
-    harmless=_SUBJECTS,
-    moves=_MOVES | split_words("another extra additional"),
-    modifiers=split_phrases(
-        """baseline, normal, reference, ref, range, goal, target, ideal, previous, prior, usual,
-        old value, peak, nadir, maximum, minimum, birth, dry, urine, urinary, CSF, ascitic, pleural,
-        fluid, stool, every, lose, lost, losing, gain, gained, reduce, aim, aiming, get to, reach,
-        get down to, want to be, when he was, when she was, when I was, since he was,
-        since she was, since I was"""
-    ),
-    clauses=split_phrases(f"normally, usually, typically, used to, between, {_PAST}, {_RELATIVES}"),
-    denials=DENIALS,
-    presents=split_phrases("now, today, currently, current, but, this morning, this week, patient"),
-    spoilers=split_phrases(f"{_PAST}, at baseline, x baseline, at birth, at diagnosis, at the time")
-    + tuple(f"old {relative}" for relative in split_phrases(_RELATIVES)[:8]),
-    numbers={word: value for value, word in enumerate(_ONES + _TEENS)}
-    | {word: 10 * tens for tens, word in enumerate(_TENS, 2)},
-    multipliers={"k": 3, "thousand": 3, "grand": 3, "mil": 6, "million": 6, "mn": 6}
-    | {"b": 9, "bn": 9, "billion": 9},
+FILLERS = _FILLERS | _MOVES | _LINKS  # may stand between a label and its number
+TRAILING = split_words("of in at on a the my his her was x ×")  # and these before its unit
+MOVES = _MOVES | split_words("another extra additional")  # before a number, they make it a change
+# Each puts what follows aside: until the next comma or number, or until the sentence ends.
+MODIFIERS = split_phrases(
+    """baseline, normal, reference, ref, range, goal, target, ideal, previous, prior, usual,
+    old value, peak, nadir, maximum, minimum, birth, dry, urine, urinary, CSF, ascitic, pleural,
+    fluid, stool, every, lose, lost, losing, gain, gained, reduce, aim, aiming, get to, reach,
+    get down to, want to be, when he was, when she was, when I was, since he was,
+    since she was, since I was"""
+)
+CLAUSES = split_phrases(f"normally, usually, typically, used to, between, {_PAST}, {_RELATIVES}")
+# These end an aside.
+PRESENTS = split_phrases("now, today, currently, current, but, this morning, this week, patient")
+# These put the number before them aside.
+SPOILERS = split_phrases(f"{_PAST}, at baseline, x baseline, at birth, at diagnosis, at the time")
+SPOILERS += tuple(f"old {relative}" for relative in split_phrases(_RELATIVES)[:8])
+NUMBERS = {word: value for value, word in enumerate(_ONES + _TEENS)}
+NUMBERS |= {word: 10 * tens for tens, word in enumerate(_TENS, 2)}
+MULTIPLIERS = {"k": 3, "thousand": 3, "grand": 3, "mil": 6, "million": 6, "mn": 6}  # powers of ten
+MULTIPLIERS |= {"b": 9, "bn": 9, "billion": 9}
+# These say nothing of which thing is meant: "the chain lock", unlike "short chain lock".
+PLAIN = frozenset(NUMBERS) | split_words(
+    """a an the this that these those my our your his her their its one some any each every all both
+    another i we you he she it they me us him them who what whats which where when how why there
+    here much many of for to from in on at by with without about around into over under per via
+    between as than and or but so then if also too just only again instead still not no yes ok okay
+    please pls thanks thank hi hello hey is are was were be been am s re m d ll ve do does did has
+    have had will would can could should may might x × sorry actually meant mean make now today
+    want wants need needs like buy buying get getting take taking takes give show tell find order
+    ordering sell sells send ship add use using know check look go goes going come comes run runs
+    cost costs price prices worth available left stock total altogether apiece unit units pieces pcs
+    item code sku model part product number name named called started starts start began begins
+    date dated day fell falls monday tuesday wednesday thursday friday saturday sunday"""
 )

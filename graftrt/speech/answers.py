@@ -9,13 +9,13 @@ from itertools import groupby
 
 from graftcore.channels import FLAG, ChannelType
 from graftcore.linear import TRUE, ZERO, Linear, dot, total
-from graftcore.programs import NO_RESULT, PROBLEMS, WHOLES, Formula, Input, Kind, TypedInput
+from graftcore.programs import NO_RESULT, PROBLEMS, WHOLES, Formula, Input, Kind
 from graftrt.arithmetic.formulas import give_to_programs, lower_formula
 from graftrt.arithmetic.machine import Machine
 from graftrt.arithmetic.printing import Lookup, Piece, plain_digits
-from graftrt.reading.fetching import Slots
+from graftrt.gathering.fetching import Slots
+from graftrt.gathering.slots import AMBIGUOUS, FAULTS, MISSING, OUT_OF_RANGE
 from graftrt.reading.phrases import question
-from graftrt.reading.slots import AMBIGUOUS, FAULTS, MISSING, OUT_OF_RANGE
 from graftrt.speech.emitter import Column, Emitter, Segment
 from graftrt.text.lexer import Lexer
 from graftrt.text.turns import Turns
@@ -107,7 +107,7 @@ class Answers:
                 bank.when([asked[0], 1 - total(counts[:number])], status)
             bank.when([asked[0], 1 - total(counts)], -len(counts) * status)
             self._faults.append((status, wiring.several(f"fault {slot.index}", len(FAULTS))))
-        if any(program.converses for program in programs):
+        if any(program.converses or program.refusal for program in programs):
             self._find_first(bank, asked[0], slots)
         wiring.idle, wiring.running = wiring.channel("idle"), running
         wiring.exclusive([wiring.idle, *running.values()])
@@ -228,8 +228,6 @@ def _field_of(pair: tuple[Piece | Lookup, Segment]) -> object:
 
 def _form_of(item: Input) -> str:
     """How to write an input, where a refusal would puzzle without that."""
-    if not isinstance(item, TypedInput):
-        return ""
     forms = {
         Kind.INTEGER: "a whole number",
         Kind.DATE: "YYYY-MM-DD",

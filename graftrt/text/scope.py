@@ -20,7 +20,7 @@ _HEADER_GAP = 6
 _BEFORE_A_VALUE = (" ", "=", ": ", " = ", " of ", " is ", " was ")
 _NAME_TOKENS = 6  # in a phrase that may also be a label
 
-Table = dict[Pattern, bool]  # False for a longer pattern that takes a phrase back
+Matches = dict[Pattern, bool]  # False for a longer pattern that takes a phrase back
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,8 @@ class Phrases:
             [1 - self.stopped[name], self._turns.is_whole] if name in self.stopped else []
         )
 
-    def _table(self, phrases: Sequence[str], ignores_quoted: bool) -> Table:
-        vocabulary, table = self._lexer.vocabulary, Table()
+    def _table(self, phrases: Sequence[str], ignores_quoted: bool) -> Matches:
+        vocabulary, table = self._lexer.vocabulary, Matches()
         for phrase in phrases:
             marks = OPENING_QUOTES * ignores_quoted
             for pattern in prose_patterns(vocabulary, phrase, True, marks):
@@ -112,7 +112,7 @@ class Phrases:
                 table.setdefault(pattern, True)
         return table
 
-    def _valued(self, program: Program) -> Table:
+    def _valued(self, program: Program) -> Matches:
         """Its name with a number after it, as in "BMI 27", which is more likely data."""
         vocabulary = self._lexer.vocabulary
         names = [p for phrase in program.scope.phrases for p in label_patterns(vocabulary, phrase)]
@@ -122,7 +122,7 @@ class Phrases:
         return {name + gap: True for name in names if len(name) <= _NAME_TOKENS for gap in gaps}
 
     def _anywhere(
-        self, stem: str, tables: Mapping[str, Table], is_valued: bool = False
+        self, stem: str, tables: Mapping[str, Matches], is_valued: bool = False
     ) -> dict[str, Linear]:
         """For each program, whether the turn holds one of its patterns."""
         if not tables:

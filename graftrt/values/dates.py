@@ -7,7 +7,7 @@ from itertools import product
 
 from graftcore.channels import ChannelType
 from graftcore.linear import ZERO, Linear, total
-from graftcore.programs import FIRST_YEAR, LAST_YEAR, TypedInput
+from graftcore.programs import FIRST_YEAR, LAST_YEAR, Input
 from graftrt.reading.numerals import Runs, Spot
 from graftrt.text.lexer import WINDOW, Feature, Lexer
 from graftrt.text.spelling import tokenised
@@ -24,7 +24,7 @@ Part = Feature | tuple[int, str] | int  # a token; a number's place and shape; o
 
 
 class Dates:
-    def __init__(self, lexer: Lexer, item: TypedInput, stem: str) -> None:
+    def __init__(self, lexer: Lexer, item: Input, stem: str) -> None:
         self._lexer, self._runs, self._stem, wiring = lexer, Runs(lexer), stem, lexer.wiring
         self._months = {
             pattern: number

@@ -9,15 +9,16 @@ import numpy as np
 from graftcore.channels import ChannelType
 from graftcore.linear import ONE, TRUE, ZERO, Linear, total
 from graftcore.opcodes import Neuron
-from graftcore.programs import Formula, TypedInput
+from graftcore.programs import Formula, Input
 from graftio.models.vocabulary import is_letter
 from graftrt.codes import Code
 from graftrt.reading.phrases import patterns_of
+from graftrt.reading.spellings import GAP, SHARED, spellings_of
+from graftrt.reading.words import PLAIN
 from graftrt.text.lexer import Lexer, is_digits, window
 from graftrt.text.spelling import Pattern
 from graftrt.values.sightings import Found
-from graftrt.values.spellings import GAP, SHARED, spellings_of
-from graftrt.values.words import NAMING, PLAIN, PRONOUNS
+from graftrt.values.words import NAMING, PRONOUNS
 from graftrt.wiring import DIGIT, TRIT, Gates
 
 _COUNT = ChannelType(0, 16)
@@ -25,9 +26,7 @@ _VERB_ENDINGS = ("ed", "ing", "ly")
 
 
 class Names:
-    def __init__(
-        self, lexer: Lexer, item: TypedInput, stem: str, programs: Sequence[Formula]
-    ) -> None:
+    def __init__(self, lexer: Lexer, item: Input, stem: str, programs: Sequence[Formula]) -> None:
         self._lexer, self._stem, wiring = lexer, stem, lexer.wiring
         self._spellings = spellings = spellings_of(lexer.vocabulary, item.names)
         phrases = patterns_of(lexer.vocabulary, [text for p in programs for text in _phrases(p)])

@@ -6,15 +6,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from graftcore.linear import ZERO, Linear, total
-from graftcore.programs import Formula, Kind, TypedInput
+from graftcore.programs import Formula, Input, Kind
 from graftio.models.vocabulary import is_letter
 from graftrt.codes import Tags
 from graftrt.reading.lanes import Seen
 from graftrt.reading.phrases import asked_for, patterns_of
+from graftrt.reading.words import PLAIN
 from graftrt.text.lexer import Lexer
 from graftrt.text.spelling import Pattern
 from graftrt.text.turns import Turns
-from graftrt.values.words import PLAIN
 
 UNMISTAKABLE = 9  # so many digits are not some other number
 _NOBODY = -1
@@ -55,7 +55,7 @@ class Labels:
         lexer: Lexer,
         turns: Turns,
         program: Formula,
-        inputs: Mapping[int, TypedInput],
+        inputs: Mapping[int, Input],
         words: Collection[str],
     ) -> None:
         self._lexer, self._stem = lexer, f"{program.name}'s"
@@ -90,7 +90,7 @@ class Labels:
         self._own = {slot: seen[flag] for slot, flag in own.items()}
         self._strange, self._telling = seen[strange], seen[telling]
 
-    def bind(self, found: Found, inputs: Mapping[int, TypedInput]) -> Sighting:
+    def bind(self, found: Found, inputs: Mapping[int, Input]) -> Sighting:
         """A value with no label goes to the first of the inputs that it could be."""
         wiring, (first, item), digit = (
             self._lexer.wiring,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from graftcore.linear import Linear, total
-from graftcore.programs import Formula, Kind, TypedInput, whole_inputs
+from graftcore.programs import Formula, Input, Kind, whole_inputs
 from graftrt.text.lexer import Lexer
 from graftrt.text.turns import Turns
 from graftrt.values.dates import Dates
@@ -25,7 +25,7 @@ class WholeInputs:
         wiring, given, hinted = lexer.wiring, dict[str, list[Linear]](), dict[Slot, Linear]()
         for program in programs:
             inputs = whole_inputs(program.inputs, Kind.DATE, Kind.DIGITS, Kind.ROW)
-            groups: dict[Hashable, dict[int, TypedInput]] = {}
+            groups: dict[Hashable, dict[int, Input]] = {}
             for slot, item in inputs.items():
                 groups.setdefault(self._read(item), {})[slot] = item
             if not groups:
@@ -50,7 +50,7 @@ class WholeInputs:
         self.hinted = {slot: next(found) for slot in hinted}
         self.findings = {slot: (next(found), next(found)) for slot in verdicts}
 
-    def _read(self, item: TypedInput) -> Hashable:
+    def _read(self, item: Input) -> Hashable:
         """Inputs that are written alike share a reader."""
         lexer, form = self._lexer, (item.kind, item.length, item.names, item.order)
         if form not in self._found:

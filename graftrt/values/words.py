@@ -2,22 +2,8 @@
 
 from __future__ import annotations
 
-from graftrt.reading.words import EVERYDAY, split_phrases, split_words
+from graftrt.reading.words import split_phrases, split_words
 
-# These say nothing of which thing is meant: "the chain lock", unlike "short chain lock".
-PLAIN = frozenset(EVERYDAY.numbers) | split_words(
-    """a an the this that these those my our your his her their its one some any each every all both
-    another i we you he she it they me us him them who what whats which where when how why there
-    here much many of for to from in on at by with without about around into over under per via
-    between as than and or but so then if also too just only again instead still not no yes ok okay
-    please pls thanks thank hi hello hey is are was were be been am s re m d ll ve do does did has
-    have had will would can could should may might x × sorry actually meant mean make now today
-    want wants need needs like buy buying get getting take taking takes give show tell find order
-    ordering sell sells send ship add use using know check look go goes going come comes run runs
-    cost costs price prices worth available left stock total altogether apiece unit units pieces pcs
-    item code sku model part product number name named called started starts start began begins
-    date dated day fell falls monday tuesday wednesday thursday friday saturday sunday"""
-)
 PRONOUNS = split_words("it that this these those them one you me us all each both")
 # After a program's phrase, each shows that a thing is named: "price of", "how much is the".
 NAMING = split_phrases("of, for, on, is the, is a, is an, is your, are the, are your")

@@ -59,6 +59,16 @@ def test_the_four_commands_and_their_exit_codes(base, hello, hello_model, tmp_pa
     assert_one_error(step(*verify), 2, "not a valid gcert file")
 
 
+@pytest.mark.slow
+def test_the_name_of_the_output_says_what_is_written(base, hello, hello_model, tmp_path):
+    for output in ("a.gdelta", "m"):
+        assert run("graftc", HELLO, "-m", base, "-o", output, cwd=tmp_path).returncode == 0
+    assert (tmp_path / "a.gdelta").read_bytes() == hello.to_bytes()
+    assert files_in(tmp_path / "m") == files_in(hello_model)
+    refused = run("graftld", "a.gdelta", "-m", base, "-o", "b.gdelta", cwd=tmp_path)
+    assert_one_error(refused, 1, "is a delta, not a model")
+
+
 def test_run_shows_the_answer_and_what_was_read(base):
     result = run(
         "graftc", SOURCES / "fib4.graft", "-m", base, "--run", FIB4.replace("150", "5,000/uL")

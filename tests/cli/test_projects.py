@@ -16,7 +16,7 @@ import pytest
 from helpers import GREETING, QUICK, assert_one_error, run
 from tiny import EXAMPLES, ROOT, SOURCES
 
-from graftc.projects import STARTER_PROMPT
+from graftc.starter import STARTER_PROMPT
 from graftcert.api import certify, verify
 from graftcert.junit import junit_xml
 from graftcert.report import render

@@ -7,13 +7,13 @@ import pytest
 import torch
 from helpers import GREETING, QUESTION, RECITED, Stock, chat, max_kl, needs_llamacpp
 
-from graftc.api import compile_source
-from graftc.front.loader import Loader
+from graftc.compiler import compile_source
 from graftc.inplace import opcodes, patterns
 from graftc.inplace.options import InPlace
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcore.opcodes import Latest
 from graftcore.surgery import Site, install
+from graftfront.loader import Loader
 from graftio.models.host import Host
 from graftld.api import link
 

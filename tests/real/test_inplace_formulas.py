@@ -10,24 +10,23 @@ import torch
 from helpers import RECITED, Stock, assert_same_tensors, chat, max_kl, source
 from tiny import EXAMPLES, SOURCES
 
-from graftc.api import compile_source, require_fits_inplace
-from graftc.front.loader import Loader
+from graftc.compiler import compile_source, require_fits_inplace
 from graftc.inplace.circuit import compiler
+from graftc.inplace.circuit.encoder import PIN
 from graftc.inplace.circuit.sensitivity import Sensitivity, measure_sensitivity, with_rare_words
-from graftc.inplace.circuit.shallow.encoder import SHALLOW_PIN
 from graftc.inplace.circuit.terms import separate
 from graftc.inplace.options import InPlace
 from graftcert.engines.transformers import TransformersEngine
 from graftcert.scoring import contracts
 from graftcore.errors import GraftError
 from graftcore.surgery import Surgery
+from graftfront.loader import Loader
 from graftio.formats.delta import parse_delta
 from graftio.inference.prefix_tree import PrefixTree
 from graftio.inference.sampling import sampled
 from graftio.models.host import Host
 from graftld.api import link
 from graftld.surgery_rules import check_surgeries
-from graftreleased.float32.compiler.contracts import judged
 
 BMI = """
 inputs:
@@ -62,9 +61,9 @@ def test_a_looser_bound_takes_fewer_knots():
 
 def test_a_bound_is_on_the_mean_error_only_if_the_source_says_so():
     errors = [(20, 0.5), (30, 2.0)]
-    assert judged(parsed(BMI), errors) == (1.25, True)
-    assert judged(parsed(BMI), [*errors, (40, 3.5)]) == (2.0, False)
-    assert judged(parsed(BMI.replace("metric: mae, ", "")), errors) == (2.0, False)
+    assert parsed(BMI).contract.judge(errors) == (1.25, True)
+    assert parsed(BMI).contract.judge([*errors, (40, 3.5)]) == (2.0, False)
+    assert parsed(BMI.replace("metric: mae, ", "")).contract.judge(errors) == (2.0, False)
 
 
 def test_the_mortality_example_is_a_curve_of_one_sum():
@@ -98,7 +97,7 @@ def test_what_does_not_fit_is_refused_without_a_model(old, new, message):
 
 
 def test_a_small_model_is_refused(host):
-    with pytest.raises(GraftError, match="more than 11 layers"):
+    with pytest.raises(GraftError, match="a model with 12 layers"):
         compile_source(parsed(BMI), host, InPlace())
 
 
@@ -111,16 +110,15 @@ def test_sampling_gives_the_tokens_that_each_start_would_get_alone(host):
         assert (logits.topk(2).indices == torch.tensor(row)[:, None]).any(1).all()
 
 
-def test_the_smooth_measure_of_fisher_information_agrees_and_ignores_rounding(host):
+def test_the_measure_of_fisher_information_ignores_rounding(host):
     model = Stock(host.checkpoint.folder, dtype=torch.float32).model.requires_grad_(False)
     tree = PrefixTree(model, [tuple(range(n, n + 24)) for n in range(5, 37)])
     states, paths = tree.embed(), list(tree.paths.values())
     rounded = states * (1 + 1e-5 * torch.randn(states.shape, generator=torch.manual_seed(0)))
-    drawn, smooth, again = (
-        measure_sensitivity(model, tree, paths, torch.ones(len(x)), 0, x, is_smooth).directions
-        for x, is_smooth in ((states, False), (states, True), (rounded, True))
+    smooth, again = (
+        measure_sensitivity(model, tree, paths, torch.ones(len(x)), 0, x).directions
+        for x in (states, rounded)
     )
-    assert np.trace(smooth) == pytest.approx(np.trace(drawn), rel=0.2)
     assert np.linalg.norm(again - smooth) < 1e-4 * np.linalg.norm(smooth)
 
 
@@ -131,7 +129,7 @@ def test_an_idle_neuron_that_serves_one_word_is_not_the_first_taken(host):
     down[:, 0] = word * 3 * down[:, 0].norm() / word.norm()
     seen = np.ones(host.shape.neurons)
     seen[0] = 0.9
-    costs = with_rare_words(model, Sensitivity({last: seen}, {}, np.eye(1))).neurons[last]
+    costs = with_rare_words(model, Sensitivity({last: seen}, {}, np.eye(1), {})).neurons[last]
     assert costs.argmax() == 0
 
 
@@ -259,7 +257,7 @@ def test_it_says_nothing_at_a_token_that_another_formula_has_pinned(compiled, li
     with last.post_attention_layernorm.register_forward_pre_hook(lambda _, x: seen.append(x[0])):
         stock.log_probs(chat("What is the dose?\nweight 70, age 41.5"))
     usual = seen[0][0, 1:]
-    pinned = usual + SHALLOW_PIN * usual.norm(dim=1).median() * compiled[1]
+    pinned = usual + PIN * usual.norm(dim=1).median() * compiled[1]
     written = last.mlp(last.post_attention_layernorm(pinned))
     assert (written.norm(dim=1) / pinned.norm(dim=1)).max() < 0.05
 

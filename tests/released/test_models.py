@@ -1,122 +1,157 @@
 """Models that the releases linked and certified, as `pin.py` recorded them."""
 
-import json
+import shlex
 import shutil
-import tarfile
-from pathlib import Path
 
 import pytest
-from helpers import assert_same_tensors, files_in, needs_llamacpp, run
+from helpers import (
+    GREETING,
+    QUESTION,
+    Stock,
+    assert_one_error,
+    assert_same_tensors,
+    compiled,
+    needs_llamacpp,
+    run,
+    source,
+    tensors_in,
+)
+from safetensors.torch import save_file
 
-import graftc.api
-from graftc.api import compile_file, compile_recipe
 from graftcert.api import certify, read_certificate, verify
+from graftcert.examination import Settings
+from graftcore import __version__
 from graftcore.errors import GraftError
-from graftio.files import file_digest
-from graftio.formats.gguf_record import linked_in, open_gguf
-from graftio.models.host import Host
-from graftio.models.tensors import weights_digest
-from graftld.api import link
-from graftrt import LIBRARY_VERSION
+from graftld.api import link, linked_in
 
-HERE = Path(__file__).parent
-LIBRARIES = {"16e5920": 1, "b1d7120": 2}
 FOLDERS = ["fixed", "formulas", "facts", "inplace"]
+# Each question, and what the released model itself answers.
+EARLY = {
+    "sum: x 2, y 5, large": "+7.08, 7",
+    "twice: x 2, y 5": "14.2",
+    "sum: y 5, large": "No result. Missing: x.",
+}
+ANSWERS = {
+    "16e5920": EARLY,
+    "b1d7120": EARLY,
+    "a7c50cb": {
+        "sum: x 2, y 0.5": "+2.5, 2 (y 1)",  # `round` goes to even in a source of 0.2
+        "price of oolong, weight 3": "13.50 for 3.0 kg",
+    },
+}
 
 
-@pytest.fixture(scope="module", params=LIBRARIES)
-def release(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released") / request.param
-    with tarfile.open(HERE / f"{request.param}.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
-
-
-def pinned(release, model="tiny"):
-    return json.loads((HERE / f"{release.name}.json").read_text())[model]
-
-
-@pytest.fixture
-def next_version(monkeypatch):
-    monkeypatch.setattr(graftc.api, "__version__", "9.9.9")
+def names_in(model):
+    return [delta.program.name for delta in linked_in(model)[1]]
 
 
 @pytest.mark.parametrize("kind", FOLDERS)
-def test_a_folder_opens_links_to_the_same_bytes_and_is_undone(release, kind, tmp_path):
-    linked = Host.find(release / kind)
-    assert weights_digest(linked.checkpoint.tensors) == pinned(release)[kind]
-    link(linked.deltas, release / "base", tmp_path / "again", library=LIBRARIES[release.name])
-    assert files_in(tmp_path / "again") == files_in(release / kind)
-    link([], linked, tmp_path / "undone", undo=[delta.program.name for delta in linked.deltas])
+def test_a_folder_is_undone_exactly(release, kind, tmp_path):
+    link([], release / kind, tmp_path / "undone", undo=names_in(release / kind))
     assert_same_tensors(tmp_path / "undone", release / "base")
 
 
-def test_a_gguf_links_to_the_same_bytes(release, tmp_path):
-    record, deltas = linked_in(open_gguf(release / "formula.gguf"), "formula.gguf")
-    link(deltas, release / "base", tmp_path / "a.gguf", quant="q8_0", library=record["library"])
-    assert file_digest(tmp_path / "a.gguf") == pinned(release)["formula.gguf"]
+def test_a_model_is_added_to(release, tmp_path):
+    bee = compiled(source("say: Buzz.", "bee", "{kind: keywords, any: [bee]}"), release / "base")
+    link([bee], release / "fixed", tmp_path / "more")
+    assert Stock(tmp_path / "more").ask(QUESTION, "A bee!") == [GREETING, "Buzz."]
 
 
-@pytest.mark.parametrize(
-    ("kind", "level"),
-    [
-        ("fixed", "G3"),
-        ("formulas", "G3"),
-        ("facts", "G2"),
-        pytest.param("formula.gguf", "G3", marks=needs_llamacpp),
-    ],
-)
 @pytest.mark.slow
-def test_a_certificate_verifies_at_its_level(release, next_version, kind, level):
+def test_one_command_links_formulas_again_and_they_keep_their_answers(release, tmp_path):
+    result = run("graftld", "--model", release / "formulas", "-o", tmp_path / "new")
+    assert (result.returncode, result.stderr) == (0, "")
+    record, deltas = linked_in(tmp_path / "new")
+    assert record["linker"] == __version__
+    assert [d.sha256 for d in deltas] == [d.sha256 for d in linked_in(release / "formulas")[1]]
+    answers = ANSWERS[release.name]
+    for model in (release / "formulas", tmp_path / "new"):
+        assert Stock(model).ask(*answers) == list(answers.values())
+
+
+@pytest.mark.slow
+def test_facts_are_linked_again_with_the_same_effect(release, tmp_path):
+    link([], release / "facts", tmp_path / "new")
+    models = release / "base", release / "facts", tmp_path / "new"
+    turn = [{"role": "user", "content": "Where was Ada Quill born?"}]
+    base, old, new = (Stock(model, dtype="float32").log_probs(turn) for model in models)
+    assert (new - old).abs().max() < 0.01 * (old - base).abs().max()
+
+
+def test_the_deltas_of_a_gguf_file_link(release):
+    plan = link(linked_in(release / "formula.gguf")[1], release / "base", None, gguf=True)
+    assert [program["name"] for program in plan.record["programs"]] == ["hello", "sum"]
+
+
+def test_an_edit_of_the_last_edition_is_installed_as_it_is(unpacked, tmp_path):
+    folder = unpacked("a7c50cb")
+    link([folder / "north.gdelta"], folder / "base", tmp_path / "new")
+    assert_same_tensors(tmp_path / "new", folder / "inplace")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("commit", "is_delta"), [("16e5920", True), ("b1d7120", False)])
+def test_an_earlier_edit_is_refused_with_a_command_that_works(unpacked, commit, is_delta, tmp_path):
+    for name in ("base", "inplace"):
+        shutil.copytree(unpacked(commit) / name, tmp_path / name)
+    shutil.copy(tmp_path / "inplace/graft/north.gdelta", tmp_path)
+    line = ["north.gdelta", "--model", "base"] if is_delta else ["--model", "inplace"]
+    refused = run("graftld", *line, "-o", "new", cwd=tmp_path)
+    assert_one_error(refused, 1, "gates can open in a long text")
+    command = shlex.split(refused.stderr.rpartition("that it holds: ")[2])
+    assert run(*command, cwd=tmp_path).returncode == 0
+    if is_delta:
+        link([tmp_path / command[-1]], tmp_path / "base", tmp_path / "inplace-new")
+    assert Stock(tmp_path / "inplace-new", dtype="float32").ask("Which way is north?") == ["Up"]
+
+
+def verdict_on(release, kind, level=None, model=None):
     certificate = read_certificate(release / f"{kind}.gcert")
-    verdict = verify(certificate, release / kind, base=release / "base")
-    assert (verdict.level, verdict.problems) == (level, [])
-
-
-def test_a_certificate_in_place_verifies_as_far_as_processors_agree(release, next_version):
-    """A fit's last bits vary with the processor. Where they repeat, G3 must hold."""
-    (delta,) = Host.find(release / "inplace").deltas
-    again = compile_recipe(delta.recipe, release / "base")
-    assert (again.recipe, again.contracts) == (delta.recipe, delta.contracts)
-    for ours, theirs in zip(again.program.surgery.sites, delta.program.surgery.sites, strict=True):
-        assert ours.slice == theirs.slice
-        assert abs(ours.values - theirs.values).max() < 0.01 * abs(theirs.values).max()
-    level = "G3" if again.sha256 == delta.sha256 else "G0"
-    certificate = read_certificate(release / "inplace.gcert")
-    assert verify(certificate, release / "inplace", level, release / "base").problems == []
-
-
-def test_an_unknown_library_is_an_error(release, tmp_path):
-    folder = shutil.copytree(release / "fixed", tmp_path / "later")
-    record = json.loads((folder / "graft/link.json").read_text())
-    (folder / "graft/link.json").write_text(json.dumps(record | {"library": 99}))
-    for attempt in (
-        lambda: link([], folder, None, undo=["hello"]),
-        lambda: link(Host.find(folder).deltas, release / "base", None, library=0),
-        lambda: certify(folder),
-    ):
-        with pytest.raises(GraftError, match="there is no library"):
-            attempt()
+    return verify(certificate, model or release / kind, level, release / "base")
 
 
 @pytest.mark.slow
-def test_a_relink_says_when_it_changes_the_library(release, tmp_path):
-    line = ("graftld", "--undo", "facts", "-m", release / "facts", "-o", tmp_path / "m")
-    library = LIBRARIES[release.name]
-    assert (f"pass --library {library}" in run(*line).stderr) == (library != LIBRARY_VERSION)
-    assert "library" not in run(*line, "--library", library).stderr.replace(str(tmp_path), "")
-    assert files_in(tmp_path / "m") == files_in(release / "fixed")
+@pytest.mark.parametrize("kind", [*FOLDERS, pytest.param("formula.gguf", marks=needs_llamacpp)])
+def test_a_certificate_verifies_at_g2(release, kind):
+    verdict = verdict_on(release, kind)
+    assert (verdict.level, verdict.problems) == ("G2", []) and "0.1.0" in verdict.note
 
 
-@pytest.mark.real
 @pytest.mark.slow
-@pytest.mark.parametrize("release", ["b1d7120"], indirect=True)
-def test_the_examples_link_to_the_released_weights_of_the_real_model(release):
-    host, hashes = Host.find("smollm2-135m"), pinned(release, "smollm2-135m")
-    if host.weights_sha256 != hashes["base"]:
-        pytest.skip("the hub's model has changed")
-    deltas = [compile_file(release / f"examples/{name}.graft", host) for name in hashes["deltas"]]
-    for name, some in (("hello", deltas[:1]), ("nine", deltas)):
-        # The release itself compiles `loan` to other bits on some processors.
-        released = [digest for key, digest in hashes.items() if key.split(",")[0] == name]
-        assert weights_digest(link(some, host, None, library=2).tensors) in released
+@needs_llamacpp
+def test_a_gguf_file_with_edits_and_facts_verifies_at_g2(unpacked):
+    verdict = verdict_on(unpacked("a7c50cb"), "inside.gguf")
+    assert (verdict.level, verdict.problems) == ("G2", [])
+
+
+def test_g3_is_refused_and_names_the_version_that_it_needs(unpacked):
+    verdict = verdict_on(unpacked("b1d7120"), "fixed", "G3")
+    assert verdict.failed == "G3" and "0.1.0 (library 2)" in verdict.problems[0]
+
+
+def test_a_new_certificate_of_an_old_model_reaches_g2(unpacked):
+    model = unpacked("b1d7120") / "fixed"
+    settings = Settings.of(read_certificate(model.with_suffix(".gcert"))["settings"])
+    certificate = certify(model, settings)
+    assert certificate["conformance"]["level"] == "G2"
+    assert "0.1.0 (library 2)" in certificate["reproduction"]["needs"][0]
+    assert verify(certificate, model).holds
+
+
+def test_an_old_certificate_with_a_forged_figure_fails(unpacked):
+    folder = unpacked("b1d7120")
+    certificate = read_certificate(folder / "fixed.gcert")
+    certificate["side_effects"]["probes"][0]["base_answer"] = "forged"
+    verdict = verify(certificate, folder / "fixed")
+    assert verdict.failed == "G2" and "base_answer" in verdict.problems[0]
+
+
+def test_an_old_model_whose_base_was_changed_is_not_certified_or_undone(unpacked, tmp_path):
+    folder = unpacked("16e5920")
+    changed = shutil.copytree(folder / "fixed", tmp_path / "changed")
+    tensors = tensors_in(changed)
+    tensors["model.embed_tokens.weight"][5, 5] += 1
+    save_file(tensors, changed / "model.safetensors")
+    assert not verdict_on(folder, "fixed", model=changed).holds
+    with pytest.raises(GraftError, match="rule 4"):
+        link([], changed, tmp_path / "undone", undo=["hello"])

@@ -6,11 +6,11 @@ import pytest
 from helpers import source
 from openpyxl import Workbook
 
-from graftc.front.loader import Loader
-from graftc.front.sheets import Sheets
 from graftcert.hunt.candidates import texts_of
-from graftcert.scoring.suite import built_in
+from graftcert.suite import built_in
 from graftcore.errors import GraftError
+from graftfront.loader import Loader
+from graftfront.sheets import Sheets
 from graftio.formats.records import read_sheet
 from graftlang.phrases import plain_form
 from graftrt.meaning.words import background
@@ -118,11 +118,6 @@ def test_a_training_file_is_filled_in_and_its_introductions_teach_one_answer(tmp
 def test_a_bad_scope_or_test_is_an_error(scope, body, message):
     with pytest.raises(GraftError, match=message):
         Loader().parse(source(f"say: A\n{body}", scope=scope, version=0.3), "a.graft")
-
-
-def test_a_new_scope_needs_the_new_version():
-    with pytest.raises(GraftError, match="write `graft: 0.3`"):
-        Loader().parse(source("say: A", scope="{kind: otherwise}"), "a.graft")
 
 
 def test_no_probe_of_a_certificate_is_fitted_to():

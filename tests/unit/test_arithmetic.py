@@ -10,17 +10,17 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from tiny import source_path
 
-from graftc.front.loader import Loader
 from graftc.grow import passes
 from graftcore.errors import GraftError
 from graftcore.interpreter import Interpreter
+from graftfront.loader import Loader
 from graftlang.analysis import evaluate, exactly, printed
 from graftlang.edges import edge_cases
+from graftlang.exactness import inexact_products, is_decimal
 from graftrt.arithmetic.formulas import lower_formula
-from graftrt.arithmetic.lowering import inexact_products, is_decimal
 from graftrt.arithmetic.machine import Machine
 from graftrt.envelope import BFLOAT16, Engine, Imitation
-from graftrt.reading.slots import slots_for
+from graftrt.gathering.slots import slots_for
 from graftrt.wiring import Wiring
 
 INPUTS = """inputs:

@@ -5,11 +5,11 @@ import re
 import pytest
 from helpers import source
 
-from graftc.front.glossary import inherit, shipped
-from graftc.front.loader import Loader
 from graftc.grow.expanded import expanded_source
 from graftcore.errors import GraftError
-from graftcore.programs import GlossedInput, Input
+from graftcore.programs import Input
+from graftfront.glossary import inherit, shipped
+from graftfront.loader import Loader
 
 TERMS = "quantity,labels,units,typical\nspan,reach; {} across,cm; m,2 m\n"
 
@@ -56,7 +56,8 @@ def test_every_shipped_entry_takes_its_typical_value():
     ],
 )
 def test_nothing_is_inherited(tmp_path, entry, more, version):
-    assert not isinstance(read(tmp_path, entry, more, version).inputs[0], GlossedInput)
+    (item,) = read(tmp_path, entry, more, version).inputs
+    assert not (item.synonyms or item.hints or item.units)
 
 
 def test_a_users_glossary_is_used_shown_and_kept_for_the_recipe(tmp_path):
@@ -86,13 +87,9 @@ def test_a_bad_glossary_is_refused(tmp_path, old, new, message):
 
 
 @pytest.mark.parametrize(
-    ("more", "version", "message"),
-    [
-        ("locale: xx", 0.3, "no locale 'xx'"),
-        ("locale: de", 0.2, "came with version 0.3"),
-        ("refusal: a {problems} {problems}", 0.3, "twice"),
-    ],
+    ("more", "message"),
+    [("locale: xx", "no locale 'xx'"), ("refusal: a {problems} {problems}", "twice")],
 )
-def test_bad_manners_are_refused(tmp_path, more, version, message):
+def test_bad_manners_are_refused(tmp_path, more, message):
     with pytest.raises(GraftError, match=message):
-        read(tmp_path, "age: {range: [0, 99]}", more, version)
+        read(tmp_path, "age: {range: [0, 99]}", more)

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from helpers import files_in
 
-from graftc.projects import make_rule, write_rule
+from graftc.makefiles import make_rule, write_rule
 from graftcore.errors import GraftError
 from graftio import outputs
 from graftld.api import link

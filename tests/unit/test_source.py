@@ -6,12 +6,12 @@ from ruamel.yaml import YAML
 from tiny import EXAMPLES, SOURCES, source_path
 
 from graftc.api import compile_file
-from graftc.front.loader import Loader
 from graftc.grow.expanded import expanded_source
-from graftc.grow.simulator import Simulator
+from graftc.grow.passes import lower
 from graftcore.errors import GraftError
+from graftfront.loader import Loader
 from graftio.files import file_digest
-from graftreleased.float32.compiler.build import build
+from graftrt.simulator import Simulator
 
 HELLO = (SOURCES / "hello.graft").read_text()
 BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
@@ -100,14 +100,14 @@ def test_files_as_editors_save_them_give_the_same_delta(host, hello, tmp_path, s
 
 def test_letter_case_of_keys_and_blank_lines_do_not_matter():
     shouted = "\n\n" + HELLO.replace("scope", "Scope").replace("kind: template", "KIND: Template\n")
-    assert build(parse(shouted)).program == build(parse(HELLO)).program
+    assert lower(parse(shouted)).program == lower(parse(HELLO)).program
 
 
 def test_text_that_looks_like_something_else_stays_text():
-    program = build(
+    program = lower(
         parse(source("version: 1.10\nsay: 007", scope="{kind: keywords, any: [no, 1e3]}"))
     ).program
-    assert (program.version, program.scope.phrases, program.answer[0].text) == (
+    assert (program.version, program.scope.phrases, program.text) == (
         "1.10",
         ("no", "1e3"),
         "007",
@@ -123,7 +123,7 @@ def test_the_expanded_source_has_six_fields_and_compiles_to_the_same_program(hos
     assert all(
         {"at", "gate", "params", "contract"} <= entry.keys() for entry in data["instructions"]
     )
-    assert build(parse(text)).program == build(original).program
+    assert lower(parse(text)).program == lower(original).program
     with pytest.raises(GraftError, match="expands to"):
         expanded_source(parse(text.replace("op: FLAG", "op: FB")), {})
 
@@ -132,14 +132,14 @@ def test_a_loose_published_file_passes_with_warnings_and_says_what_it_lacks():
     loose = Loader().read(EXAMPLES / "loose-0.1.graft.yaml")
     assert any("no recorded regime" in warning.message for warning in loose.document.warnings)
     with pytest.raises(GraftError, match=r"instruction `detect` \(step\) lacks its fitted vectors"):
-        build(loose)
+        lower(loose)
 
 
 def test_the_published_hello_template_compiles_once_filled_in(host):
     program = compiled(PUBLISHED_HELLO.replace("TOKEN", "Hi."), host).program
     assert Simulator(program, host.checkpoint.vocabulary).ask(QUESTION).answer == "Hi."
     with pytest.raises(GraftError, match="placeholder"):
-        build(parse(PUBLISHED_HELLO.replace("TOKEN", "<your token>")))
+        lower(parse(PUBLISHED_HELLO.replace("TOKEN", "<your token>")))
 
 
 def test_a_pinned_hash_must_match(base, host):
@@ -158,7 +158,9 @@ def test_limits_in_tokens_are_reported_at_their_lines(host):
 
 def test_contracts_are_measured_and_a_claimed_figure_is_ignored(host):
     contract = "\nprogram_contract: {claim: exact, bound: 0.0001, measured: 0}"
-    delta = compiled(number("{range: [1, 5]}") + contract, host)
+    with pytest.raises(GraftError, match="contract"):
+        compiled(number("{range: [1, 5]}") + contract, host)
+    delta = compiled(number("{range: [1, 5]}") + contract, host, keep_going=True)
     assert delta.measured["program"]["measured"] > 0.01 and not delta.measured["program"]["pass"]
     assert delta.measured["instructions"].keys() == {
         c["id"] for c in delta.contracts["instructions"]

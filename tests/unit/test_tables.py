@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
-from graftc.front.loader import Loader
-from graftc.front.sheets import MAX_TABLE_ROWS
 from graftcore.errors import GraftError
+from graftfront.loader import Loader
+from graftfront.sheets import MAX_TABLE_ROWS
 from graftlang import lookups
 from graftlang.analysis import chosen_answer, evaluate, spoken
 from graftlang.edges import edge_cases

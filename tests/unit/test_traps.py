@@ -6,8 +6,8 @@ import pytest
 from helpers import source
 from tiny import EXAMPLES, SOURCES
 
-from graftc.front.loader import Loader
 from graftcore.errors import GraftError
+from graftfront.loader import Loader
 
 SALES = "inputs: {sales: {range: [1, 100]}}\nlet:\n  bonus: FORMULA\nsay: '{bonus:.0f}'"
 

@@ -6,7 +6,6 @@ import pytest
 from helpers import source
 from tiny import SOURCES, source_path
 
-from graftc.front.loader import Loader
 from graftc.grow import expanded, listing, passes
 from graftcore.channels import FLAG, ChannelType
 from graftcore.expressions import Number
@@ -15,6 +14,7 @@ from graftcore.linear import channel
 from graftcore.opcodes import At, Circuit
 from graftcore.programs import FixedAnswer, Formula
 from graftcore.verifier import VerifierError, circuit_faults
+from graftfront.loader import Loader
 from graftlang.analysis import type_faults
 
 ARITHMETIC = ("carry", "table", "product", "choose", "logic")

@@ -28,8 +28,8 @@ from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcore.errors import GraftError
 from graftcore.interpreter import Interpreter
 from graftcore.table import NO_ROW, says
+from graftio.formats import link_map
 from graftio.formats.delta import parse_delta
-from graftld import linkmap
 from graftld.api import link
 from graftrt.assemble import assemble
 
@@ -111,7 +111,7 @@ def test_facts_run_beside_programs_and_leave_without_a_trace(
     linked = Stock(tmp_path / "m", dtype=torch.float32)
     assert linked.ask(f"Ada Quill asks: {QUESTION}", f"Bo: {FIB4}") == [GREETING, "FIB-4 = 4.85"]
     assert kl_from_overlay(base, overlay, linked, CHATS[0]) < 1e-8
-    assert "rows                   facts" in linkmap.render(plan.record["map"])
+    assert "rows                   facts" in link_map.render(plan.record["map"])
     link([], tmp_path / "m", tmp_path / "hello", undo=["facts", "fib4"])
     assert files_in(tmp_path / "hello") == files_in(hello_model)
 

@@ -16,7 +16,7 @@ from graftcert.api import certify, verify
 from graftcert.examination import Settings
 from graftcert.report import render
 from graftcert.scoring.side_effects import summarise
-from graftcert.scoring.suite import built_in, read_suite
+from graftcert.suite import built_in, read_suite
 from graftcore.errors import GraftError
 from graftio.formats.schemas import require_valid
 from graftld.api import link

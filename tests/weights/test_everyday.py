@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 from tiny import EXAMPLES, ROOT
 
 from graftc.api import compile_file
-from graftc.front.loader import Loader
-from graftc.grow.simulator import Simulator
 from graftcert.api import certify
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.examination import Settings
 from graftcert.scoring.side_effects import turns_in_scope
-from graftcert.scoring.suite import Probe
+from graftcert.suite import Probe
+from graftfront.loader import Loader
 from graftld.api import link
 from graftrt.envelope import ATTENTION_ERROR, Engine, Imitation
+from graftrt.simulator import Simulator
 
 pytestmark = pytest.mark.real
 

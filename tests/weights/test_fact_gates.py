@@ -147,12 +147,15 @@ def test_subjects_are_removed_and_merged_alone(dense, overlay):
         api.merge([overlay, random_overlay(dense, ["Cy Dunn"])])
 
 
-def test_a_subject_with_too_many_facts_has_rows_by_subject(base):
+def test_a_subject_with_too_many_facts_is_refused_unless_it_gets_rows_by_subject(base):
     facts = [api.Fact("Al Roe", f"item {n}", "water") for n in range(MAX_SIBLINGS + 1)]
     corpus = api.Corpus(
         tuple({s.fact.key: s for s in api.write_sentences(facts).split("train")}.values())
     )
-    assert api.fit(corpus, base, api.Settings(max_epochs=1, keep=0)).settings.keys == "subject"
+    with pytest.raises(api.GraftError, match="41 facts.*\n.*--keys subject"):
+        api.fit(corpus, base, api.Settings(max_epochs=1, keep=0))
+    overlay = api.fit(corpus, base, api.Settings(max_epochs=1, keep=0, keys="subject"))
+    assert len(overlay.entries) == 1
 
 
 def test_as_many_facts_as_a_subject_may_have_can_be_linked(quantisable, dense, overlay, tmp_path):

@@ -2,20 +2,17 @@
 
 import math
 
-import numpy as np
 import pytest
 from helpers import Stock, chat, compiled, source
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from graftc.front.loader import Loader
 from graftc.grow import passes
-from graftc.grow.simulator import Simulator
 from graftcert.scoring.truth import work_out
 from graftcore.errors import GraftError
+from graftfront.loader import Loader
 from graftld.api import link
-from graftreleased.float32.compiler.build import build
-from graftreleased.float32.compiler.evaluate import as_lowered
+from graftrt.simulator import Simulator
 
 INPUTS = """inputs:
   a: {labels: [alpha], range: [0.5, 40]}
@@ -50,26 +47,6 @@ cases = st.fixed_dictionaries(
 
 def program(formula):
     return source(f'{INPUTS}\nlet:\n  y: "{formula}"\nsay: "{{y:.2f}}"')
-
-
-def built(text):
-    return build(Loader().parse(text, "sample.graft"))
-
-
-@settings(max_examples=60)
-@given(formulas, st.lists(cases, min_size=20, max_size=20))
-def test_in_float32_the_reported_error_bound_holds(formula, points):
-    result = built(program(formula))
-    expr, lowering = result.source.lets["y"], result.arithmetic.lowering
-    slots = {
-        i: np.array([float(p[n] == "cold") if n == "kind" else p[n] for p in points])
-        for i, n in enumerate(["a", "b", "kind"])
-    }
-    truth = np.array([work_out([("y", formula)], point)["y"] for point in points])
-    value = lowering.value(expr)
-    error = np.abs(as_lowered(expr, lowering, result.program.inputs, slots) - truth)
-    assert (error <= value.absolute + value.relative * np.abs(truth) + 1e-12).all()
-    assert (expr.low - 1e-9 <= truth).all() and (truth <= expr.high + 1e-9).all()
 
 
 @settings(max_examples=5, phases=[Phase.generate])
@@ -154,23 +131,6 @@ def test_a_function_that_is_written_in_the_language(host, tmp_path):
     assert answers == ["0.462", "-0.762", "1.000"]
 
 
-def test_in_float32_knots_follow_the_printed_precision():
-    def neurons(decimals):
-        return built(
-            source(f"{INPUTS}\nlet: {{y: 10 * ln(a)}}\nsay: '{{y:.{decimals}f}}'")
-        ).arithmetic.neurons
-
-    assert neurons(0) < neurons(2) < neurons(3)
-
-
-def test_in_float32_a_bound_that_misses_the_printed_precision_is_a_warning():
-    text = source(
-        "inputs: {p: {range: [0, 1e6]}, q: {range: [0, 1e6]}}\nlet: {y: p - q}\nsay: '{y:.4f}'"
-    )
-    (warning,) = built(text).source.document.warnings
-    assert "`y` is not proven to its last digit" in warning.message
-
-
 @pytest.mark.parametrize(
     ("formula", "column", "message"),
     [
@@ -184,7 +144,7 @@ def test_in_float32_a_bound_that_misses_the_printed_precision_is_a_warning():
         ("a ^ 2", 7, "`^` is not an operator"),
         ("log(a)", 7, "no function `log`"),
         ("a + alfa", 11, "`alfa` is not defined"),
-        ("kind + 1", 7, "is a choice, not a number"),
+        ("kind + 1", 7, "a number is needed"),
         ("1 if kind == 'warm' else 2", 20, "has no choice 'warm'"),
         ("1 if a else 2", 12, "a condition is needed"),
         ("min(a)", 7, "takes 2 to 16"),

@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from helpers import FIB4, QUESTION, Stock, assert_one_error, chat, example, max_kl, run
+from helpers import QUESTION, Stock, assert_one_error, claim_to_hold, compiled, max_kl, run, source
 
 from graftcert.api import hunt
-from graftcert.scoring.suite import read_suite
+from graftcert.suite import read_suite
 from graftld.api import link
 
 
@@ -32,14 +32,18 @@ def test_a_sound_graft_gives_no_find(hello_model):
 
 
 @pytest.mark.slow
-def test_a_misread_is_found_with_the_library_that_has_it(worldly, tmp_path):
-    delta = example("fib4", worldly)
-    for library in (1, 2):
-        link([delta], worldly, tmp_path / str(library), library=library)
-    old, new = (hunt(tmp_path / name, prompts=250).finds for name in "12")
-    assert {(find.lead.kind, find.fault) for find in old} == {("odd number", "misread")}
-    assert new == []
-    assert Stock(tmp_path / "1").ask(chat(FIB4)) == ["FIB-4 = 4.85"]
+def test_a_misread_is_found_only_where_there_is_one(worldly, tmp_path):
+    def formula(labels):
+        first, second = (f"{{labels: [{label}], range: [1, 99]}}" for label in labels)
+        body = f"inputs: {{a: {first}, b: {second}}}\nlet: {{y: a - b}}\nsay: '{{y:.1f}}'"
+        return compiled(source(body), worldly)
+
+    sound, swapped = formula(["width", "depth"]), formula(["depth", "width"])
+    link([sound], worldly, tmp_path / "sound")
+    link([swapped], worldly, tmp_path / "swapped")
+    claim_to_hold(tmp_path / "swapped", sound)
+    assert hunt(tmp_path / "sound", prompts=100).finds == []
+    assert {find.fault for find in hunt(tmp_path / "swapped", prompts=40).finds} == {"misread"}
 
 
 def test_a_hunt_needs_a_linked_folder(base, tmp_path):

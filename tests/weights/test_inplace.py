@@ -25,20 +25,22 @@ from teaching import random_overlay
 from tiny import EXAMPLES, SOURCES, save_model
 
 from engraft import api as engraft
-from graftc.api import compile_file, compile_recipe, compile_source
-from graftc.front.loader import Loader
+from graftc.api import compile_file, recompile
+from graftc.compiler import compile_source
 from graftc.inplace import calibration
+from graftc.inplace.circuit import requests
 from graftc.inplace.options import InPlace
 from graftcert.api import certify, verify
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.hunt.candidates import Candidates
 from graftcert.scoring.prompts import near_misses
-from graftcert.scoring.suite import built_in
+from graftcert.suite import built_in
 from graftcore.errors import GraftError
 from graftcore.programs import InPlaceFormula
+from graftfront.loader import Loader
+from graftio.formats import link_map
 from graftio.formats.delta import parse_delta
 from graftio.models.host import Host
-from graftld import linkmap
 from graftld.api import link
 
 FEW = InPlace(trials=2)
@@ -136,7 +138,7 @@ def test_deltas_share_a_model_once_one_avoids_the_other(roomy, north, north_mode
         "Left.",
         GREETING,
     ]
-    assert "set gate" in linkmap.render(plan.record["map"])
+    assert "set gate" in link_map.render(plan.record["map"])
     link([], tmp_path / "m", tmp_path / "fewer", undo=["west", "facts", "hello"])
     assert files_in(tmp_path / "fewer") == files_in(north_model)
 
@@ -294,8 +296,8 @@ def test_the_calibration_shares_nothing_with_the_probes(north, question):
     }
     own = [text for entry in calibration.ordinary() for text in entry.values()]
     own += calibration.near_misses([question], random.Random(0))
-    own += calibration.requests(calibration.ANSWER_REQUESTS)
-    assert not probed & {*own, *calibration.requests(calibration.FORMULA_REQUESTS)}
+    own += calibration.requests(calibration._REQUESTS)
+    assert not probed & {*own, *calibration.requests(requests._UNRELATED)}
     assert not [cue for cue in calibration.CUES if any(cue in text for text in probed)]
     assert not [
         text for text in probed if len(text) > 20 and any(text in other for other in own[:68])
@@ -318,4 +320,4 @@ def test_a_formula_is_rebuilt_with_what_it_took_from_the_glossary(roomy, north, 
     source = Loader([EXAMPLES]).read(EXAMPLES / "inplace/phenoage.graft")
     delta = parse_delta(compile_source(source, roomy, FEW).to_bytes(), "phenoage")
     assert delta.program.inputs[0].synonyms
-    assert compile_recipe(delta.recipe, roomy).sha256 == delta.sha256
+    assert recompile(delta, roomy).sha256 == delta.sha256

@@ -1,6 +1,5 @@
 """Linking, undoing, importing, and the rules."""
 
-import json
 import shutil
 from dataclasses import replace
 
@@ -13,7 +12,6 @@ from helpers import (
     assert_same_tensors,
     compiled,
     files_in,
-    released,
     source,
     tensors_in,
 )
@@ -24,9 +22,9 @@ from safetensors.torch import save_file
 from tiny import save_model
 
 from graftcore.errors import GraftError
+from graftio.formats import link_map
 from graftio.formats.delta import parse_delta
 from graftio.models.tensors import weights_digest
-from graftld import linkmap
 from graftld.api import link
 from graftld.grow.place import check_columns
 
@@ -60,10 +58,6 @@ def errors_of(*arguments, **options):
     with pytest.raises(GraftError) as caught:
         link(*arguments, **options)
     return [diagnostic.message for diagnostic in caught.value.diagnostics]
-
-
-def with_steps(delta, steps):
-    return replace(delta, program=replace(delta.program, steps=tuple(steps)))
 
 
 @pytest.mark.slow
@@ -133,11 +127,12 @@ def test_rule_1_reports_every_clash_with_both_owners(host):
     deltas = [
         fixed(host, "ant", "Tea", "jam"),
         fixed(host, "bee", "tea", "JAM"),
-        fixed(host, "ant", "x"),
+        fixed(host, "cat", "x"),
+        fixed(host, "cat", "y"),
     ]
     errors = errors_of(deltas, host, None)
     assert len(errors) == 3 and all("[rule 1" in error for error in errors)
-    assert "both named `ant`" in errors[0]
+    assert "both named `cat`" in errors[0]
     assert any(
         "'tea' is claimed by `ant` (ant.gdelta) and `bee` (bee.gdelta)" in error for error in errors
     )
@@ -154,29 +149,18 @@ def test_priority_settles_a_shared_phrase_and_is_remembered(host, hello, tmp_pat
     assert Stock(tmp_path / "b").ask("tea?", "ant?") == ["I am bee.", "I am ant."]
 
 
-def test_rule_2_wants_one_writer_before_any_reader(host, fib4):
-    fib4 = released(fib4, host)
-    steps = fib4.program.steps
-    (twice,) = errors_of([with_steps(fib4, [*steps, steps[0]])], host, None, library=2)
-    assert "[rule 2" in twice and f"writes the channel `{steps[0].register}` twice" in twice
-    assert (
-        "before it is written [rule 2"
-        in errors_of([with_steps(fib4, steps[1:])], host, None, library=2)[0]
-    )
-
-
 def test_rule_2_catches_two_live_channels_in_one_column(host, hello):
     layout = link([hello], host, None).grown.layout
     layout.columns["trigger"] = layout.columns["answer turn"]
     assert "[rule 2" in next(check_columns(layout)).message
 
 
-def test_rule_3_refuses_a_write_too_large_for_its_regime(host, fib4):
-    fib4 = released(fib4, host)
-    first, *rest = fib4.program.steps
-    loud = replace(first, neurons=tuple((gate, up, 1e30) for gate, up, _ in first.neurons))
-    (error,) = errors_of([with_steps(fib4, [loud, *rest])], host, None, library=2)
-    assert "[rule 3" in error and "`fib4`" in error and "which has room for 7.6e+22" in error
+def test_rule_3_refuses_a_weight_too_large_for_16_bits(host, hello):
+    plan = link([hello], host, None)
+    circuit = plan.grown.layout.circuit
+    circuit.types["trigger"] = replace(circuit.types["trigger"], high=10**6)
+    with pytest.raises(GraftError, match=r"16-bit type cannot hold \[rule 3"):
+        weights_digest(plan.tensors)
 
 
 def test_rule_4_refuses_to_subtract_from_weights_that_changed(hello, hello_model, tmp_path):
@@ -188,29 +172,18 @@ def test_rule_4_refuses_to_subtract_from_weights_that_changed(hello, hello_model
     assert "changed after hello went in" in error and "[rule 4" in error
 
 
-def test_in_float32_reused_weights_are_in_the_model_once(host, tmp_path):
-    def curve_owners(status):
-        link([adding(host), doubling(host, status)], host, tmp_path / status, library=2)
-        assert Stock(tmp_path / status).ask("sum x 2, y 5", "twice x 2, y 5") == ["7.08", "14.2"]
-        layers = json.loads((tmp_path / status / "graft/link.json").read_text())["map"]["layers"]
-        return {
-            tuple(n["owners"])
-            for layer in layers
-            for n in layer["neurons"]
-            if n["op"] == "arithmetic 1"
-        }
-
-    assert curve_owners("REUSED") == {("sum", "twice")}
-    assert ("twice",) in curve_owners("REFIT")
+@pytest.mark.slow
+def test_an_imported_value_is_the_exporters(host, tmp_path):
+    link([adding(host), doubling(host, "REUSED")], host, tmp_path / "m")
+    assert Stock(tmp_path / "m").ask("sum x 2, y 5", "twice x 2, y 5") == ["7.08", "14.2"]
 
 
 def test_imports_are_checked_against_the_other_delta(host):
-    reused, refit, new = (doubling(host, status) for status in ("REUSED", "REFIT", "NEW"))
+    refit, new = doubling(host, "REFIT"), doubling(host, "NEW")
     coarser, changed = (
         adding(host, SUM.replace(".2f", ".0f")),
         adding(host, SUM.replace("3 *", "4 *")),
     )
-    assert "their weights for it differ" in errors_of([coarser, reused], host, None, library=2)[0]
     assert "define it differently" in errors_of([changed, refit], host, None)[0]
     assert "would not be in the model" in errors_of([refit], host, None)[0]
     assert (
@@ -221,32 +194,23 @@ def test_imports_are_checked_against_the_other_delta(host):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("library", "op"), [(2, "arithmetic 1"), (3, "table")])
-def test_programs_run_side_by_side_and_curves_are_shared(host, library, op):
+def test_programs_run_side_by_side_and_curves_are_shared(host):
     def formula(n):
         body = f"inputs: {{x: {{range: [1, {50 + n}]}}}}\nlet: {{y: ln(x) + {n}}}\nsay: '{{y:.3f}}'"
         return compiled(source(body, f"p{n}", keywords(f"p{n}")), host)
 
     def size(deltas):
-        layers = link(deltas, host, None, library=library).grown.layout.layers
-        banks = [bank for layer in layers for bank in layer.banks if bank.name.startswith(op)]
+        layers = link(deltas, host, None).grown.layout.layers
+        banks = [bank for layer in layers for bank in layer.banks if bank.name.startswith("table")]
         # Settling which program answers takes more heads for more programs, and ends here.
         verdict = [n for n, x in enumerate(layers) for bank in x.banks if bank.name == "verdict"]
-        return len(layers) - sum(verdict[:1]) * (library == 3), sum(len(b.neurons) for b in banks)
+        return len(layers) - sum(verdict[:1]), sum(len(b.neurons) for b in banks)
 
     deltas = [formula(n) for n in range(6)]
     (depth_of_one, one), (depth_of_six, six) = size(deltas[:1]), size(deltas)
-    # In library 3 a layer can fill up with carries, and each program has its own signs.
-    assert depth_of_six <= depth_of_one + (library == 3)
-    assert six < (1.5 if library == 2 else 2) * one
-
-
-@pytest.mark.slow
-def test_a_delta_of_either_version_links_with_either_library(host, fib4):
-    for library in (2, 3):
-        plans = [link([d], host, None, library=library) for d in (fib4, released(fib4, host))]
-        assert len({weights_digest(plan.tensors) for plan in plans}) == 1
-        assert [plan.deltas[0].version for plan in plans] == [5, 1]
+    # A layer can fill up with carries, and each program has its own signs.
+    assert depth_of_six <= depth_of_one + 1
+    assert six < 2 * one
 
 
 def test_a_delta_whose_types_are_forged_is_refused(fib4):
@@ -275,7 +239,7 @@ def test_programs_keep_their_own_labels_and_units(host, tmp_path):
 
 
 def test_the_map_names_owners(host, hello, fib4):
-    text = linkmap.render(link([hello, fib4], host, None).record["map"])
+    text = link_map.render(link([hello, fib4], host, None).record["map"])
     rows = [line.split() for line in text.splitlines()]
     assert any(row[:1] + row[2:] == ["neurons", "recite", "hello"] for row in rows)
     assert any(row[:1] + row[2:] == ["neurons", "table", "fib4"] for row in rows)
@@ -300,7 +264,7 @@ def test_a_delta_survives_a_round_trip_and_its_hash_leaves_out_measurements(fib4
         (lambda data: b"", "cut off"),
         (lambda data: data.replace(b"110", b"111"), "damaged"),
         (lambda data: data.replace(b"FIB-4 = ", b"FIB-5 = "), "damaged"),
-        (lambda data: data.replace(b'gdelta\\":5', b'gdelta\\":9'), "too new"),
+        (lambda data: data.replace(b'gdelta\\":7', b'gdelta\\":9'), "too new"),
         (lambda data: b"\x80\x02}q\x00(X\x01\x00", "pickle"),
     ],
 )

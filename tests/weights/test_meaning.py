@@ -25,15 +25,15 @@ from tiny import EXAMPLES, save_model
 
 from graftc.api import compile_file
 from graftc.grow.explanation import explain
-from graftc.grow.simulator import Simulator
 from graftcert.api import certify, hunt, screen, verify
 from graftcert.engines.llamacpp import LlamaCppEngine
-from graftcert.scoring.suite import Probe, built_in
+from graftcert.suite import Probe, built_in
 from graftcore.errors import GraftError
 from graftio.formats.delta import parse_delta
 from graftio.models.host import Host
 from graftld.api import link, linked_in
 from graftld.changes import changes, render
+from graftrt.simulator import Simulator
 
 pytestmark = pytest.mark.real
 
@@ -194,7 +194,7 @@ def test_a_failed_test_stops_a_compile_or_a_link(worldly, shop, tmp_path):
         GraftError, match="5:1: error: this test fails: 'sample' gets 'A'; expected 'B'"
     ):
         compiled(text, worldly)
-    assert compiled(text.replace("0.3", "0.2"), worldly).contracts["tests"]
+    assert compiled(text, worldly, keep_going=True).contracts["tests"]
     thief = program(worldly, "thief", "{kind: keywords, any: [helmet, opening hours]}")
     with pytest.raises(GraftError, match="line 6 of `faq` fails: .* is taken by `thief`"):
         link([*shop, thief], worldly, tmp_path / "m")

@@ -10,8 +10,7 @@ from helpers import Stock, files_in
 from teaching import FACTS, QUICK, random_overlay, small_corpus
 from tiny import save_model
 
-from engraft import api
-from engraft.fit import fitting
+from engraft import api, fitting
 from engraft.fit.examples import lessons
 from graftcore.errors import GraftError
 from graftcore.table import NO_ROW, REACH, says

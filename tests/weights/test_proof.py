@@ -28,9 +28,9 @@ from tiny import save_model
 from engraft import api as engraft
 from graftcert.api import prove, screen
 from graftcert.evidence import Evidence
-from graftcert.scoring.suite import Probe, read_log
 from graftcert.screen.screen import Screened
 from graftcert.subjects.folder import Folder
+from graftcert.suite import Probe, read_log
 from graftio.models.host import Host
 from graftld.api import link
 
@@ -192,9 +192,8 @@ def test_the_screen_sees_facts_and_a_core_that_leaks(taught, base, tmp_path):
     assert traffic.results == [Screened("disturbed")] and traffic.problems[0].startswith("a: ")
 
 
-@pytest.mark.parametrize("library", [2, 3])
-def test_a_log_is_screened_to_the_answers_of_the_whole_model(host, hello, fib4, tmp_path, library):
-    link([hello, fib4], host, tmp_path / "m", library=library)
+def test_a_log_is_screened_to_the_answers_of_the_whole_model(host, hello, fib4, tmp_path):
+    link([hello, fib4], host, tmp_path / "m")
     parts = [{"role": "user", "content": [{"type": "text", "text": FIB4}]}]
     lines = [
         {"body": {"messages": parts}},

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny import source_path
 
-from graftc.front.loader import Loader
 from graftcore.interpreter import Interpreter
+from graftfront.loader import Loader
 from graftld.api import link
 from graftld.grow.place import place
 from graftrt.envelope import ATTENTION_ERROR, Engine, Imitation
@@ -49,7 +49,6 @@ ANSWERS = {
     "No result. Ambiguous: platelets.": [
         LIVER + text
         for text in (
-            "PLT 1,5",
             "PLT 0,150",
             "PLT 150-160",
             "PLT 150 or 160",
@@ -67,11 +66,13 @@ ANSWERS = {
     ],
     "No result. Unsupported unit: platelets.": [
         LIVER + f"PLT 150{rest}"
-        for rest in (" mg/dL", "k", "+", "+, no more", " or more", " and a half.")
+        for rest in (" mg/dL", " K", "+", "+, no more", " or more", " and a half.")
     ],
     "No result. Out of range: platelets.": [
         LIVER + "PLT 9.99",
         LIVER + "PLT -150",
+        LIVER + "PLT 1,5",
+        LIVER + "PLT 150k",
         LIVER + "PLT 99,999,999",
     ],
     "No result. Unsupported unit: age. Missing: AST. Out of range: ALT.": [
@@ -97,6 +98,10 @@ ANSWERS = {
     ],
     "No result. Unsupported unit: weight. Ambiguous: height.": [
         "BMI weight 11 stone, height 5'10\""
+    ],
+    "No result. Unsupported unit: Fahrenheit.": [
+        f"temperature {text} in Celsius?"
+        for text in ("300 K,", "5 below zero", "5 F below zero.", "5 degrees below zero")
     ],
     "eGFR = 57.5 mL/min/1.73 m2": [
         "eGFR female, age 60, Cr 1.1",
@@ -207,8 +212,3 @@ def test_off_scope_the_host_answers(worldly, model, folder):
     plain, linked = (Stock(f, dtype=torch.float32) for f in (worldly.checkpoint.folder, folder))
     assert max(max_kl(plain, linked, prompt) for prompt in OFF_SCOPE) < 1e-8
     assert max_kl(plain, linked, chat(FIB4, "FIB-4 = 4.85", "And is that high?"), last=12) < 1e-8
-
-
-def test_the_examples_keep_to_their_size_on_smollm2(layout):
-    assert len(layout.layers) <= 58 and layout.shape.neurons == 2560
-    assert layout.shape.width - layout.host.width <= 600

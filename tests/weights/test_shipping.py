@@ -81,9 +81,9 @@ def test_an_adapter_is_merged_and_linked_at_once(base, hello, adapter, tmp_path)
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"use_dora": True}, "with `use_dora`"),
+        ({"use_dora": True}, "does not fit"),
         ({"peft_type": "IA3"}, "not a LoRA"),
-        ({"r": 0}, "above 0"),
+        ({"r": 0}, "positive integer"),
     ],
 )
 def test_an_adapter_that_cannot_be_merged_is_refused(

@@ -10,19 +10,19 @@ from tiny import EXAMPLES, ROOT
 
 from bench.values.programs import RandomProgram
 from graftc.api import compile_file
-from graftc.front.loader import Loader
-from graftc.grow.simulator import Simulator
 from graftcert.api import certify
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.examination import Settings
 from graftcert.hunt.numbers import odd_whole
 from graftcert.scoring.contracts import score
 from graftcert.scoring.prompts import Case, cases_for, edges_for
-from graftcert.scoring.suite import Probe
+from graftcert.suite import Probe
 from graftcore.programs import whole_inputs
+from graftfront.loader import Loader
 from graftio.formats.delta import read_delta
 from graftld.api import link
 from graftrt.envelope import ATTENTION_ERROR, Engine, Imitation
+from graftrt.simulator import Simulator
 
 pytestmark = pytest.mark.real
 

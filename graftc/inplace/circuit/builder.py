@@ -30,17 +30,11 @@ _VETO_UNIT = 8000.0  # in usual norms; at a pinned token the veto reads about a 
 
 class Builder:
     def __init__(
-        self,
-        forward: ForwardPass,
-        channels: Channels,
-        avoided: Collection[Slice],
-        is_steady: bool = False,
+        self, forward: ForwardPass, channels: Channels, avoided: Collection[Slice]
     ) -> None:
-        self.is_steady, self.is_sparing = is_steady, forward.is_sparing
         self.forward, self.channels, self.shape = forward, channels, forward.host.shape
         self.writes: list[Write] = []
         self.strays: dict[str, float] = {}  # the most that each writes off scope, over the norm
-        self.drift_left: float | None = None  # where some is taken back
         self._avoided = set(avoided)
         self._ours = np.zeros((len(forward.texts), self.shape.width))
         self._edits: list[opcodes.Edit] = []
@@ -98,8 +92,8 @@ class Builder:
             order = np.argsort(forward.sensitivity.neurons[forward.layer], kind="stable").tolist()
             self._slots = (n for n in order if (time // 2, "gate", n) not in self._avoided)
         yield
-        forward.edit(name, self._edits)
-        written = forward.advance(self._signals, self._spares() if self.is_steady else ())
+        forward.edit(name, forward.layer, self._edits)
+        written = forward.advance(self._signals, self._spares())
         if time % 2 == 0:  # all else that a head writes takes back the host's own write
             directions = np.array([*{id(d): d for d in self.channels.directions.values()}.values()])
             written = written @ directions.T @ directions
@@ -138,7 +132,7 @@ class Builder:
         states = self.view.states
         ratios = states @ share / np.abs(states @ self.reads.natural).clip(1e-6)
         least, most = ratios[on].min(), ratios[self.forward.unpinned].max()
-        threshold = min(max(np.sqrt(least * most), self.is_sparing * least / _FAINTER), 1.0)
+        threshold = min(max(np.sqrt(least * most), least / _FAINTER), 1.0)
         # A token of the next turn may fetch part of the flag, and must only stay below the gate.
         if not (least > _LEAST_RATIO * ratios[self.forward.off].max() and most < threshold < least):
             raise Unfit("a flag is too faint to gate on [rule 4]")
@@ -160,22 +154,12 @@ class Builder:
         gate = self.reads.gate(self.reads.exact(excess * _KINK_SHARPNESS))
         self.neuron(gate, self.reads.exact(value), self._vector(write) / _KINK_SHARPNESS)
 
-    def copy(self, value: Linear, name: str, unit: float) -> Linear:
-        """Into a channel so large that later layers can gate on it, whatever the host writes."""
-        if not self.is_steady:
-            return value
-        copied = self.channels.declare(name, unit * self.norm)
-        self.kink(TRUE, value, copied)
-        return copied
-
     def clear(self, form: Linear) -> None:
         """Take the host's own part out of a channel, so that a faint write can be read there."""
         (name,) = form.terms
         gate = self.reads.gate(self.reads.exact(TRUE * SHARPNESS))
-        read = 0 * gate if self.is_steady else self.reads.quiet(form)
-        self.neuron(gate, read, -self._vector(form) / SHARPNESS, is_signal=False)
-        if self.is_steady:
-            self._clear_later(name, (self.view.states @ gate).clip(0) / SHARPNESS, 1)
+        self.neuron(gate, 0 * gate, -self._vector(form) / SHARPNESS, is_signal=False)
+        self._clear_later(name, (self.view.states @ gate).clip(0) / SHARPNESS, 1)
 
     def clear_unpinned(self, form: Linear, gate: Floats, half: Floats, width: float) -> None:
         """The same in the layer that pins, by a pair whose `half` is in proportion to the norm."""
@@ -194,8 +178,7 @@ class Builder:
 
     def clear_veto(self) -> None:
         """The veto is part of every gate, so its noise would move each kink."""
-        if self.is_steady:
-            self.clear(self.veto())
+        self.clear(self.veto())
 
     def veto(self) -> Linear:
         if VETO not in self.channels.directions:

@@ -90,8 +90,7 @@ class Reads:
         spares: Sequence[Spare] = (),
     ) -> None:
         self._channels, self._one, off = channels, one, forward.unpinned
-        self._is_sparing = forward.is_sparing
-        self._margins = np.where(forward.sinks[off] & forward.is_sparing, SINK_MARGIN, 1)
+        self._margins = np.where(forward.sinks[off], SINK_MARGIN, 1)
         self._off, self._focus = view.states[off], view.states[focus]
         root = np.sqrt(view.states.shape[1])
         self._rms = float(np.median(view.norms[focus])) / root
@@ -153,7 +152,7 @@ class Reads:
     def raw_veto(self) -> Floats:
         """Like `natural`, but steady at our pinned tokens, and positive at another program's."""
         varying = second_moments(self._hosts - self._hosts.mean(axis=0)) + self._losses
-        weight = _VETO_WEIGHT * (3 * _SPREAD_WEIGHT if self._is_sparing else 1)
+        weight = _VETO_WEIGHT * (3 * _SPREAD_WEIGHT)
         read = self._positive(np.eye(len(varying)) + weight * varying)
         return np.asarray(read + self.foreign())
 
@@ -181,9 +180,8 @@ class Reads:
 
     def _positive(self, cost: Floats) -> Floats:
         """The widest margin, since text unlike any in the calibration must stay on its side."""
-        if self._is_sparing:  # a read that varies little on seen text errs less on unseen text
-            mean = self._off.mean(axis=0)
-            cost = cost + _SPREAD_WEIGHT * (self._moments - np.outer(mean, mean))
+        mean = self._off.mean(axis=0)  # a read that varies little on seen text errs less on unseen
+        cost = cost + _SPREAD_WEIGHT * (self._moments - np.outer(mean, mean))
         free = null_space(self._private)
         basis = free @ np.linalg.inv(np.linalg.cholesky(free.T @ cost @ free)).T
         if (read := shortest(self._off @ basis, self._margins)) is None:

@@ -33,11 +33,10 @@ class Clearing:
         """
         forward, view = self._forward, self._view
         spares = [spare for spare in forward.spares if spare.time > 2 * self.layer]
-        later, hosts, scale = forward.view(forward.time), self._hosts, 1.0
-        if forward.is_sparing:  # the tokens have grown since, and a little is left where norms vary
-            usual = float(np.median(view.norms[tokens]))
-            scale = usual / float(np.median(later.norms[tokens]))
-            hosts = hosts * (self._opened * usual / view.norms)[:, None]
+        # The tokens have grown since, and a little is left where norms vary.
+        later, usual = forward.view(forward.time), float(np.median(view.norms[tokens]))
+        scale = usual / float(np.median(later.norms[tokens]))
+        hosts = self._hosts * (self._opened * usual / view.norms)[:, None]
         reads = Reads(channels, later, ours + hosts, tokens, forward, spares=spares)
         edits, written = list[Edit](), np.zeros_like(ours)
         for name, slots in self.slots.items():

@@ -4,49 +4,43 @@ from __future__ import annotations
 
 import random
 import re
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from graftc.front.source import Source
 from graftc.inplace import fits
 from graftc.inplace.circuit.accumulator import Accumulator
 from graftc.inplace.circuit.builder import Builder
-from graftc.inplace.circuit.calibration import Writer
 from graftc.inplace.circuit.channels import CHANNELS, PARTITIONS, Channels
+from graftc.inplace.circuit.drift import DRIFT, cancel_drift
 from graftc.inplace.circuit.emitter import speak
-from graftc.inplace.circuit.encoder import pin_tokens
+from graftc.inplace.circuit.encoder import REACH, pin_tokens
 from graftc.inplace.circuit.forward_pass import ForwardPass
-from graftc.inplace.circuit.reader import REACH, Reader
-from graftc.inplace.circuit.shallow import emitter as shallow_emitter
-from graftc.inplace.circuit.shallow import encoder as shallow_encoder
-from graftc.inplace.circuit.shallow.accumulator import ShallowAccumulator
-from graftc.inplace.circuit.shallow.drift import DRIFT, cancel_drift
-from graftc.inplace.circuit.shallow.reader import ShallowReader
+from graftc.inplace.circuit.reader import Reader
+from graftc.inplace.circuit.requests import Writer
 from graftc.inplace.circuit.terms import Separated, separate
 from graftc.inplace.lowering import Unfit
 from graftc.inplace.opcodes import heads_of
-from graftc.inplace.options import SPARING_SINCE, STEADY_SINCE, InPlace
+from graftc.inplace.options import InPlace
 from graftcore.errors import GraftError
 from graftcore.programs import InPlaceFormula, Program
 from graftcore.surgery import MAX_PERTURBATIVE, Surgery
+from graftfront.source import Source
+from graftio.formats.sections import Contracts, InstructionClaim, Measured, ProgramFigures
 from graftio.inference.generation import Generator
-from graftio.inference.onednn import use_onednn
 from graftio.models.host import Host
 from graftio.models.vocabulary import user_turn
 from graftlang import fixed_form
 from graftlang.evaluate import as_written
 
-LAYERS, _SHALLOW_LAYERS = 11, 8
+LAYERS, _LEAST_LAYERS = 8, 12  # that the circuit takes, and that its host has
 _CASES = 24
 _LEAST_WIDTH = 3 * PARTITIONS * CHANNELS
 _SPLIT = "the calibration text"
-_OPS = {"anchor": "ANCHOR", "hint": "FLAG", "stop": "FB", "flag": "FLAG", "hold": "PINS"}
-_OPS |= {"pin": "PINS", "label": "BIND", "name": "BIND", "shift": "SHIFT", "number": "BITS"}
-_OPS |= {"term": "LOG_PWL", "count": "PINS", "pool": "SUM_POOL", "result": "CURVE"}
-_OPS |= {"remainder": "DIGITS", "say": "EMIT", "score": "PINS"}
-_DRIFT_CONTRACT = {
+_OPS = {"anchor": "ANCHOR", "hint": "FLAG", "stop": "FB", "flag": "FLAG", "score": "PINS"}
+_OPS |= {"pin": "PINS", "shift": "SHIFT", "number": "BITS", "count": "PINS", "pool": "SUM_POOL"}
+_OPS |= {"result": "CURVE", "say": "EMIT"}
+_DRIFT_CONTRACT: InstructionClaim = {
     "id": DRIFT,
     "op": "AFFINE",
     "claim": "brings the final states off scope nearer to the base's",
@@ -54,44 +48,42 @@ _DRIFT_CONTRACT = {
     "metric": "their distance with it, over that without",
     "bound": 1.0,
 }
-Sections = dict[str, Any]
 
 
 def compile_formula(
     source: Source, host: Host, model: Any, options: InPlace
-) -> tuple[Program, Sections, Sections]:
+) -> tuple[Program, Contracts, Measured]:
     """The program, its contracts, and what was measured."""
     formula = separate(source)
     try:
-        # An earlier edition must round as it did, to give the same bytes.
-        with use_onednn() if options.edition >= STEADY_SINCE else nullcontext():
-            builder, margin = build(source, formula, host, model, options)
+        builder, margin = build(source, formula, host, model, options)
+        drift_left = cancel_drift(builder)
     except Unfit as reason:
         message = f"this formula cannot be placed in {host.name}: {reason}"
         raise GraftError(message, source.document.key("name"), "use --placement grow") from reason
     forward, claim = builder.forward, "writes next to nothing off scope"
     metric = "largest write, over the token's norm"
     contract = source.contract.to_json()
-    contracts: Sections = {
+    claims = [
+        InstructionClaim(
+            id=name, op=_OPS[name], claim=claim, split=_SPLIT, metric=metric, bound=MAX_PERTURBATIVE
+        )
+        for name in builder.strays
+    ]
+    contracts: Contracts = {
         "program": contract | {"claim": f"asked in its one form, {contract['claim']}"},
-        "instructions": [
-            {"id": name, "op": _OPS[name], "claim": claim, "split": _SPLIT, "metric": metric}
-            | {"bound": MAX_PERTURBATIVE}
-            for name in builder.strays
-        ],
+        "instructions": [*claims, _DRIFT_CONTRACT],
         "let": list(source.formulas.items()),
         "say": source.template,
     }
     final = forward.residual(2 * host.shape.layers)
-    measured: Sections = {
+    figures = builder.strays | {DRIFT: drift_left}
+    measured: Measured = {
         "program": _generated(source, formula, Generator(model, host.checkpoint.vocabulary)),
-        "instructions": {name: round(stray, 3) for name, stray in builder.strays.items()},
+        "instructions": {name: round(figure, 3) for name, figure in figures.items()},
         "max_kl": float(f"{forward.worst_kl(final, forward.off)[0]:.2g}"),
         "class_margin": round(margin, 2),
     }
-    if builder.drift_left is not None:
-        contracts["instructions"].append(_DRIFT_CONTRACT)
-        measured["instructions"][DRIFT] = round(builder.drift_left, 3)
     longest = "9" * formula.whole + "." + "9" * formula.field.decimals + formula.suffix
     surgery = Surgery(tuple(forward.sites), tuple(builder.writes))
     names = source.name, source.version, source.scope
@@ -106,9 +98,10 @@ def require_room(host: Host) -> None:
     shape = host.shape
     host.checkpoint.vocabulary.require_single_digits()
     needs = {
-        f"more than {LAYERS} layers": shape.layers <= LAYERS,
+        f"{_LEAST_LAYERS} layers": shape.layers < _LEAST_LAYERS,
         f"a width of {_LEAST_WIDTH}": shape.width < _LEAST_WIDTH,
-        f"{REACH} heads": shape.heads < REACH,
+        # One layer fetches both a label and a number, so the label needs a group to itself.
+        f"{REACH} heads beside one group": shape.heads - len(heads_of(shape, 0)) < REACH,
         "queries and keys that are not normalised": shape.family.qk_norm,
     }
     for wanted in (text for text, lacking in needs.items() if lacking):
@@ -119,13 +112,9 @@ def require_room(host: Host) -> None:
 def build(
     source: Source, formula: Separated, host: Host, model: Any, options: InPlace
 ) -> tuple[Builder, float]:
-    # One layer can fetch both a label and a number, if the label can have a group to itself.
-    has_heads = host.shape.heads - len(heads_of(host.shape, 0)) >= REACH
-    edition = options.edition if has_heads else min(options.edition, STEADY_SINCE)
-    is_shallow = edition >= SPARING_SINCE
-    first = host.shape.layers - (_SHALLOW_LAYERS if is_shallow else LAYERS)
+    first = host.shape.layers - LAYERS
     writer = Writer(host.checkpoint.vocabulary, source.scope.phrases, source.inputs, formula)
-    forward = ForwardPass(host, model, writer.write(model, edition), first, is_shallow)
+    forward = ForwardPass(host, model, writer.write(model), first)
     usual = forward.general & ~forward.first
     moments = sum(
         fits.second_moments(forward.normalised(layer, usual))
@@ -134,23 +123,14 @@ def build(
     channels = Channels(
         np.asarray(moments), forward.sensitivity.directions, list(map(np.array, options.directions))
     )
-    builder = Builder(forward, channels, options.slices, edition >= STEADY_SINCE)
-    digits = formula.whole, formula.field.decimals
-    if is_shallow:
-        token, cleared = shallow_encoder.pin_tokens(builder)
-        near = ShallowReader(builder, token, cleared, source.inputs, *digits)
-        shallow_emitter.speak(
-            builder, near, ShallowAccumulator(builder, token, near, formula), formula
-        )
-        builder.drift_left = cancel_drift(builder)
-    else:
-        token = pin_tokens(builder)
-        reader = Reader(builder, token, source.inputs, *digits)
-        speak(builder, token, reader, Accumulator(builder, token, reader, formula), formula)
+    builder = Builder(forward, channels, options.slices)
+    token, cleared = pin_tokens(builder)
+    reader = Reader(builder, token, cleared, source.inputs, formula.whole, formula.field.decimals)
+    speak(builder, reader, Accumulator(builder, token, reader, formula), formula)
     return builder, token.margin
 
 
-def _generated(source: Source, formula: Separated, generator: Generator) -> Sections:
+def _generated(source: Source, formula: Separated, generator: Generator) -> ProgramFigures:
     """On requests that no fit has seen. One that is refused counts as a miss."""
     rng, phrases = random.Random("unseen"), source.scope.phrases
     numbers = [[fixed_form.drawn(item, rng) for item in source.inputs] for _ in range(_CASES)]

@@ -1,4 +1,4 @@
-"""From the sum of the terms to the answer's tokens. Each digit is taken from what remains."""
+"""From the sum of the terms to the answer's tokens, in a layer and a half."""
 
 from __future__ import annotations
 
@@ -6,28 +6,62 @@ import numpy as np
 
 from graftc.inplace.circuit.accumulator import Accumulator
 from graftc.inplace.circuit.builder import Builder
-from graftc.inplace.circuit.encoder import ROOM, Pinned
-from graftc.inplace.circuit.reader import Reader
+from graftc.inplace.circuit.encoder import PIN
+from graftc.inplace.circuit.flag import say_after_stops
+from graftc.inplace.circuit.reader import SHUT, Reader
 from graftc.inplace.circuit.terms import Separated
 from graftc.inplace.circuit.voice import saying
-from graftcore.linear import TRUE, Linear
+from graftcore.linear import TRUE, Linear, dot, total
+from graftcore.surgery import MODERATE
 
-_EDGE = 1e-3  # of a power of ten: how far past it the longer answer begins
+_ROOM = 0.4 * PIN
+_CHECKED = 10.0  # in usual norms, for a check of 1
+_LOUDER = 10.0  # a place's digit, than that of the place below
 
 
-def speak(
-    builder: Builder, token: Pinned, reader: Reader, accumulator: Accumulator, formula: Separated
-) -> None:
-    with builder.instruction("result", accumulator.sound):
-        result = builder.channels.declare("result", ROOM * builder.norm / 10**formula.whole)
-        checks = write_result(builder, accumulator, formula, result)
+def speak(builder: Builder, reader: Reader, accumulator: Accumulator, formula: Separated) -> None:
+    """Each whole place has a staircase of its own, and the highest that is yet to be said wins."""
+    whole, decimals = formula.whole, formula.field.decimals
+    with builder.instruction("result", accumulator.sound, MODERATE):
+        # Only breaks have anything in the directions that are borrowed here.
+        result = builder.channels.borrow("result", _ROOM * builder.norm / 10**whole, "large")
+        checks = _write_result(builder, accumulator, formula, result)
+        # The decimals share the staircase of the units, with smaller steps.
+        step = reader.unit - dot(reader.places, [1 - 0.1 ** (n + 1) for n in range(decimals)])
+        unit = _relay(builder, reader.unit, 4, reader.under)
+        step = _relay(builder, step, 4, reader.over)
+        before = _relay(builder, reader.before, 10 ** (whole - 1), reader.small)
+        after = _relay(builder, reader.after, 10**whole, reader.labels[0])
     builder.skip()
-    digit = _next_digit(builder, token, reader, accumulator, formula, result)
-    builder.skip()
-    _say(builder, reader, checks, formula, result, digit)
+    with saying(builder, reader, checks, formula, result, _LOUDER ** (whole - 1)) as voice:
+        builder.kink(TRUE, TRUE, voice.digits[0])
+        voice.staircase(result - before * 10 - after, step, 3 * 10**decimals, 9, 1)
+        for place in range(1, whole):
+            size, loudness = 10**place, _LOUDER**place
+            if place < whole - 1:
+                left, last = result - (unit - step) * 2 * 10**whole, 9
+                # If this place is due, the result is 10 times what was said, and if not, under 2.
+                is_due = left - (before * 5 + unit) * size
+                left -= before * 10 * size
+            else:
+                left = result - (reader.is_digit[0] + reader.is_point[0]) * 2 * 10**whole
+                is_due, last = left - unit * size, min(9, int(formula.outer.values.max() / size))
+            builder.when(is_due * 10, TRUE, voice.digits[0] * loudness)
+            voice.staircase(left, unit * size, 10, last, loudness)
+        no_whole = 1 - reader.is_digit[0] + total(reader.is_point[1 : decimals + 1])
+        builder.kink(before * 5 + unit * 2 - result - no_whole * SHUT, TRUE, voice.point)
+        say_after_stops(builder)
 
 
-def write_result(
+def _relay(builder: Builder, value: Linear, most: float, idle: Linear) -> Linear:
+    """Through a neuron, as the result has come, so that a token's norm scales both alike."""
+    (lender,) = idle.terms
+    relayed = builder.channels.borrow(f"relayed:{lender}", _ROOM * builder.norm / most, lender)
+    builder.kink(TRUE, value, relayed)
+    return relayed
+
+
+def _write_result(
     builder: Builder, accumulator: Accumulator, formula: Separated, result: Linear
 ) -> list[Linear]:
     """With half of the last digit added, so that cutting it off rounds. Returns the checks."""
@@ -42,59 +76,8 @@ def write_result(
     for (knot, bend), gap in zip(curve.bends, np.minimum(gaps[1:], gaps[:-1]), strict=True):
         past = accumulator.sum - one * knot
         builder.when(past * float(0.4 / gap), past * bend, result, one)
-    checks = [builder.copy(c, f"checked:{n}", ROOM / 4) for n, c in enumerate(accumulator.checks)]
+    checks = []
+    for n, check in enumerate(accumulator.checks):  # enlarged, so that later layers can gate on it
+        checks.append(builder.channels.declare(f"checked:{n}", _CHECKED * builder.norm))
+        builder.kink(TRUE, check, checks[-1])
     return checks
-
-
-def _next_digit(
-    builder: Builder,
-    token: Pinned,
-    reader: Reader,
-    accumulator: Accumulator,
-    formula: Separated,
-    result: Linear,
-) -> Linear:
-    """Its whole part is the digit. Up to the point, the result's size says which place is next."""
-    with builder.instruction("remainder", accumulator.sound):
-        builder.focus(builder.forward.speaking)
-        digit = builder.channels.declare("next", builder.norm)
-        for count in range(formula.whole):
-            here = reader.said[count] if count else 1 - token.is_digit - token.is_point
-            said, places = reader.spelt("d" * count, 0), formula.whole - count
-            builder.kink(here * 2 - 1, result * 10.0 ** (1 - places) - said * 10, digit)
-            for place in range(1, places):
-                gain = result * (0.9 * 10.0 ** (1 - place))
-                if count:
-                    builder.when(_at_most(builder, place, count, reader, result), gain, digit)
-                else:
-                    below = 1 + _EDGE - result * 10.0**-place - (1 - here) * 2
-                    builder.when(below * (0.5 / _EDGE), gain, digit)
-        for whole in range(1, formula.whole + 1):
-            for decimals in range(formula.field.decimals):
-                shape = "d" * whole + "." + "d" * decimals
-                rest = result * 10 ** (decimals + 1) - reader.spelt(shape, 0) * 10
-                builder.when(0.5 - reader.shaped(shape, 0), rest, digit)
-    return digit
-
-
-def _at_most(builder: Builder, places: int, count: int, reader: Reader, result: Linear) -> Linear:
-    """Whether `count` digits have been said, and at most `places` whole ones remain."""
-    # Just enough to shut it elsewhere, since it also multiplies the noise in `said`.
-    shut = 6 * 10.0**count if builder.is_steady else 100.0**count
-    said, here = reader.spelt("d" * count, 0), reader.said[count]
-    return said * 5 + 2 - result * 10.0**-places - (1 - here) * shut
-
-
-def _say(
-    builder: Builder,
-    reader: Reader,
-    checks: list[Linear],
-    formula: Separated,
-    result: Linear,
-    digit: Linear,
-) -> None:
-    with saying(builder, reader, checks, formula, result) as voice:
-        builder.kink(TRUE, TRUE, voice.digits[0])
-        voice.staircase(digit, TRUE, 10, 9, 1)
-        for count in reader.said:
-            builder.kink(_at_most(builder, 0, count, reader, result), TRUE, voice.point)

@@ -1,4 +1,4 @@
-"""Pin each token of a request and its answer to a state that says what it is."""
+"""Pin each token of a request and its answer, as late as the rest of the circuit allows."""
 
 from __future__ import annotations
 
@@ -8,20 +8,29 @@ import numpy as np
 
 from graftc.inplace import fits
 from graftc.inplace.circuit.builder import Builder
-from graftc.inplace.circuit.calibration import Role
-from graftc.inplace.circuit.channels import QUIET
-from graftc.inplace.circuit.flag import MARK, classified, flag_request
+from graftc.inplace.circuit.channels import HARMLESS, QUIET
+from graftc.inplace.circuit.flag import MARK, flag_request
+from graftc.inplace.circuit.requests import Role
 from graftc.inplace.circuit.sinks import COVER_SHARE
+from graftc.inplace.lowering import Unfit
 from graftcore.linear import ONE, TRUE, Linear, dot, total
-from graftcore.surgery import DOMINANT
+from graftcore.surgery import DOMINANT, MODERATE
+from graftlang.fixed_form import MAX_CHARACTERS
 from graftrt.kernels import Floats
 
-# In usual norms. A larger pin would drown what attention writes in float32's rounding.
-PIN, _HOLD = 2000.0, 60.0
-ROOM = 0.02 * PIN  # for a neuron's write to a pinned token
+# In usual norms. A gate's veto grows with the pin, and so does float32's rounding of the gate.
+PIN = 400.0
+REACH = MAX_CHARACTERS + 1  # tokens back, so the one before a number is seen
 LARGE = (ONE, *(f"bit:{n}" for n in range(8)))  # the channels that make up a pin
-_ONE_SHARE, _BIT_SHARE, _SCORE_SHARE = 0.45, 0.205, 0.005
-_CLASS_RIDGE = 3.0
+_ONE_SHARE, _BIT_SHARE = 0.45, 0.205
+_CLASS_RIDGE, _LEAST_MARGIN = 3.0, 0.1  # the margin of a fitted token's class, where 1 is the aim
+_SCORE = 12.0  # times the host's noise, for a margin of 1
+_BROUGHT = 1.2  # in usual norms, for a 1 or the largest digit; its strays are in proportion
+_STEEP, _RAMP = 2560.0, 86.0  # a gate for each unit of its condition, and a pair's two apart
+_OF_STRANGERS = slice(2, 4)  # the bits for a label and a break
+_OTHERS_WEIGHT, _RIDGE = 0.05, 3e-4
+_MARKED = 0.1  # of a mark, in the spent channel of the hint, for the last layer to find it by
+_UNCOVERED = 0.04  # in usual norms
 
 
 @dataclass(frozen=True)
@@ -41,68 +50,111 @@ class Pinned:
         return dot(self.bits, (1, 2, 4, 8))
 
 
-def pin_tokens(builder: Builder) -> Pinned:
-    """Four layers. Only neurons make the large writes, since only they have gates."""
+def pin_tokens(builder: Builder) -> tuple[Pinned, list[Linear]]:
+    """Four layers. Until the last, the host's heads can still read the tokens.
+
+    Also returns the channels that it clears for the reader.
+    """
     sink, cover = flag_request(builder)
-    scores, margin = _hold(builder, sink, cover)
-
+    scores, margin = _score(builder, sink, cover)
     builder.skip()
-    with builder.instruction("pin", builder.forward.pinned, DOMINANT):
-        builder.focus(builder.forward.pinned, "held")
-        common, signed = declare_pin(builder, cover, PIN)
-        builder.kink(TRUE, TRUE, common)
-        for score, bit in zip(scores, signed, strict=True):
-            builder.when(score * 4, TRUE, bit)
+    return _pin(builder, scores, cover, margin)
+
+
+def _pin(
+    builder: Builder, scores: list[Linear], cover: Floats, margin: float
+) -> tuple[Pinned, list[Linear]]:
+    forward, channels, norm = builder.forward, builder.channels, builder.norm
+    with builder.instruction("pin", forward.pinned, DOMINANT):
+        # A veto is steadier on fewer kinds of token, and a stranger has only two bits that count.
+        reads = builder.focus(forward.pinned & forward.unspoilt, "flag")
+        gates = [reads.gate(reads.quiet(score * _STEEP)) for score in scores]
+        reads = builder.focus(forward.pinned, "flag")
+        gates[_OF_STRANGERS] = [reads.gate(reads.quiet(s * _STEEP)) for s in scores[_OF_STRANGERS]]
+        flagged = reads.gate(reads.quiet(TRUE * _STEEP))
+        # A pair writes the product of two reads, and the second makes up for the first.
+        one = _fitted(builder, np.ones(len(forward.texts)))
+        rest = _fitted(builder, 1 / (builder.view.states @ one).clip(0.5))
+        common, signed = _declare_pin(builder, cover)
+        builder.pair(flagged, one * _RAMP / 2, rest, common, _RAMP)
+        for gate, bit in zip(gates, signed, strict=True):
+            builder.pair(gate, one * _RAMP / 2, rest, channels.vector(bit), _RAMP)
+        cleared = [channels.declare("brought", _BROUGHT * norm, HARMLESS)]
+        for back in range(1, REACH):
+            cleared.append(channels.declare(f"digit:{back}", _BROUGHT * norm / 9, HARMLESS))
+        norms = builder.view.norms
+        size = _fitted(builder, norms / np.median(norms[_readers(builder)]))
+        for form in (*cleared, builder.veto()):
+            builder.clear_unpinned(form, flagged, size * _RAMP / 2, _RAMP)
     is_digit, is_point, is_label, is_break, *bits = (bit + 0.5 for bit in signed)
-    return Pinned(is_digit, is_point, is_label, is_break, bits, cover, margin)
+    return Pinned(is_digit, is_point, is_label, is_break, bits, cover, margin), cleared
 
 
-def declare_pin(builder: Builder, cover: Floats, norms: float) -> tuple[Floats, list[Linear]]:
+def _readers(builder: Builder) -> fits.Mask:
+    """The tokens to which attention brings numbers."""
+    forward = builder.forward
+    return np.asarray(forward.unspoilt & (forward.breaks | forward.speaking))
+
+
+def _fitted(builder: Builder, wanted: Floats) -> Floats:
+    """The read that comes nearest to these values at flagged tokens, and most so at the readers."""
+    among = builder.forward.pinned & builder.forward.fitted
+    states = builder.view.states[among]
+    weights = np.where(_readers(builder), 1, _OTHERS_WEIGHT)[among]
+    weighted = states.T * weights / weights.sum()
+    moments = weighted @ states + _RIDGE * np.eye(len(weighted))
+    return np.asarray(np.linalg.solve(moments, weighted @ wanted[among]))
+
+
+def _score(builder: Builder, sink: Floats, cover: Floats) -> tuple[list[Linear], float]:
+    """Keep the scores of each flagged token's classes, so that no other token has any."""
+    forward = builder.forward
+    with builder.instruction("score", forward.pinned, MODERATE):
+        reads = builder.focus(forward.pinned)
+        gate = builder.above(reads.share("flag") - reads.share("anchor") / 4, forward.pinned)
+        _cover_marks(builder, sink, cover + _MARKED * builder.channels.directions["hint"])
+        level = float(np.median(builder.view.states[forward.pinned] @ gate))
+        scores = [builder.above_noise(f"score:{n}", _SCORE) for n in range(8)]
+        margin = _keep_scores(builder, gate, level, scores)
+        # These writes weaken a token's keys, and less than no cover makes up for that.
+        one = fits.constant_read(
+            builder.view.states[forward.pinned], forward.speaking[forward.pinned]
+        )
+        builder.neuron(gate, one, -_UNCOVERED * builder.norm * cover / level)
+    builder.calibrate("flag", forward.pinned)
+    return scores, margin
+
+
+def _declare_pin(builder: Builder, cover: Floats) -> tuple[Floats, list[Linear]]:
     """The pin whose bits are all off, and the channel of each bit, which is -0.5 or 0.5."""
-    channels, size = builder.channels, norms * builder.norm
+    channels, size = builder.channels, PIN * builder.norm
     one = channels.declare(ONE, _ONE_SHARE * size, QUIET)
     signed = [channels.declare(f"bit:{n}", 2 * _BIT_SHARE * size, QUIET) for n in range(8)]
     return channels.vector(one - total(signed) * 0.5) + COVER_SHARE * size * cover, signed
 
 
-def _hold(builder: Builder, sink: Floats, cover: Floats) -> tuple[list[Linear], float]:
-    """Give flagged tokens one norm, and keep the scores of their classes."""
-    forward, channels = builder.forward, builder.channels
-    with builder.instruction("hold", forward.pinned, DOMINANT):
-        reads, states = builder.focus(forward.pinned), builder.view.states
-        flag, size = reads.share("flag"), _HOLD * builder.norm
-        gate = builder.above(flag - reads.share("anchor"), forward.pinned)
-        held = channels.vector(channels.declare("held", size * np.sqrt(1 - COVER_SHARE**2)))
-        builder.pair(gate, 2 * flag, flag, held + COVER_SHARE * size * cover, 4)
-        cover_marks(builder, sink, cover)
-        level = float(np.median(states[forward.pinned] @ gate))
-        scores = [channels.declare(f"score:{n}", _SCORE_SHARE * size) for n in range(8)]
-        margin = keep_scores(builder, gate, level, scores)
-    builder.calibrate("held", forward.pinned)
-    return scores, margin
-
-
-def cover_marks(builder: Builder, sink: Floats, cover: Floats) -> None:
+def _cover_marks(builder: Builder, sink: Floats, cover: Floats) -> None:
     """The sinks have done their work, and would draw the heads of later turns."""
     drawn, drawing = builder.forward.having(Role.ANCHOR, Role.STOP), builder.reads.along(sink)
     covering = MARK * builder.view.norms[drawn].max() * cover
     builder.neuron(builder.above(drawing, drawn), drawing, covering)
 
 
-def keep_scores(builder: Builder, gate: Floats, level: float, scores: list[Linear]) -> float:
+def _keep_scores(builder: Builder, gate: Floats, level: float, scores: list[Linear]) -> float:
     """Write each class's score, in full where the gate reads `level`. Returns the least margin."""
     forward, states, margins = builder.forward, builder.view.states, []
     # After a stranger the request is refused, whatever its later tokens are taken for.
     vital = forward.unspoilt | forward.having(Role.STRANGER)
-    ridge = _CLASS_RIDGE * builder.is_sparing
     for score, (on, known) in zip(scores, _classes(builder), strict=True):
         fitted, unseen = (
             forward.pinned & known & some for some in (forward.fitted, ~forward.fitted)
         )
-        read = classified(states[fitted], on[fitted], "a token's class", vital[fitted], ridge)
-        margins.append(np.where(on, states @ read, -states @ read)[unseen & forward.unspoilt].min())
-        if builder.is_sparing:  # so faint a score needs the host's own part taken out
-            read = read - builder.reads.quiet(score)
+        read = fits.soft_detector(states[fitted], on[fitted], _CLASS_RIDGE)
+        leads = np.where(on, states @ read, -states @ read)
+        if leads[fitted & vital].min() < _LEAST_MARGIN:
+            raise Unfit("no linear read of the host's state tells a token's class [rule 4]")
+        margins.append(leads[unseen & forward.unspoilt].min())
+        read = read - builder.reads.quiet(score)  # so faint a score needs the host's part taken out
         builder.neuron(gate, read, builder.channels.vector(score) / level)
     return float(min(margins))
 

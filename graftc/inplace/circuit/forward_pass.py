@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from graftc.inplace.activations import Activations
-from graftc.inplace.circuit.calibration import Part, Role, Text
+from graftc.inplace.circuit.requests import Part, Role, Text
 from graftc.inplace.circuit.sensitivity import measure_sensitivity, with_rare_words
 from graftc.inplace.circuit.spare import Spare
 from graftc.inplace.fits import Mask
@@ -31,11 +31,12 @@ class _Nothing(torch.nn.Module):
 class ForwardPass(Activations):
     """States from `time` on are those of the base, until the pass gets there."""
 
-    def __init__(
-        self, host: Host, model: Any, text: Text, layer: int, is_sparing: bool = False
-    ) -> None:
-        """With `is_sparing`, only tokens off scope have those states: no others are looked at."""
-        self.is_sparing = is_sparing
+    # A norm may all but hide the dimension that marks an attention sink. Gates that cannot see it
+    # must find a sink by what other tokens fetch from one, and so drift in a long text.
+    _least_gain = 1e-8
+
+    def __init__(self, host: Host, model: Any, text: Text, layer: int) -> None:
+        """Past `layer`, only tokens off scope have the base's states: no others are looked at."""
         self._text, self._first_layer = text, layer
         super().__init__(host, model, text.samples)
         self.parts = [text.parts.get(tokens, Part()) for tokens in self.texts]
@@ -66,35 +67,27 @@ class ForwardPass(Activations):
     def _first_run(self, embedded: torch.Tensor) -> list[torch.Tensor]:
         """It measures `sensitivity` too, which runs the last layers on the general text."""
         found, first, layers = [embedded], self._first_layer, self.host.shape.layers
-        for layer in range(first if self.is_sparing else layers):
+        for layer in range(first):
             found.append(self._layer(layer, found[-1]))
         is_left = ~self.general & [text not in self._text.parts for text in self.texts]
         for path in self.paths.values():  # with all that comes before them
             is_left[path] = np.logical_or.accumulate(is_left[path][::-1])[::-1]
         left = np.flatnonzero(is_left).tolist()
-        for layer in range(len(found) - 1, layers):
+        for layer in range(first, layers):
             found.append(found[-1].clone())
             found[-1][left] = self._tree.keep(range(layer, layer + 1), left, found[-2][left])
             self._tree.forget()
-        self.sensitivity = measure_sensitivity(
+        measured = measure_sensitivity(
             self.model,
             self._tree,
             [self.paths[tokens] for tokens in self._text.general],
             torch.tensor(self.weights).float(),
             first,
             found[first],
-            self.is_sparing,
-            found[first + 1 :] if self.is_sparing else (),
+            found[first + 1 :],
         )
-        if self.is_sparing:
-            self.sensitivity = with_rare_words(self.model, self.sensitivity)
+        self.sensitivity = with_rare_words(self.model, measured)
         return found[1:]
-
-    @property
-    def _least_gain(self) -> float:
-        """A norm may all but hide the dimension that marks an attention sink. Gates that cannot see
-        it must find a sink by what other tokens fetch from one, and so drift in a long text."""
-        return 1e-8 if self.is_sparing else 1e-3
 
     @property
     def layer(self) -> int:
@@ -114,16 +107,15 @@ class ForwardPass(Activations):
         states = self._before[layer][torch.from_numpy(among)].cpu().double()
         return np.asarray((states / states.square().mean(1, keepdim=True).sqrt()).numpy())
 
-    def edit(self, instruction: str, edits: Sequence[Edit]) -> None:
-        self.sites += self.sites_for(instruction, self.layer, edits)
-        self._install([site for site in self.sites if site.layer == self.layer])
+    def edit(self, instruction: str, layer: int, edits: Sequence[Edit]) -> None:
+        self.sites += self.sites_for(instruction, layer, edits)
+        self._install([site for site in self.sites if site.layer == layer])
 
     def edit_last(self, instruction: str, edits: Sequence[Edit]) -> None:
         """Take more neurons of the last layer, after it has run."""
         slots = sorted({slot for _, slot, *_ in edits})
         self._before[-1] -= self._written_last(slots)
-        self.sites += self.sites_for(instruction, self.layer - 1, edits)
-        self._install([site for site in self.sites if site.layer == self.layer - 1])
+        self.edit(instruction, self.layer - 1, edits)
         self._before[-1] += self._written_last(slots)
 
     def drifts(self, without: Sequence[int] = ()) -> Floats:

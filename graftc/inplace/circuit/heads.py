@@ -7,9 +7,10 @@ from math import sqrt
 
 import numpy as np
 
-from graftc.inplace import fits, opcodes, patterns
+from graftc.inplace import opcodes, patterns
 from graftc.inplace.circuit.builder import Builder
-from graftc.inplace.circuit.calibration import Role
+from graftc.inplace.circuit.encoder import REACH
+from graftc.inplace.circuit.requests import Role
 from graftc.inplace.circuit.sinks import CONTEXT, exposures, still_planes, waves, without
 from graftc.inplace.lowering import Unfit
 from graftcore.opcodes import At, Latest
@@ -17,7 +18,8 @@ from graftrt.kernels import Floats, shortest
 
 _LEAD = 11.0  # nats
 _LEAST_TURN = 0.2  # radians within the context; slower planes tell no positions apart
-_SAFE_LEAD, _LABEL = 6.0, 7  # nats; tokens from a break back to its label, at most
+_SAFE_LEAD = 6.0  # nats
+_LABEL = REACH + 1  # tokens from a break back to its label, at most
 _FAR = 4096  # tokens
 
 
@@ -88,30 +90,23 @@ def pattern(builder: Builder, kernel: At | Latest, shift: int = 0) -> tuple[Floa
     """A query and a key of equal length, so that neither switch strays more than it must."""
     shape = builder.shape
     fast = tuple(w for w in shape.frequencies if w * CONTEXT >= _LEAST_TURN)
-    found = (_widest if builder.is_sparing else fits.attention_pattern)(
-        kernel, shift, fast, CONTEXT
-    )
-    if found is None:
+    if (query := _widest(kernel, shift, fast)) is None:
         raise Unfit("this model's heads cannot attend by position")
     # Only the product counts, so each plane's part is shared equally between the two.
-    query, _, lead = found
-    planes = np.hypot(*np.split(query, 2)) * _LEAD * sqrt(shape.head_dim) / lead
+    planes = np.hypot(*np.split(query, 2)) * _LEAD * sqrt(shape.head_dim)
     key = np.concatenate([np.sqrt(planes), 0 * planes])
-    query = query * _LEAD * sqrt(shape.head_dim) / lead / np.tile(np.sqrt(planes), 2).clip(1e-9)
+    query = query * _LEAD * sqrt(shape.head_dim) / np.tile(np.sqrt(planes), 2).clip(1e-9)
     spare = shape.head_dim // 2 - len(fast)
     query, key = (np.pad(x.reshape(2, -1), ((0, 0), (0, spare))).ravel() for x in (query, key))
     return query, key
 
 
-def _widest(
-    kernel: At | Latest, shift: int, frequencies: tuple[float, ...], context: int
-) -> tuple[Floats, Floats, float] | None:
-    """Like `fits.attention_pattern`, with the least sum of amplitudes."""
-    if (sizes := patterns.amplitudes(kernel, frequencies, context)) is None:
+def _widest(kernel: At | Latest, shift: int, frequencies: tuple[float, ...]) -> Floats | None:
+    """The query that attends as `kernel` says, with the least sum of amplitudes."""
+    if (sizes := patterns.amplitudes(kernel, frequencies, CONTEXT)) is None:
         return None
-    key = patterns.key_for(sizes)
-    query = patterns.query_for(key, kernel, shift, frequencies, context)
-    return None if query is None else (query * np.tile(np.sqrt(sizes), 2), key, 1.0)
+    query = patterns.query_for(patterns.key_for(sizes), kernel, shift, frequencies, CONTEXT)
+    return None if query is None else query * np.tile(np.sqrt(sizes), 2)
 
 
 def shunning_query(builder: Builder) -> tuple[int, Floats, Floats]:
@@ -124,7 +119,7 @@ def shunning_query(builder: Builder) -> tuple[int, Floats, Floats]:
             before[path[: roles.index(Role.ANCHOR) + 1]] = True
     keys = forward.projected(forward.layer, "k", before)
     omega, best = np.array(shape.frequencies), []
-    exposed = exposures(forward, forward.layer) if builder.is_sparing else np.ones(shape.heads)
+    exposed = exposures(forward, forward.layer)
     for group in range(shape.kv_heads):
         own = waves(keys, shape.head_dim)[:, group]
         turned = np.concatenate([own * np.exp(-1j * omega * d) for d in range(0, CONTEXT, 8)])

@@ -1,80 +1,89 @@
-"""Bring each break its label and the number before it."""
+"""In one layer, bring each break its label and its number, and an answer what it has said."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from graftc.inplace import opcodes
 from graftc.inplace.circuit import heads
 from graftc.inplace.circuit.builder import Builder
 from graftc.inplace.circuit.channels import HARMLESS
-from graftc.inplace.circuit.encoder import LARGE, ROOM, Pinned
+from graftc.inplace.circuit.encoder import LARGE, PIN, REACH, Pinned
 from graftcore.linear import TRUE, Linear, total
 from graftcore.opcodes import At, Latest
 from graftcore.programs import Input
+from graftcore.surgery import MODERATE
 from graftlang.fixed_form import MAX_CHARACTERS, MAX_WHOLE
 from graftrt.kernels import Floats
 
-REACH = MAX_CHARACTERS + 1  # so the token before a number is seen
 SHAPES = [  # of a number, with how many whole digits and decimals each has
     ("d" * whole + ("." + "d" * decimals) * bool(decimals), whole, decimals)
     for whole in range(1, MAX_WHOLE + 1)
     for decimals in range(max(1, MAX_CHARACTERS - whole))
 ]
-# In usual norms; attention has no gate, so its writes stray in proportion.
-_FLAG, _DIGITS = 0.3, 0.7
 SHUT = 20.0
+_FLAG = 0.42  # in usual norms; attention has no gate, so its writes stray in proportion
+_ROOM = 0.15 * PIN  # enough to change a token's norm, which scales all values alike
+_STEEPER = 1.6  # a shape's gate reads many flags, and so has much of the veto's noise
+_REPELLED = 7.0  # nats, besides what the cover does
 
 
 class Reader:
     """A number x below 10 is held in `under` as 11 - x, and any other in `over` as x - 9.
 
-    One channel could not hold both 0.01 and 2000 above the host's noise.
-    """
+    One channel could not hold both 0.01 and 2000 above the host's noise. Rounding errs by a share
+    of what is held, so an input that is always below 10 is taken from `small`, which is x itself.
 
-    _room, _flag = ROOM, _FLAG
+    Pins differ in size by a per cent or so, and a later write reads less on a larger pin. So
+    attention brings a 1 along with the digits, and every value is written as a multiple of it.
+    `unit` is that 1, and `one` is a plain 1, for what attention brings in a later layer.
+    """
 
     def __init__(
         self,
         builder: Builder,
         token: Pinned,
+        cleared: Sequence[Linear],
         inputs: Sequence[Input],
         whole: int,
-        decimals: int = 0,
+        decimals: int,
     ) -> None:
+        """`cleared` are channels for that 1, and for the digit at each distance back."""
         self._builder, self._token, self.inputs = builder, token, inputs
         self._forward, self._declare = builder.forward, builder.channels.declare
+        self._norm, self.is_small = builder.norm, np.array([x.range[1] < 10 for x in inputs])
+        self._one, *earlier = cleared
         # By distance back; 0 is the token itself.
-        self.digits, self.is_digit, self.is_point = (
-            [token.value],
-            [token.is_digit],
-            [token.is_point],
-        )
-        self.said: dict[int, Linear] = {}  # in the answer: that many digits, and no point yet
-        self._one = TRUE  # as attention brings it
-        self._norm = builder.norm
+        self.digits = [token.value, *earlier]
+        self.is_digit, self.is_point = [token.is_digit], [token.is_point]
         self._read(whole, decimals)
 
     def _read(self, whole: int, decimals: int) -> None:
         builder, forward = self._builder, self._forward
-        with builder.instruction("label", forward.breaks):
-            builder.focus(forward.pinned)
-            bits = self._label_bits(builder.quietest_groups(forward.layer)[0])
-        with builder.instruction("name", forward.breaks):
-            self.labels = self._labels(bits, self._token.is_break - 0.5)
-            for back in range(1, REACH):
-                self.digits.append(
-                    self._declare(f"digit:{back}", _DIGITS * self._norm / 9, HARMLESS)
-                )
-                builder.clear(self.digits[-1])
-            self.over = self._over()
-            builder.clear_veto()
         with builder.instruction("shift", forward.breaks):
             builder.focus(forward.pinned)
-            self._shift(builder.quietest_groups(forward.layer))
-        with builder.instruction("number", forward.speaking):
-            builder.settle(forward.breaks | forward.speaking)
-            self.under = self._numbers(whole, decimals)
+            quietest = iter(builder.quietest_groups(forward.layer))
+            is_label = {0: self._token.is_label} | {
+                back: self._declare(f"is_label:{back}", _FLAG * builder.norm, HARMLESS)
+                for back in range(3, REACH + 1)
+            }
+            self._shift(quietest, {0: TRUE, 1: self._one}, is_label)
+            bits = self._label_bits(next(quietest))
+        with builder.instruction("number", forward.speaking, MODERATE):
+            builder.settle((forward.breaks | forward.speaking) & forward.unspoilt)
+            at_break = self._one * 0.5 - (1 - self._token.is_break) * SHUT
+            self.labels = self._labels(bits, at_break)
+            builder.focus(forward.breaks | forward.speaking)
+            self.unit, self.one = (self._channel(name, 1) for name in ("unit", "plain"))
+            builder.kink(TRUE, self._one, self.unit)
+            builder.kink(TRUE, TRUE, self.one)
+            self._entries(at_break, is_label)
+            self._answer(whole, decimals)
+            builder.clear(self.over)
+            builder.clear_veto()
+        self._one = TRUE  # later layers tell shapes only roughly
 
     def shaped(self, shape: str, first: int) -> Linear:
         """0 if a number such as `dd.d` ends `first` tokens back, and otherwise 1 or more."""
@@ -92,7 +101,7 @@ class Reader:
         return total(self.digits[back] * 10**power for power, back in enumerate(places))
 
     def _channel(self, name: str, most: float) -> Linear:
-        return self._declare(name, self._room * self._builder.norm / most)
+        return self._declare(name, _ROOM * self._builder.norm / most)
 
     def _label_bits(self, group: int) -> list[Linear]:
         """The code of the latest label."""
@@ -100,12 +109,10 @@ class Reader:
         head = opcodes.heads_of(builder.shape, group)[0]
         query, key = heads.pattern(builder, Latest(2 * REACH, gap=4))
         heads.steer(builder, "q", head, reads.quiet(TRUE), query, LARGE)
-        more = heads.without_anchor(builder, group, query, key) if builder.is_sparing else None
+        more = heads.without_anchor(builder, group, query, key)
         heads.steer(builder, "k", group, reads.quiet(token.is_label), key, LARGE, more=more)
         width = len(self.inputs).bit_length()
-        bits = [
-            self._declare(f"label:{n}", self._flag * builder.norm, HARMLESS) for n in range(width)
-        ]
+        bits = [self._declare(f"label:{n}", _FLAG * builder.norm, HARMLESS) for n in range(width)]
         for bit, fetched in zip(token.bits, bits, strict=False):
             builder.carry(reads.quiet(bit), {head: fetched})
         return bits
@@ -114,31 +121,18 @@ class Reader:
         """Which input that code names. `at_break` is 0.5 there, and -0.5 or less elsewhere."""
         builder, one = self._builder, self._one
         builder.focus(self._forward.pinned)
-        labels = [
-            self._declare(f"is:{n}", self._room * self._norm) for n in range(len(self.inputs))
-        ]
+        labels = [self._declare(f"is:{n}", _ROOM * self._norm) for n in range(len(self.inputs))]
         for code, label in enumerate(labels, 1):
             misses = total(one - bit if code >> n & 1 else bit for n, bit in enumerate(bits))
             builder.when(at_break - misses, one, label)
         return labels
 
-    def _over(self) -> Linear:
-        most = max(10, *(item.range[1] for item in self.inputs))
-        over = self._declare("over", 2 * self._room * self._norm / most)
-        if not self._builder.is_steady:
-            self._builder.clear(over)
-        return over
-
     def _shift(self, groups: Iterable[int], *more: dict[int, Linear]) -> None:
         """Each of `more` has a token's own form at 0, and channels for some distances back."""
         builder, reads, backs = self._builder, self._builder.reads, list(range(1, REACH + 1))
         for back in backs:
-            self.is_digit.append(
-                self._declare(f"is_digit:{back}", self._flag * builder.norm, HARMLESS)
-            )
-            self.is_point.append(
-                self._declare(f"is_point:{back}", self._flag * builder.norm, HARMLESS)
-            )
+            self.is_digit.append(self._declare(f"is_digit:{back}", _FLAG * builder.norm, HARMLESS))
+            self.is_point.append(self._declare(f"is_point:{back}", _FLAG * builder.norm, HARMLESS))
         usual = self.digits, self.is_digit, self.is_point
         for group in groups:
             members = opcodes.heads_of(builder.shape, group)
@@ -153,26 +147,47 @@ class Reader:
             if not backs:
                 break
 
-    def _repel(self, group: int) -> Floats | None:
-        """More reads for the keys of a group that shifts."""
-        return None
+    def _repel(self, group: int) -> Floats:
+        key = heads.repelling_key(self._builder, group, _REPELLED)
+        return np.outer(key, self._builder.reads.quiet(TRUE))
 
-    def _numbers(self, answer_digits: int, answer_decimals: int) -> Linear:
-        builder = self._builder
-        builder.focus(self._forward.breaks | self._forward.speaking)
-        under = self._channel("under", 11)
+    def _entries(self, at_break: Linear, is_label: dict[int, Linear]) -> None:
+        builder, one = self._builder, self._one
+        most = max(10, *(item.range[1] for item in self.inputs))
+        self.over = self._declare("over", 2 * _ROOM * self._norm / most)
+        self.under, self.small = (self._channel(name, 11) for name in ("under", "small"))
         for shape, whole, decimals in SHAPES:
-            fits = self._token.is_break - self.shaped(shape, 1) - 0.5
-            if builder.is_steady:  # between breaks, the reads are noisy
-                fits -= (1 - self._token.is_break) * SHUT
-            x = self.spelt(shape, 1) * 10.0**-decimals
-            builder.when(fits, *((11 - x, under) if whole == 1 else (x - 9, self.over)))
-        for count in range(1, answer_digits):
-            self.said[count] = self._channel(f"said:{count}", 1)
-            builder.when(0.5 - self.shaped("d" * count, 0), TRUE, self.said[count])
-        for back in range(1, answer_digits + answer_decimals):
-            self.digits[back] = builder.copy(self.digits[back], f"kept:{back}", ROOM / 30)
-        if builder.is_steady:
-            builder.clear(self.over)
-        builder.clear_veto()
-        return under
+            fits = at_break - self.shaped(shape, 1) - self._token.is_label * 2  # as in "58+,"
+            if len(shape) + 2 <= REACH:  # just one token lies between, unlike in "RDW not 8 7"
+                fits -= one - is_label[len(shape) + 2]
+            fits, x = fits * _STEEPER, self.spelt(shape, 1) * 10.0**-decimals
+            if whole == 1:
+                builder.when(fits, one * 11 - x, self.under)
+            else:
+                builder.when(fits, x - one * 9, self.over)
+            if whole == 1 and self.is_small.any():
+                builder.when(fits, x, self.small)
+
+    def _answer(self, whole: int, decimals: int) -> None:
+        """What has been said is in `before` up to the point, and then in `after`.
+
+        `places` has a unit in the channel of the decimal that comes next.
+        """
+        builder, one = self._builder, self._one
+        self.before = self._channel("before", 10 ** (whole - 1))
+        self.after = self._channel("after", 10**whole)
+        self.places = [self._channel(f"place:{n}", 1) for n in range(decimals)]
+        for count in range(1, whole):
+            self._said("d" * count, 1, self.before)
+        for done, place in enumerate(self.places):
+            builder.when(self.is_point[done] - 0.5, one, place)
+            for count in range(1, whole + 1):
+                self._said("d" * count + "." + "d" * done, 10.0**-done, self.after)
+
+    def _said(self, shape: str, scale: float, into: Linear) -> None:
+        builder, fits = self._builder, 0.5 - self.shaped(shape, 0)
+        own = self.digits[0] * shape.endswith("d")  # from its pin, and so no multiple yet
+        if len(shape) > 1:
+            builder.when(fits, (self.spelt(shape, 0) - own) * scale, into)
+        if own:
+            builder.when(fits, own * scale, into, self._one)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import torch
 from graftio.inference.prefix_tree import PrefixTree
 from graftrt.kernels import Floats
 
+_PATHS_AT_ONCE = 16
 _SHIFTS = 4096  # of one row of random signs
 _DIRECT_LAYERS, _COMMON_TOKENS, _OWN_TOKENS, _UNSEEN_WEIGHT = 5, 20_000, 5, 0.2
 
@@ -24,7 +25,7 @@ class Sensitivity:
     neurons: dict[int, Floats]  # by layer: [neurons]
     values: dict[int, Floats]  # by layer: [groups, head_dim]
     directions: Floats  # [width, width], for a write of a token's own norm
-    heads: dict[int, Floats] = field(default_factory=dict)  # by layer: [heads]
+    heads: dict[int, Floats]  # by layer: [heads]
 
 
 def measure_sensitivity(
@@ -34,7 +35,6 @@ def measure_sensitivity(
     weights: torch.Tensor,
     first: int,
     states: torch.Tensor,
-    is_smooth: bool = False,
     outputs: Sequence[torch.Tensor] = (),
 ) -> Sensitivity:
     """`states` enter layer `first`. The gradients only measure; no weight follows them.
@@ -44,9 +44,8 @@ def measure_sensitivity(
     layers, config = range(first, len(model.model.layers)), model.config
     lots = torch.Generator().manual_seed(0)
     totals: dict[tuple[str, int], torch.Tensor] = {}
-    losses, count = (_signed_logits, 16) if is_smooth else (_surprise, 8)
-    for start in range(0, len(paths), count):
-        nodes = sorted({node for path in paths[start : start + count] for node in path})
+    for start in range(0, len(paths), _PATHS_AT_ONCE):
+        nodes = sorted({node for path in paths[start : start + _PATHS_AT_ONCE] for node in path})
         seen, given = list[torch.Tensor](), list[torch.Tensor]()
         with ExitStack() as hooks, torch.enable_grad():
             for block in (model.model.layers[layer] for layer in layers):
@@ -63,7 +62,7 @@ def measure_sensitivity(
                     block.register_forward_hook(lambda _, __, x, kept=given: kept.append(x))
                 )
             final = tree.run(layers, nodes, states[nodes].requires_grad_())
-            loss = losses(model.lm_head, model.model.norm(final), lots)
+            loss = _signed_logits(model.lm_head, model.model.norm(final), lots)
             slopes = torch.autograd.grad(loss @ weights[nodes].sqrt().to(loss.device), seen)
         for output, found in zip(outputs, given, strict=False):
             output[nodes] = found.detach()[0]
@@ -95,17 +94,8 @@ def measure_sensitivity(
     return Sensitivity(neurons, values, totals["directions", 0].numpy(), heads)
 
 
-def _surprise(head: Any, states: torch.Tensor, lots: torch.Generator) -> torch.Tensor:
-    """At a token drawn from the host."""
-    logits = head(states)
-    drawn = torch.multinomial(logits.detach().softmax(-1).cpu(), 1, generator=lots)
-    return torch.nn.functional.cross_entropy(
-        logits, drawn[:, 0].to(logits.device), reduction="none"
-    )
-
-
 def _signed_logits(head: Any, states: torch.Tensor, lots: torch.Generator) -> torch.Tensor:
-    """A sum with random signs, whose gradient has the covariance of a surprise's.
+    """A sum with random signs, whose gradient has the covariance of a drawn token's surprise.
 
     Rounding can change a drawn token, and two formulas must find the very same directions.
     """

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from graftc.inplace.circuit.calibration import Role
 from graftc.inplace.circuit.forward_pass import ForwardPass
+from graftc.inplace.circuit.requests import Role
 from graftc.inplace.fits import Mask
 from graftc.inplace.lowering import Unfit
 from graftc.inplace.opcodes import group_of
@@ -23,15 +23,13 @@ CONTEXT = 256  # tokens from the conversation's start to the end of the answer
 COVER_SHARE = 0.68  # of a pinned state
 _SHUNNED = 14.0  # nats below a query's best key; many tokens are pinned, and their bits add noise
 _STRIDE, _ROUNDS, _ALL = 40, 8, slice(None)
-_SURE_LEAD = 5.0  # nats
-_DRAW = 2.0  # of a drawn head, against how much the other groups are repelled
 _MOST_TURN = 0.3  # radians within the context, for a plane to count as still
 
 
-def cover(forward: ForwardPass, reserved: Floats, first: int = 0) -> Floats:
-    """Keeps away the heads of all layers from `first` or the next, so later turns pass over it."""
+def cover(forward: ForwardPass, reserved: Floats, first: int) -> Floats:
+    """Keeps away the heads of all layers from `first`, so later turns pass over it."""
     shape, rows, leads = forward.host.shape, [], []
-    for layer in range(first or forward.layer + 1, shape.layers):
+    for layer in range(first, shape.layers):
         queries, rivals = _queries(forward, layer), best_scores(forward, layer)
         some = slice(layer % _STRIDE, None, _STRIDE)
         keys = weights(forward, layer, "k")[groups_of_heads(forward)] / sqrt(shape.head_dim)
@@ -53,32 +51,6 @@ def _nearest(rows: Floats, leads: Floats, length: float) -> Floats:
         if not short.any():
             break
     return np.asarray(vector / np.linalg.norm(vector))
-
-
-def sink(
-    forward: ForwardPass, reserved: Floats, layer: int, is_strong: bool
-) -> tuple[Floats, int, bool]:
-    """A sink, the head that it draws most surely, and whether that is sure at every token.
-
-    A weak sink repels the other groups. A strong one cannot, and gives them nothing to fetch.
-    """
-    shape, still = forward.host.shape, still_planes(forward)
-    keys, values = (weights(forward, layer, kind) for kind in "kv")
-    queries, rivals, found = _queries(forward, layer), best_scores(forward, layer), []
-    pulled, groups = pulls(forward, layer), groups_of_heads(forward)
-    for silences_all in (True, False) if is_strong else (False,):
-        for head, group in enumerate(groups):
-            rows = np.array(
-                [pulled[head] / _DRAW, *([] if is_strong else -pulled[groups != group])]
-            )
-            silent = np.concatenate(values if silences_all else values[[group]])
-            vector = least(without(rows, np.array([*reserved, *silent, *keys[group][~still]])))
-            key = keys[group] @ vector * sqrt(shape.width / 2 / shape.head_dim)  # half of a state
-            found.append((np.min(queries[:, head] @ key - rivals[:, head]), head, vector))
-        lead, head, vector = max(found, key=lambda entry: entry[0])
-        if lead >= _SURE_LEAD:  # a narrow model has too few dimensions to spare
-            break
-    return vector, head, bool(lead >= _SURE_LEAD and silences_all)
 
 
 def least(rows: Floats) -> Floats:
@@ -140,7 +112,7 @@ def scores(
 ) -> Iterator[tuple[list[int], Floats]]:
     """Each text that ends among these tokens, and its unscaled [heads, queries, keys]."""
     shape, paths = forward.host.shape, [path for path in forward.paths.values() if among[path[-1]]]
-    needed = np.full(len(among), not forward.is_sparing)  # fewer rows may be rounded otherwise
+    needed = np.zeros(len(among), bool)
     needed[np.concatenate(paths)] = True
     positions = np.array([len(text) for text in forward.texts])[needed]
     turns = np.exp(1j * np.outer(positions, shape.frequencies))[:, None]

@@ -9,11 +9,11 @@ from functools import cache
 
 import numpy as np
 
-from graftc.front.source import Field, Source
 from graftcore.errors import GraftError
 from graftcore.expressions import walk
 from graftcore.interpreter import Floats
 from graftcore.programs import Kind
+from graftfront.source import Field, Source
 from graftlang.algebra import Expr
 from graftlang.evaluate import as_written
 from graftlang.fixed_form import MAX_CHARACTERS, MAX_WHOLE, label_of

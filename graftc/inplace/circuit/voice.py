@@ -8,9 +8,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from graftc.inplace.circuit.builder import Builder
-from graftc.inplace.circuit.calibration import REFUSAL
-from graftc.inplace.circuit.encoder import PIN
 from graftc.inplace.circuit.reader import Reader
+from graftc.inplace.circuit.requests import REFUSAL
 from graftc.inplace.circuit.terms import Separated
 from graftc.inplace.fits import token_direction
 from graftc.inplace.lowering import Unfit, output_matrix
@@ -19,6 +18,7 @@ from graftcore.surgery import DOMINANT
 from graftrt.kernels import Floats
 
 _CHECK_TOLERANCE = 0.04
+_DIGIT = 60_000.0  # in usual norms
 _LOUDER = 30.0  # each kind of token, than the kinds that it overrules
 
 
@@ -26,7 +26,7 @@ class Voice:
     def __init__(self, builder: Builder, formula: Separated, loudest: float) -> None:
         """Every digit will be said at most `loudest` times as loud as those in `digits`."""
         self._builder, self._head = builder, output_matrix(builder.forward.model)
-        self._size, self._loudest = _LOUDER * PIN * builder.norm, loudest
+        self._size, self._loudest = _DIGIT * builder.norm, loudest
         self.digits = [self.spoken(str(n), 0) for n in range(10)]
         self.ending = self.spoken(formula.suffix, 1)
         self.point = self.spoken(".", 1) if formula.field.decimals else self.ending
@@ -54,7 +54,7 @@ def saying(
     checks: list[Linear],
     formula: Separated,
     result: Linear,
-    loudest: float = 1,
+    loudest: float,
 ) -> Iterator[Voice]:
     """The caller says the digits, and a point that comes early. All else is added after it."""
     forward, decimals = builder.forward, formula.field.decimals
@@ -77,6 +77,6 @@ def saying(
         # A suffix or a refusal is a faulty break, and so has been pinned anew and marked.
         counted = reads.share("counted") + reads.share("mark:0")
         # Any pin must shut the gate. Near 0 it leaks, and this write is loud enough to show that.
-        pinned = reads.share(ONE) + reads.foreign() if builder.is_sparing else reads.share(ONE)
+        pinned = reads.share(ONE) + reads.foreign()
         gate = builder.above(counted - pinned, forward.answering & ~forward.speaking)
         builder.neuron(gate, counted, voice.spoken("", 2))

@@ -1,1 +1,0 @@
-"""The front end: parse and check a source. It knows no back end."""

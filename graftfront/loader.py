@@ -1,0 +1,100 @@
+"""Read a source and, from the search path, the sources that it imports."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from graftcore.errors import GraftError, Location
+from graftfront import answers
+from graftfront.document import MAX_SOURCE_BYTES, parse_document
+from graftfront.sheets import Sheets
+from graftfront.source import Source, check_source
+from graftfront.validation import validated
+from graftio import files
+from graftio.formats.delta import is_delta, read_delta
+
+MAX_IMPORT_DEPTH = 8
+
+
+class Loader:
+    def __init__(
+        self,
+        search: Sequence[Path] = (),
+        texts: Mapping[str, str] | None = None,
+        sheets: Sheets | None = None,
+    ) -> None:
+        """`texts` holds sources by name, as a delta's recipe does."""
+        self._search = list(search)
+        self._texts = dict(texts or {})
+        self.sheets = sheets or Sheets()
+        self._open: list[str] = []
+        self.imported: dict[str, Source] = {}
+
+    def read(self, path: str | Path) -> Source:
+        if is_delta(path):
+            raise GraftError(
+                "this is a compiled delta, not a source", str(path), "link it with graftld"
+            )
+        if Path(path).suffix.lower() in answers.SUFFIXES and not _is_source(path):
+            return self.parse(_around(Path(path)), str(path))
+        self._search.append(Path(path).parent)
+        return self.parse(files.read_text(path, MAX_SOURCE_BYTES), files.display_name(path))
+
+    def parse(self, text: str, file: str) -> Source:
+        document = validated(parse_document(text, file))
+        self._open.append(document.data["name"])
+        source = check_source(document, self._find, self.sheets)
+        self._open.pop()
+        return source
+
+    def _find(self, name: str, where: Location) -> Source:
+        if name in self._open:
+            raise GraftError(
+                f"these imports form a circle: {' -> '.join([*self._open, name])}", where
+            )
+        if len(self._open) > MAX_IMPORT_DEPTH:
+            raise GraftError(f"imports are nested more than {MAX_IMPORT_DEPTH} deep", where)
+        if name not in self.imported:
+            self.imported[name] = self.parse(*self._text_of(name, where))
+        return self.imported[name]
+
+    def _text_of(self, name: str, where: Location) -> tuple[str, str]:
+        if name in self._texts:
+            return self._texts[name], f"{name}.graft"
+        for folder in self._search if re.fullmatch(r"[\w.-]+", name) else ():
+            for path in (folder / f"{name}.graft", folder / f"{name}.graft.yaml"):
+                if path.is_file():
+                    return files.read_text(path, MAX_SOURCE_BYTES), str(path)
+            if (path := folder / f"{name}.gdelta").is_file():
+                if "source" not in (recipe := read_delta(path).recipe):
+                    raise GraftError(f"{path} holds facts, and has nothing to import", where)
+                self._texts |= recipe["includes"]
+                return recipe["source"], str(path)
+        searched = ", ".join(dict.fromkeys(map(str, self._search))) or "no folder"
+        raise GraftError(
+            f"there is no {name}.graft or {name}.gdelta in {searched}",
+            where,
+            "add its folder with -I",
+        )
+
+
+def _is_source(path: str | Path) -> bool:
+    """JSON is YAML too, so a source may have been saved under such a name."""
+    is_small_json = Path(path).suffix.lower() == ".json" and os.path.isfile(path)
+    is_small_json = is_small_json and os.path.getsize(path) <= MAX_SOURCE_BYTES
+    return is_small_json and bool(
+        re.search(r'(?i)"graft"\s*:', files.read_text(path, MAX_SOURCE_BYTES))
+    )
+
+
+def _around(sheet: Path) -> str:
+    """The source that a sheet stands for."""
+    if not sheet.is_file():
+        raise GraftError("cannot read it: there is no such file", str(sheet))
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", sheet.stem).strip("-._")[:64] or "answers"
+    quoted = json.dumps(sheet.name, ensure_ascii=False)
+    return f"graft: 0.3\nname: {json.dumps(name)}\nanswers: {quoted}\n"

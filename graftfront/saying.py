@@ -1,0 +1,234 @@
+"""Check `say`: its fields, its conditions, and the refusals for rows that a table lacks."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from babel import Locale
+from babel.dates import get_date_format, get_day_names, get_month_names
+
+from graftcore.errors import GraftError, Location
+from graftcore.expressions import Expression, walk
+from graftcore.programs import MAX_DECIMALS, NO_RESULT, PROBLEMS, Branch, Field, Say
+from graftfront.document import Document, Path
+from graftfront.manners import marks_in
+from graftfront.parser import Names, Parser
+from graftfront.values import Date, Digits, TableRow, Text, Value, Values, digits_at, whole
+from graftlang.algebra import Expr, Unbounded
+from graftlang.analysis import LEAVES, spoken
+
+Part = str | Field[Expression]
+_FORMAT = re.compile(r"(\+)?(?:(,)|0([1-9][0-9]?))?(?:\.(\d+)([f%])|d)")
+_FIELD = re.compile(r"[^\W\d]\w*(\.\w+|\[[^\]]+\])*")
+_BRACES_FIX = "write a field as {name:.2f}, and a plain brace as {{ or }}"
+_DATE_NUMBERS = {
+    "%Y": ("year", 0),
+    "%m": ("month", 2),
+    "%d": ("day", 2),
+    "%-m": ("month", 0),
+    "%-d": ("day", 0),
+}
+_DATE_NAMES = {"%B": "month", "%b": "month", "%A": "weekday", "%a": "weekday"}
+_MAX_WIDTH = 12
+
+
+class Saying:
+    def __init__(
+        self, document: Document, names: Names, locale: Locale | None, refusal: str
+    ) -> None:
+        self._document, self._names, self._locale, self._refusal = document, names, locale, refusal
+        self._apply, self._values = names.apply, Values(names.apply)
+        self._lacks: dict[tuple[Expression, Expression], Expression | None] = {}
+        self.whens: list[tuple[str, Say]] = []  # as they were written
+        self.branches: list[Branch] = []
+        entries = document.data["say"]
+        if isinstance(entries, str):
+            self.say = self._answer(entries, ("say",), None)
+            return
+        for number, entry in enumerate(entries):
+            if ("when" in entry) == (number == len(entries) - 1):
+                fix = "end with one that has only `text`, for when no other holds"
+                raise GraftError(
+                    "every answer but the last has `when`", document.at("say", number), fix
+                )
+            locate = partial(document.within, ("say", number, "when"))
+            parser = Parser(str(entry.get("when")), names, locate, document.dialect)
+            when = parser.condition() if "when" in entry else None
+            self._refuse_lacking([when] if when else [], None)
+            self.say = self._answer(entry["text"], ("say", number, "text"), when)
+            if when:
+                self.whens.append((document.dialect.translated(str(entry["when"])), self.say))
+                self.branches.append(Branch(when, self.say))
+        if not names.inputs:  # all is known now
+            known = (b.say for b in self.branches if names.analysis.constant_value(b.when))
+            self.say, self.branches, self.whens = next(known, self.say), [], []
+
+    def _answer(self, text: str, path: Path, when: Expression | None) -> Say:
+        try:
+            parsed = list(string.Formatter().parse(text.rstrip("\n")))
+        except ValueError as error:
+            message = f"`say` has unmatched braces ({error})"
+            raise GraftError(message, self._document.at(*path), _BRACES_FIX) from error
+        parts: list[Part] = []
+        for literal, name, spec, conversion in parsed:
+            extend(parts, literal)
+            if name is None:
+                continue
+            where = self._document.at(*path, offset=max(0, text.find(f"{{{name}")))
+            if not _FIELD.fullmatch(name) or conversion:
+                raise GraftError(f"`{{{name}}}` is not a field", where, _BRACES_FIX)
+            try:
+                for part in self._field(name, spec or "", where):
+                    extend(parts, self._folded(part))
+            except (ValueError, Unbounded) as error:
+                raise GraftError(str(error), where) from error
+        self._refuse_lacking([part.expr for part in parts if isinstance(part, Field)], when)
+        return tuple(parts)
+
+    def _folded(self, part: Part) -> Part:
+        analysis = self._names.analysis
+        if isinstance(part, str) or not (expr := analysis.simplified(part.expr)).is_constant:
+            return part
+        if any(
+            node in self._names.lookups and node.number.low < node.number.high
+            for node in walk([part.expr])
+        ):
+            return part  # there may be no such row
+        exact = analysis.constant_value(part.expr)
+        return spoken(
+            (part,), {part.expr: expr.low if exact is None else exact}, marks_in(self._locale)
+        )
+
+    def _field(self, name: str, spec: str, where: Location) -> Iterator[Part]:
+        value: Value = Parser(name, self._names, lambda _: where).value()
+        if isinstance(value, TableRow):
+            raise GraftError(
+                f"`{name}` is a row", where, f"say a column of it: {{{name}.{value.table.keys[0]}}}"
+            )
+        if isinstance(value, Text):
+            if spec not in ("", "s"):
+                raise GraftError(
+                    f"`{name}` is a text, and takes no format", where, f"write {{{name}}}"
+                )
+            yield Field(name, value.expr, 0, words=value.words)
+        elif isinstance(value, Date):
+            yield from self._date(name, value, spec or self._usual_date(), where)
+        elif isinstance(value, Digits) and not spec:
+            for index, place in enumerate(value.places):
+                yield Field(
+                    f"{name}[{index}]",
+                    digits_at(value.slot, value.item, range(place, place + 1)).expr,
+                    0,
+                )
+        else:
+            yield self._number(name, self._values.number(value), spec, where)
+
+    def _number(self, name: str, expr: Expression, spec: str, where: Location) -> Field[Expression]:
+        if not spec and (
+            _is_whole(self._names.simplifier.simplified(expr)) or expr.number.denominator == 1
+        ):
+            spec = "d"
+        elif not spec and expr.op == "cell":  # with the decimals that its column needs
+            spec = f".{next(n for n in range(99) if not 10**n % (expr.number.denominator or 1))}f"
+        form = _FORMAT.fullmatch(spec)
+        if not form or int(form[4] or 0) > MAX_DECIMALS or int(form[3] or 0) > _MAX_WIDTH:
+            fix = f"say how many decimals, up to {MAX_DECIMALS}: {{{name}:.2f}} or {{{name}:,.0f}}"
+            raise GraftError(f"the field `{name}` needs a format that graft can print", where, fix)
+        style = int(form[4] or 0), bool(form[2]), bool(form[1]), form[5] == "%"
+        return Field(name, expr, *style, width=int(form[3] or 0))
+
+    def _usual_date(self) -> str:
+        """In numbers, and in the locale's order."""
+        pattern = get_date_format("short", self._locale).pattern if self._locale else "y-M-d"
+        directives = {"y": "%Y", "M": "%m", "d": "%d"}
+        return re.sub("([yMd])\\1*", lambda found: directives[found[1]], pattern.replace("'", ""))
+
+    def _date(self, name: str, date: Date, spec: str, where: Location) -> Iterator[Part]:
+        if "%" not in spec:
+            raise GraftError(f"`{name}` is a date", where, f"write {{{name}:%Y-%m-%d}}")
+        for piece in re.split("(%-?.?)", spec):
+            if piece in _DATE_NUMBERS:
+                part, width = _DATE_NUMBERS[piece]
+                yield Field(name, self._values.part(date, part), 0, width=width, directive=piece)
+            elif piece in _DATE_NAMES:
+                part, is_wide = _DATE_NAMES[piece], piece.isupper()
+                listing = get_month_names if part == "month" else get_day_names
+                names = listing("wide" if is_wide else "abbreviated", locale=self._locale or "en")
+                place, first = self._values.part(date, part), min(names)
+                words = tuple(names[key] for key in sorted(names))
+                yield Field(
+                    name,
+                    self._values.cell(place, range(len(words)), first),
+                    0,
+                    words=words,
+                    directive=piece,
+                )
+            elif piece.startswith("%"):
+                fix = f"use {' '.join([*_DATE_NUMBERS, *_DATE_NAMES])}"
+                raise GraftError(f"graft cannot print `{piece}` of a date", where, fix)
+            else:
+                yield piece
+
+    def _refuse_lacking(self, roots: Sequence[Expression], when: Expression | None) -> None:
+        """A branch for each row that `roots` need, and that its table may lack."""
+        for row in (node for node in walk(roots) if node in self._names.lookups):
+            if (lacks := self._either([self._lack(root, row) for root in roots])) is None:
+                continue
+            slots = {int(node.params[0]) for node in walk([row]) if node.op in LEAVES}
+            items = [self._names.inputs[slot] for slot in sorted(slots)]
+            names = [item.spoken_name for item in items]
+            text = f"{NO_RESULT} The table has no row for this {' and '.join(names)}."
+            text = self._refusal.replace(PROBLEMS, ", ".join(names)) or text
+            branch = Branch(
+                self._apply("and", [when, lacks]) if when else lacks,
+                (text,),
+                tuple(item.name for item in items),
+            )
+            if replace(branch, when=lacks) not in self.branches:
+                self.branches.append(branch)
+
+    def _lack(self, root: Expression, row: Expression) -> Expression | None:
+        """Whether `root` needs `row` and there is none. An arm that is not taken needs nothing."""
+        for node in walk([root]):
+            if (node, row) not in self._lacks:
+                self._lacks[node, row] = self._lack_of(node, row)
+        return self._lacks[root, row]
+
+    def _lack_of(self, node: Expression, row: Expression) -> Expression | None:
+        if node == row:
+            count = len(self._names.lookups[row])
+            is_none = self._values.cell(row, [place == count for place in range(count + 1)])
+            return self._apply("==", [is_none, whole(1)]) if row.number.high == count else None
+        own = [self._lacks[arg, row] for arg in node.args]
+        for n, lack in enumerate(own):
+            if lack and n and node.op in ("if", "and", "or"):
+                tests = node.args[: 1 if node.op == "if" else n]
+                is_negated = node.op == "or" or (node.op == "if" and n == 2)
+                reached = [self._apply("not", [test]) if is_negated else test for test in tests]
+                own[n] = self._apply("and", [*reached, lack])
+        return self._either(own)
+
+    def _either(self, tests: Sequence[Expression | None]) -> Expression | None:
+        some = list(dict.fromkeys(test for test in tests if test))
+        return self._apply("or", some) if some[1:] else next(iter(some), None)
+
+
+def extend(parts: list[Any], part: object) -> None:
+    """Texts that follow each other are one."""
+    if parts and isinstance(parts[-1], str) and isinstance(part, str):
+        parts[-1] += part
+    elif part:
+        parts.append(part)
+
+
+def _is_whole(expr: Expr) -> bool:
+    if expr.op == "round":
+        return True
+    args = expr.args[1:] if expr.op == "select" else expr.args
+    closed = expr.op in ("sum", "select", "clamp", "max", "abs")
+    return closed and all(n == round(n) for n in expr.numbers) and all(map(_is_whole, args))

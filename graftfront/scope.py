@@ -1,0 +1,122 @@
+"""Check the `scope` of a source, and its `tests`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any, cast
+
+from graftcore.errors import GraftError
+from graftcore.programs import Input, Likeness, Scope
+from graftfront.answers import Exchange
+from graftfront.document import Document, Path
+from graftfront.inputs import listed
+from graftlang.phrases import normal_form, plain_form
+from graftlang.trials import FAULTS, Step, Test
+
+_KEYS = {  # of each kind: the one that it needs, and those that it may have
+    "template": ("question", "unless", "positions"),
+    "keywords": ("any", "unless", "positions"),
+    "examples": ("examples", "not", "strictness"),
+    "otherwise": ("kind",),
+}
+_OPENS = re.compile("I am|I'm|My name")
+
+
+def read_scope(document: Document) -> tuple[Scope, Likeness | None]:
+    if "scope" not in document.data:
+        fix = "add `scope: {kind: keywords, any: [opening hours]}`"
+        raise GraftError("the source lacks `scope`", document.key(), fix)
+    scope = document.data["scope"]
+    kind, keys = scope["kind"], _KEYS[scope["kind"]]
+    for key in (key for key in scope if key not in (*keys, "kind")):
+        fix = f"write `{keys[0]}`, or change `kind`" if keys[1:] else "remove it"
+        raise GraftError(f"a `{kind}` scope has no `{key}`", document.key("scope", key), fix)
+    for key in (key for key in ("not", "strictness") if key in document.data):
+        raise GraftError(
+            f"`{key}` stands here only beside `answers`", document.key(key), "move it to `scope`"
+        )
+    if keys[0] not in scope:
+        fix = f"add `{keys[0]}: [opening hours]`"
+        raise GraftError(f"a `{kind}` scope needs `{keys[0]}`", document.key("scope"), fix)
+    is_fixed = not document.data.get("inputs") and not document.data.get("imports")
+    if kind == "otherwise" and not is_fixed:
+        raise GraftError(
+            "`otherwise` takes a fixed answer", document.key("scope"), "remove the inputs"
+        )
+    if kind == "otherwise":
+        return Scope(()), None
+    if kind == "examples":
+        return Scope(()), _likeness(document, ("scope",), (listed(scope["examples"]),))
+    phrases, unless = listed(scope[keys[0]]), listed(scope.get("unless", []))
+    for phrase in unless:
+        if normal_form(phrase) in map(normal_form, phrases):
+            raise GraftError(
+                f"{phrase!r} both starts and stops the program", document.at("scope", "unless")
+            )
+    return Scope(phrases, unless, ignore_quoted=kind == "template" and is_fixed), None
+
+
+def sheet_scope(document: Document, rows: Sequence[Exchange]) -> tuple[list[str], Likeness]:
+    """Its answers, and their examples. All introductions teach the shortest with the most names."""
+    groups: dict[str, list[str]] = {}
+    for row in rows:
+        groups.setdefault(row.answer, []).append(row.question)
+    places = {answer: place for place, answer in enumerate(groups)}
+    alike = dict.fromkeys(row.answer for row in rows if row.is_introduction)
+    stand_ins: tuple[int, ...] = ()
+    if len(alike) > 1:
+        names = [set(re.findall(r"(?<=[a-z] )[A-Z]\w+", answer)) for answer in alike]
+        usual = {
+            name
+            for some in names
+            for name in some
+            if 2 * sum(name in s for s in names) >= len(names)
+        }
+        best = min(
+            alike, key=lambda a: (-sum(name in a for name in usual), not _OPENS.match(a), len(a))
+        )
+        stand_ins = tuple(places[best if answer in alike else answer] for answer in groups)
+    return list(groups), _likeness(document, (), tuple(map(tuple, groups.values())), stand_ins)
+
+
+def _likeness(
+    document: Document,
+    path: Path,
+    examples: tuple[tuple[str, ...], ...],
+    stand_ins: tuple[int, ...] = (),
+) -> Likeness:
+    entry = document.data["scope"] if path else document.data
+    others, known = listed(entry.get("not", [])), {plain_form(e) for some in examples for e in some}
+    for other in (other for other in others if plain_form(other) in known):
+        raise GraftError(f"{other!r} is both an example and a `not`", document.at(*path, "not"))
+    return Likeness(
+        examples, others, float(entry.get("strictness", Likeness.strictness)), stand_ins
+    )
+
+
+def read_tests(document: Document, inputs: Sequence[Input]) -> list[Test]:
+    def step(entry: dict[str, Any], *path: str | int) -> Step:
+        where, faults = (
+            document.at(*path),
+            {key: [*listed(entry[key])] for key in FAULTS if key in entry},
+        )
+        if (
+            "ask" not in entry
+            or "turns" in entry
+            or ("expect" in entry) + ("host" in entry) + bool(faults) != 1
+        ):
+            fix = f"give it ask, and one of expect, host, {', '.join(FAULTS)}; or turns alone"
+            raise GraftError("this test does not say what it asks and what must happen", where, fix)
+        for key, names in faults.items():
+            for name in set(names) - {item.name for item in inputs}:
+                raise GraftError(f"`{name}` is not an input", document.at(*path, key))
+        wanted = {"expect": entry["expect"].rstrip("\n")} if "expect" in entry else {}
+        return cast(Step, entry | faults | wanted | {"line": where.line})
+
+    return [
+        [step(turn, "tests", n, "turns", i) for i, turn in enumerate(test["turns"])]
+        if set(test) == {"turns"}
+        else [step(test, "tests", n)]
+        for n, test in enumerate(document.data.get("tests", []))
+    ]

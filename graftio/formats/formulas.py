@@ -1,0 +1,105 @@
+"""A formula as a delta holds it: typed expressions, in no number format."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from fractions import Fraction
+from typing import Any
+
+from graftcore.expressions import Condition, Expression, Number, walk
+from graftcore.programs import Branch, Field, Formula, Input, Kind, Say, whole_inputs
+from graftio.formats.container import Manifest, frozen
+from graftlang.analysis import Analysis
+
+_PLAIN = "refusal", "marks", "converses", "echoes", "exact"  # are stored as they stand
+
+
+def encode(program: Formula) -> Manifest:
+    """Expressions are listed once each, and name their arguments by place in the list."""
+    roots = [*(node for _, node in program.definitions), *program.roots]
+    places = {node: place for place, node in enumerate(walk(roots))}
+    expressions = [
+        {
+            "op": node.op,
+            "args": [places[arg] for arg in node.args],
+            "params": list(map(str, node.params)),
+            "type": asdict(node.type) | _denominator(node),
+        }
+        for node in places
+    ]
+
+    def encoded(say: Say) -> list[Any]:
+        return [p if isinstance(p, str) else vars(p) | {"expr": places[p.expr]} for p in say]
+
+    return {key: getattr(program, key) for key in _PLAIN} | {
+        "expressions": expressions,
+        "let": [[name, places[node]] for name, node in program.definitions],
+        "say": encoded(program.say),
+        "branches": [
+            {"when": places[b.when], "say": encoded(b.say), "blames": b.blames}
+            for b in program.branches
+        ],
+    }
+
+
+def decode(manifest: Manifest, inputs: tuple[Input, ...]) -> dict[str, Any]:
+    """As arguments for `Formula`."""
+    nodes: list[Expression] = []
+    for entry in manifest["expressions"]:
+        args, params = (nodes[place] for place in entry["args"]), map(Fraction, entry["params"])
+        nodes.append(Expression(entry["op"], tuple(args), tuple(params), _type(entry["type"])))
+    for item in whole_inputs(inputs).values():
+        _require_whole(item)
+    Analysis().verify(nodes, inputs)  # the library trusts every range
+    branches = tuple(
+        Branch(nodes[entry["when"]], _say(entry["say"], nodes), tuple(entry["blames"]))
+        for entry in manifest["branches"]
+    )
+    if not all(isinstance(branch.when.type, Condition) for branch in branches):
+        raise ValueError("an answer depends on something that is no condition")
+    return {key: frozen(manifest[key]) for key in _PLAIN} | {
+        "inputs": inputs,
+        "definitions": tuple((name, nodes[place]) for name, place in manifest["let"]),
+        "say": _say(manifest["say"], nodes),
+        "branches": branches,
+    }
+
+
+def _say(entries: list[Any], nodes: list[Expression]) -> Say:
+    say = tuple(
+        p if isinstance(p, str) else Field(**frozen(p) | {"expr": nodes[p["expr"]]})
+        for p in entries
+    )
+    for field in (part for part in say if isinstance(part, Field)):
+        if not isinstance(kind := field.expr.type, Number):
+            raise ValueError("a field is not a number")
+        if field.words and not (
+            kind.denominator == 1 and 0 <= kind.low <= kind.high < len(field.words)
+        ):
+            raise ValueError("a field has fewer words than values")
+    return say
+
+
+def _require_whole(item: Input) -> None:
+    last = len(item.names) - 1
+    fits = {
+        Kind.DATE: item.length == 8 and len(item.names) == 12,
+        Kind.DIGITS: item.range == (0, 10**item.length - 1) and item.length > 0,
+        Kind.FLAG: item.length == 1,
+        Kind.ROW: item.range == (0, last) and item.length == len(str(last)) and all(item.names),
+    }
+    if not fits[item.kind]:
+        raise ValueError(f"`{item.name}` does not fit its type")
+
+
+def _denominator(node: Expression) -> dict[str, str]:
+    """As text, since it can be too large for other readers of JSON."""
+    is_exact = isinstance(node.type, Number) and node.type.denominator
+    return {"denominator": str(node.number.denominator)} if is_exact else {}
+
+
+def _type(entry: dict[str, Any]) -> Number | Condition:
+    if "settled" in entry:
+        return Condition(entry["settled"])
+    denominator = entry["denominator"] and int(entry["denominator"])
+    return Number(float(entry["low"]), float(entry["high"]), denominator)

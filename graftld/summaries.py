@@ -1,0 +1,45 @@
+"""What a command prints of a link."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from graftcore.errors import Diagnostic
+from graftio.formats.gguf_record import is_gguf
+from graftld.plan import Plan
+
+_NAMES_SHOWN = 12
+
+
+def summary(plan: Plan, output: Path) -> str:
+    if plan.record is None:
+        return f"{output}: the base model, with no graft\n"
+    names = [program["name"] for program in plan.record["programs"]]
+    base, linked = plan.record["size"]["base"], plan.record["size"]["linked"]
+    grown = [
+        f"{key} {base[key]} -> {linked[key]}"
+        for key in ("layers", "width", "neurons")
+        if base[key] != linked[key]
+    ]
+    programs = ", ".join(names) if len(names) <= _NAMES_SHOWN else f"{len(names)} programs"
+    return (
+        f"{output}: {programs}; {', '.join(grown) or 'the same shape'}, "
+        f"{linked['parameters'] / base['parameters']:.2f}x the parameters\n"
+    )
+
+
+def print_notes(plan: Plan, output: Path | None, tool: str) -> None:
+    """To stderr. A failed test that did not stop the link is a warning here."""
+    notes = [replace(finding, severity="warning") for finding in plan.findings]
+    if output and is_gguf(output) and plan.edited:
+        risk = "llama.cpp rounds the states that gates in place read, which can close them"
+        fix = f"check {output} with graftcert, or compile with --placement grow"
+        notes.append(Diagnostic(risk, None, fix, "warning"))
+    if output and plan.host.record and plan.record:
+        model = plan.host.checkpoint.name
+        note = f"certificates of {model} do not cover {output}; run graftcert on it"
+        notes.append(Diagnostic(note, severity="note"))
+    for diagnostic in notes:
+        print(diagnostic.render(tool), file=sys.stderr)

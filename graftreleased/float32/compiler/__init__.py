@@ -1,1 +1,0 @@
-"""From a checked source to float32 neurons."""

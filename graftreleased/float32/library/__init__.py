@@ -1,1 +1,0 @@
-"""The run-time library of the `grow` placement, built once around all programs of a link."""

@@ -1,1 +1,0 @@
-"""From a circuit to the weights of a grown model."""
