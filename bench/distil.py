@@ -1,7 +1,7 @@
 """Make `graftrt/meaning/words.npz`: a short vector for each word, from two sentence encoders.
 
 Run it as `python -m bench.distil FILE`. A new table changes what links are, so it needs a new
-library number.
+version.
 """
 
 from __future__ import annotations

@@ -51,6 +51,7 @@ def compile_source(
             "in place, the program misses its contract", source.document.key("name")
         )
         faults = [] if measured["program"]["pass"] else [missed]
+        keep_going = keep_going or bool(source.opcodes)  # they need not answer the question at all
         if source.tests:
             source.document.warn("tests are not run in place", source.document.key("tests"))
     else:

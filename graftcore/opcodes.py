@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from math import ceil, log2
 from typing import ClassVar
 
 import numpy as np
@@ -21,15 +20,6 @@ from graftcore.linear import ONE, TRUE, ZERO, Linear, total
 # Subtracted from a gate once per unit of a veto. It outweighs any value a gate can take, and
 # costs no precision, because a channel that does not veto holds an exact zero.
 VETO = 2.0**52
-
-
-def sharpening(step: float) -> float:
-    """A power of two by which to scale a veto's gate that may come within `step` of 0.
-
-    In weights a relu is a silu, which dips below 0 there, and a negative veto would switch on
-    all that it should silence.
-    """
-    return float(2 ** max(0, ceil(log2(2**-12 / step))))
 
 
 @dataclass(frozen=True)

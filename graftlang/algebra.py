@@ -13,7 +13,6 @@ import numpy as np
 from graftcore.hashing import digest
 from graftlang.intervals import Interval, Jet
 
-MAX_SIZE = 1e15
 MAX_HEIGHT = 100
 SMOOTH = ("sum", "product", "ln", "exp")
 CONDITIONS = ("at most 0", "below 0", "is", "and", "not")

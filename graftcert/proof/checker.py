@@ -1,4 +1,4 @@
-"""The conditions on the tensors. `docs/proof.md` states the theorem that follows from them.
+"""The conditions on the tensors. `docs/internals/theorem.md` says what follows from them.
 
 The host's columns are the first of the residual stream, as many as the base has. A *front* layer
 stands before all of the host's, and an *inner* layer is any other new one.

@@ -7,6 +7,7 @@ import statistics
 import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import cast
 
 from scipy import stats
@@ -154,7 +155,10 @@ def as_asked(deltas: Sequence[Delta], priority: Sequence[str]) -> list[Program]:
 
 
 def draw_cases(
-    deltas: Sequence[Delta], priority: Sequence[str], samples: int, counts: Mapping[str, int]
+    deltas: Sequence[Delta],
+    priority: Sequence[str],
+    samples: int,
+    counts: Mapping[str, int] = MappingProxyType({}),
 ) -> dict[str, Sequence[Case | Question]]:
     """`counts` are those of a certificate in an earlier format, which asked at fewer edges."""
     cases: dict[str, Sequence[Case | Question]] = {}

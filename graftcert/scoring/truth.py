@@ -185,14 +185,6 @@ class Truth:
         return date.fromordinal(int(result)) if sum(dates) == 1 else result
 
 
-def work_out(
-    formulas: Iterable[tuple[str, str]], inputs: Mapping[str, float | str], is_exact: bool = False
-) -> dict[str, Any]:
-    """Every input and definition of a source that has no table."""
-    truth = Truth(formulas := list(formulas), inputs, is_exact)
-    return {name: truth.of(name) for name in (*inputs, *dict(formulas))}
-
-
 def half_away(value: Any, places: Any = 0) -> Fraction:
     exact, wide = Fraction(value), Context(prec=200, rounding=ROUND_HALF_UP)
     return Fraction(

@@ -161,6 +161,11 @@ class Trails:
         initial = lexer.feature("initial", lambda text: text.strip() in ("M", "F"))
         bank.when([tokens.edge(0)], self._closes)
         bank.when([tokens.spills(1)], self._closes)
+        # A header of plain text, such as "[/INST]", may be made of tokens that units have too.
+        for header in sorted(vocabulary.markers.answer):
+            if all(vocabulary.texts[token] for token in header):
+                pattern = tuple(vocabulary.classes[token] for token in header)
+                bank.when(lexer.spelled(pattern, 0, False), self._closes)
         for back, write in enumerate((self._closes, -self._holds)):  # "40 °F in Celsius"
             bank.when([lexer.token(" in", back), lexer.letter(back + 1)], write)
         # In "4 x €22.50" the sign belongs to the second number.

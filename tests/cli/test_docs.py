@@ -12,7 +12,8 @@ from tiny import EXAMPLES
 from typer.main import get_command
 
 ROOT = EXAMPLES.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+MANUAL = [page for page in PAGES if page.name != "CHANGELOG.md"]  # which names what is gone
 
 
 def blocks(page, language):
@@ -66,14 +67,14 @@ def test_a_source_with_tests(shell, tmp_path, page):
 
 @pytest.mark.slow
 def test_the_python_example(shell, tmp_path):
-    imports = "from graftcert.api import Settings\nfrom graftcert.suite import Probe\n"
+    imports = "from graftcert.api import Probe, Settings\n"
     brief = 'certify("hello-model", Settings(user_suite=[Probe("a", "user", "1, 2,")]))'
-    example = blocks("docs/tools.md", "python")[0].replace('certify("hello-model")', brief)
+    example = blocks("docs/python.md", "python")[0].replace('certify("hello-model")', brief)
     shell(imports + example, (sys.executable, "-c"))
     assert (tmp_path / "hello-model/graft/hello.gdelta").exists()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_link_leads_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
         target = page.parent / file if file else page
@@ -88,6 +89,6 @@ def test_every_documented_option_exists(tool):
     command = get_command(importlib.import_module(f"{tool}.cli").app)
     commands = [command, *getattr(command, "commands", {}).values()]
     known = {name for c in commands for p in c.params for name in (*p.opts, *p.secondary_opts)}
-    lines = re.findall(rf"(?m)(?:^|\$ |\t|`){tool} [^\n`&|]*", "".join(map(Path.read_text, PAGES)))
+    lines = re.findall(rf"(?m)(?:^|\$ |\t|`){tool} [^\n`&|]*", "".join(map(Path.read_text, MANUAL)))
     options = {option for line in lines for option in re.findall(r"--[a-z][\w-]*", line)}
     assert options and options - known == set()

@@ -60,7 +60,7 @@ def test_a_model_is_added_to(release, tmp_path):
 @pytest.mark.slow
 def test_one_command_links_formulas_again_and_they_keep_their_answers(release, tmp_path):
     result = run("graftld", "--model", release / "formulas", "-o", tmp_path / "new")
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0 and "run graftcert on it" in result.stderr
     record, deltas = linked_in(tmp_path / "new")
     assert record["linker"] == __version__
     assert [d.sha256 for d in deltas] == [d.sha256 for d in linked_in(release / "formulas")[1]]

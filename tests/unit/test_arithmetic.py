@@ -8,6 +8,7 @@ import pytest
 from helpers import source
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from imitation import BFLOAT16, Engine, Imitation
 from tiny import source_path
 
 from graftc.grow import passes
@@ -19,7 +20,6 @@ from graftlang.edges import edge_cases
 from graftlang.exactness import inexact_products, is_decimal
 from graftrt.arithmetic.formulas import lower_formula
 from graftrt.arithmetic.machine import Machine
-from graftrt.envelope import BFLOAT16, Engine, Imitation
 from graftrt.gathering.slots import slots_for
 from graftrt.wiring import Wiring
 

@@ -20,6 +20,7 @@ from helpers import (
     source,
     tensors_in,
 )
+from imitation import ATTENTION_ERROR
 from tiny import ROOT
 
 from graftcert.engines.llamacpp import LlamaCppEngine
@@ -98,7 +99,7 @@ def test_a_long_phrase_is_relayed_at_full_strength(host):
         checks_types = False
 
         def _attended(self, fetch, values):
-            return values * (1 - envelope.ATTENTION_ERROR / 2)
+            return values * (1 - ATTENTION_ERROR / 2)
 
     vocabulary = host.checkpoint.vocabulary
     delta = compiled(source("say: Yes", scope="{kind: keywords, any: [qzxjqzxjqzxj]}"), host)

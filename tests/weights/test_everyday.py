@@ -7,6 +7,7 @@ import pytest
 from helpers import Stock, cache, chat, compiled, needs_llamacpp, source
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from imitation import ATTENTION_ERROR, Engine, Imitation
 from tiny import EXAMPLES, ROOT
 
 from graftc.api import compile_file
@@ -17,7 +18,6 @@ from graftcert.scoring.side_effects import turns_in_scope
 from graftcert.suite import Probe
 from graftfront.loader import Loader
 from graftld.api import link
-from graftrt.envelope import ATTENTION_ERROR, Engine, Imitation
 from graftrt.simulator import Simulator
 
 pytestmark = pytest.mark.real

@@ -41,7 +41,7 @@ MODELS = {
     "llama, linear scaling, float16": dict(dtype=torch.float16, **rope("linear")),
     "llama, dynamic scaling, float32": dict(dtype=torch.float32, **rope("dynamic")),
     "llama, small heads": dict(
-        head_dim=16,
+        head_dim=24,
         num_attention_heads=4,
         num_key_value_heads=2,
         rope_parameters={"rope_type": "default", "rope_theta": 1e4},
@@ -83,7 +83,8 @@ def test_hello_answers_changes_nothing_else_and_comes_out_again(model, tmp_path)
 @pytest.mark.slow
 def test_a_formula_works(model, tmp_path):
     link([example("fib4", model)], model, tmp_path / "linked")
-    assert Stock(tmp_path / "linked").ask(FIB4, template=BRIEF) == ["FIB-4 = 4.85"]
+    turns = FIB4, "FIB-4? Age 61, AST 80, ALT 45, platelets 150"  # the second ends in a number
+    assert Stock(tmp_path / "linked").ask(*turns, template=BRIEF) == ["FIB-4 = 4.85"] * 2
 
 
 def test_an_answer_comes_after_an_empty_thinking_block(tmp_path):

@@ -8,7 +8,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from graftc.grow import passes
-from graftcert.scoring.truth import work_out
+from graftcert.scoring.truth import Truth
 from graftcore.errors import GraftError
 from graftfront.loader import Loader
 from graftld.api import link
@@ -58,7 +58,7 @@ def test_python_interpreter_and_weights_agree(host, tmp_path_factory, formula, p
     prompts = [f"sample: alpha {p['a']}, beta = {p['b']}; {p['kind']}" for p in points]
     simulator = Simulator(delta.program, host.checkpoint.vocabulary)
     for point, prompt, said in zip(points, prompts, Stock(folder).ask(*prompts), strict=True):
-        truth = work_out([("y", formula)], point)["y"]
+        truth = Truth([("y", formula)], point, False).of("y")
         for answer in (said, simulator.ask(prompt).answer):
             assert math.isclose(float(answer), truth, abs_tol=0.01, rel_tol=1e-4)
 

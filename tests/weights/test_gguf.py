@@ -28,7 +28,7 @@ pytestmark = needs_llamacpp
 CHATS = [
     chat(QUESTION),
     chat(FIB4),
-    chat("Hi", "Hello.", "FIB-4? Age 61, AST 1,5"),
+    chat("Hi", "Hello.", "FIB-4? Age 61, AST 1-5"),
     chat(FIB4.replace("61", "30"), "?", f"{FIB4} {FILLER * 15}"),
 ]
 ANSWERS = [

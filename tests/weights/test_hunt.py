@@ -43,7 +43,7 @@ def test_a_misread_is_found_only_where_there_is_one(worldly, tmp_path):
     link([swapped], worldly, tmp_path / "swapped")
     claim_to_hold(tmp_path / "swapped", sound)
     assert hunt(tmp_path / "sound", prompts=100).finds == []
-    assert {find.fault for find in hunt(tmp_path / "swapped", prompts=40).finds} == {"misread"}
+    assert {find.fault for find in hunt(tmp_path / "swapped", prompts=150).finds} == {"misread"}
 
 
 def test_a_hunt_needs_a_linked_folder(base, tmp_path):

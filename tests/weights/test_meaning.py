@@ -181,10 +181,10 @@ def test_the_rules_between_programs(worldly, crowd, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_released_source_keeps_its_answer_and_a_value_hides_no_question(worldly):
+def test_a_formula_comes_before_a_fixed_answer_and_a_value_hides_no_question(worldly):
     programs = [example(name, worldly).program for name in ("bmi", "fib4", "hello")]
     simulator = Simulator(programs, worldly.checkpoint.vocabulary)
-    assert simulator.ask(f"{FIB4} Who maintains this model?").program == "hello"
+    assert simulator.ask(f"{FIB4} Who maintains this model?").program == "fib4"
     assert simulator.ask(f"{FIB4} BMI 27").answer == "FIB-4 = 4.85"
 
 

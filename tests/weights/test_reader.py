@@ -5,13 +5,13 @@ import torch
 from helpers import FIB4, GREETING, QUESTION, Stock, WideProducts, chat, example, max_kl
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from imitation import ATTENTION_ERROR, Engine, Imitation
 from tiny import source_path
 
 from graftcore.interpreter import Interpreter
 from graftfront.loader import Loader
 from graftld.api import link
 from graftld.grow.place import place
-from graftrt.envelope import ATTENTION_ERROR, Engine, Imitation
 
 pytestmark = pytest.mark.real
 

@@ -6,6 +6,7 @@ import pytest
 from helpers import Stock, cache, chat, compiled, needs_llamacpp, run, source
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from imitation import ATTENTION_ERROR, Engine, Imitation
 from tiny import EXAMPLES, ROOT
 
 from bench.values.programs import RandomProgram
@@ -21,7 +22,6 @@ from graftcore.programs import whole_inputs
 from graftfront.loader import Loader
 from graftio.formats.delta import read_delta
 from graftld.api import link
-from graftrt.envelope import ATTENTION_ERROR, Engine, Imitation
 from graftrt.simulator import Simulator
 
 pytestmark = pytest.mark.real

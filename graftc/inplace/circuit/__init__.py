@@ -1,1 +1,1 @@
-"""Formulas on the host's own weights. `docs/inplace.md` describes the circuit."""
+"""Formulas on the host's own weights. `docs/internals/inplace.md` describes the circuit."""
