@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from graftc import summaries
 from graftc.grow import passes
@@ -56,7 +57,11 @@ class Session:
     def reply(self, conversation: str | Sequence[str] | Chat) -> Reply:
         """To the last turn. Between two turns that are mere text, the first one's answer stands."""
         chat: Chat = []
-        for turn in [conversation] if isinstance(conversation, str) else conversation:
+        turns: Any = conversation if isinstance(conversation, list | tuple) else [conversation]
+        for turn in turns:
+            if not (isinstance(turn, str) or _is_message(turn)):
+                fix = 'pass a text, a list of texts, or messages with "role" and "content"'
+                raise GraftError(f"{turn!r} is not a turn of a conversation", fix=fix)
             if isinstance(turn, str) and chat and chat[-1]["role"] == "user":
                 chat.append({"role": "assistant", "content": self.ask(chat).answer or HOST_REPLY})
             chat += user_turn(turn) if isinstance(turn, str) else [turn]
@@ -116,3 +121,8 @@ def _lines() -> Iterator[str]:
         if not line:
             return
         yield line.decode("utf-8-sig", errors="replace").strip()
+
+
+def _is_message(turn: object) -> bool:
+    keys = "role", "content"
+    return isinstance(turn, dict) and all(isinstance(turn.get(key), str) for key in keys)

@@ -62,7 +62,7 @@ def _validated(figures: CrossValidation) -> Iterator[str]:
         + f"{strays['fired'] / strays['tried']:.1%} of {strays['tried']} stray requests fire"
     )
     for answer in tried[:_SHOWN] if len(answers) > 1 else ():
-        yield f"    {answer['found']} of {answer['tried']} for {answer['example']!r}"
+        yield f"    {answer['found']} of {answer['tried']} find the answer to {answer['example']!r}"
     if tried[_SHOWN:]:
         yield f"    and {len(tried) - _SHOWN} answers that do no worse; --json lists them"
     if alone := len(answers) - len(tried):

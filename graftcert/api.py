@@ -52,7 +52,7 @@ __all__ = [
 class Verdict:
     level: str
     problems: list[str]
-    failed: str = "G0"  # the level that has the problems, if there are any
+    failed: str = ""  # the level that has the problems, if there are any
     suite: str = ""  # its name and size
     note: str = ""  # which version of graft G3 would need
 
@@ -103,7 +103,7 @@ def certify(
 
 
 def verify(
-    certificate: Certificate,
+    certificate: Certificate | str | Path,
     model: str | Path,
     level: str | None = None,
     base: str | Path | None = None,
@@ -117,6 +117,8 @@ def verify(
     not made on is held to its contracts, which is G1. G3 needs the version of graft that built
     the model: with another it fails if `level` asks for it, and is otherwise left out.
     """
+    if isinstance(certificate, str | Path):
+        certificate = read_certificate(certificate)
     stated, own = certificate["settings"], certificate["conformance"]["level"].replace("none", "G0")
     is_other_engine = bool(server) != stated.get("server", False)
     demands_rebuild = (level or "").upper() == "G3"
@@ -136,6 +138,7 @@ def verify(
         return Verdict(
             level,
             [f"it was not made on the suite that is asked for, of {len(suite):,}"],
+            "G0",
             suite=name,
         )
     try:
@@ -146,7 +149,7 @@ def verify(
             else:
                 verdict = _verdict(certificate, examination, level)
     except NoGraft as error:
-        verdict = Verdict(level, [error.diagnostics[0].message])
+        verdict = Verdict(level, [error.diagnostics[0].message], "G0")
     return replace(verdict, suite=name)
 
 
@@ -199,7 +202,7 @@ def _without_rebuild(
 def _verdict(certificate: Certificate, examination: Examination, level: str) -> Verdict:
     problems = [*_unbound(certificate, examination.subject)]
     if problems := problems + [*_inconsistent(certificate, examination.settings.suite[1])]:
-        return Verdict(level, problems)
+        return Verdict(level, problems, "G0")
     for name in progress(list(LEVELS)[: list(LEVELS).index(level) + 1], "levels"):
         sections, holds = examination.level(name)
         has_server = examination.evidence.server is not None
@@ -233,7 +236,9 @@ def _unbound(certificate: Certificate, subject: Subject) -> Iterator[str]:
     else:
         for name in subject.stray_files:
             yield f"binding.files: a loader might read {name}, which the certificate does not bind"
-        yield from differences(certificate["binding"], subject.binding(), "binding")
+        if changed := [*differences(certificate["binding"], subject.binding(), "binding")]:
+            yield from changed
+            yield "these are not the files that were certified; a new link needs `graftcert run`"
         if "link_map" in certificate:
             yield from differences(
                 certificate["link_map"], render_map(subject.record["map"]), "link_map"

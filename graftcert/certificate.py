@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from graftcore.contracts import Claim
+from graftcore.errors import GraftError
 from graftio import files
 from graftio.formats.schemas import require_valid
 from graftio.formats.sections import InstructionClaim, Recipe
@@ -189,6 +190,8 @@ class Certificate(TypedDict, total=False):
 
 def read_certificate(path: str | Path) -> Certificate:
     name = files.display_name(path)
+    if Path(path).suffix.lower() in (".gdelta", ".gguf", ".overlay"):
+        raise GraftError("this is not a certificate", name, "name the .gcert that `run` wrote")
     certificate: Certificate = files.parse_json(files.read_text(path, MAX_CERTIFICATE_BYTES), name)
     require_valid(certificate, "gcert", name, "write it again with `graftcert run`")
     return certificate

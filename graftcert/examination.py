@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from graftc.api import recompile
 from graftcert import answers, effects
@@ -48,6 +49,10 @@ class Settings:
     dtypes: tuple[str, ...] = ("float32", "bfloat16", "float16")
     user_suite: Sequence[Probe] | None = None
     full: bool = False  # every prompt through the whole model, even if the proof holds
+
+    def __post_init__(self) -> None:
+        if isinstance(self.user_suite, str | Path):
+            raise GraftError("`user_suite` takes probes, not a path", fix="use read_suite(path)")
 
     @property
     def suite(self) -> tuple[str, Sequence[Probe]]:

@@ -21,8 +21,8 @@ def listed(problems: Sequence[str]) -> list[str]:
 
 def needs(versions: Sequence[str]) -> str:
     return (
-        f"G3 is a rebuild, and needs graft {' and '.join(versions)}, which built this model; "
-        "`graftc MODEL -o NEW` builds it again with this one"
+        f"G3 is a rebuild, and needs graft {' and '.join(versions)}, which built this model or "
+        "one of its deltas; `graftc MODEL -o NEW` builds it again with this one"
     )
 
 

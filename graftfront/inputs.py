@@ -29,7 +29,9 @@ def read_labels(document: Document, name: str) -> tuple[str, ...]:
             raise GraftError(f"{label!r} is not a label", where(), 'write "age", or "{} years old"')
         if words != label and ("choices" in entry or re.search("[0-9]", words)):
             raise GraftError(
-                f"{label!r} follows a number, so it cannot hold a digit or name a choice", where()
+                f"{label!r} follows a number, so it cannot hold a digit or name a choice",
+                where(),
+                "remove it; list a unit such as m2 under `units`, to be read after a label",
             )
     return labels
 

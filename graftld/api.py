@@ -30,7 +30,7 @@ __all__ = ["GraftError", "LinkRecord", "Plan", "link", "linked_in", "print_notes
 
 
 def link(
-    deltas: Sequence[Delta | str | Path],
+    deltas: Delta | str | Path | Sequence[Delta | str | Path],
     model: str | Path | Host | None,
     output: str | Path | None,
     *,
@@ -64,6 +64,7 @@ def link(
     if output is not None and is_delta(output):
         fix = "name a folder, or a file that ends in .gguf"
         raise GraftError("a name that ends in .gdelta is a delta, not a model", str(output), fix)
+    deltas = [deltas] if isinstance(deltas, Delta | str | Path) else deltas
     named = _read(deltas)
     if model is None and not named:
         raise GraftError("no model is named", fix="pass --model")

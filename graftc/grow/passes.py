@@ -108,8 +108,11 @@ def measure(source: Source, simulator: Simulator) -> tuple[Contracts, Measured, 
     measured["instructions"] = {claim["id"]: figures[claim["id"]] for claim in claims}
     missed = [claim["id"] for claim in claims if figures[claim["id"]] > claim["bound"]]
     if missed or not measured["program"]["pass"]:
-        names = ", ".join(missed or ["the program"])
-        message = f"in the interpreter, these miss their contracts: {names}"
+        contract, figure = source.contract, measured["program"]["measured"]
+        message = f"the program misses its contract: {contract.metric.value} is {figure:g}"
+        message += f", and the bound is {contract.bound:g}"
+        if missed:
+            message = f"in the interpreter, these miss their contracts: {', '.join(missed)}"
         faults.append(Diagnostic(message, source.document.key("name")))
     if source.likeness:
         measured["likeness"] = cross_validate(source, simulator.vocabulary)

@@ -90,7 +90,9 @@ def _header(cells: list[str], known: Sequence[str], where: Location, naming: Nam
 
 def _no_header(known: Sequence[str], name: str) -> GraftError:
     wanted = " or ".join(f"`{column}`" for column in known[:3])
-    return GraftError(f"no column is named {wanted}", Location(name, 1), "add a header row")
+    return GraftError(
+        f"no column is named {wanted}", Location(name, 1), "name them in a header row"
+    )
 
 
 def _cells(lines: Iterable[str], start: int, separator: str, name: str) -> Rows:

@@ -205,6 +205,7 @@ class Glossary:
             word: power for word, power in MULTIPLIERS.items() if units.unit_of(word) not in listed
         }
         spellings = [spelling for number in numbers for spelling, _ in number.units]
+        spellings += [spelling.replace(" ", "") for spelling in spellings]  # "sqft" for "sq ft"
         spellings += [spelling for row in units.KNOWN.values() for spelling in row]
         spelled: dict[Pattern, str] = {}
         for spelling in (s for s in dict.fromkeys(spellings) if s not in self.multipliers):

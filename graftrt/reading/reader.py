@@ -74,6 +74,8 @@ class Reader:
         self._unit = Seen(
             wiring, "unit after", kept + trails.unit.flag, [*trails.unit.all, trails.is_measure]
         )
+        # The second number of "70-75 kg" is not kept, so the unit would go to the first.
+        self._in_range = Seen(wiring, "range", kept + trails.dashed, [trails.dashed])[trails.dashed]
         values = [*trails.suffix.all, trails.is_weak, trails.is_firm, trails.spoils]
         self._suffix = Seen(
             wiring, "suffix after", kept + trails.suffix.flag + trails.spoils, values
@@ -122,13 +124,15 @@ class Reader:
 
         doubt = self._doubts = wiring.channel("doubts", ChannelType(0, 4))
         bank.any(last[records.doubt] + trails.crowded + self._scale[trails.misfraction], doubt)
-        bank.when([trails.dashed, last[records.dashed]], doubt)
+        bank.when([self._in_range, last[records.dashed]], doubt)
         known = has_unit + suffix + total(scale) + self._scale[trails.forced.flag]
         bank.when([last[records.stuck], 1 - known, 1 - self._numerals.start], doubt)
 
         # In "weight 120 jin" or "borrow 2 lakh", the word may well change the number.
+        # So may one after a quantity in units that only its source knows: "area 2 acres".
+        open_ended = _MANY_NAMED.union(self._glossary.private_units)
         for quantity in self._glossary.tags.bits:
-            if self._glossary.units_of(quantity) & _MANY_NAMED:
+            if self._glossary.units_of(quantity) & open_ended:
                 unitless = 1 - last[records.unit.flag]
                 bank.when([trails.odd_unit, unitless, *self._is_labelled(quantity)], doubt)
 

@@ -1,13 +1,16 @@
 """The public API: four modules, and the names that each lists."""
 
 import importlib
+import json
 import re
 
 import pytest
-from helpers import FIB4, GREETING, QUESTION, chat, source
+from helpers import FIB4, GREETING, QUESTION, QUICK, chat, source
 from tiny import ROOT, SOURCES
 
 from graftc.api import GraftError, ask
+from graftcert.api import Settings, certify, verify
+from graftld.api import link
 
 TOOLS = ["graftc", "graftld", "graftcert", "engraft"]
 DOUBLE = "inputs: {x: {range: [0, 99]}}\nlet: {y: x * 2}\nsay: '{y:.0f}'"
@@ -60,6 +63,24 @@ def test_a_half_is_rounded_as_the_version_of_the_source_says(
     text = source(DOUBLE.replace("x * 2", f"{function}(x)"), version=version)
     (tmp_path / "a.graft").write_text(text)
     assert ask(tmp_path / "a.graft", "sample, x 2.5", model=base)[0].answer == answer
+
+
+@pytest.mark.parametrize("conversation", [42, [{"role": "user"}], []])
+def test_what_is_no_conversation_is_refused(base, conversation):
+    with pytest.raises(GraftError, match="turn"):
+        ask(SOURCES / "hello.graft", conversation, model=base)
+
+
+def test_a_path_may_stand_for_a_delta_or_a_certificate(base, hello, hello_model, tmp_path):
+    hello.write(tmp_path / "a.gdelta")
+    assert link(str(tmp_path / "a.gdelta"), base, None).record["programs"][0]["name"] == "hello"
+    (tmp_path / "a.gcert").write_text(json.dumps(certify(hello_model, QUICK)))
+    verdict = verify(tmp_path / "a.gcert", hello_model, "G0")
+    assert verdict.holds and not verdict.failed
+    with pytest.raises(GraftError, match="not a certificate"):
+        verify(tmp_path / "a.gdelta", hello_model)
+    with pytest.raises(GraftError, match="read_suite"):
+        Settings(user_suite="suite.txt")
 
 
 def test_bad_input_is_a_graft_error_with_its_place(tmp_path):

@@ -21,12 +21,12 @@ NEW_LAYERS_AND_COLUMNS = {
     "mortality": (54, 657),
     "phenoage": (43, 657),
     "temperature": (33, 360),
-    "values/curb65": (38, 414),
+    "values/curb65": (39, 414),
     "values/delivery": (36, 387),
     "values/isbn": (29, 198),
     "values/prices": (40, 513),
     "values/returns": (51, 297),
-    "values/wells": (33, 396),
+    "values/wells": (34, 396),
 }
 
 

@@ -170,3 +170,18 @@ def test_a_source_with_a_locale_and_a_glossary_reaches_g3(worldly, tmp_path):
     suite = [Probe("a", "user", "1, 2,")]
     certificate = certify(tmp_path / "m", Settings(samples=4, answer_tokens=2, user_suite=suite))
     assert certificate["conformance"]["level"] == "G3"
+
+
+AREA = """inputs:
+  area: {labels: [area, "{} sqm"], units: {sqm: 1, sq ft: 0.1}, range: [1, 900]}
+say: "{area:.0f}"
+"""
+
+
+@pytest.mark.slow
+def test_a_range_or_a_strange_unit_is_not_read_as_a_plain_number(worldly):
+    reader = small(worldly, AREA)
+    for text in ("20-25 sqm", "20 - 25 sqm", "area 2 acres", "area 10 by 12 feet"):
+        assert reader.ask(f"sample, {text}").faults == {"area": "ambiguous"}
+    for text in ("20 sqm", "20 sqm (15-25)", "area 200 sq ft", "area 200 sqft", "area 20 please"):
+        assert reader.ask(f"sample, {text}").answer == "20"
