@@ -25,7 +25,7 @@ from graftcert.subjects.subject import Subject
 from graftcert.suite import BUILT_IN, Probe, built_in, parse_probes
 from graftcert.trials import Trials
 from graftcore import __version__
-from graftcore.errors import GraftError
+from graftcore.errors import GraftError, Location
 from graftcore.families import ARCH_CLASS
 from graftcore.hashing import digest
 from graftcore.programs import Facts
@@ -61,8 +61,9 @@ class Settings:
 
     @staticmethod
     def of(stated: StatedSettings) -> Settings:
-        entries = [(0, probe) for probe in stated["user_suite"] or ()]
-        suite = parse_probes(entries, "settings.user_suite") if entries else None
+        where = Location("settings.user_suite")
+        entries = [(where, probe) for probe in stated["user_suite"] or ()]
+        suite = parse_probes(entries, where.file) if entries else None
         counts = stated["samples"], stated["answer_tokens"]
         return Settings(*counts, tuple(stated["dtypes"]), suite, stated.get("full", True))
 

@@ -10,9 +10,10 @@ from typing import Any, cast
 from graftcert.certificate import ProbeRow
 from graftcore.errors import GraftError, Location
 from graftio import files
-from graftio.formats.records import Numbered, is_json, json_records, table_rows
+from graftio.formats.records import Records, is_json, json_records
 from graftio.models.vocabulary import Chat
 from graftio.models.vocabulary import user_turn as user_turn
+from graftio.sheets.reader import SHEET_SUFFIXES, Layout, read_sheet
 
 BUILT_IN = "graft-probes-1"
 MAX_SUITE_BYTES = 8 * 2**20
@@ -42,7 +43,7 @@ def built_in() -> list[Probe]:
 
 
 def read_suite(path: str | Path) -> list[Probe]:
-    """JSON Lines, a JSON list, a CSV or TSV with a `prompt` column, or one prompt a line."""
+    """JSON Lines, a JSON list, a sheet with a `prompt` column, or one prompt a line."""
     if str(path) == BUILT_IN and not Path(path).exists():
         return built_in()
     return parse_probes(_entries(path, MAX_SUITE_BYTES), files.display_name(path))
@@ -52,8 +53,8 @@ def read_log(path: str | Path) -> list[Probe]:
     """A suite, but larger. Each prompt is named by its line, and a logged reply is dropped."""
     name, entries, prompts = files.display_name(path), _entries(path, MAX_LOG_BYTES), []
     _require_count(entries, MAX_LOG_PROMPTS, "a log", name)
-    for number, (line, entry) in enumerate(entries, 1):
-        probe = _probe(entry, number, Location(name, line), f"line-{line}" if line else "")
+    for number, (where, entry) in enumerate(entries, 1):
+        probe = _probe(entry, number, where, f"line-{where.line}" if where.line else "")
         chat = probe.content
         while not isinstance(chat, str) and chat[1:] and chat[-1]["role"] == "assistant":
             chat = chat[:-1]
@@ -61,20 +62,21 @@ def read_log(path: str | Path) -> list[Probe]:
     return prompts
 
 
-def _entries(path: str | Path, limit: int) -> Numbered:
-    name, text = files.display_name(path), files.read_text(path, limit)
-    suffix = Path(path).suffix.lower()
-    if suffix in (".csv", ".tsv"):
-        return table_rows(text, name, ("prompt", "text", "messages"))
+def _entries(path: str | Path, limit: int) -> Records:
+    name, suffix = files.display_name(path), Path(path).suffix.lower()
+    if suffix in SHEET_SUFFIXES:
+        layout = Layout([("prompt", "text", "messages")], limit, MAX_LOG_PROMPTS, is_sparse=True)
+        return [(row.where, row) for row in read_sheet(path, layout)]
+    text = files.read_text(path, limit)
     if suffix in (".jsonl", ".json") or (is_json(text) and suffix != ".txt"):
         return json_records(text, name)
-    return [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    lines = enumerate(map(str.strip, text.split("\n")), 1)
+    return [(Location(name, number), line) for number, line in lines if line]
 
 
-def parse_probes(entries: Numbered, name: str) -> list[Probe]:
-    """Each entry comes with its line number."""
+def parse_probes(entries: Records, name: str) -> list[Probe]:
     _require_count(entries, MAX_PROBES, "a suite", name)
-    return [_probe(entry, n, Location(name, line)) for n, (line, entry) in enumerate(entries, 1)]
+    return [_probe(entry, number, where) for number, (where, entry) in enumerate(entries, 1)]
 
 
 def _require_count(entries: list[Any], most: int, what: str, name: str) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from string import ascii_uppercase
 
 EXCERPT_WIDTH = 100
 
@@ -14,9 +16,22 @@ class Location:
     line: int = 0  # from 1; 0 stands for the whole file
     column: int = 1
     text: str = ""  # the line itself, to show under the message
+    tab: str = ""  # of a workbook, in which the line and the column are a cell's
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
+
+    @property
+    def cell(self) -> str:
+        """As a spreadsheet names it: Prices!C7."""
+        first, last = divmod(self.column - 1, 26)
+        letters = ascii_uppercase[first - 1] * (first > 0) + ascii_uppercase[last]
+        return f"{self.tab}!{letters}{self.line}"
+
+    @property
+    def row(self) -> str:
+        """For a message about another place in the same file."""
+        return f"row {self.line} of {self.tab}" if self.tab else f"line {self.line}"
 
 
 @dataclass(frozen=True)
@@ -27,7 +42,8 @@ class Diagnostic:
     severity: str = "error"
 
     def render(self, tool: str = "graft") -> str:
-        lines = [f"{self.where or tool}: {self.severity}: {self.message}"]
+        cell = f"{self.where.cell}: " if self.where and self.where.tab else ""
+        lines = [f"{self.where or tool}: {self.severity}: {cell}{self.message}"]
         if self.where and self.where.text.strip():
             start = max(0, self.where.column - EXCERPT_WIDTH // 2 - 1)
             lines.append("  " + self.where.text[start : start + EXCERPT_WIDTH].replace("\t", " "))
@@ -55,6 +71,11 @@ def raise_all(diagnostics: Sequence[Diagnostic]) -> None:
         error = GraftError(diagnostics[0].message)
         error.diagnostics = list(diagnostics)
         raise error
+
+
+def note(message: str, where: Location) -> None:
+    """Something that the user should know, and need not mend. By default it goes to stderr."""
+    logging.getLogger("graft").warning(Diagnostic(message, where, severity="note").render())
 
 
 def printable(text: str) -> str:

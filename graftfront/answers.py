@@ -11,15 +11,17 @@ from typing import Any
 from graftcore.errors import GraftError, Location
 from graftfront.document import Document
 from graftio import files
-from graftio.formats.records import SHEET_SUFFIXES, Numbered, json_records, read_sheet
+from graftio.formats.records import Records, json_records
+from graftio.sheets.reader import SHEET_SUFFIXES, Layout, read_sheet
 from graftlang.phrases import plain_form
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-SUFFIXES = (*SHEET_SUFFIXES, *JSON_SUFFIXES, ".xls", ".ods")
+SUFFIXES = (*SHEET_SUFFIXES, *JSON_SUFFIXES)
 MAX_BYTES, MAX_ROWS, MAX_ANSWERS = 16 * 2**20, 10_000, 5_000
 _MAX_CHARACTERS = {"question": 1000, "answer": 4000}
 _QUESTIONS = ("question", "questions", "prompt", "instruction", "query", "q")
 _ANSWERS = ("answer", "answers", "response", "output", "completion", "reply", "a")
+_LAYOUT = Layout((_QUESTIONS, _ANSWERS), MAX_BYTES, MAX_ROWS)
 _CHATS = ("messages", "conversations", "conversation")
 _USERS, _MODELS = ("user", "human"), ("assistant", "gpt", "model", "bot")
 _PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
@@ -45,11 +47,10 @@ def stored_answers(entries: list[dict[str, str]], name: str) -> list[Exchange]:
 
 def read_answers(path: Path, defines: Mapping[str, str], document: Document) -> list[Exchange]:
     is_json, rows = path.suffix.lower() in JSON_SUFFIXES, dict[str, Exchange]()
-    records = _json_records(path) if is_json else read_sheet(path, _QUESTIONS, MAX_BYTES, MAX_ROWS)
+    records = _json_records(path) if is_json else [(r.where, r) for r in read_sheet(path, _LAYOUT)]
     notes: dict[str, list[Location]] = {}
-    for number, (line, record) in enumerate(records, 1):
-        where = Location(str(path), line)
-        named = "this row" if line else f"record {number}"
+    for number, (where, record) in enumerate(records, 1):
+        named = "this row" if where.line else f"record {number}"
         question, answer, has_more = _exchange(record, where, named)
         question, answer = (_filled(text, defines, where, named) for text in (question, answer))
         row = Exchange(
@@ -64,7 +65,7 @@ def read_answers(path: Path, defines: Mapping[str, str], document: Document) -> 
         if first.answer != answer and is_json:
             notes.setdefault("a question with a second answer keeps its first", []).append(where)
         elif first.answer != answer:
-            message = f"{question!r} has another answer on line {first.where.line}"
+            message = f"{question!r} has another answer on {first.where.row}"
             raise GraftError(message, where, "keep one of the two")
     for note, places in notes.items():
         document.warn(f"{note} ({len(places):,} of {len(records):,} records)", places[0])
@@ -73,13 +74,13 @@ def read_answers(path: Path, defines: Mapping[str, str], document: Document) -> 
     return list(rows.values())
 
 
-def _json_records(path: Path) -> Numbered:
+def _json_records(path: Path) -> Records:
     name = str(path)
     records = json_records(files.read_text(path, MAX_BYTES), name)
     if len(records) == 1 and isinstance(whole := records[0][1], dict):  # it may wrap a list of them
         lists = [v for k, v in whole.items() if isinstance(v, list) and k.lower() not in _CHATS]
         if len(lists) == 1 and set(whole).isdisjoint(_QUESTIONS):
-            records = [(0, record) for record in lists[0]]
+            records = [(Location(name), record) for record in lists[0]]
     if len(records) > MAX_ROWS:
         raise GraftError(f"it has more than {MAX_ROWS:,} records", name, "split it")
     return records
@@ -106,7 +107,8 @@ def _exchange(record: Any, where: Location, named: str) -> tuple[str, str, bool]
         has_more = bool(fields.get("history"))
     texts = []
     for (column, most), value in zip(_MAX_CHARACTERS.items(), (question, answer), strict=True):
-        text = str(value).replace("\r\n", "\n").strip() if type(value) in (str, int, float) else ""
+        is_text = isinstance(value, str) or type(value) in (int, float)
+        text = str(value).replace("\r\n", "\n").strip() if is_text else ""
         if not text:
             raise GraftError(f"{named} has no `{column}`", where, "fill it in, or remove it")
         if len(text) > most or re.search("[\0\ud800-\udfff]", text):

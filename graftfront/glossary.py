@@ -14,7 +14,7 @@ from typing import Any
 
 from graftcore.errors import GraftError, Location
 from graftcore.programs import Input
-from graftio.formats.records import read_sheet
+from graftio.sheets.reader import Layout, read_sheet
 from graftlang import units
 from graftlang.phrases import normal_form
 
@@ -47,8 +47,8 @@ COLUMNS = tuple(column.name for column in fields(Entry))
 
 
 def read_glossary(path: Path) -> list[Entry]:
-    rows = read_sheet(path, COLUMNS[:1], MAX_BYTES, MAX_ROWS)
-    return [entry_of(record, Location(str(path), line)) for line, record in rows]
+    rows = read_sheet(path, Layout([COLUMNS[:1]], MAX_BYTES, MAX_ROWS, is_sparse=True))
+    return [entry_of(row, row.where) for row in rows]
 
 
 @cache

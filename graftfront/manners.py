@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
+
 from babel import Locale, UnknownLocaleError
+from babel.dates import get_date_format
 from babel.numbers import get_decimal_symbol, get_group_symbol
 
 from graftcore.errors import GraftError
@@ -23,6 +26,11 @@ def read_locale(document: Document) -> Locale | None:
 
 def marks_in(locale: Locale | None) -> tuple[str, str]:
     return (get_group_symbol(locale), get_decimal_symbol(locale)) if locale else MARKS
+
+
+def date_order(locale: Locale | None) -> str:
+    letters = re.sub("[^dMy]", "", get_date_format("short", locale).pattern) if locale else ""
+    return {"d": "dmy", "M": "mdy"}.get(letters[:1], "")
 
 
 def read_conversation(document: Document) -> bool:

@@ -25,6 +25,7 @@ from graftfront.values import (
     Text,
     Value,
     Values,
+    blame_cells,
     called,
     digits_at,
     held,
@@ -90,6 +91,7 @@ class Names:
     tables: Mapping[str, LookupTable] = field(default_factory=dict)
     rows: Mapping[str, LookupTable] = field(default_factory=dict)  # of each input that names a row
     lookups: dict[Expression, LookupTable] = field(default_factory=dict)  # that may find no row
+    columns: dict[Expression, tuple[LookupTable, str]] = field(default_factory=dict)  # of each cell
 
     def apply(self, op: str, args: Sequence[Expression], *params: Fraction) -> Expression:
         result = self.analysis.apply(op, args, *params)
@@ -221,9 +223,13 @@ class Parser:
     def _attribute(self, node: ast.Attribute) -> Value:
         value = self._any(node.value)
         if isinstance(value, TableRow):
-            return self._values.column(value, node.attr, self._where(node))
+            cell = self._values.column(value, node.attr, self._where(node))
+            self._names.columns[held(cell)] = value.table, node.attr.lower()
+            return cell
         if isinstance(value, Date) and node.attr in _DATE_PARTS:
             return self._values.part(value, node.attr)
+        if node.attr in _DATE_PARTS:
+            blame_cells([value])
         fix = f"use {', '.join(_DATE_PARTS)}" * isinstance(value, Date)
         raise self._fail(node, f"{called(value)} has no `.{node.attr}`", fix)
 

@@ -18,7 +18,17 @@ from graftcore.programs import MAX_DECIMALS, NO_RESULT, PROBLEMS, Branch, Field,
 from graftfront.document import Document, Path
 from graftfront.manners import marks_in
 from graftfront.parser import Names, Parser
-from graftfront.values import Date, Digits, TableRow, Text, Value, Values, digits_at, whole
+from graftfront.values import (
+    Date,
+    Digits,
+    TableRow,
+    Text,
+    Value,
+    Values,
+    blame_cells,
+    digits_at,
+    whole,
+)
 from graftlang.algebra import Expr, Unbounded
 from graftlang.analysis import LEAVES, spoken
 
@@ -112,6 +122,7 @@ class Saying:
             )
         if isinstance(value, Text):
             if spec not in ("", "s"):
+                blame_cells([value])
                 raise GraftError(
                     f"`{name}` is a text, and takes no format", where, f"write {{{name}}}"
                 )
@@ -129,12 +140,13 @@ class Saying:
             yield self._number(name, self._values.number(value), spec, where)
 
     def _number(self, name: str, expr: Expression, spec: str, where: Location) -> Field[Expression]:
-        if not spec and (
+        if not spec and expr in self._names.columns:
+            table, column = self._names.columns[expr]
+            spec = table.usual_format(column)
+        elif not spec and (
             _is_whole(self._names.simplifier.simplified(expr)) or expr.number.denominator == 1
         ):
             spec = "d"
-        elif not spec and expr.op == "cell":  # with the decimals that its column needs
-            spec = f".{next(n for n in range(99) if not 10**n % (expr.number.denominator or 1))}f"
         form = _FORMAT.fullmatch(spec)
         if not form or int(form[4] or 0) > MAX_DECIMALS or int(form[3] or 0) > _MAX_WIDTH:
             fix = f"say how many decimals, up to {MAX_DECIMALS}: {{{name}:.2f}} or {{{name}:,.0f}}"

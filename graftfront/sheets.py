@@ -10,8 +10,9 @@ from graftcore.errors import GraftError, Location
 from graftfront.answers import Exchange, read_answers, stored_answers
 from graftfront.document import Document
 from graftfront.glossary import Entry, entry_of, read_glossary, shipped
-from graftio.formats.records import Numbered, read_sheet
 from graftio.formats.sections import StoredSheets
+from graftio.sheets.reader import Layout, read_sheet
+from graftio.sheets.rows import Line, Row
 
 MAX_TABLE_ROWS, MAX_TABLE_BYTES = 10_000, 2**23
 GLOSSARY = "(glossary)"  # its name among a recipe's sheets
@@ -26,6 +27,10 @@ class Sheets:
         self._stored = stored
         self._read_glossary = cache(read_glossary)  # each input of a source asks for it
         self.files: list[Path] = []  # that were read
+
+    @property
+    def are_stored(self) -> bool:
+        return self._stored is not None
 
     def answers(self, document: Document) -> list[Exchange]:
         name, where = document.data["answers"], document.at("answers")
@@ -51,13 +56,20 @@ class Sheets:
         label: str,
         keys: Sequence[str],
         naming: Callable[[str], str],
-    ) -> tuple[str, Numbered]:
+    ) -> tuple[str, list[Row]]:
         """Its file, and its rows. A recipe has it under `label`."""
         where = document.at("tables", name, "file")
         if self._stored is not None:
-            return label, list(enumerate(self._recalled(label, where), 2))
+            records = self._recalled(label, where)
+            columns = {column: n for n, column in enumerate(records[0])}
+            lines = (
+                Line(Location(label, n), [record.get(column, "") for column in columns])
+                for n, record in enumerate(records, 2)
+            )
+            return label, [Row(line, columns, "") for line in lines]
         path = self._path(document, document.data["tables"][name]["file"], where)
-        return str(path), read_sheet(path, keys, MAX_TABLE_BYTES, MAX_TABLE_ROWS, naming)
+        layout = Layout([keys], MAX_TABLE_BYTES, MAX_TABLE_ROWS, naming, has_even_tabs=True)
+        return str(path), read_sheet(path, layout)
 
     def _recalled(self, name: str, where: Location) -> list[dict[str, str]]:
         if not self._stored or not self._stored.get(name):

@@ -278,7 +278,7 @@ def check_source(
         _borrow(source, index, entry, find)
     for name in data.get("tables", {}):
         _require_new_name(source, name, document.key("tables", name))
-        source.tables[name] = LookupTable(document, name, sheets, source.marks)
+        source.tables[name] = LookupTable(document, name, sheets, source.locale)
     problems = []
     for name in data.get("inputs", {}):
         try:

@@ -8,12 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from babel import Locale
-from babel.dates import get_date_format, get_month_names
+from babel.dates import get_month_names
 
 from graftcore.errors import GraftError
 from graftcore.programs import FIRST_YEAR, LAST_YEAR, Input, Kind
 from graftfront.document import Document
 from graftfront.inputs import listed, read_input, read_labels
+from graftfront.manners import date_order
 from graftfront.tables import LookupTable, column_name
 from graftlang.phrases import normal_form
 from graftlang.wholes import own_names
@@ -55,7 +56,7 @@ def read_any_input(
         return replace(item, range=(0, 1), default=0, length=1)
     if kind is Kind.DATE:
         days = FIRST_YEAR * 10**4 + 101, LAST_YEAR * 10**4 + 1231
-        return replace(item, range=days, length=8, names=_months(locale), order=_order(locale))
+        return replace(item, range=days, length=8, names=_months(locale), order=date_order(locale))
     if kind is Kind.ROW:
         return _row(document, item, entry, tables)
     if entry.get("length", 0.5) % 1:
@@ -95,11 +96,6 @@ def _months(locale: Locale | None) -> tuple[tuple[str, ...], ...]:
     return tuple(tuple(name for name in own if not re.search(r"\d", name)) for own in months)
 
 
-def _order(locale: Locale | None) -> str:
-    letters = re.sub("[^dMy]", "", get_date_format("short", locale).pattern) if locale else ""
-    return {"d": "dmy", "M": "mdy"}.get(letters[:1], "")
-
-
 def _row(
     document: Document, item: Input, entry: dict[str, Any], tables: Mapping[str, LookupTable]
 ) -> Input:
@@ -123,7 +119,7 @@ def _row(
             fix = f"give it letters or digits, and at most {MAX_NAME_CHARACTERS} characters"
             raise GraftError(message, table.where(place), fix)
         if (first := places.setdefault(normal_form(name), place)) != place:
-            message = f"{name!r} also names the row on line {table.where(first).line}"
+            message = f"{name!r} also names the row on {table.where(first).row}"
             document.warn(f"{message}, so it is refused as ambiguous", table.where(place))
     if not own_names(names):
         raise GraftError(f"these names do not tell the rows of `{table.name}` apart", where)

@@ -6,11 +6,11 @@ import calendar
 import datetime
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from math import ceil, floor
 
-from graftcore.errors import Location
+from graftcore.errors import GraftError, Location
 from graftcore.expressions import Condition, Expression
 from graftcore.programs import FIRST_YEAR, Input
 from graftfront.tables import LookupTable
@@ -26,6 +26,8 @@ _COMMON, _LEAP = 2001, 2004
 class Text:
     expr: Expression  # the place of one of `words`
     words: tuple[str, ...]
+    # Of a table's column: the error, at a cell, if it is taken for a number or a date.
+    fault: GraftError | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,13 @@ def called(value: Value) -> str:
     return {Text: "a text", Date: "a date", TableRow: "a row", Digits: "a string of digits"}[
         type(value)
     ]
+
+
+def blame_cells(values: Sequence[Value]) -> None:
+    """Where no text will do, one from a table is the sheet's fault more often than the source's."""
+    for value in values:
+        if isinstance(value, Text) and value.fault:
+            raise value.fault
 
 
 def whole(value: int) -> Expression:
@@ -154,9 +163,9 @@ class Values:
         cells += cells[:1] * (row.expr.number.high == len(cells))
         if isinstance(cells[0], str):
             places = {text: place for place, text in enumerate(dict.fromkeys(cells))}
-            return Text(
-                self.cell(row.expr, [places[text] for text in cells]), tuple(map(str, places))
-            )
+            index = self.cell(row.expr, [places[text] for text in cells])
+            fault = row.table.text_fault(name.lower(), f"{where} needs a number or a date")
+            return Text(index, tuple(map(str, places)), fault)
         number = self.cell(row.expr, list(map(_number, cells)))
         return Date(number) if isinstance(cells[0], datetime.date) else number
 
@@ -194,9 +203,9 @@ class Values:
             re.fullmatch(f"[0-9]{{{len(value.places)}}}", str(x)) for x in cells
         ):
             return value.expr, list(map(_number, cells))
-        if isinstance(cells[0], str) or isinstance(cells[0], datetime.date) != isinstance(
-            value, Date
-        ):
+        if isinstance(cells[0], str):
+            raise table.text_fault(name, f"{where} looks up {called(value)}")
+        if isinstance(cells[0], datetime.date) != isinstance(value, Date):
             raise ValueError(
                 f"`{name}` holds {table.texts(name, where)[0]!r}, and this is {called(value)}"
             )
@@ -205,6 +214,7 @@ class Values:
     def number(self, value: Value) -> Expression:
         """A condition counts as 1 or 0."""
         if not isinstance(value, Expression | Digits):
+            blame_cells([value])
             raise ValueError(f"this is {called(value)}, and a number is needed")
         expr = held(value)
         return self._apply("count", [expr]) if isinstance(expr.type, Condition) else expr
@@ -253,6 +263,7 @@ class Values:
                 op, [self.cell(x.expr, [places[w] for w in x.words]) for x in (a, b)]
             )
         if op != "==" and type(a) is type(b) and isinstance(a, TableRow | Text):
+            blame_cells([a, b])
             raise ValueError(f"{called(a)} has no order: use == or !=")
         return self._apply(op, list(map(held, self.alike([a, b]))))
 
@@ -284,11 +295,12 @@ class Values:
         if len(kinds) == 1 and isinstance(values[0], Date | TableRow):
             return values
         if not all(isinstance(value, Expression | Digits) for value in values):
+            blame_cells(values)
             raise ValueError(f"these do not go together: {' and '.join(map(called, values))}")
         return list(map(self.number, values))
 
     def _dated(self, value: Value) -> Value:
         """Beside a date, "2027-01-31" is one too."""
-        if isinstance(value, Text) and len(value.words) == 1:
+        if isinstance(value, Text) and len(value.words) == 1 and not value.fault:
             return Date(analysis.constant(_number(datetime.date.fromisoformat(value.words[0]))))
         return value

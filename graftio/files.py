@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -11,11 +12,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from bs4.dammit import UnicodeDammit
+
 from graftcore.errors import GraftError, Location
 
 STDIN = "-"
 MAX_PROMPT_BYTES = 2**20
+# Windows-1252 would make nonsense of these: bytes that it lacks, another script, or UTF-8.
+_NOT_WESTERN = re.compile(
+    rb"[\0\x81\x8d\x8f\x90\x9d]|[\xc0-\xff]{4}|\x82[\xa0-\xf1]|[\xc2\xc3][\xa0-\xbf]|\xe2\x80"
+)
 _VISIBLE = re.compile(r"\S")
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it would repeat our error
 
 
 def display_name(path: str | Path) -> str:
@@ -37,14 +45,15 @@ def read_bytes(path: str | Path, limit: int) -> bytes:
 
 
 def read_text(path: str | Path, limit: int) -> str:
-    """UTF-8, UTF-16 or UTF-32, with any line ending."""
+    """Unicode, or Windows-1252 as Excel's plain CSV is, with any line ending."""
     data = read_bytes(path, limit)
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        column = error.start - data.rfind(b"\n", 0, error.start)
-        where = Location(display_name(path), data.count(b"\n", 0, error.start) + 1, column)
-        raise GraftError("this is not UTF-8 text", where, "save the file as UTF-8") from error
+    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"])
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+    odd = _NOT_WESTERN.search(data)
+    if text and (decoded.contains_replacement_characters or (odd and "utf" not in encoding)):
+        where = Location(display_name(path), data.count(b"\n", 0, odd.start() if odd else 0) + 1)
+        fix = 'save the file as UTF-8, which Excel calls "CSV UTF-8"'
+        raise GraftError("this text is neither all UTF-8 nor all Windows-1252", where, fix)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

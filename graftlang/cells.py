@@ -14,7 +14,7 @@ from graftlang.phrases import normal_form
 Cell = Fraction | datetime.date | str
 _SIGNS = "$€£¥ "
 _POWER = "(?:[eE][-+][0-9]{1,2})?"
-_NOTATIONS = MARKS, (".", ","), (" ", "."), (" ", ",")
+NOTATIONS = MARKS, (".", ","), (" ", "."), (" ", ",")
 
 
 def column_of(texts: Sequence[str], marks: tuple[str, str], is_code: bool) -> list[Cell]:
@@ -22,18 +22,13 @@ def column_of(texts: Sequence[str], marks: tuple[str, str], is_code: bool) -> li
 
     One leading zero makes them all texts. If it `is_code`, so does one text, or a long number.
     """
-    notations = dict.fromkeys([marks, *_NOTATIONS])
-    readings: list[list[Cell]] = [[_number(text, own) for text in texts] for own in notations]
+    notations = dict.fromkeys([marks, *NOTATIONS])
+    readings: list[list[Cell]] = [[number_in(text, own) for text in texts] for own in notations]
     readings.append(list(map(_date, texts)))
     best = min(readings, key=_texts_in)
     is_padded = any(re.fullmatch(r"0\d+|\d{13,}" if is_code else r"0\d+", text) for text in texts)
     is_text = is_padded or _texts_in(best) > (0 if is_code else len(texts) / 2)
     return list(texts) if is_text else best
-
-
-def notations_of(texts: Sequence[str]) -> list[tuple[str, str]]:
-    """Of the two usual ones, those in which every cell is a number."""
-    return [own for own in _NOTATIONS[:2] if not _texts_in([_number(text, own) for text in texts])]
 
 
 def key_of(cell: Cell) -> Cell:
@@ -45,7 +40,8 @@ def _texts_in(cells: list[Cell]) -> int:
     return sum(isinstance(cell, str) for cell in cells)
 
 
-def _number(text: str, marks: tuple[str, str]) -> Cell:
+def number_in(text: str, marks: tuple[str, str]) -> Cell:
+    """The text itself, if it is no number with these marks."""
     marks = re.sub(r"\s", " ", marks[0]), marks[1]
     group, point = map(re.escape, marks)
     bare = re.sub(f"^(-?)[{_SIGNS}]+|[{_SIGNS}]+$", r"\1", " ".join(text.replace("−", "-").split()))

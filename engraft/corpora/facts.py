@@ -11,16 +11,11 @@ from typing import Any
 
 from engraft.corpora.layouts import cells_of, flattened
 from engraft.corpora.relations import SUBJECT, plain, recognise
-from graftcore.errors import Diagnostic, GraftError, Location, raise_all
+from graftcore.errors import Diagnostic, GraftError, Location, note, raise_all
 from graftio import files
-from graftio.formats.records import (
-    WORKBOOK_SUFFIXES,
-    Numbered,
-    is_json,
-    json_records,
-    read_sheet,
-    table_rows,
-)
+from graftio.formats.records import Records, is_json, json_records
+from graftio.sheets.reader import Layout, is_workbook, parse_sheet, read_sheet
+from graftio.sheets.rows import Row
 
 MAX_FILE_BYTES = 128 * 2**20
 MAX_FACTS = 10_000
@@ -29,6 +24,10 @@ _PROBLEMS_SHOWN = 20
 MAX_ROWS = 500_000  # a corpus has up to fifty for each fact
 _COLUMNS = {"target_new": "answer", "alt": "answer", "question": "prompt", "src": "prompt"}
 _COLUMNS |= dict.fromkeys(("pred", "answers", "target_true", "ground_truth"), "old")
+_LAYOUT = Layout([("subject", "name")], MAX_FILE_BYTES, MAX_ROWS)
+# In a sheet with none of these, each column is a relation.
+_LONG = {"answer", "relation", "prompt", "value", "object", *_COLUMNS}
+_NO_RELATIONS = {"subject", "aliases", "alias", "source", "id", "notes", "note", "comments"}
 # A spreadsheet would take such a cell for a formula, so a corpus has an apostrophe before it.
 FORMULA = re.compile(r"'*[=+@\t\r-]")
 
@@ -55,24 +54,20 @@ class Fact:
 
 def read_records(path: str | Path) -> list[Record]:
     name = files.display_name(path)
-    is_workbook = Path(path).suffix.lower() in WORKBOOK_SUFFIXES
-    entries = (
-        read_sheet(path, ("subject",), MAX_FILE_BYTES, MAX_ROWS)
-        if is_workbook
-        else _entries(files.read_text(path, MAX_FILE_BYTES), name)
-    )
+    if is_workbook(path):
+        entries = _from_rows(read_sheet(path, _LAYOUT))
+    else:
+        entries = _entries(files.read_text(path, MAX_FILE_BYTES), name)
     if not entries:
         raise GraftError("it holds no facts", name, "add a row for each fact")
     return [
-        record(flat, Location(name, line))
-        if line
-        else record(flat, Location(f"{name} (record {number})"))
-        for number, (line, entry) in enumerate(entries, 1)
+        record(flat, where if where.line else Location(f"{name} (record {number})"))
+        for number, (where, entry) in enumerate(entries, 1)
         for flat in flattened(entry)
     ]
 
 
-def _entries(text: str, name: str) -> Numbered:
+def _entries(text: str, name: str) -> Records:
     if text.lstrip().startswith("```"):  # as pasted from a chat
         text = re.sub(r"(?m)\A\s*?^```\w*$|^```\s*\Z", "", text)
     if not text.strip():
@@ -84,8 +79,31 @@ def _entries(text: str, name: str) -> Numbered:
         )
     if is_json(text):
         return json_records(text, name, as_written=True)
-    rows = table_rows(text, name, ("subject",), MAX_ROWS)
-    return [(line, _unescaped(row) if "split" in row else row) for line, row in rows]
+    return _from_rows(parse_sheet(text, name, _LAYOUT))
+
+
+def _from_rows(rows: Sequence[Row]) -> Records:
+    records: Records = []
+    relations: dict[str, None] = {}
+    for row in rows:
+        key = "subject" if "subject" in row else "name"
+        if _LONG.isdisjoint(row):
+            own = [column for column in row if column not in {key, *_NO_RELATIONS}]
+            relations |= dict.fromkeys(own)
+            row.require_results(own)
+            about = {"subject": row[key], "aliases": row.get("aliases", row.get("alias", ""))}
+            records += [
+                (row.at(column), about | {"relation": column, "answer": row[column]})
+                for column in own
+                if row[column]
+            ]
+        else:
+            row.require_results(sorted(_LONG))
+            cells = {"subject": row[key]} | row
+            records.append((row.where, _unescaped(cells) if "split" in row else cells))
+    if relations:
+        note(f"each column is a relation: {', '.join(relations)}", Location(rows[0].where.file))
+    return records
 
 
 def _unescaped(row: dict[str, str]) -> dict[str, str]:

@@ -11,7 +11,6 @@ from graftcert.suite import built_in
 from graftcore.errors import GraftError
 from graftfront.loader import Loader
 from graftfront.sheets import Sheets
-from graftio.formats.records import read_sheet
 from graftlang.phrases import plain_form
 from graftrt.meaning.words import background
 
@@ -49,16 +48,6 @@ def test_each_form_gives_the_same_program(tmp_path, name):
     program = read(tmp_path, name, FILES.get(name)).program
     assert program.texts == ("At 9, daily.", "I sell {tea}.")
     assert program.likeness.examples == (("Open?", "Hours?"), ("Who?",))
-
-
-def test_a_workbook_gives_numbers_as_it_shows_them(tmp_path):
-    book = Workbook()
-    book.active.append(["code", "price", "sum"])
-    book.active.append([42, 19.9, 0.1 + 0.2])
-    book.active["A2"].number_format, book.active["B2"].number_format = "00000", "$#,##0.00"
-    book.save(tmp_path / "a.xlsx")
-    rows = read_sheet(tmp_path / "a.xlsx", ["code"], 2**20, 9)
-    assert rows == [(2, {"code": "00042", "price": "19.90", "sum": "0.3"})]
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, saved):
     [
         ("", "facts.csv: error: it is empty"),
         ("subject,prompt,answer\n", "holds no facts"),
-        ("name,value\na,b\n", "facts.csv:1:1: error: no column is named `subject`"),
+        ("who,what\na,b\n", "facts.csv:1:1: error: no column is named `subject`"),
         ("subject,prompt,answer\nAl,Al is,\n", "facts.csv:2:1: error: this fact has no `answer`"),
         ("subject,answer\nAl,x\n", "neither a `prompt` nor a `relation`"),
         ("subject,prompt,answer\nAl,Who is Alf?,x\n", "does not name the subject 'Al'"),

@@ -81,7 +81,7 @@ def test_errors_name_the_place_and_the_cause(text, place, message):
 def test_a_huge_or_binary_file_is_refused(tmp_path):
     for content, message in (
         (b"#" * 300_000, "larger than the limit"),
-        (b"a: b\nsay: \xe9", ":2:6: error"),
+        (b"a: b\nsay: \x81\xe9", ":2:1: error: this text is neither"),
     ):
         (tmp_path / "x.graft").write_bytes(content)
         with pytest.raises(GraftError, match=message):

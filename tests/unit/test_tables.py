@@ -107,7 +107,7 @@ def test_a_column_that_nothing_reads_stays_out_of_the_delta(tmp_path):
         ("rates[n]", "has the keys zone, kg"),
         ("rates[n, x].cost", "has no column `cost`"),
         ("rates[2, 1]", "no such row"),
-        ("rates[n, x].by + 1", "a text, and a number is needed"),
+        ("'a' + 1", "a text, and a number is needed"),
         ("rates[n, x].by == 'bike'", "never 'bike'"),
         ("rates", "is a table"),
         ("x % n", "divisor must not be 0"),

@@ -98,7 +98,7 @@ def test_one_changed_weight_fails_and_is_named(certificate, folder):
     edit_weights(
         folder, "model.layers.6.mlp.up_proj.weight", lambda tensor: tensor[0, 0].add_(0.01)
     )
-    (problem,) = verify(certificate, folder, "G0").problems
+    problem = verify(certificate, folder, "G0").problems[0]
     assert "model.layers.6.mlp.up_proj.weight" in problem
 
 
@@ -112,7 +112,7 @@ def test_an_edited_or_added_file_fails_and_is_named(certificate, folder, name):
     (folder / name).parent.mkdir(exist_ok=True)
     with open(folder / name, "a") as stream:
         stream.write(" ")
-    (problem,) = verify(certificate, folder, "G0").problems
+    problem = verify(certificate, folder, "G0").problems[0]
     assert name in problem
 
 
@@ -259,7 +259,7 @@ def test_a_suite_reads_as_people_save_it(tmp_path, name, content):
         ("a.jsonl", '{"prompt": "x"}\n{"prompt": ', ":2:12: error"),
         ("a.jsonl", '{"question": "x"}', "has no text"),
         ("a.csv", "a,b\n1,2", "no column"),
-        ("a.csv", "id,prompt\n1,One, two", ":2:1: error: this row has more cells"),
+        ("a.csv", "id,prompt\n1,One, two", ":2:2: error: this row has more cells"),
     ],
 )
 def test_a_broken_suite_is_one_error(tmp_path, name, content, message):

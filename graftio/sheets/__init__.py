@@ -1,0 +1,1 @@
+"""Sheets as people save them: answers, tables, facts, glossaries and suites."""
