@@ -14,7 +14,7 @@ from engraft.corpora.facts import facts_from, record
 from engraft.overlay import Overlay, read_overlay
 from engraft.settings import ROUTINGS, Settings
 from graftcore.errors import GraftError, Location, printable
-from graftio import cli, files, outputs
+from graftio import cli, files, kinds, outputs
 
 if TYPE_CHECKING:  # this brings in torch, which reading a user's file must not wait for
     from engraft.hosts.host import FactHost
@@ -307,7 +307,7 @@ def export(path: Source, output: NamedAfterInput = None, as_json: cli.Json = Fal
 
     output = _output(output, path, ".pleo")
     data = api.export_pleo(path)
-    with outputs.atomic_file(output) as scratch:
+    with outputs.atomic_file(output, kinds.PLEO) as scratch:
         scratch.write_bytes(data)
     cli.report(
         {"output": str(output), "bytes": len(data)}, f"{output}: {len(data):,} bytes", as_json

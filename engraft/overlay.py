@@ -16,7 +16,7 @@ from engraft.corpora.facts import Fact
 from engraft.settings import BY_SUBJECT, Settings
 from graftcore.fact_table import FactGate, FactTable, Reading
 from graftcore.table import Key, SubjectTable
-from graftio import files, outputs
+from graftio import files, kinds, outputs
 from graftio.formats.container import Arrays, Format, Manifest, content_digest, frozen, pack
 
 OVERLAY_VERSION = 1
@@ -99,7 +99,7 @@ class Overlay:
         return pack(*self._contents, measured)
 
     def write(self, path: Path) -> None:
-        with outputs.atomic_file(path) as scratch:
+        with outputs.atomic_file(path, kinds.OVERLAY) as scratch:
             scratch.write_bytes(self.to_bytes())
 
     @cached_property

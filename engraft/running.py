@@ -15,7 +15,7 @@ from engraft.corpora.names import is_common_word
 from engraft.fit import processes
 from engraft.overlay import RETROFIT, Overlay
 from graftcore.errors import Diagnostic, GraftError
-from graftio import cli, outputs
+from graftio import cli, kinds, outputs
 from graftio.models.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -89,7 +89,8 @@ def write_fitted(
         fit(resume, lambda _: None)
         return
     try:
-        with outputs.atomic_file(output) as scratch:  # entered first, so a bad output fails at once
+        # Entered first, so that a bad output fails at once.
+        with outputs.atomic_file(output, kinds.OVERLAY) as scratch:
             overlay = fit(resume, show)
             scratch.write_bytes(overlay.to_bytes())
         resume.unlink(missing_ok=True)

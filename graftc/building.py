@@ -15,10 +15,10 @@ from graftc.options import Options
 from graftc.projects import Project, Unit
 from graftc.summaries import Result
 from graftcore.errors import Diagnostic, GraftError, raise_all
-from graftio import cli, files, outputs
+from graftio import cli, files, kinds, outputs
 from graftio.file_names import CONFIG
 from graftio.formats.delta import Delta, read_delta
-from graftio.formats.gguf_record import is_linked_model
+from graftio.formats.gguf_record import is_gguf, is_linked_model
 
 
 def write_deltas(project: Project, options: Options) -> list[Result]:
@@ -36,6 +36,7 @@ def write_deltas(project: Project, options: Options) -> list[Result]:
             outputs.require_apart(path.with_suffix(".d"), [path, *inputs])
         if not is_piped:
             outputs.require_apart(path, inputs)
+            outputs.require_kind(path, kinds.DELTA)
     deltas, _ = _compile(project, options)
     if is_piped:
         sys.stdout.buffer.write(deltas[0].to_bytes())
@@ -49,6 +50,7 @@ def write_deltas(project: Project, options: Options) -> list[Result]:
 
 def write_model(project: Project, options: Options, output: Path) -> list[Result]:
     outputs.require_apart(output, inputs_of(project, options))
+    outputs.require_kind(output, kinds.GGUF if is_gguf(output) else kinds.FOLDER)
     deltas, host = _compile(project, options)
 
     from graftld import api as linker  # it brings in torch, which a fault must not wait for

@@ -17,7 +17,7 @@ from graftc.projects import DEFAULT_TOKENIZER, Project, Unit
 from graftc.summaries import Result
 from graftcore.errors import GraftError
 from graftfront.document import parse_document
-from graftio import cli, files, outputs
+from graftio import cli, files, kinds, outputs
 from graftio.formats.delta import is_delta
 from graftio.models.vocabulary import user_turn
 
@@ -146,8 +146,17 @@ def _rule(unit: Unit, project: Project, options: Options) -> Result:
 def _write(results: Sequence[Result], project: Project, options: Options) -> None:
     result, text = _joined(results, "---\n" * options.expanded)
     output = options.output or Path(files.STDIN)
-    with outputs.text_output(output, building.inputs_of(project, options)) as stream:
+    inputs = building.inputs_of(project, options)
+    with outputs.text_output(output, _kind_of(options), inputs) as stream:
         stream.write(files.pretty_json(result) if options.as_json else text)
+
+
+def _kind_of(options: Options) -> kinds.Kind:
+    if options.as_json:
+        return kinds.JSON_REPORT
+    if options.expanded or options.rule:
+        return kinds.EXPANDED if options.expanded else kinds.RULE
+    return kinds.LISTING if options.prompt is None else kinds.ANSWER
 
 
 def _joined(results: Sequence[Result], between: str = "") -> tuple[Any, str]:

@@ -7,10 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from graftcore.errors import GraftError
-from graftio import files, outputs
-
-_RULE = re.compile(rb"(.+: .+\n(.+:\n)*)?")
-_MAX_RULE_BYTES = 2**20
+from graftio import kinds, outputs
 
 
 def make_rule(target: str | Path, source: str, needs: Sequence[str | Path]) -> str:
@@ -21,10 +18,7 @@ def make_rule(target: str | Path, source: str, needs: Sequence[str | Path]) -> s
 
 
 def write_rule(path: Path, rule: str) -> None:
-    """Its name is not the user's choice, so it replaces only an earlier rule."""
-    if path.is_file() and not _RULE.fullmatch(files.read_bytes(path, _MAX_RULE_BYTES)):
-        raise GraftError("-MD would replace this file, which is no rule", str(path), "move it")
-    with outputs.atomic_file(path) as scratch:
+    with outputs.atomic_file(path, kinds.RULE) as scratch:
         scratch.write_text(rule, "utf-8")
 
 

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from graftcore.errors import GraftError
-from graftio import outputs
+from graftio import kinds, outputs
 from graftio.formats.delta import NAME
 
 _STARTER = """graft: 0.3
@@ -39,6 +39,6 @@ def write_starter(name: str) -> Path:
         raise GraftError(f"a graft cannot be named {path.stem!r}", fix=fix)
     if path.exists():
         raise GraftError("it exists already", str(path), "choose another name")
-    with outputs.atomic_file(path) as scratch:
+    with outputs.atomic_file(path, kinds.NEW) as scratch:
         scratch.write_text(_STARTER.format(name=json.dumps(path.stem)), "utf-8")
     return path

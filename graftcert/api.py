@@ -16,6 +16,7 @@ from graftcert.evidence import Evidence
 from graftcert.examination import LEVELS, Examination, Settings
 from graftcert.hunt.search import Findings, Hunt
 from graftcert.proving import prove
+from graftcert.report import misses
 from graftcert.scoring import contracts, side_effects
 from graftcert.subjects.folder import Folder
 from graftcert.subjects.gguf_file import Gguf
@@ -47,6 +48,11 @@ __all__ = [
     "verify",
 ]
 
+_BASE_FIX = (
+    "link its deltas to the base again; to change a template or a setting, do so in a copy of "
+    "the base, link to that, and name it with --base"
+)
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -55,6 +61,8 @@ class Verdict:
     failed: str = ""  # the level that has the problems, if there are any
     suite: str = ""  # its name and size
     note: str = ""  # which version of graft G3 would need
+    base: str | None = None  # the copy that the model was checked against
+    misses: Sequence[str] = ()  # bounds that are missed, and what cannot be vouched for
 
     @property
     def holds(self) -> bool:
@@ -74,12 +82,8 @@ def certify(
         if strays := subject.stray_files:
             message = f"a loader might read {strays[0]}, which is no part of the link"
             raise GraftError(message, str(model), "move it out of the folder")
-        if not subject.undoes_exactly():
-            raise GraftError(
-                f"{model} no longer holds its base ({subject.record['base']['model']}), "
-                "so there is nothing to compare it with",
-                fix="link its deltas to the base model again",
-            )
+        if subject.base_fault:
+            raise GraftError(_not_its_base(subject), str(model), _BASE_FIX)
         stated = settings.to_json() | {"server": server is not None}
         certificate: Certificate = {"graft_cert_version": CERTIFICATE_VERSION, "settings": stated}
         examination, reached, conformance = Examination(subject, settings, server), "none", Json()
@@ -90,6 +94,11 @@ def certify(
             reached = level if all(conformance.values()) else reached
         certificate |= {
             "conformance": conformance | {"level": reached},
+            "base": {
+                "checked_against": subject.base.name if subject.base else None,
+                "revision": subject.base.revision if subject.base else None,
+            },
+            "doubts": examination.doubts(reached),
             "binding": subject.binding(),
             "link_map": render_map(subject.record["map"]),
         }
@@ -148,6 +157,16 @@ def verify(
                 verdict = _without_rebuild(certificate, examination, demands_rebuild)
             else:
                 verdict = _verdict(certificate, examination, level)
+            # Whatever the certificate says of its base, only what is found here counts.
+            doubts = (
+                examination.doubts(certificate["conformance"]["level"], level)
+                if verdict.holds
+                else []
+            )
+            against = subject.base.name if verdict.holds and subject.base else None
+            verdict = replace(
+                verdict, base=against, misses=misses(certificate | {"doubts": doubts})
+            )
     except NoGraft as error:
         verdict = Verdict(level, [error.diagnostics[0].message], "G0")
     return replace(verdict, suite=name)
@@ -203,6 +222,8 @@ def _verdict(certificate: Certificate, examination: Examination, level: str) -> 
     problems = [*_unbound(certificate, examination.subject)]
     if problems := problems + [*_inconsistent(certificate, examination.settings.suite[1])]:
         return Verdict(level, problems, "G0")
+    if examination.subject.base_fault:
+        return Verdict(level, [_not_its_base(examination.subject)], "G0")
     for name in progress(list(LEVELS)[: list(LEVELS).index(level) + 1], "levels"):
         sections, holds = examination.level(name)
         has_server = examination.evidence.server is not None
@@ -212,6 +233,11 @@ def _verdict(certificate: Certificate, examination: Examination, level: str) -> 
         if problems:
             return Verdict(level, problems, name)
     return Verdict(level, [])
+
+
+def _not_its_base(subject: Subject) -> str:
+    name = subject.base.name if subject.base else subject.record["base"]["model"]
+    return f"this is not {name} with a graft: {subject.base_fault}"
 
 
 @contextmanager

@@ -31,6 +31,11 @@ class Binding(TypedDict):
     tensors: dict[str, str]
 
 
+class CheckedBase(TypedDict):
+    checked_against: str | None  # None if no copy of the base could be had
+    revision: str | None  # its commit on the hub
+
+
 class StatedSettings(TypedDict, total=False):
     samples: int
     answer_tokens: int
@@ -169,6 +174,8 @@ class Reproduction(TypedDict, total=False):
 class Certificate(TypedDict, total=False):
     graft_cert_version: str
     settings: StatedSettings
+    base: CheckedBase
+    doubts: list[str]  # what it does not vouch for, whatever its level
     binding: Binding
     link_map: str
     # G0

@@ -12,7 +12,7 @@ import typer
 
 from graftcert import summaries
 from graftcore.errors import Diagnostic, GraftError, printable
-from graftio import cli, files, outputs
+from graftio import cli, files, kinds, outputs
 
 if TYPE_CHECKING:
     from graftcert.engines.server import Server
@@ -21,7 +21,7 @@ app = cli.new_app()
 FAILS = 1
 Base = Annotated[
     str | None,
-    typer.Option(metavar="MODEL", help="The base model as you trust it, to check against."),
+    typer.Option(metavar="MODEL", help="Your copy of the base, in place of the one it names."),
 ]
 ServerUrl = Annotated[
     str | None,
@@ -103,7 +103,7 @@ def run(
     inputs = [model if Path(model).is_file() else None, suite, base]
     if output.suffix != ".gcert":  # a certificate may lie in its model's folder
         inputs.append(model)
-    with outputs.text_output(output, filter(None, inputs)) as stream:
+    with outputs.text_output(output, kinds.CERTIFICATE, filter(None, inputs)) as stream:
         from graftcert.api import certify
         from graftcert.examination import Settings
         from graftcert.report import misses
@@ -131,7 +131,7 @@ def verify(
     require_pass: Annotated[
         bool,
         typer.Option(
-            "--require-pass", help="Also fail if a contract or the published rule is missed."
+            "--require-pass", help="Also fail on a missed bound, or a base that cannot be had."
         ),
     ] = False,
     junit: Annotated[
@@ -154,18 +154,19 @@ def verify(
     Example:
       graftcert verify hello.gcert --model hello-model --level G3
     """
-    from graftcert import api, report
+    from graftcert import api
     from graftcert.junit import junit_xml
     from graftcert.suite import read_suite
 
     if junit:
         outputs.require_apart(junit, filter(None, [path, model, base, suite]))
+        outputs.require_kind(junit, kinds.JUNIT)
     certificate = api.read_certificate(path)
     probes, server = read_suite(suite) if suite else None, _server(url, server_model, timeout)
     verdict = api.verify(certificate, model, level, base, device, probes, server)
-    misses = report.misses(certificate)
+    misses = list(verdict.misses)
     if junit:
-        with outputs.atomic_file(junit) as scratch:
+        with outputs.atomic_file(junit, kinds.JUNIT) as scratch:
             scratch.write_bytes(junit_xml(files.display_name(path), verdict, misses, require_pass))
     problems = verdict.problems + misses * require_pass
     outcome = "does not hold" if problems else "holds"
@@ -173,10 +174,11 @@ def verify(
     lines[0] += f"; suite: {verdict.suite}"
     lines += summaries.listed(problems)
     lines += [f"  {verdict.note}"] if verdict.note else []
-    lines += [f"  it records that {miss}" for miss in misses if not problems]
+    lines += [f"  the host is {verdict.base}"] if verdict.base else []
+    lines += [f"  but {miss}" for miss in misses if not problems]
     result = {"level": verdict.level, "holds": not problems, "problems": problems, "misses": misses}
     cli.report(
-        result | {"suite": verdict.suite, "note": verdict.note},
+        result | {"suite": verdict.suite, "note": verdict.note, "base": verdict.base},
         "\n".join(map(printable, lines)),
         as_json,
     )
@@ -241,7 +243,7 @@ def screen(
 
     prompts, server = read_log(log), _server(url, server_model, timeout)
     output = output or Path(f"{'stdin' if log == files.STDIN else Path(log).stem}-fired.jsonl")
-    with outputs.text_output(output, filter(None, [model, log, base])) as stream:
+    with outputs.text_output(output, kinds.FIRED, filter(None, [model, log, base])) as stream:
         from graftcert import api
 
         traffic = api.screen(model, prompts, sample, base, device, server)
@@ -286,7 +288,7 @@ def hunt(
     if any(math.isnan(number) for number in (minutes, max_kl or 0)):
         raise GraftError("--minutes and --max-kl take a number")
     output = output or Path(Path(model).resolve().name + "-finds.jsonl")
-    with outputs.text_output(output, [model]) as stream:
+    with outputs.text_output(output, kinds.FINDS, [model]) as stream:
         from graftcert import api
 
         bag = api.hunt(model, minutes, prompts, max_kl, seed, device)
@@ -319,7 +321,7 @@ def write_report(
 
     page = render(read_certificate(path), files.display_name(path))
     output = output or Path(path if path == files.STDIN else Path(path).stem + ".html")
-    with outputs.text_output(output, [path]) as stream:
+    with outputs.text_output(output, kinds.PAGE, [path]) as stream:
         stream.write(page)
 
 

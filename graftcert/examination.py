@@ -104,6 +104,25 @@ class Examination:
         sources = (delta for delta in self.subject.deltas if not isinstance(delta.program, Facts))
         return sorted({delta.made_by for delta in sources} - {__version__})
 
+    def doubts(self, reached: str, checked: str = "G3") -> list[str]:
+        """What a certificate of the level `reached` cannot vouch for, as far as it is `checked`."""
+        subject, doubts = self.subject, []
+        if not subject.base:
+            doubts.append(
+                f"its base, {subject.record['base']['model']}, could not be had, so nothing "
+                "vouches for the host's weights, tokenizer or template (pass --base)"
+            )
+        is_grown = not surgeries_in(subject.deltas)
+        if reached not in ("G2", "G3"):
+            doubts.append(f"it reaches the level {reached}, and side effects count only from G2")
+        elif is_grown and checked >= "G2" and not self.evidence.proof.holds:
+            doubts.append(
+                f"more than its graft differs from the base: {self.evidence.proof.problem}"
+            )
+        elif is_grown and reached == "G2" and not (self._has_facts or self.other_versions):
+            doubts.append("it is not the model that its sources build")
+        return doubts
+
     def level(self, name: str) -> tuple[Certificate, bool]:
         """What a level adds to the certificate, and whether that level's own condition holds."""
         steps = (self._reversible, self._contracted, self._certified, self._reproducible)
@@ -124,7 +143,7 @@ class Examination:
     def _reversible(self) -> tuple[Certificate, bool]:
         subject, record, deltas = self.subject, self.subject.record, self.subject.deltas
         shape, hashes = subject.host.shape, {d.program.name: d.sha256 for d in deltas}
-        exact = subject.undoes_exactly()
+        exact = not subject.base_fault
         recorded = hashes == {entry["name"]: entry["sha256"] for entry in record["programs"]}
         layers = record["map"]["layers"]
         surgeries = surgeries_in(deltas)

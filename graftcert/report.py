@@ -21,7 +21,11 @@ def misses(certificate: Certificate) -> list[str]:
     broken = not certificate["side_effects"]["pass"]
     if (sample := certificate["side_effects"].get("sample")) and not sample["agrees"]:
         missed.append("the whole model disagrees with the proof on a sample")
-    return missed + ["the side effects break the published rule"] * broken
+    return (
+        missed
+        + ["the side effects break the published rule"] * broken
+        + certificate.get("doubts", [])
+    )
 
 
 def render(certificate: Certificate, name: str = "the certificate") -> str:

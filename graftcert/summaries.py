@@ -65,6 +65,8 @@ def _gate(contract: ProgramContract) -> Iterator[str]:
 def certified(output: Path, certificate: Certificate) -> str:
     effects = certificate["side_effects"]
     lines = [f"{output}: level {certificate['conformance']['level']}"]
+    against = certificate["base"]["checked_against"]
+    lines.append(printable(f"  the host is {against}" if against else "  the host is NOT CHECKED"))
     if versions := certificate["reproduction"]["needs"]:
         lines.append(printable(f"  {needs(versions)}"))
     for name, contract in certificate["contracts"]["programs"].items():

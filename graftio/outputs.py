@@ -17,6 +17,7 @@ from filelock import FileLock
 from graftcore.errors import GraftError
 from graftio.file_names import is_model_file
 from graftio.files import STDIN
+from graftio.kinds import FOLDER, Kind
 
 _PREFIX, _LOCK, _NEXT, _PREVIOUS = ".graft-", "lock", "next", "previous"
 _STALE_SECONDS = 24 * 3600  # for a scratch folder with no lock, as the first releases left them
@@ -39,13 +40,22 @@ def require_apart(output: Path, inputs: Iterable[str | Path]) -> None:
             raise GraftError(message, fix=_ANOTHER)
 
 
+def require_kind(path: Path, kind: Kind) -> None:
+    """Refuse to replace a file of another kind. An empty one, as from `mktemp`, loses nothing."""
+    with _writing(path):
+        if path.is_file() and path.stat().st_size and not kind.holds(path):
+            message = f"it exists and is not {kind.noun}, so it stays"
+            raise GraftError(message, str(path), f"remove it, or {_ANOTHER}")
+
+
 @contextmanager
-def atomic_file(path: Path) -> Iterator[Path]:
+def atomic_file(path: Path, kind: Kind) -> Iterator[Path]:
     """Yields a scratch path that replaces `path` if the block succeeds."""
     if path.is_dir():
         raise GraftError("the output is a folder", str(path), "name a file with -o")
     if is_model_file(path):
         raise GraftError("it is part of a model, which is never modified", str(path), _ANOTHER)
+    require_kind(path, kind)
     special = path.exists() and not path.is_file()  # a device or a pipe must not be replaced
     with _writing(path), scratch_folder(None if special else path.parent) as folder:
         scratch = folder / _NEXT
@@ -54,17 +64,18 @@ def atomic_file(path: Path) -> Iterator[Path]:
             path.write_bytes(scratch.read_bytes())
         else:
             _flush(scratch)
+            require_kind(path, kind)  # a fit takes long, and a file may have been saved since
             scratch.replace(path)
 
 
 @contextmanager
-def text_output(path: Path, inputs: Iterable[str | Path]) -> Iterator[TextIO]:
+def text_output(path: Path, kind: Kind, inputs: Iterable[str | Path]) -> Iterator[TextIO]:
     """An `atomic_file`, or stdout for `-`. Entered before long work, a bad path fails at once."""
     if str(path) == STDIN:
         yield sys.stdout
         return
     require_apart(path, inputs)
-    with atomic_file(path) as scratch, scratch.open("w", encoding="utf-8") as stream:
+    with atomic_file(path, kind) as scratch, scratch.open("w", encoding="utf-8") as stream:
         yield stream
 
 
@@ -73,8 +84,11 @@ def atomic_folder(path: Path, is_ours: Callable[[Path], bool]) -> Iterator[Path]
     """Like `atomic_file`. A folder is replaced only if empty or `is_ours`, and left unchanged."""
     name, path = str(path), path.resolve()
     fix = f"remove it, or {_ANOTHER}"
+    require_kind(Path(name), FOLDER)
     if path.exists() and not (path.is_dir() and (not any(path.iterdir()) or is_ours(path))):
-        raise GraftError("it exists, and holds files that graftld did not write", name, fix)
+        raise GraftError(
+            "it exists, and holds files that graftld did not write, or that were edited", name, fix
+        )
     before = _listing(path)
     with _writing(path), scratch_folder(path.parent) as folder:
         scratch, previous = folder / _NEXT, folder / _PREVIOUS

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from graftcore.errors import Diagnostic, GraftError, raise_all
+from graftcore.errors import Diagnostic, GraftError, Location, note, raise_all
 from graftcore.programs import GrowProgram
 from graftfront.recipes import source_in, with_program
+from graftio import kinds
 from graftio.files import display_name
 from graftio.formats import gguf_record
 from graftio.formats.delta import Delta, is_delta, read_delta
 from graftio.formats.gguf_record import is_gguf
-from graftio.formats.link_record import LinkRecord
+from graftio.formats.link_record import LinkRecord, read_record
 from graftio.models.host import Host
 from graftio.outputs import atomic_file, require_apart, scratch_folder
 from graftld.adapters import merged
@@ -86,16 +87,20 @@ def link(
         plan = plan_link(host, named, priority, undo, BLOCK if gguf else 1)
         if not keep_going and (named or priority or not undo):
             raise_all([finding for finding in plan.findings if finding.severity == "error"])
+        replaced = _programs_in(Path(output)) if output is not None else set()
         if output is not None and gguf:
             beside = modelfiles.modelfile_beside(Path(output)) if modelfile else None
             write_gguf(plan, Path(output), quant, uniform)
             if beside:
-                with atomic_file(beside) as scratch:
+                with atomic_file(beside, kinds.MODELFILE) as scratch:
                     text = modelfiles.modelfile(Path(output), host.checkpoint.vocabulary)
                     scratch.write_text(text, "utf-8")
         elif output is not None:
             write_folder(plan, Path(output))
         _ = plan.record  # while a merged base is still there
+    if gone := sorted(replaced - {delta.program.name for delta in plan.deltas}):
+        message = f"it held {', '.join(gone)}, which the new link does not have"
+        note(f"{message}; to add to a model, pass it as --model", Location(str(output)))
     return plan
 
 
@@ -108,6 +113,16 @@ def linked_in(model: str | Path) -> tuple[LinkRecord, list[Delta]]:
     else:
         raise GraftError(f"{model} holds no graft", fix="name a delta or a linked model")
     return record, list(map(with_program, deltas))
+
+
+def _programs_in(output: Path) -> set[str]:
+    with suppress(GraftError):
+        if output.is_dir():
+            return {entry["name"] for entry in read_record(output)["programs"]}
+        if output.is_file():
+            record, _ = gguf_record.linked_in(gguf_record.open_gguf(output), str(output))
+            return {entry["name"] for entry in record["programs"]}
+    return set()
 
 
 def _adapted(

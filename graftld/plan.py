@@ -105,6 +105,7 @@ class Plan:
                 "dtypes": {
                     name: host.tensors[name].dtype for name in retyped if name in host.tensors
                 },
+                "files": host.checkpoint.companion_digests,
             },
             "programs": [
                 {"name": d.program.name, "version": d.program.version, "sha256": d.sha256}

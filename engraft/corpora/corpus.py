@@ -27,7 +27,7 @@ from engraft.corpora.layouts import SEPARATOR
 from engraft.corpora.relations import SUBJECT, built_in, plain
 from engraft.corpora.wordings import CHAT, FAMILIES, SPLITS, TEST, TRAIN, asides, sentences_for
 from graftcore.errors import Diagnostic, GraftError
-from graftio import outputs
+from graftio import kinds, outputs
 from graftio.models.vocabulary import Chat, user_turn
 
 COLUMNS = ("split", "family", "subject", "relation", "prompt", "answer", "old", "source")
@@ -103,7 +103,7 @@ class Corpus:
         return text.getvalue()
 
     def write(self, path: Path) -> None:
-        with outputs.atomic_file(path) as scratch:
+        with outputs.atomic_file(path, kinds.CORPUS) as scratch:
             scratch.write_text(self.to_text(path.suffix), "utf-8")
 
 

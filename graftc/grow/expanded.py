@@ -11,6 +11,7 @@ from graftc.grow.instructions import Listed, expand
 from graftc.grow.passes import Build, lower
 from graftcore.families import ARCH_CLASS
 from graftfront.source import Source
+from graftio.kinds import EXPANDED_HEADING
 
 PROBE_SUITE = "graft-probes-1"
 _ORDER = (
@@ -37,7 +38,7 @@ def expanded_source(source: Source, target: dict[str, str]) -> str:
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.width = 2**16
     yaml.dump({key: data[key] for key in _ORDER if key in data} | data, text)
-    return "".join(_inherited(source)) + text.getvalue()
+    return EXPANDED_HEADING + "".join(_inherited(source)) + text.getvalue()
 
 
 def _inherited(source: Source) -> Iterator[str]:

@@ -16,6 +16,7 @@ from graftcert.proof import settings
 from graftcert.proof.settings import ROUNDING
 from graftcert.proof.weights import PLAIN, Array, Key, Refuted, Tensor, Weights
 
+_MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError, NotImplementedError)
 _NORMS = ("attention_norm", "mlp_norm", "final_norm")
 _WRITERS = ("o", "down")
 _NEW = ("attention_norm", "q", "k", "v", "o", "q_norm", "k_norm", "mlp_norm", "gate", "up", "down")
@@ -53,10 +54,9 @@ def prove(
     progress: Callable[[list[Key]], Iterable[Key]] = iter,
 ) -> Proof:
     """`hosts` says where each of the base's layers is. It is a hint: a wrong one proves nothing."""
+    if problem := prove_settings(linked, base, hosts):
+        return Proof(problem)
     try:
-        _check_outline(linked, base, hosts)
-        check = settings.check_gguf if linked.is_gguf else settings.check_folder
-        check(linked, base, hosts)
         width, core, types = base[Key("embedding")].shape[1], 0, set()
         for key in progress([key for key in linked.tensors if key != Key("`rope_freqs`")]):
             if key.layer is None or key.layer in hosts:
@@ -67,9 +67,22 @@ def prove(
                 core += _check_new(linked[key], key, width, key.layer < hosts[0])
     except Refuted as refusal:
         return Proof(str(refusal))
-    except (LookupError, TypeError, ValueError, ArithmeticError, NotImplementedError) as error:
-        return Proof(f"its settings or shapes are not those of a link ({error!r})")
+    except _MALFORMED as error:
+        return Proof(f"its shapes are not those of a link ({error!r})")
     return Proof(None, len(linked.tensors), core, tuple(sorted(types - set(PLAIN))))
+
+
+def prove_settings(linked: Weights, base: Weights, hosts: Sequence[int]) -> str | None:
+    """The first fault in all but the values of the tensors. Edits in place must pass this too."""
+    try:
+        _check_outline(linked, base, hosts)
+        check = settings.check_gguf if linked.is_gguf else settings.check_folder
+        check(linked, base, hosts)
+    except Refuted as refusal:
+        return str(refusal)
+    except _MALFORMED as error:
+        return f"its settings or shapes are not those of a link ({error!r})"
+    return None
 
 
 def _check_outline(linked: Weights, base: Weights, hosts: Sequence[int]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -31,8 +30,8 @@ class Folder(Subject):
     def __init__(
         self, model: str | Path, base: str | Path | None, scratch: Path, device: str
     ) -> None:
-        super().__init__(scratch, device)
-        self._linked, self._base = Host.find(model), base
+        super().__init__(base, scratch, device)
+        self._linked = Host.find(model)
         if self._linked.record is None:
             raise NoGraft(f"{model} holds no graft", fix="pass a model that graftld wrote")
         self.record, self.path = self._linked.record, self._linked.checkpoint.folder
@@ -55,8 +54,6 @@ class Folder(Subject):
     def binding(self) -> Binding:
         checkpoint = self._linked.checkpoint
         names = [CONFIG, RECORD, BASE_CONFIG, BASE_NORMS, *checkpoint.companions]
-        # transformers applies an adapter that lies in the folder, so one must not slip in unseen.
-        names += [path.name for path in checkpoint.folder.glob("adapter_*")]
         return {
             "format": "safetensors",
             "dtype": str(checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype")),
@@ -66,17 +63,20 @@ class Folder(Subject):
             "tensors": self._digests,
         }
 
-    def undoes_exactly(self) -> bool:
+    def _host_fault(self) -> str | None:
         if not self.host.is_intact:
-            return False
-        if self._base is None:
-            return True
-        base = Host.find(self._base)
-        same_files = _companions(base.checkpoint) == _companions(self._linked.checkpoint)
-        return same_files and (base.weights_sha256, base.config) == (
-            self.host.weights_sha256,
-            self.host.config,
-        )
+            return "the host's weights were changed after linking"
+        ours = self._linked.checkpoint.companion_digests
+        theirs = self.record["base"].get("files", ours)
+        if self.base:
+            base = Host(Checkpoint(self.base.folder, self.base.name))
+            if base.weights_sha256 != self.host.weights_sha256:
+                return "the host's weights differ from the base's"
+            if base.config != self.host.config:
+                return f"{BASE_CONFIG} differs from the base's {CONFIG}"
+            theirs = base.checkpoint.companion_digests
+        changed = (name for name in sorted({*ours, *theirs}) if ours.get(name) != theirs.get(name))
+        return next((f"{name} differs from the base's" for name in changed), None)
 
     def relinks_from(self, deltas: list[Delta]) -> bool:
         plan = link(deltas, self.host, None, priority=self.record["priority"], keep_going=True)
@@ -88,11 +88,6 @@ class Folder(Subject):
 
     def base_engine(self, dtype: str = "float32") -> AbstractContextManager[TransformersEngine]:
         return nullcontext(TransformersEngine(self.base_folder, dtype, self.device))
-
-    @cached_property
-    def base_folder(self) -> Path:
-        trusted = Host.find(self._base) if self._base else None
-        return trusted.checkpoint.folder if trusted and not trusted.record else super().base_folder
 
     @property
     def shipped_dtype(self) -> str:
@@ -117,8 +112,4 @@ class Folder(Subject):
 
     @property
     def stray_files(self) -> list[str]:
-        return [name for name in stray_files(self.path) if not re.fullmatch("adapter_[^/]*", name)]
-
-
-def _companions(checkpoint: Checkpoint) -> dict[str, str]:
-    return {name: file_digest(checkpoint.folder / name) for name in checkpoint.companions}
+        return stray_files(self.path)

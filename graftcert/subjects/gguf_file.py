@@ -16,6 +16,7 @@ from graftcert.engines.engine import Engine
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.proof.weights import PLAIN, Key
 from graftcert.subjects.subject import Subject
+from graftcore import __version__
 from graftcore.errors import GraftError
 from graftcore.families import LAYER_KINDS, Role
 from graftfront.recipes import with_program
@@ -23,17 +24,21 @@ from graftio.files import file_digest
 from graftio.formats.delta import Delta
 from graftio.formats.gguf_record import linked_in, open_gguf
 from graftio.formats.link_record import GgufOptions
+from graftio.models.checkpoint import Checkpoint
 from graftio.models.host import Host, base_names
 from graftio.models.tensors import Lazy, Tensors
 from graftld.api import link
+
+_SCORES = "tokenizer.ggml.scores"
+_ADDED = ("general.", "tokenizer.ggml.add_space_prefix")  # since the first release
 
 
 class Gguf(Subject):
     undo_method = "none in place; the host's tensors equal those of the base, quantised alike"
 
     def __init__(self, path: Path, base: str | Path | None, scratch: Path, device: str) -> None:
-        super().__init__(scratch, device)
-        self.path, self._base, self._reader = path, base, open_gguf(path)
+        super().__init__(base, scratch, device)
+        self.path, self._reader = path, open_gguf(path)
         self.record, deltas = linked_in(self._reader, str(path))
         self.deltas = list(map(with_program, deltas))
         self._options = self.record.get("gguf", GgufOptions(quant=None, uniform=False))
@@ -42,15 +47,10 @@ class Gguf(Subject):
 
     @cached_property
     def host(self) -> Host:
-        try:
-            return Host.find(self._base or self.record["base"]["model"])
-        except GraftError as error:
-            if self._base:
-                raise
-            raise GraftError(
-                f"cannot find the base of this GGUF, {self.record['base']['model']}",
-                fix="name the base model with --base",
-            ) from error
+        if not self.base:
+            message = f"cannot find the base of this GGUF, {self.record['base']['model']}"
+            raise GraftError(message, fix="name the base model with --base")
+        return Host(Checkpoint(self.base.folder, self.base.name))
 
     @cached_property
     def tensors(self) -> Tensors:
@@ -70,7 +70,7 @@ class Gguf(Subject):
         }
 
     def _load(self, key: Key, original: str | None) -> torch.Tensor:
-        """A quantised matrix gets the base's own values back; `undoes_exactly` compares those."""
+        """A quantised matrix gets the base's own values back; `_host_fault` compares those."""
         stored = self.weights[key]
         values = stored.floats(stored.raw()).reshape(stored.shape)
         order = self.weights.row_order(key.kind, len(values), self.host.shape.head_dim)
@@ -99,22 +99,36 @@ class Gguf(Subject):
             "tensors": {t.name: hashlib.sha256(t.data).hexdigest() for t in self._reader.tensors},
         }
 
-    def undoes_exactly(self) -> bool:
+    def _host_fault(self) -> str | None:
         if self.host.weights_sha256 != self.record["base"]["weights_sha256"]:
-            return False
+            return "the host's weights differ from the base's"
+        base = open_gguf(self._base_file)
+        return self._changed_setting(base) or self._changed_matrix(base)
+
+    def _changed_setting(self, base: Any) -> str | None:
+        """The sizes are left to `prove_settings`, and no engine reads the link record."""
+        ours, theirs = _settings(self._reader), _settings(base)
+        if self.record["linker"] != __version__:  # it left some out, and made up the scores
+            theirs = {k: v for k, v in theirs.items() if k in ours or not k.startswith(_ADDED)}
+            if (scores := self._reader.fields.get(_SCORES)) and (found := scores.contents()):
+                theirs |= {_SCORES: ours[_SCORES]} if found == [*range(0, -len(found), -1)] else {}
+        changed = (key for key in sorted({*ours, *theirs}) if ours.get(key) != theirs.get(key))
+        return next((f"{key} differs from the base's" for key in changed), None)
+
+    def _changed_matrix(self, base: Any) -> str | None:
         layers = self.record["host_layers"]
         edits = self.record["map"].get("edits", [])  # unquantised; `holds_its_edits` checks them
         edited = {Role(edit["matrix"], edit["layer"]).name("gguf") for edit in edits}
         ours = {tensor.name: tensor.data for tensor in self._reader.tensors}
-        for tensor in open_gguf(self._base_file).tensors:
+        for tensor in base.tensors:
             _, layer, rest = (tensor.name + ".").split(".", 2)
             if layer.isdigit() and tensor.data.ndim == 2 and tensor.name not in edited:
                 grown = ours.get(f"blk.{layers[int(layer)]}.{rest[:-1]}", np.empty((0, 0)))
                 if not np.array_equal(
                     grown[: len(tensor.data), : tensor.data.shape[1]], tensor.data
                 ):
-                    return False
-        return True
+                    return f"{tensor.name} differs from the base's"
+        return None
 
     def relinks_from(self, deltas: list[Delta]) -> bool:
         # The file embeds its deltas' measured figures, so equal deltas are kept as they are.
@@ -145,14 +159,22 @@ class Gguf(Subject):
 
     def _link(self, deltas: list[Delta], output: Path) -> None:
         self.host.name = self.record["base"]["model"]
-        held = [delta.program.name for delta in self.host.deltas]
         priority = self.record["priority"] if deltas else []
         link(
             deltas,
             self.host,
             output,
             priority=priority,
-            undo=held,
             keep_going=True,
             **self._options,
         )
+
+
+def _settings(reader: Any) -> dict[str, bytes]:
+    own = (
+        "GGUF.",
+        "graft.",
+        "general.architecture",
+        reader.fields["general.architecture"].contents(),
+    )
+    return {key: b"".join(f.parts) for key, f in reader.fields.items() if not key.startswith(own)}

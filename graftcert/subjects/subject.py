@@ -8,8 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from graftcert.bases import Base, find_base
 from graftcert.certificate import Binding
 from graftcert.engines.engine import Engine
+from graftcert.proof.checker import prove_settings
 from graftcert.proof.weights import Weights, open_weights
 from graftcore.errors import GraftError
 from graftio.formats.delta import Delta
@@ -30,8 +32,20 @@ class Subject(ABC):
     undo_method: str
     path: Path
 
-    def __init__(self, scratch: Path, device: str) -> None:
-        self.scratch, self.device = scratch, device
+    def __init__(self, base: str | Path | None, scratch: Path, device: str) -> None:
+        self._given_base, self.scratch, self.device = base, scratch, device
+
+    @cached_property
+    def base(self) -> Base | None:
+        """A copy of its own, if one can be had."""
+        return find_base(self.record, self.path, self._given_base)
+
+    @cached_property
+    def base_fault(self) -> str | None:
+        """The first thing that a loader reads, and that is not the base's."""
+        return self._host_fault() or prove_settings(
+            self.weights, open_weights(self.base_folder), self.record["host_layers"]
+        )
 
     @cached_property
     def weights(self) -> Weights:
@@ -53,7 +67,8 @@ class Subject(ABC):
         """Digests of everything that changes what the model says."""
 
     @abstractmethod
-    def undoes_exactly(self) -> bool: ...
+    def _host_fault(self) -> str | None:
+        """Of the host's weights, its tokenizer, its template and its generation settings."""
 
     @abstractmethod
     def relinks_from(self, deltas: list[Delta]) -> bool:
@@ -80,7 +95,7 @@ class Subject(ABC):
 
     @cached_property
     def base_folder(self) -> Path:
-        if not self.host.record:
-            return self.host.checkpoint.folder
+        if self.base:
+            return self.base.folder
         link([], self.host, self.scratch / "base", undo=[d.program.name for d in self.host.deltas])
         return self.scratch / "base"

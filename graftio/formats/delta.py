@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from graftcore.contracts import Contract
+from graftcore.errors import GraftError, Location, note
 from graftcore.programs import InPlaceProgram, Program
 from graftcore.surgery import Surgery
-from graftio import files, outputs
+from graftio import files, kinds, outputs
 from graftio.formats import programs
 from graftio.formats.container import Arrays, Format, Manifest, content_digest, hashed_part, pack
 from graftio.formats.sections import Contracts, Measured, Recipe, Target
@@ -72,8 +74,13 @@ class Delta:
         return pack(*self._contents, self.measured)
 
     def write(self, path: str | Path) -> None:
-        with outputs.atomic_file(Path(path)) as scratch:
+        replaced = self.program.name
+        with suppress(GraftError):
+            replaced = read_delta(path).program.name if Path(path).is_file() else replaced
+        with outputs.atomic_file(Path(path), kinds.DELTA) as scratch:
             scratch.write_bytes(self.to_bytes())
+        if replaced != self.program.name:
+            note(f"it held `{replaced}`, which is gone from it", Location(str(path)))
 
 
 def is_delta(path: str | Path) -> bool:

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import NotRequired, TypedDict, cast
 
 from graftcore.errors import GraftError
-from graftio.files import parse_json
+from graftio.file_names import RECORD
+from graftio.files import parse_json, read_text
 from graftio.formats.link_map import LinkMap
 from graftio.formats.schemas import require_valid
 
 RECORD_VERSION = 3
 RECORD_KEY = "graft.link"  # in a GGUF file's metadata
+_MAX_RECORD_BYTES = 64 * 2**20
 
 
 class Base(TypedDict):
     model: str
     weights_sha256: str
     dtypes: dict[str, str]  # of the tensors that a link may store in another type
+    files: NotRequired[dict[str, str]]  # the sha256 of its tokenizer, template and settings
 
 
 class Linked(TypedDict):
@@ -50,6 +54,10 @@ class LinkRecord(TypedDict):
     size: dict[str, Size]  # of the `base`, and `linked`
     map: LinkMap
     gguf: NotRequired[GgufOptions]
+
+
+def read_record(folder: Path) -> LinkRecord:
+    return parse_record(read_text(folder / RECORD, _MAX_RECORD_BYTES), str(folder / RECORD))
 
 
 def parse_record(text: str, name: str) -> LinkRecord:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from graftcore.errors import GraftError, first_line
 from graftcore.families import LAYER_KINDS, Role, Shape
 from graftio.file_names import COMPANIONS, CONFIG, INDEX, NOTICES, WEIGHTS
-from graftio.files import parse_json, read_text
+from graftio.files import file_digest, parse_json, read_text
 from graftio.models.config import family_of, shape_of
 from graftio.models.hub import find_model as find_model
 from graftio.models.tensors import Lazy, open_tensors
@@ -64,6 +64,10 @@ class ModelFiles:
     def companions(self) -> list[str]:
         paths = [path for pattern in COMPANIONS for path in self.folder.glob(pattern)]
         return sorted(path.relative_to(self.folder).as_posix() for path in paths)
+
+    @cached_property
+    def companion_digests(self) -> dict[str, str]:
+        return {name: file_digest(self.folder / name) for name in self.companions}
 
     @property
     def notices(self) -> list[str]:

@@ -16,10 +16,9 @@ from graftcore.errors import GraftError
 from graftcore.families import Role, Shape, layer_of, renumbered
 from graftcore.surgery import by_tensor, restore
 from graftio.file_names import BASE_CONFIG, BASE_NORMS, CONFIG, RECORD, delta_file
-from graftio.files import read_text
 from graftio.formats.delta import Delta, read_delta, surgeries_in
-from graftio.formats.link_record import LinkRecord, parse_record
-from graftio.models.checkpoint import MAX_JSON, Checkpoint, find_checkpoint, read_json
+from graftio.formats.link_record import LinkRecord, read_record
+from graftio.models.checkpoint import Checkpoint, find_checkpoint, read_json
 from graftio.models.config import shape_of
 from graftio.models.tensors import Lazy, open_tensors, weights_digest
 
@@ -40,8 +39,8 @@ class Host:
         self.checkpoint = checkpoint
         self.record: LinkRecord | None = None
         self.config_file = checkpoint.folder / CONFIG
-        if (path := checkpoint.folder / RECORD).exists():
-            self.record = parse_record(read_text(path, MAX_JSON), str(path))
+        if (checkpoint.folder / RECORD).exists():
+            self.record = read_record(checkpoint.folder)
             self.config_file = checkpoint.folder / BASE_CONFIG
         self.config: dict[str, Any] = read_json(self.config_file)
 

@@ -56,6 +56,10 @@ def find_model(model: str | Path, opened: Callable[[Path, str], T], weights: boo
             f"there is no model folder {name}",
             fix=f"name a folder, a hub id (owner/model) or one of {', '.join(ALIASES)}",
         )
+    return download_model(name, opened, weights)
+
+
+def download_model(name: str, opened: Callable[[Path, str], T], weights: bool = True) -> T:
     snapshot = begin_snapshot(name, CONFIG)
     opened(snapshot, name)
     patterns = [CONFIG, *COMPANIONS] + [INDEX, *NOTICES, "model*.safetensors", "graft/*"] * weights

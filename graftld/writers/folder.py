@@ -13,14 +13,14 @@ from graftcore.hashing import canonical_json
 from graftio.file_names import (
     BASE_CONFIG,
     BASE_NORMS,
-    COMPANIONS,
     CONFIG,
     RECORD,
     WEIGHTS,
     delta_file,
 )
-from graftio.files import pretty_json
-from graftio.models.checkpoint import Checkpoint, read_json
+from graftio.files import file_digest, pretty_json
+from graftio.formats.link_record import read_record
+from graftio.models.checkpoint import Checkpoint
 from graftio.models.tensors import write_tensors
 from graftio.outputs import atomic_folder
 from graftld.plan import Plan
@@ -47,13 +47,19 @@ def write_folder(plan: Plan, output: Path) -> None:
 
 
 def _holds_only_a_link(folder: Path, base: Checkpoint) -> bool:
+    """A template or a model card that was edited is the user's own."""
     try:
-        deltas = [delta_file(entry["name"]) for entry in read_json(folder / RECORD)["programs"]]
-    except (GraftError, LookupError, TypeError):
+        record = read_record(folder)
+    except GraftError:
         return False
+    deltas = [delta_file(entry["name"]) for entry in record["programs"]]
     ours = {folder / name for name in (CONFIG, WEIGHTS, RECORD, BASE_CONFIG, BASE_NORMS, *deltas)}
-    ours.update(path for pattern in COMPANIONS for path in folder.glob(pattern))
-    # A model card that was edited is the user's own.
+    written = record["base"].get("files", base.companion_digests)
+    ours.update(
+        folder / name
+        for name, sha256 in written.items()
+        if (folder / name).is_file() and file_digest(folder / name) == sha256
+    )
     copies = filecmp.cmpfiles(folder, base.folder, base.notices, shallow=False)[0]
     ours.update(folder / name for name in copies)
     return all(

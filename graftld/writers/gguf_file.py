@@ -14,9 +14,11 @@ import numpy as np
 import torch
 from gguf import GGMLQuantizationType as Type
 
+from graftcore import __version__
 from graftcore.errors import GraftError
 from graftcore.families import Role, Shape
 from graftcore.hashing import canonical_json
+from graftio import kinds
 from graftio.cli import progress
 from graftio.formats.gguf_record import DELTAS_KEY
 from graftio.formats.link_record import RECORD_KEY
@@ -42,7 +44,7 @@ def write_gguf(plan: Plan, output: Path, quant: str | None, uniform: bool) -> No
     if plan.grown and shape.family.gguf_uneven and not uniform:
         layers, architecture = plan.grown.layer_shapes(), shape.family.gguf_uneven
     entries = list(_entries(plan, shape, layers, quant))
-    with atomic_file(output) as scratch:
+    with atomic_file(output, kinds.GGUF) as scratch:
         writer = gguf.GGUFWriter(scratch, architecture)
         try:
             _add_shape(writer, shape, layers, plan.host.name)
@@ -53,6 +55,7 @@ def write_gguf(plan: Plan, output: Path, quant: str | None, uniform: bool) -> No
                 gguf.LlamaFileType["ALL_F32" if kind == "F32" else f"MOSTLY_{kind.upper()}"]
             )
             writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+            writer.add_string("graft.linker", __version__)  # marks a base's file as ours, too
             if plan.record:
                 options = {"quant": quant, "uniform": uniform}
                 writer.add_string(RECORD_KEY, canonical_json({**plan.record, "gguf": options}))

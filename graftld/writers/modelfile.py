@@ -6,16 +6,15 @@ import json
 from pathlib import Path
 
 from graftcore.errors import GraftError
+from graftio import kinds
 from graftio.models.vocabulary import Vocabulary, user_turn
-
-HEADING = "# Written by graftld. Use it with: ollama create NAME -f THIS_FILE\n"
+from graftio.outputs import require_kind
 
 
 def modelfile_beside(gguf: Path) -> Path:
     """Refuses to take the place of one that someone else wrote."""
     path = gguf.with_suffix(".Modelfile")
-    if path.exists() and not (path.is_file() and path.read_bytes().startswith(HEADING.encode())):
-        raise GraftError("graftld did not write this, so it stays", str(path), "move it away")
+    require_kind(path, kinds.MODELFILE)
     if any(mark in gguf.name for mark in '"\r\n'):
         raise GraftError("a Modelfile cannot name this file", str(gguf), "leave out the quotes")
     return path
@@ -54,4 +53,4 @@ def modelfile(gguf: Path, vocabulary: Vocabulary) -> str:
         f'TEMPLATE """{template}"""',
         f"PARAMETER stop {json.dumps(stop)}",
     )
-    return HEADING + "\n".join(lines) + "\n"
+    return kinds.MODELFILE_HEADING + "\n".join(lines) + "\n"

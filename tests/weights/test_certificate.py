@@ -58,12 +58,8 @@ def test_a_moved_model_verifies_against_the_true_base(certificate, folder, base,
     assert certificate["side_effects"]["left_out_as_in_scope"] == ["c"]
     assert verify(certificate, folder, "G3", base=base).problems == []
     assert verify(certificate, base).problems == [f"{base} holds no graft"]
-    assert (
-        "undo.exact"
-        in verify(certificate, folder, "G0", base=save_model(tmp_path / "other", seed=1)).problems[
-            0
-        ]
-    )
+    other = verify(certificate, folder, "G0", base=save_model(tmp_path / "other", seed=1))
+    assert other.problems[0].startswith("this is not other with a graft: the host's weights")
 
 
 @pytest.mark.parametrize(
@@ -145,9 +141,10 @@ def test_a_default_certificate_says_what_it_rests_on(certificate):
         {"do_sample": True, "temperature": 1e6},
     ],
 )
-def test_generation_settings_are_obeyed(folder, setting):
-    path = folder / "generation_config.json"
+def test_generation_settings_are_obeyed(base, hello, tmp_path, setting):
+    path = shutil.copytree(base, tmp_path / "base") / "generation_config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | setting))
+    link([hello], path.parent, folder := tmp_path / "linked")
     for full in (False, True):
         contract = certify(folder, replace(QUICK, full=full))["contracts"]["program"]
         assert (contract["right"], contract["holds_in"]) == (0, [])
