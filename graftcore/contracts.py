@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import NotRequired, TypedDict, cast
 
 RELATIVE_PROMISE = 1e-4  # a field is within one unit of its last digit, or this share of itself
+RANGE_PROMISE = 1e-3  # before it is rounded, it is within that unit or this share of its range
 
 
 class Metric(StrEnum):

@@ -61,18 +61,22 @@ def assemble(
     programs: Sequence[Program],
     context: int = MAX_CONTEXT,
     *,
-    keeps_inputs: bool = False,
+    keeps_values: bool = False,
     ranked: Sequence[str] = (),
 ) -> Assembly:
-    """Programs come in order of priority. Inputs that nothing needs are dropped unless kept."""
+    """Programs come in order of priority.
+
+    A digit of an input or a result that no answer needs is dropped, unless `keeps_values`.
+    """
     assembly = Assembly(wiring := Wiring(context))
     if speaking := [p for p in programs if isinstance(p, FixedAnswer | Formula)]:
-        _add_answers(assembly, vocabulary, speaking, ranked)
+        _add_answers(assembly, vocabulary, speaking, ranked, keeps_values)
     if facts := [program for program in programs if isinstance(program, Facts)]:
         add_facts(wiring, facts)
     verifier.require("assemble", verifier.circuit_faults(wiring))
     inputs = [form for slot in assembly.slots for form in (*slot.marks.all, *slot.digits.values())]
-    wiring.prune(form.channels[0] for form in inputs if keeps_inputs)
+    values = [*inputs, *(form for result in assembly.results.values() for form in result.limbs)]
+    wiring.prune(name for form in values for name in form.channels if keeps_values)
     verifier.require("prune", verifier.circuit_faults(wiring))
     return assembly
 
@@ -82,6 +86,7 @@ def _add_answers(
     vocabulary: Vocabulary,
     programs: Sequence[FixedAnswer | Formula],
     ranked: Sequence[str],
+    keeps_values: bool,
 ) -> None:
     wiring = assembly.circuit
     formulas = [program for program in programs if isinstance(program, Formula)]
@@ -105,7 +110,7 @@ def _add_answers(
         lexer.soundness.test_sums()
         assembly.glossary = Glossary(vocabulary, formulas)
         slots = _read_inputs(lexer, turns, arbiter, assembly.glossary, formulas)
-        answers = Answers(lexer, turns, arbiter.on, slots, formulas)
+        answers = Answers(lexer, turns, arbiter.on, slots, formulas, keeps_values)
         assembly.slots, assembly.results, scripts = slots.all, answers.results, answers.scripts
         formula_speaks = answers.speaks
         assembly.speakers = {(name, 0): [on, 1 - slots.nothing] for name, on in arbiter.on.items()}

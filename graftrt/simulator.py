@@ -37,8 +37,7 @@ class Outcome(Reply):
 
     def held(self, number: Number) -> Fraction:
         limbs = (self.read(limb.form) * Fraction(10) ** place for place, limb in number.limbs)
-        half = Fraction(10) ** number.top / 2
-        return (sum(limbs) + half) % (2 * half) - half
+        return sum(limbs, Fraction(0))
 
 
 class Simulator:
@@ -53,7 +52,7 @@ class Simulator:
         some = [programs] if isinstance(programs, Program) else programs
         self.program, self.programs = some[0], {program.name: program for program in some}
         self.vocabulary = vocabulary
-        self.assembly = assembly or assemble(vocabulary, some, keeps_inputs=True, ranked=ranked)
+        self.assembly = assembly or assemble(vocabulary, some, keeps_values=True, ranked=ranked)
         self.circuit = self.assembly.circuit
         self.interpreter = Interpreter(self.circuit)
 

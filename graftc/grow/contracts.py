@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from graftc.grow.instructions import SPLIT
-from graftcore.contracts import RELATIVE_PROMISE, Metric
+from graftcore.contracts import RANGE_PROMISE, RELATIVE_PROMISE, Metric
 from graftcore.expressions import Expression
 from graftcore.interpreter import Floats
 from graftcore.programs import (
@@ -153,7 +153,9 @@ def _let_figures(program: Formula, cases: list[Case], simulator: Simulator) -> d
             Fraction(0)
         ]
         spread = field.expr.number.high - field.expr.number.low
-        figures[f"let_{field.name}"] = _short(float(max(errors)) / max(spread, field.unit * 1000))
+        figures[f"let_{field.name}"] = _short(
+            float(max(errors)) / max(spread, field.unit / RANGE_PROMISE)
+        )
     return figures
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TypedDict
 
-from graftcore.contracts import Claim
+from graftcore.contracts import RANGE_PROMISE, Claim
 from graftcore.errors import GraftError
 from graftfront.inputs import listed
 from graftfront.parser import names_in
@@ -107,7 +107,7 @@ def _listed(
 ) -> Listed:
     contract: Claim = {"claim": claim, "split": SPLIT, "metric": "wrong cases", "bound": 0}
     if name.startswith("let_"):
-        contract |= {"metric": "max error, as a share of the value's range", "bound": 0.001}
+        contract |= {"metric": "max error, as a share of the value's range", "bound": RANGE_PROMISE}
     return {
         "id": name,
         "op": op,

@@ -61,7 +61,8 @@ def lower(source: Source) -> Build:
     verifier.require("lower", verifier.circuit_faults(machine.wiring))
     for field, number in result.numbers.items():
         # The promise is tightest where the last digit is just that share of the value.
-        sizes = number.largest, min(number.largest, field.unit / RELATIVE_PROMISE)
+        tightest = min(max(field.unit / RELATIVE_PROMISE, number.smallest), number.largest)
+        sizes = number.largest, tightest
         if any(2 * number.error.at(x) > max(field.unit, RELATIVE_PROMISE * x) for x in sizes):
             source.document.warn(
                 f"`{field.name}` is not proven to its last digit or {RELATIVE_PROMISE:.2%}: over "

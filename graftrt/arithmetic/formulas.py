@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 
-from graftcore.contracts import RELATIVE_PROMISE
+from graftcore.contracts import RANGE_PROMISE, RELATIVE_PROMISE
 from graftcore.expressions import Expression
 from graftcore.linear import TRUE, ZERO, Linear
 from graftcore.opcodes import Bank
@@ -43,6 +43,11 @@ class Result:
         parts = [form for _, pieces in self.answers for piece in pieces for form in piece.forms]
         return [*(flag for flag, _ in self.answers), *parts]
 
+    @property
+    def limbs(self) -> list[Linear]:
+        """Those above a field's first digit cancel, so an answer does not need them all."""
+        return [limb.form for number in self.numbers.values() for _, limb in number.limbs]
+
 
 def lower_formula(machine: Machine, program: Formula, slots: Sequence[Slot]) -> Result:
     machine.begin_program()
@@ -62,12 +67,19 @@ def lower_formula(machine: Machine, program: Formula, slots: Sequence[Slot]) -> 
                 if part.words:
                     pieces += _text(lowering, part)
                     continue
-                is_long = max(-part.expr.number.low, part.expr.number.high) > _LONG * part.unit
-                aim = Error(_AIM * part.unit, RELATIVE_PROMISE / (20 if is_long else 3))
-                result.numbers[part] = number = lowering.number(part.expr, aim)
+                result.numbers[part] = number = lowering.number(part.expr, _aim(part))
                 machine.wiring.instruction = "digits"
                 pieces += spell(machine, part, number, program.marks)
     return result
+
+
+def _aim(field: Field[Expression]) -> Error:
+    low, high = field.expr.number.low, field.expr.number.high
+    size = max(-low, high, field.unit)
+    relative = RELATIVE_PROMISE / (20 if size > _LONG * field.unit else 3)
+    # Far from 0, a narrow range asks for more than that.
+    allowed = max(RANGE_PROMISE * (high - low), field.unit)
+    return Error(_AIM * field.unit, min(relative, allowed / size / 3))
 
 
 @contextmanager

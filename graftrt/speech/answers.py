@@ -51,6 +51,7 @@ class Answers:
         on: Mapping[str, Linear],
         slots: Slots,
         programs: Sequence[Formula],
+        keeps_values: bool,
     ) -> None:
         self._wiring, self._vocabulary, self._turns = lexer.wiring, lexer.vocabulary, turns
         self._lanes: dict[str, tuple[Linear, Linear]] = {}
@@ -64,6 +65,7 @@ class Answers:
         self._said: dict[str, list[Linear]] = {}  # what each program's answers read
         for program in programs:
             self.scripts += [*self._results(program.name), self._refusal(program)]
+            self._said[program.name] += self.results[program.name].limbs * keeps_values
         give_to_programs(self._wiring, machine, self._said)
 
     def say(self, emitter: Emitter, unfit: Linear, length: int) -> None:
