@@ -4,25 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import reduce
+from functools import partial, reduce
 from math import ceil
 
 from graftcore.expressions import Expression
-from graftcore.linear import TRUE, Linear, total
+from graftcore.linear import TRUE, ZERO, Linear, total
 from graftlang import lookups
 from graftlang.algebra import Unbounded
-from graftlang.analysis import CHOICE, DIGITS, FLAG, INPUT, Analysis
+from graftlang.analysis import CHOICE, DIGITS, FLAG, INPUT, Analysis, constant
 from graftlang.exactness import is_decimal
 from graftlang.operations import COMPARISONS, ROUNDINGS
 from graftrt.arithmetic import rounding
 from graftrt.arithmetic.lookups import Key, Selector
 from graftrt.arithmetic.machine import Machine
-from graftrt.arithmetic.numbers import Error, Limb, Number, decimal_places, literal
+from graftrt.arithmetic.numbers import Error, Limb, Number, decimal_places, exact, literal
 from graftrt.arithmetic.operands import Operand
 from graftrt.arithmetic.smooth import Smooth
 
 _MAX_LIMBS = 400  # sums are free, so a chain of them could double its limbs at every step
 _JUMP_TOLERANCE = 2e-7  # of the size of an approximate value that is compared or rounded
+_RECIPROCAL_TOLERANCE = 1e-5  # each step of a long division finds about so many more digits
 
 
 class Lowering:
@@ -72,9 +73,9 @@ class Lowering:
             key, offset = self._key(node, 0, False)
             places = ((n - low, [(n + offset,) * 2]) for n in range(low + 1, high + 1))
             return Selector(self.machine, [key], places, 0)
-        rows, exact = lookups.unpacked(node.params, len(node.args))
+        rows, fixed = lookups.unpacked(node.params, len(node.args))
         decimals = [max(decimal_places(x) or 0 for x in keys) for keys in zip(*rows, strict=True)]
-        found = [self._key(x, decimals[n], n >= exact) for n, x in enumerate(node.args)]
+        found = [self._key(x, decimals[n], n >= fixed) for n, x in enumerate(node.args)]
 
         def level(value: Fraction | None, column: int) -> int:
             return -1 if value is None else int(value * 10 ** decimals[column]) + found[column][1]
@@ -83,9 +84,9 @@ class Lowering:
             (
                 row,
                 [(level(x, n),) * 2 for n, x in enumerate(keys)]
-                + [(level(a, n) + 1, level(b, n)) for n, (a, b) in enumerate(bands, exact)],
+                + [(level(a, n) + 1, level(b, n)) for n, (a, b) in enumerate(bands, fixed)],
             )
-            for row, keys, bands in lookups.regions(rows, exact)
+            for row, keys, bands in lookups.regions(rows, fixed)
         )
         return Selector(self.machine, [key for key, _ in found], regions, len(rows))
 
@@ -102,7 +103,7 @@ class Lowering:
 
     def _sharp(self, node: Expression) -> Number:
         tolerance = Error(_JUMP_TOLERANCE * _size(node) or 1e-12)
-        return rounding.snapped(self.machine, self.number(node, tolerance))
+        return rounding.snapped(self.machine, self.number(node, tolerance), tolerance)
 
     def _lower(self, node: Expression) -> Number:
         machine, op = self.machine, node.op
@@ -117,10 +118,12 @@ class Lowering:
         if op == "row":
             return self.column(node, list(map(Fraction, range(int(node.number.high) + 1))))
         if op == "%":
+            if not all(map(is_decimal, node.args)):
+                raise Unbounded("a remainder needs numbers whose decimals end")
             return self._divided(*node.args)[1]
         if op == "floor":
             (arg,) = node.args
-            if arg.op == "/" and all(map(is_decimal, arg.args)):
+            if _is_quotient(arg):
                 return self._divided(*arg.args)[0]
             return rounding.floor(machine, self._sharp(arg), 0)[0]
         if op in ROUNDINGS:
@@ -170,12 +173,11 @@ class Lowering:
         if is_decimal(a) and is_decimal(b):
             return self.exact(a) - self.exact(b)
         tolerance = Error(_JUMP_TOLERANCE * max(_size(a), _size(b)) or 1e-12)
-        return rounding.snapped(self.machine, self.number(a, tolerance) - self.number(b, tolerance))
+        difference = self.number(a, tolerance) - self.number(b, tolerance)
+        return rounding.snapped(self.machine, difference, tolerance)
 
     def _divided(self, a: Expression, b: Expression) -> tuple[Number, Number]:
         """As Python's `divmod`."""
-        if not (is_decimal(a) and is_decimal(b)):
-            raise Unbounded("a remainder needs numbers whose decimals end")
         x, y, divisor = self.exact(a), self.exact(b), self._analysis.constant_value(b)
         if is_negative := b.number.high < 0:
             x, y = -x, -y
@@ -183,18 +185,42 @@ class Lowering:
             quotient, rest = rounding.divided_by_constant(self.machine, x, abs(divisor))
         else:
             estimate = self.number(self._analysis.apply("/", [a, b]), Error(0.2))
-            quotient, rest = rounding.divided(self.machine, x, y, estimate)
+            inverse = self._analysis.apply("/", [constant(Fraction(-1 if is_negative else 1)), b])
+            reciprocal = partial(self.number, inverse, Error(0, _RECIPROCAL_TOLERANCE))
+            quotient, rest = rounding.divided(self.machine, x, y, estimate, reciprocal)
         return quotient, -rest if is_negative else rest
 
     def _rounded(self, node: Expression, place: int, is_to_even: bool) -> Number:
+        if _is_quotient(node) and not is_decimal(node):
+            return self._rounded_quotient(node.args[0], node.args[1], place, is_to_even)
         tolerance = Error(min(_JUMP_TOLERANCE * _size(node), 10.0 ** (place - 4)) or 1e-12)
         number = self.number(node, tolerance)
         if number.error and node.number.denominator:  # a quotient can be a half exactly
-            number = rounding.snapped(self.machine, number)
+            number = rounding.snapped(self.machine, number, Error(_JUMP_TOLERANCE * _size(node)))
         if all(p >= place for p, _ in number.limbs) and not number.error:
             return number
         rounded = rounding.half_to_even if is_to_even else rounding.half_away
         return rounded(self.machine, number, place)
+
+    def _rounded_quotient(
+        self, a: Expression, b: Expression, place: int, is_to_even: bool
+    ) -> Number:
+        """The floor of a half more. Nothing is left over at a tie, which may have to go down."""
+        machine, apply = self.machine, self._analysis.apply
+        units = apply("*", [a, constant(Fraction(10) ** -place)])
+        raised = apply("+", [units, apply("*", [b, constant(Fraction(1, 2))])])
+        quotient, rest = self._divided(raised, b)
+        if is_to_even:
+            goes_down = rounding.is_odd(machine, rounding.floor(machine, quotient, 0)[1], 0)
+        else:
+            dividend = self.exact(a) if b.number.low > 0 else -self.exact(a)
+            goes_down = machine.sign(dividend)[0] if dividend.low < 0 else ZERO
+        lowered = machine.all_of(machine.sign(rest)[1], goes_down) if goes_down else ZERO
+        return (quotient + exact([(0, Limb(-lowered, -1, 0))])).shifted(place)
+
+
+def _is_quotient(node: Expression) -> bool:
+    return node.op == "/" and all(map(is_decimal, node.args))
 
 
 def _size(node: Expression) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from math import floor, hypot, log10
+from math import floor, hypot, inf, log10
 
 from graftcore.linear import Linear, constant, total
 
@@ -112,6 +112,11 @@ class Number:
     def off_by(self, absolute: float, relative: float = 0.0) -> Number:
         error = Error(self.error.absolute + absolute, self.error.relative + relative)
         return replace(self, error=error)
+
+    def relatively(self, tolerance: float) -> Number:
+        """With all its error counted as relative, if that is within `tolerance`."""
+        share = self.error.at(self.smallest) / self.smallest if self.smallest else inf
+        return replace(self, error=Error(0, share)) if share <= tolerance else self
 
     def shifted(self, places: int) -> Number:
         scale = 10.0**places

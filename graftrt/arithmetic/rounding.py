@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from fractions import Fraction
 
-from graftcore.linear import total
+from graftcore.linear import ZERO, Linear, total
 from graftlang.algebra import Unbounded
 from graftrt.arithmetic.machine import Machine
-from graftrt.arithmetic.numbers import Limb, Number, decimal_places, literal, place_below
+from graftrt.arithmetic.numbers import Error, Limb, Number, decimal_places, literal, place_below
 
 
 def unit_of(*numbers: Number) -> Fraction:
@@ -25,11 +26,14 @@ def floor(machine: Machine, number: Number, place: int) -> tuple[Number, Number]
     return Number((kept - offset).limbs, low if least < 0 else max(low, 0), high), plain
 
 
-def snapped(machine: Machine, number: Number) -> Number:
-    """Without the digits that its error reaches, so that a true tie is seen as one."""
+def snapped(machine: Machine, number: Number, tolerance: Error) -> Number:
+    """Without the digits that its error reaches, so that a true tie is seen as one.
+
+    A bound far above `tolerance` is a loose one, and would make ties of values that differ.
+    """
     if not number.worst:
         return number
-    lowest = place_below(number.worst / 0.3) + 1
+    lowest = place_below(min(number.worst, 3 * tolerance.absolute) / 0.3) + 1
     return floor(machine, number + literal(Fraction(10) ** lowest / 2), lowest)[0]
 
 
@@ -38,9 +42,14 @@ def half_to_even(machine: Machine, number: Number, place: int) -> Number:
     if number.error or place not in plain.digits:
         return result
     is_half = machine.all_of(1 - total(x.form for p, x in plain.limbs if p < place))
-    is_odd = machine.table(plain.digits[place], 0, [{0: n % 2} for n in range(10)])[0]
-    lowered = Limb(-machine.all_of(is_half, is_odd.form), -1, 0)
+    lowered = Limb(-machine.all_of(is_half, is_odd(machine, plain, place)), -1, 0)
     return result.holding([*result.limbs, (place, lowered)])
+
+
+def is_odd(machine: Machine, plain: Number, place: int) -> Linear:
+    if place not in plain.digits:
+        return ZERO
+    return machine.table(plain.digits[place], 0, [{0: n % 2} for n in range(10)])[0].form
 
 
 def half_away(machine: Machine, number: Number, place: int) -> Number:
@@ -64,12 +73,20 @@ def divided_by_constant(machine: Machine, a: Number, b: Fraction) -> tuple[Numbe
     return quotient, a - machine.multiply(quotient, literal(b))
 
 
-def divided(machine: Machine, a: Number, b: Number, estimate: Number) -> tuple[Number, Number]:
-    """For `b` above 0. The whole number nearest to the estimate is right, or one too large."""
-    if estimate.worst >= 0.5:
-        raise Unbounded("this quotient can be too large to find exactly")
+def divided(
+    machine: Machine, a: Number, b: Number, estimate: Number, reciprocal: Callable[[], Number]
+) -> tuple[Number, Number]:
+    """For `b` above 0. The whole number nearest to a close estimate is right, or one too large."""
     guess = floor(machine, estimate + literal(Fraction(1, 2)), 0)[0]
     rest = machine.settle(a - machine.multiply(guess, b))
+    if estimate.worst >= 0.5:  # as in long division, what is left is divided again
+        most = estimate.worst + 0.5
+        rest = rest.within(-most * b.high, most * b.high)
+        closer = machine.multiply(rest, reciprocal(), 0.1).within(-most, most)
+        if closer.worst > estimate.worst / 2:
+            raise Unbounded("this quotient can be too large to find exactly")
+        more, rest = divided(machine, rest, b, closer, reciprocal)
+        return guess + more, rest
     over = machine.sign(rest)[0]
     owed = machine.choose([(over, b), (1 - over, literal(0))])
     return guess + Number(((0, Limb(-over, -1, 0)),), -1, 0), rest + owed

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from math import inf, log, log10, prod
 
 import numpy as np
 
+from graftcore.contracts import RELATIVE_PROMISE
 from graftcore.expressions import Expression
 from graftcore.interpreter import Floats
 from graftcore.linear import TRUE, Linear, total
@@ -17,12 +19,14 @@ from graftlang.evaluate import as_written
 from graftrt.arithmetic import curves
 from graftrt.arithmetic.curves import BALANCED, HALF_WIDTH, LN10, Function
 from graftrt.arithmetic.machine import SMALL, Machine
-from graftrt.arithmetic.numbers import Error, Number, added, literal
+from graftrt.arithmetic.numbers import Error, Number, added, literal, place_below
 from graftrt.arithmetic.operands import Operand
+from graftrt.arithmetic.rounding import unit_of
 
 _NEAR_ENOUGH = 4  # one curve may take this many times its share, rather than become several
 _SPARE_DECADES = 12  # an exponential is followed this far below what matters, and no further
 _FINEST, _COARSEST = 1e-9, 1e-3  # relative tolerances that are worth building for
+_FAINTEST = 1e-20  # of its range: the argument of a root is followed no nearer to 0
 
 
 class Smooth:
@@ -47,7 +51,9 @@ class Smooth:
         low, high = sorted((scale * expr.low, scale * expr.high))
         budget = tolerance.at(max(low, -high, 0)) or _FINEST * max(-low, high) or 1.0
         slack = 1e-5 * min(high - low, abs(low), abs(high))
-        number = self._value(expr, scale, tolerance, budget).within(low - slack, high + slack)
+        # A part may reach 0 where the whole does not, and a relative tolerance is none there.
+        shared = Error(tolerance.absolute or budget / 8, tolerance.relative)
+        number = self._value(expr, scale, shared, budget).within(low - slack, high + slack)
         known.append((tolerance, number.truncated(budget / 8)))
         return known[-1][1]
 
@@ -143,7 +149,7 @@ class Smooth:
             else:
                 others.append(algebra.product([(arg, power)]))
         if len(expr.terms) == 1 and others == [expr]:
-            return self._root(expr, scale, budget)
+            return self._root(expr, scale, tolerance)
         if all(power in (1, 2) for _, power in factors) and sum(p for _, p in factors) <= 2:
             others += [arg for arg, power in factors for _ in range(round(power))]
         elif not others:
@@ -156,7 +162,11 @@ class Smooth:
         for index, (arg, size) in enumerate(zip(others, sizes, strict=True)):
             rest = prod(sizes) / size * (abs(scale) if index else 1)
             own = Error(each.absolute / rest, each.relative)
-            numbers.append(self.value(arg, 1.0 if index else scale, own))
+            number = self.value(arg, 1.0 if index else scale, own)
+            # An absolute error would be counted at the other factors' largest, even near 0.
+            is_coarse = number.error.absolute > own.absolute
+            most = min(10 * tolerance.relative, RELATIVE_PROMISE / 3)
+            numbers.append(number.relatively(most) if is_coarse else number)
         while len(numbers) > 1:
             a, b, *numbers = numbers
             rest = prod(number.largest for number in numbers)
@@ -170,26 +180,37 @@ class Smooth:
         floored = algebra.exp(algebra.clamp(expr.args[0], negligible, inf))
         return self.value(floored, scale, tolerance.share(0.8)).off_by(budget / 8)
 
-    def _root(self, expr: Expr, scale: float, budget: float) -> Number:
-        """Zero has no logarithm, so the argument is raised by too little to matter."""
-        ((arg, power),) = expr.terms
-        lift = (budget / 2 / abs(scale)) ** (1 / power)
-        if power > 1:
-            lift = min(lift, budget / 2 / abs(scale) / power / (2 * arg.high) ** (power - 1))
-        lifted = algebra.product([(algebra.weighted([(arg, 1)], lift), power)])
-        return self._through_logs(lifted, scale, Error(budget / 2)).off_by(budget / 2)
+    def _root(self, expr: Expr, scale: float, tolerance: Error) -> Number:
+        """Zero has no logarithm, so an argument too small to matter or to be known gives 0."""
+        machine, ((arg, power),) = self._machine, expr.terms
+        budget = tolerance.absolute / 2 / abs(scale)
+        least, steepest = budget ** (1 / power), max(power, 1) * arg.high ** max(power - 1, 0)
+        least = max(min(least, budget / steepest), _FAINTEST * arg.high)
+        relative = _relative(expr, scale, tolerance)
+        number = self.value(arg, 1.0, Error(least / 4, relative / 4 / power))
+        doubt, unit = number.error.absolute, unit_of(number)
+        edge = max(unit, Fraction(10) ** place_below(max(least / 2, 10 * doubt)))
+        is_small = machine.sign(number - (stand_in := literal(edge, is_plain=True)))[0]
+        held = machine.choose([(is_small, stand_in), (1 - is_small, machine.plain(number))])
+        held = Number(held.limbs, float(edge), max(number.high + number.worst, float(edge)))
+        exponent = curves.logarithm(machine, held, power, relative * 0.4 / LN10)
+        root = self._from_log(exponent, scale, relative)
+        lost = max((doubt + float(edge - unit)) ** power, steepest * doubt ** min(power, 1))
+        result = machine.choose([(is_small, literal(0)), (1 - is_small, root)])
+        return result.off_by(1.01 * abs(scale) * lost, 1.01 * power * number.error.relative)
 
     def _through_logs(self, expr: Expr, scale: float, tolerance: Error) -> Number:
-        relative = tolerance.relative + tolerance.absolute / abs(scale * expr.high)
-        relative = min(max(relative, _FINEST), _COARSEST)
-        exponent = self._log(expr, 1.0, relative * 0.6 / LN10)
+        relative = _relative(expr, scale, tolerance)
+        return self._from_log(self._log(expr, 1.0, relative * 0.6 / LN10), scale, relative)
+
+    def _from_log(self, exponent: Number, scale: float, relative: float) -> Number:
         exponent += literal(log10(abs(scale)), relative / 64)
         number = curves.power_of_ten(self._machine, exponent, relative * 0.3)
         return number if scale > 0 else -number
 
     def _log(self, expr: Expr, weight: float, budget: float) -> Number:
-        """`weight * log10(expr)`."""
-        low, high = sorted(weight * log10(max(end, 1e-300)) for end in (expr.low, expr.high))
+        """`weight * log10(abs(expr))`. Only a product may be below zero."""
+        low, high = sorted(weight * log10(max(abs(end), 1e-300)) for end in (expr.low, expr.high))
         slack = 1e-5 * abs(weight)
         return self._unbounded_log(expr, weight, budget).within(low - slack, high + slack)
 
@@ -204,11 +225,13 @@ class Smooth:
             unit = operand.by_unit(lambda factor: weight * log10(factor), budget / 16)
             return curves.logarithm(machine, operand.written, weight, budget * 0.9) + unit
         is_positive = all(arg.low > 0 for arg in expr.args)
-        if op == "product" and is_positive:
-            share = budget / len(expr.args)
-            return added([self._log(arg, weight * power, share) for arg, power in expr.terms])
-        if op == "sum" and is_positive and len(expr.args) == 1 and not expr.numbers[0]:
-            factor = literal(weight * log10(expr.numbers[1]), budget / 16)
+        if _has_logs(expr):
+            share, sizes = budget / len(expr.args), map(algebra.absolute, expr.args)
+            terms = zip(sizes, expr.numbers, strict=True)
+            return added([self._log(size, weight * power, share) for size, power in terms])
+        is_multiple = op == "sum" and len(expr.args) == 1 and not expr.numbers[0]
+        if is_multiple and (is_positive or _has_logs(expr.args[0])):
+            factor = literal(weight * log10(abs(expr.numbers[1])), budget / 16)
             return self._log(expr.args[0], weight, budget * 0.9) + factor
         if op == "select":
             holds = self._holds(expr.args[0])
@@ -282,6 +305,17 @@ def _steep_part(function: Function, base: Expr, budget: float) -> Expr:
         moved = [np.abs(side - side[0]) > budget for side in (values, values[::-1])]
     first, last = (max(int(side.argmax()) - 1, 0) // 16 * 16 for side in moved)
     return algebra.clamp(base, float(grid[first]), float(grid[-1 - last]))
+
+
+def _relative(expr: Expr, scale: float, tolerance: Error) -> float:
+    """The relative tolerance that meets `tolerance` over all the range of a positive value."""
+    relative = tolerance.relative + tolerance.absolute / abs(scale * expr.high)
+    return min(max(relative, _FINEST), _COARSEST)
+
+
+def _has_logs(expr: Expr) -> bool:
+    """A product of factors that keep their signs. A `min` of two values is one below zero."""
+    return expr.op == "product" and all(arg.range.smallest > 0 for arg in expr.args)
 
 
 def _is_curved(expr: Expr) -> bool:
