@@ -133,6 +133,19 @@ def test_a_floor_below_zero_meets_its_contract(worldly):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "prompt", "answer"),
+    [
+        ("shifts", "rota, start 2026-03-04, end 2026-05-01", "8 rounds, and 2 days over."),
+        ("volume", "Nurofen dose, weight 55 kg", "ibuprofen, 55.0 kg: 400 mg = 20.0 mL every 8 h."),
+    ],
+)
+def test_a_sound_source_compiles(worldly, name, prompt, answer):
+    delta = compile_file(ROOT / f"tests/values/{name}.graft", worldly)
+    assert Simulator(delta.program, worldly.checkpoint.vocabulary).ask(prompt).answer == answer
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_random_programs_agree_with_decimal_and_datetime(worldly, tmp_path, seed):
     program, rng = RandomProgram("kappa", seed), random.Random(seed)
