@@ -48,7 +48,7 @@ def link(
 
     `output` is a folder or a `.gguf` file. With None, nothing is written, and `gguf` says which
     of the two to plan for. With no `model`, it is the one the first delta was compiled for.
-    A LoRA `adapter` is merged into the base first. With `modelfile`, a GGUF file gets one for
+    A PEFT `adapter` is merged into the base first. With `modelfile`, a GGUF file gets one for
     Ollama beside it. A test that fails on the link is an error, unless `keep_going`.
     """
     gguf = gguf or (output is not None and is_gguf(output))
@@ -70,7 +70,7 @@ def link(
     if model is None and not named:
         raise GraftError("no model is named", fix="pass --model")
     host = Host.find(model or named[0][1].measured["model"])
-    if output is not None and not (named or undo or gguf or host.record):
+    if output is not None and not (named or undo or gguf or adapter or host.record):
         raise GraftError("there is nothing to link", fix="name a .gdelta, or a linked model")
     if output is not None:
         paths = [delta for delta in deltas if not isinstance(delta, Delta)]

@@ -58,7 +58,7 @@ def graftld(
         bool, typer.Option("--modelfile", help="Beside a GGUF file, write one for Ollama.")
     ] = False,
     adapter: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Merge this LoRA into the base first.")
+        Path | None, typer.Option(metavar="FOLDER", help="Merge this adapter into the base.")
     ] = None,
     keep_going: cli.KeepGoing = False,
     diff: Annotated[
