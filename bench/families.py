@@ -94,8 +94,8 @@ def answers(base: str | Path, linked: Path) -> dict[str, Any]:
     generator = Generator(load_model(linked, "bfloat16"), vocabulary)
     prompts = {"hello": user_turn(QUESTION), "fib4": user_turn(FIB4)}
     tokens = {name: vocabulary.prompt(chat) for name, chat in prompts.items()}
-    if vocabulary.no_thoughts:
-        tokens |= {f"{n}, no thinking": (*t, *vocabulary.no_thoughts) for n, t in tokens.items()}
+    if vocabulary.thoughts_left:
+        tokens |= {f"{n}, no thinking": (*t, *vocabulary.thoughts_left) for n, t in tokens.items()}
     said = dict(zip(tokens, generator.generate(list(tokens.values()), 16), strict=True))
     aside = vocabulary.prompt([{"role": "system", "content": QUESTION}, *user_turn("Hi")])
     said["hello in the system prompt"] = generator.generate([aside], 3)[0]

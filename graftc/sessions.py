@@ -109,7 +109,7 @@ class Session:
         assert self._model
         vocabulary = self._model.vocabulary
         text = self._model.generate([vocabulary.prompt(chat)], tokens)[0]
-        return text.removeprefix(vocabulary.decode(vocabulary.no_thoughts))
+        return text.removeprefix(vocabulary.decode(vocabulary.thoughts_left))
 
 
 def _lines() -> Iterator[str]:

@@ -64,8 +64,7 @@ class Simulator:
             raise GraftError(
                 f"the prompt has {len(prompt):,} tokens, and the limit is {MAX_CONTEXT:,}"
             )
-        if prompt[len(prompt) - len(opening) :] == opening:
-            prompt = prompt[: len(prompt) - len(opening)]
+        prompt = vocabulary.up_to_header(prompt)
         expected = (*opening, *vocabulary.encode(guess)) if guess else ()
         said = self.interpreter.generate(prompt, vocabulary.markers.end, expected)
         state = {name: values[: len(prompt)] for name, values in self.interpreter.latest.items()}

@@ -50,6 +50,7 @@ _SPLIT = (
 STYLES = {
     "smollm": (CHATML, ["<|im_end|>", "<|im_start|>"], None),
     "qwen": (THINKING, ["<|im_end|>", "<|im_start|>", "<think>", "</think>"], r"\p{N}"),
+    "reasoner": (THINKING, ["<|im_end|>", "<|im_start|>"], r"\p{N}"),
     "llama3": (
         HEADERS,
         ["<|eot_id|>", "<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>"],
@@ -114,6 +115,8 @@ def tokenizer(style):
         backend.train_from_iterator(_corpus(), trainer)
         if style == "llama3":
             backend.model = _with_all_groups(backend)
+        if style == "reasoner":  # as in Qwen3, these are no control tokens, so servers see them
+            backend.add_tokens(["<think>", "</think>", "<|user|>", "<|model|>"])
     return PreTrainedTokenizerFast(
         tokenizer_object=backend,
         chat_template=template,

@@ -32,7 +32,7 @@ from graftio.inference.generation import load_model, pick_device
 from graftio.inference.onednn import use_onednn
 from graftio.models.host import Host
 from graftio.models.tensors import write_tensors
-from graftio.models.vocabulary import Tokens, user_turn
+from graftio.models.vocabulary import Tokens, Vocabulary, user_turn
 
 MAX_ANSWER_TOKENS = 32  # each takes two of the host's neurons
 _PLAUSIBLE, _ROUNDED_PROMPTS = 1e-3, 40
@@ -47,6 +47,9 @@ def compile_inplace(
     """The program, its contracts, and what was measured."""
     if source.inputs:
         require_room(host)
+        if host.checkpoint.vocabulary.must_end_thoughts:
+            message = f"{host.name} must think first, and a formula in place cannot end that"
+            raise GraftError(message, fix="use --placement grow")
     place = compile_formula if source.inputs else _compile_opcodes
     model = _base_model(host, device)
     with use_onednn():
@@ -85,7 +88,7 @@ def _compile_opcodes(
     ]
     _require_lifetimes(source, {write.channel: write.last_read // 2 for write in writes})
     surgery = Surgery(tuple(activations.sites), tuple(writes))
-    said = vocabulary.decode(ended[:-1])
+    said = vocabulary.decode(ended[:-1]).removeprefix(vocabulary.decode(_opening(vocabulary)))
     claim, metric = "is the text", Metric.WRONG_ANSWERS
     if answer != ended:
         claim, metric = "starts with the text", Metric.WRONG_OPENINGS
@@ -126,6 +129,11 @@ def _plausible(model: Any, prompt: Tokens, answer: Tokens) -> Tokens:
     return answer[: int((likelihoods > _PLAUSIBLE).sum())]
 
 
+def _opening(vocabulary: Vocabulary) -> Tokens:
+    """Each token costs two neurons, so a thinking block is closed only if the prompt opens it."""
+    return vocabulary.thoughts_left if vocabulary.must_end_thoughts else ()
+
+
 def _spoken(source: Source, host: Host) -> list[Instruction]:
     """A fixed answer is one step for each token, and one that ends the turn."""
     vocabulary, text = host.checkpoint.vocabulary, "".join(map(str, source.say))
@@ -134,6 +142,7 @@ def _spoken(source: Source, host: Host) -> list[Instruction]:
     if len(tokens) > MAX_ANSWER_TOKENS or vocabulary.decode(tokens[:-1]) != text:
         message = f"in place, an answer must be spelt exactly in under {MAX_ANSWER_TOKENS} tokens"
         raise GraftError(message, where, "shorten it, or use --placement grow")
+    tokens = _opening(vocabulary) + tokens
     if len(pins.slots) % 2 or len(pins.slots) > 2 * len(tokens):
         raise GraftError(f"`slots` are taken in pairs, of which this needs {len(tokens)}", where)
     return [

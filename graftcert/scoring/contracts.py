@@ -26,7 +26,8 @@ from graftlang.phrases import normal_form
 
 FIXED_CASES = 8  # more prompts tell little more about an answer that never varies
 BRIEF_CASES = 2  # for a second number format, and for the base model
-_NO_THOUGHTS = r"(?:<think>\s*</think>\n*)?"  # how a thinking model's answer opens
+# How a thinking model's answer opens. The prompt may hold one tag, and a server may take both.
+_NO_THOUGHTS = r"(?:(?:<think>)?\s*</think>)?\n*"
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def fields_in(delta: Delta, answer: str) -> list[float] | None:
     """The numbers in an answer, or None if it is not of a form that the program gives."""
     program, marks = delta.program, numbers.marks_of(delta.program)
     if isinstance(program, FixedAnswer) and program.more:
-        return [] if unthought(answer) in program.texts else None
+        return [] if unthought(answer) in map(unthought, program.texts) else None
     fields = program.fields if isinstance(program, Formula) else []
     words = {(field.name, field.directive or field.spec): field.words for field in fields}
 
@@ -76,7 +77,7 @@ def unthought(answer: str) -> str:
 
 
 def is_same(screened: str, said: str) -> bool:
-    return unthought(screened).lstrip("\n") == unthought(said).lstrip("\n")
+    return unthought(screened) == unthought(said)
 
 
 def room_for(delta: Delta) -> int:
@@ -95,7 +96,7 @@ def score(delta: Delta, case: Case | Question, answer: str) -> Score:
         refusals = (
             [b.say[0] for b in program.branches if b.blames] if isinstance(program, Formula) else []
         )
-        is_refused = unthought(answer) in refusals
+        is_refused = unthought(answer) in (unthought(str(text)) for text in refusals)
         return Score(case, answer, "a refusal", 0.0 if is_refused else None, is_refused)
     expected, figures = "".join(map(str, parts)), [p for p in parts if isinstance(p, Figure)]
     texts = [figure.text.rstrip("%") for figure in figures]

@@ -19,6 +19,7 @@ QUOTES = "\"'`“”‘’«»„"
 OPENING_QUOTES = "\"'`“‘«"
 _CLOSERS = QUOTES + ")]}.,:;*?!"
 _MARKER_TOKENS = 12
+THINK, END_THINK = "<think>", "</think>"
 
 
 def user_turn(text: str) -> Chat:
@@ -56,8 +57,17 @@ def token_class(text: str) -> str:
 @dataclass(frozen=True)
 class Markers:
     user: frozenset[Tokens]  # each opens a user's turn
-    answer: frozenset[Tokens]  # each is the last thing before the model speaks
+    answer: frozenset[Tokens]  # each is the last thing before the model thinks or speaks
     end: int  # ends the model's turn
+
+
+@dataclass(frozen=True)
+class Thinking:
+    """What follows an answer's header in a prompt."""
+
+    default: str
+    on: str
+    off: str  # an empty thinking block, even if the template cannot be told to write one
 
 
 class Vocabulary:
@@ -122,9 +132,13 @@ class Vocabulary:
         """A conversation in the model's own template, ready for its answer."""
         return self._rendered(self.render(chat))
 
-    def render(self, chat: Chat) -> str:
-        """The same as text."""
-        return self._render(chat, add_generation_prompt=True)
+    def render(self, chat: Chat, **options: Any) -> str:
+        """The same as text. The options are the template's."""
+        return self._render(chat, add_generation_prompt=True, **options)
+
+    def up_to_header(self, prompt: Tokens) -> Tokens:
+        """A prompt without as much of a thinking block as the template has begun."""
+        return prompt[: len(prompt) - len(self._begun)]
 
     def tokens(self, content: Chat | str) -> Tokens:
         """A conversation as `prompt` gives it, or raw text with no template."""
@@ -167,8 +181,9 @@ class Vocabulary:
         between = text[text.index(reply) + len(reply) : text.index(second)]
         answers = set()
         for chat in (opening, later):
-            for thinking in ({}, {"enable_thinking": False}):
-                whole = self._render(chat, add_generation_prompt=True, **thinking)
+            for options in ({}, {"enable_thinking": False}):
+                whole = self.render(chat, **options)
+                whole = whole.removesuffix(self.thinking.off).removesuffix(self.thinking.default)
                 said = whole[: whole.rindex(chat[-1]["content"]) + len(chat[-1]["content"])]
                 answers.add(self._marker(self._tail(said, whole)))
         before = text[: text.index(second)].rstrip()
@@ -191,11 +206,37 @@ class Vocabulary:
         return bool(self.tokenizer("a")["input_ids"][0] == self.tokenizer.bos_token_id)
 
     @cached_property
+    def thinking(self) -> Thinking:
+        modes = [dict[str, bool](), {"enable_thinking": True}, {"enable_thinking": False}]
+        ends = [self.render(user_turn("Quserq"), **m).rpartition("Quserq")[2] for m in modes]
+        header = ends[0].partition(THINK)[0]
+        default, on, off = (end[len(header) :] if end.startswith(header) else "" for end in ends)
+        if on.strip() == THINK and not (off.startswith(on) and END_THINK in off):
+            off = f"{on.rstrip()}\n\n{END_THINK}\n\n"
+        return Thinking(default, on, off)
+
+    @cached_property
     def no_thoughts(self) -> Tokens:
-        """What the template adds to an answer's header when thinking is switched off."""
-        plain, *longer = sorted(self.markers.answer)
-        extends = len(longer) == 1 and longer[0][: len(plain)] == plain
-        return longer[0][len(plain) :] if extends else ()
+        """How every answer opens. It goes by position, so the prompt may hold any part of this."""
+        return self._after_header(self.thinking.off)
+
+    @property
+    def thoughts_left(self) -> Tokens:
+        """The part of `no_thoughts` that is not in a `prompt`."""
+        return self.no_thoughts[len(self._begun) :]
+
+    @property
+    def must_end_thoughts(self) -> bool:
+        """Whether a `prompt` ends inside a thinking block."""
+        return self.thinking.default.strip() == THINK
+
+    @cached_property
+    def _begun(self) -> Tokens:
+        return self._after_header(self.thinking.default)
+
+    def _after_header(self, text: str) -> Tokens:
+        header = self.render(user_turn("Q")).removesuffix(self.thinking.default)
+        return self._tail(header, header + text)
 
     @cached_property
     def folds_system_prompt(self) -> bool:
@@ -224,10 +265,10 @@ class Vocabulary:
         tokens = self._rendered(whole)
         return tokens[len(os.path.commonprefix([self._rendered(start), tokens])) :]
 
-    def _render(self, chat: Chat, **options: bool) -> str:
+    def _render(self, chat: Chat, **options: Any) -> str:
         return str(self._templated(chat, **options))
 
-    def _templated(self, chat: Chat | list[Chat], **options: bool) -> Any:
+    def _templated(self, chat: Chat | list[Chat], **options: Any) -> Any:
         if not self.tokenizer.chat_template:
             raise GraftError(
                 f"{self.name} has no chat template",

@@ -89,12 +89,8 @@ class Words:
         return np.asarray(cosines)
 
     def _prompts(self, texts: Sequence[str]) -> list[Tokens]:
-        thoughts = self.vocabulary.no_thoughts
         prompts = self.vocabulary.tokens_of_all([user_turn(text) for text in texts])
-        return [
-            p[: -len(thoughts)] if thoughts and p[-len(thoughts) :] == thoughts else p
-            for p in prompts
-        ]
+        return list(map(self.vocabulary.up_to_header, prompts))
 
 
 @cache

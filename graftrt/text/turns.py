@@ -65,9 +65,7 @@ class Turns:
             return tuple(vocabulary.classes[token] for token in tokens)
 
         headers = {pattern(tokens): self.user for tokens in sorted(vocabulary.markers.user)}
-        # A header that skips the thinking is the plain one, and the start of the answer.
-        answers = sorted(vocabulary.markers.answer)[: 1 if vocabulary.no_thoughts else None]
-        headers |= {pattern(tokens): self.answer for tokens in answers}
+        headers |= {pattern(tokens): self.answer for tokens in sorted(vocabulary.markers.answer)}
         self.headers = list(headers)
         lexer.recognise(headers, back=0, following=lambda _: [])
         self.paragraph = self.blank_line = ZERO
