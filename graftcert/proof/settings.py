@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import filecmp
 from collections.abc import Sequence
-from math import isclose, pi
+from math import ceil, floor, isclose, log, pi
 from pathlib import Path
 from typing import Any
 
@@ -113,18 +113,15 @@ def check_gguf(linked: Weights, base: Weights, hosts: Sequence[int]) -> None:
         "rope.dimension_count": size,
         "rope.freq_base": float(rope["rope_theta"]),
     }
-    if rope["rope_type"] not in ("default", "llama3"):
-        wanted |= {
-            "rope.scaling.type": rope["rope_type"],
-            "rope.scaling.factor": float(rope["factor"]),
-        }
-    if rope["rope_type"] == "yarn":
-        wanted["rope.scaling.original_context_length"] = rope["original_max_position_embeddings"]
+    scaling, slowing = _scaling(rope, size, config)
+    if name == "qwen3" and set(slowing) != {1}:
+        raise Refuted("llama.cpp cannot turn a Qwen3's planes as the base does")
+    wanted |= {f"rope.scaling.{key}": value for key, value in scaling.items()}
     for key in sorted({*wanted, *found}):
         _require(f"{name}.{key}", found.get(key), wanted.get(key))
     factors = linked.tensors.get(Key("`rope_freqs`"))
     stored = factors.floats(factors.raw())[0] if factors else np.ones(size // 2)
-    for plane, (ours, theirs) in enumerate(zip(stored, _slowing(rope, size), strict=True)):
+    for plane, (ours, theirs) in enumerate(zip(stored, slowing, strict=True)):
         if not isclose(ours, theirs, rel_tol=1e-5):
             raise Refuted(f"rope_freqs.weight[{plane}] is {ours:.9g}, and must be {theirs:.9g}")
 
@@ -177,11 +174,35 @@ def _rope(config: dict[str, Any]) -> dict[str, Any]:
     return plain | dict(stated)
 
 
-def _slowing(rope: dict[str, Any], size: int) -> list[float]:
-    """What Llama 3 divides each plane's frequency by."""
-    if rope["rope_type"] != "llama3":
-        return [1.0] * (size // 2)
-    frequencies = rope["rope_theta"] ** (-np.arange(0, size, 2) / size)
-    turns = rope["original_max_position_embeddings"] * frequencies / (2 * pi)
-    kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
-    return list(1 / (kept + (1 - kept) / rope["factor"]))
+def _scaling(
+    rope: dict[str, Any], size: int, config: dict[str, Any]
+) -> tuple[dict[str, Any], list[float]]:
+    """The keys under `rope.scaling`, and what `rope_freqs` divides each plane's frequency by."""
+    kind, factor, keys = rope["rope_type"], rope.get("factor", 1), dict[str, Any]()
+    kept = np.ones(size // 2)  # each plane's share of its own frequency
+    if kind == "llama3":
+        frequencies = rope["rope_theta"] ** (-np.arange(0, size, 2) / size)
+        turns = rope["original_max_position_embeddings"] * frequencies / (2 * pi)
+        kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
+    elif kind == "yarn":
+        length = rope.get("original_max_position_embeddings") or config["max_position_embeddings"]
+        factor = factor or config["max_position_embeddings"] / length
+        step = log(max(factor, 1)) / 10
+        gain = 1 + step
+        if rope.get("attention_factor") is not None:
+            gain = float(rope["attention_factor"])
+        elif rope.get("mscale") and rope.get("mscale_all_dim"):
+            gain = (1 + step * rope["mscale"]) / (1 + step * rope["mscale_all_dim"])
+        betas = rope.get("beta_fast") or 32, rope.get("beta_slow") or 1
+        if (is_cut := rope.get("truncate", True)) and betas == (32, 1):  # all that llama.cpp knows
+            keys = {"type": kind, "factor": float(factor), "original_context_length": length}
+            gain /= 1 + step
+        else:
+            low, high = (size / 2 * log(length / (2 * pi * b), rope["rope_theta"]) for b in betas)
+            low, high = (floor(low), ceil(high)) if is_cut else (low, high)
+            low, high = max(low, 0), min(high, size - 1)
+            kept = 1 - np.clip((np.arange(size // 2) - low) / (high - low or 1e-3), 0, 1)
+        keys |= {} if isclose(gain, 1) else {"attn_factor": gain}
+    elif kind != "default":
+        keys = {"type": kind, "factor": float(rope["factor"])}
+    return keys, list(1 / (kept + (1 - kept) / factor))

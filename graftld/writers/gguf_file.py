@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
-from math import prod
+from math import isclose, log, prod
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +95,7 @@ def _entries(plan: Plan, shape: Shape, layers: list[Shape], quant: str | None) -
         head, norm = grown.output_tensors(head, norm)
     yield Role("head").name("gguf"), head, quantised(head, Type.Q8_0)
     yield Role("final_norm").name("gguf"), norm, Type.F32
-    if shape.rope["rope_type"] == "llama3":
+    if _lists_frequencies(shape):
         plain = [
             shape.rope["rope_theta"] ** (-2 * i / shape.head_dim)
             for i in range(shape.head_dim // 2)
@@ -153,11 +153,43 @@ def _add_shape(writer: gguf.GGUFWriter, shape: Shape, layers: list[Shape], name:
     writer.add_vocab_size(shape.vocabulary)
     writer.add_rope_dimension_count(shape.head_dim)
     writer.add_rope_freq_base(shape.rope["rope_theta"])
-    scaling = shape.rope["rope_type"]
-    if scaling in ("linear", "yarn"):
-        writer.add_rope_scaling_type(gguf.RopeScalingType(scaling))
-        writer.add_rope_scaling_factor(shape.rope["factor"])
-        if scaling == "yarn":
-            writer.add_rope_scaling_orig_ctx_len(shape.rope["original_max_position_embeddings"])
-    elif scaling != "default" and (scaling, shape.family.gguf) != ("llama3", "llama"):
-        raise GraftError(f"llama.cpp cannot run {name} with RoPE scaling of the type `{scaling}`")
+    _add_scaling(writer, shape, name)
+
+
+def _add_scaling(writer: gguf.GGUFWriter, shape: Shape, name: str) -> None:
+    rope, kind, is_listed = shape.rope, shape.rope["rope_type"], _lists_frequencies(shape)
+    is_known = shape.family.gguf == "llama" if is_listed else kind in ("default", "linear", "yarn")
+    if not is_known:
+        own = " and its own `beta_fast`, `beta_slow` or `truncate`" * (kind == "yarn")
+        message = f"llama.cpp cannot run {name} with RoPE scaling of the type `{kind}`{own}"
+        raise GraftError(message, fix="write a folder, and run that in another engine")
+    if kind == "linear":
+        writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
+        writer.add_rope_scaling_factor(rope["factor"])
+    elif kind == "yarn":
+        length = rope["original_max_position_embeddings"]
+        factor = rope["factor"] or shape.positions / length
+        gain = _yarn_gain(rope, factor)
+        if not is_listed:
+            writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
+            writer.add_rope_scaling_factor(factor)
+            writer.add_rope_scaling_orig_ctx_len(length)
+            gain /= _yarn_gain({}, factor)  # llama.cpp applies the usual one by itself
+        if not isclose(gain, 1):
+            writer.add_rope_scaling_attn_factors(gain)
+
+
+def _lists_frequencies(shape: Shape) -> bool:
+    """For these families llama.cpp ignores a file's betas, but can take a factor for each plane."""
+    rope = shape.rope
+    ramp = rope.get("beta_fast") or 32, rope.get("beta_slow") or 1, rope.get("truncate", True)
+    return rope["rope_type"] == "llama3" or (rope["rope_type"] == "yarn" and ramp != (32, 1, True))
+
+
+def _yarn_gain(rope: Mapping[str, Any], factor: float) -> float:
+    """What transformers multiplies queries and keys by."""
+    if rope.get("attention_factor") is not None:
+        return float(rope["attention_factor"])
+    scales = rope.get("mscale", 0), rope.get("mscale_all_dim", 0)
+    above, below = (1 + 0.1 * s * log(max(factor, 1)) for s in (scales if all(scales) else (1, 0)))
+    return float(above / below)

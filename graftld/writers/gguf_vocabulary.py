@@ -48,14 +48,23 @@ def add_vocabulary(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
     writer.add_tokenizer_pre(splitter if byte_level and splitter else "default")
     writer.add_token_list([pieces.get(number, f"[PAD{number}]") for number in numbers])
     writer.add_token_types([kind(number) for number in numbers])
-    if not byte_level:  # SentencePiece numbers its pieces in the order in which they merge
-        writer.add_token_scores([-float(number) for number in numbers])
+    if not byte_level:
+        ranks = _merge_ranks(json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"])
+        writer.add_token_scores([-float(ranks.get(pieces.get(n), len(ranks))) for n in numbers])
     special = gguf.SpecialVocab(checkpoint.folder, load_merges=byte_level, n_vocab=vocabulary.size)
     special.add_special_token["bos"] = vocabulary.adds_bos
     if tokenizer.chat_template:
         special.chat_template = tokenizer.get_chat_template()
         special.special_token_ids["eot"] = vocabulary.markers.end
     special.add_to_gguf(writer, quiet=True)
+
+
+def _merge_ranks(merges: list[list[str]]) -> dict[str | None, int]:
+    """llama.cpp joins the pair that gives the best score, so each piece scores by its first merge.
+
+    Ids will not do: Mistral's runs of spaces have low ids, and merge last.
+    """
+    return {piece: rank for rank, piece in enumerate(dict.fromkeys(map("".join, merges)))}
 
 
 def add_settings(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
@@ -66,5 +75,9 @@ def add_settings(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
     gguf.Metadata(name=name, **kept).set_gguf_meta_model(writer)
     writer.add_type(gguf.GGUFType.MODEL)
     vocabulary = checkpoint.vocabulary
-    first = vocabulary.tokenizer("a", add_special_tokens=False)["input_ids"][0]
-    writer.add_add_space_prefix(vocabulary.texts[first].startswith(" "))
+    # llama.cpp has one setting for the start of a text and for what follows each control token.
+    # Where the two differ, chats matter more than raw text.
+    tokenizer = vocabulary.tokenizer
+    control = tokenizer.decode(vocabulary.markers.end) if tokenizer.chat_template else ""
+    word = tokenizer(f"{control}a", add_special_tokens=False)["input_ids"]
+    writer.add_add_space_prefix(vocabulary.decode(tuple(word)).endswith(" a"))

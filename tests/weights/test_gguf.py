@@ -17,10 +17,14 @@ from helpers import (
     example,
     needs_llamacpp,
 )
-from tiny import save_model
+from tiny import INST, save_model
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
 
 from graftcert.api import certify, verify
 from graftcert.engines.llamacpp import LlamaCppEngine
+from graftcert.proving import prove
+from graftcore.errors import GraftError
 from graftio.models.host import Host
 from graftld.api import link
 
@@ -57,6 +61,8 @@ def test_grafts_survive_every_type(host, hello, fib4, tmp_path, options):
 
 SCALED = {"rope_theta": 5e5, "factor": 4.0, "original_max_position_embeddings": 512}
 LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0, **SCALED}
+YARN = {"rope_type": "yarn", **SCALED}
+OWN_RAMP = YARN | {"beta_fast": 8.0, "beta_slow": 2.0, "truncate": False}
 
 
 @pytest.mark.parametrize(
@@ -64,14 +70,23 @@ LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0
     [
         dict(style="llama3", rope_parameters=LLAMA3, attention_bias=True, mlp_bias=True),
         dict(family="qwen2", style="qwen", tie_word_embeddings=False),
-        dict(family="qwen3", style="qwen", rope_parameters={"rope_type": "yarn", **SCALED}),
+        dict(family="qwen3", style="qwen", rope_parameters=YARN),
         dict(family="mistral", style="sentencepiece", tie_word_embeddings=False),
+        pytest.param(
+            dict(rope_parameters=OWN_RAMP | {"mscale": 2.0, "mscale_all_dim": 0.5}),
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            dict(family="qwen3", style="qwen", rope_parameters=YARN | {"attention_factor": 1.0}),
+            marks=pytest.mark.slow,
+        ),
     ],
-    ids=["llama", "qwen2", "qwen3", "mistral"],
+    ids=["llama", "qwen2", "qwen3", "mistral", "yarn's betas", "yarn's attention factor"],
 )
 def test_every_family_answers_and_keeps_its_host(tmp_path, settings):
     host = Host.find(save_model(tmp_path / "base", dtype=torch.float32, **settings))
     link([example("hello", host)], host, tmp_path / "m.gguf")
+    assert prove(tmp_path / "m.gguf", tmp_path / "base").proof.problem is None
     plain = Stock(tmp_path / "base")
     prompt = plain.encode(["Name a fruit."])
     expected = plain.log_probs("Name a fruit.")[-1].topk(5)
@@ -84,6 +99,32 @@ def test_every_family_answers_and_keeps_its_host(tmp_path, settings):
     assert [found[token] for token in expected.indices.tolist()] == pytest.approx(
         expected.values.tolist(), abs=0.02
     )
+
+
+def test_a_ramp_that_llama_cpp_lacks_is_refused(tmp_path):
+    base = save_model(tmp_path / "base", "qwen3", "qwen", rope_parameters=OWN_RAMP)
+    with pytest.raises(GraftError, match="its own `beta_fast`"):
+        link([], base, tmp_path / "m.gguf")
+    assert not (tmp_path / "m.gguf").exists()
+
+
+def test_sentencepiece_splits_runs_of_spaces_and_chats_as_its_tokenizer_does(tmp_path):
+    """As in Mistral's, runs have low ids and merge last, and only a text's start gets a space."""
+    pieces = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    pieces += ["▁▁", "▁▁▁▁", "▁a", "▁ab", "▁", "a", "b"]
+    merges = [("▁", "a"), ("▁a", "b"), ("▁", "▁"), ("▁▁", "▁▁")]
+    backend = Tokenizer(
+        models.BPE({p: n for n, p in enumerate(pieces)}, merges, byte_fallback=True)
+    )
+    backend.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    backend.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1, 0)])
+    special = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
+    words = PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=INST, **special)
+    link([], save_model(tmp_path / "base", style=words), tmp_path / "m.gguf")
+    with LlamaCppEngine(tmp_path / "m.gguf") as engine:
+        for text in (f"<s>{' ' * n}ab{' ' * n}a</s>b" for n in range(9)):
+            assert engine._call("tokenize", {"content": text})["tokens"] == words.encode(text), text
 
 
 @pytest.mark.slow
