@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from graftcore.errors import Diagnostic
+from graftcore.programs import InPlaceFormula
 from graftio.formats.gguf_record import is_gguf
 from graftld.plan import Plan
 
@@ -37,6 +38,10 @@ def print_notes(plan: Plan, output: Path | None, tool: str) -> None:
         risk = "llama.cpp rounds the states that gates in place read, which can close them"
         fix = f"check {output} with graftcert, or compile with --placement grow"
         notes.append(Diagnostic(risk, None, fix, "warning"))
+    needs_float32 = any(isinstance(delta.program, InPlaceFormula) for delta in plan.deltas)
+    if output and not is_gguf(output) and needs_float32:
+        risk = f"a formula in place needs float32, and vLLM and SGLang load {output} in 16 bits"
+        notes.append(Diagnostic(risk, None, "start either with --dtype float32", "warning"))
     if output and plan.host.record and plan.record:
         model = plan.host.checkpoint.name
         note = f"certificates of {model} do not cover {output}; run graftcert on it"

@@ -22,7 +22,7 @@ from helpers import (
 )
 from safetensors.torch import save_file
 from teaching import random_overlay
-from tiny import EXAMPLES, SOURCES, save_model
+from tiny import CHATML, EXAMPLES, SOURCES, save_model
 
 from engraft import api as engraft
 from graftc.api import compile_file, recompile
@@ -41,7 +41,7 @@ from graftfront.loader import Loader
 from graftio.formats import link_map
 from graftio.formats.delta import parse_delta
 from graftio.models.host import Host
-from graftld.api import link
+from graftld.api import link, print_notes
 
 FEW = InPlace(trials=2)
 ASKED = "Which way is north?"
@@ -52,11 +52,13 @@ def written(body, name="sample", question=ASKED, version=0.2):
     return Loader().parse(head + body, "sample.graft")
 
 
-def roomy_host(folder, family="llama", norm_gain=2.0):
+def roomy_host(folder, family="llama", norm_gain=2.0, style="smollm"):
     """Like a trained model, it has quiet neurons, and a direction that is about constant."""
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
     sizes = {"hidden_size": 192, "intermediate_size": 512, "num_hidden_layers": 4}
-    tensors = tensors_in(save_model(folder, family, initializer_range=0.04, **heads, **sizes))
+    tensors = tensors_in(
+        save_model(folder, family, style, initializer_range=0.04, **heads, **sizes)
+    )
     tensors["model.embed_tokens.weight"][:, 0] = 1
     for name, tensor in tensors.items():
         if name.endswith(("o_proj.weight", "down_proj.weight")):
@@ -102,6 +104,24 @@ def test_an_answer_in_the_hosts_own_shape(roomy, north, north_model, tmp_path):
     link([], north_model, tmp_path / "undone", undo=["sample"])
     assert_same_tensors(tmp_path / "undone", base)
     assert (tmp_path / "undone/config.json").read_bytes() == (base / "config.json").read_bytes()
+
+
+@pytest.mark.slow
+def test_an_answer_ends_the_thoughts_that_a_template_begins(tmp_path):
+    roomy_host(base := tmp_path / "base", style="reasoner")
+    (base / "chat_template.jinja").write_text(CHATML + "{{ '<think>\\n' }}")
+    delta = compile_source(written("say: Up."), Host.find(base), FEW)
+    link([delta], base, tmp_path / "m")
+    assert Stock(tmp_path / "m").ask(ASKED) == ["\n</think>\n\nUp."]
+    assert delta.contracts["say"] == "Up."
+
+
+def test_the_linker_names_the_flag_that_keeps_a_formula_in_float32(roomy, north, tmp_path, capsys):
+    own = north.program
+    formula = InPlaceFormula(own.name, own.version, own.scope, "999.9", own.surgery)
+    for program in (own, formula):
+        print_notes(link([replace(north, program=program)], roomy, None), tmp_path, "graftld")
+        assert ("--dtype float32" in capsys.readouterr().err) == (program is formula)
 
 
 def test_its_certificate_reaches_g3(north, north_model):
