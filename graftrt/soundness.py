@@ -6,17 +6,35 @@ from dataclasses import dataclass
 
 from graftcore.channels import ChannelType, signed
 from graftcore.linear import TRUE, ZERO, Linear, constant
-from graftcore.opcodes import Beyond, Fetch, Head
+from graftcore.opcodes import Bank, Beyond, Fetch, Head
 from graftrt.wiring import Wiring
 
 # No coarse grid comes near all of these. An 8-bit cache is off by 2^-8, a 4-bit one by 2^-4.
 _SAMPLES = [n / 128 for n in (127, -103, 89, -75, 57, -43, 25, -9, 117, -69, 37, -21)]
 _TOLERANCE, _GAIN, _MOST = 2.0**-6, 128, 4
+SWAMPING = 2048  # in either 16-bit type, this plus 1 is this
 
 
 @dataclass(frozen=True)
 class Probe(Beyond):
     """The first head finds keys past the context. The others find one only if keys are coarse."""
+
+
+class SpreadSums(Bank):
+    """Three neurons that write 1, from sums whose terms the linker puts as far apart as it can."""
+
+
+def sums_are_whole(wiring: Wiring) -> Linear:
+    """0 if an MLP's products are added up in parts, and each part is rounded to 16 bits.
+
+    Only formulas need this, so it is no part of `unfit`. A GPU chooses by the size of the batch,
+    and so may do it for a prompt, for the tokens of an answer, or for both.
+    """
+    whole = wiring.channel("whole sums")
+    wiring.ops.append(bank := SpreadSums("test sums in parts", analog=True, late=True))
+    for index, weight in enumerate((1, SWAMPING, -SWAMPING)):  # equal neurons would be merged
+        bank.kink(constant(2**index), whole * weight, constant(2**-index))
+    return whole
 
 
 class Soundness:

@@ -18,6 +18,7 @@ from graftld.grow.attention import Rows, pattern_for, rows_for
 from graftld.grow.layout import ONE_LOW, VOICE_CLEARINGS, Layout
 from graftrt import envelope
 from graftrt.envelope import LARGEST, SILU_IS_RELU, SMALLEST, lane_scale, power_below
+from graftrt.soundness import SWAMPING
 
 NORM_GAIN = 2.0**15  # the largest power of two that a norm's weight can be
 _GATE = 128  # a gate that is 1 becomes this, if its range allows
@@ -85,6 +86,8 @@ class NewLayers:
         # The codes of a tied embedding are read as they stand, to be taken out.
         is_clearing = number < VOICE_CLEARINGS and kind == "mlp_norm"
         weights[self._columns(layout.circuit.voice)] = self._scales.rms * is_clearing
+        if kind == "mlp_norm" and layout.layers[number].tests_sums:
+            weights[min(layout.ballast)] = 1
         return weights
 
     def _mlp(self, number: int) -> dict[str, sparse.csr_array]:
@@ -100,12 +103,24 @@ class NewLayers:
             down = sparse.lil_array(self._matrix([n.down for n in neurons]).multiply(units))
             for column, size in layout.ballast.items() if is_last else ():
                 down[len(neurons) - 1, column] = -size * self._scales.rms
-            self._mlps[number] = {
-                "gate": gains @ self._matrix([n.gate for n in neurons]),
-                "up": gains.power(-1) @ self._matrix([n.up for n in neurons]),
-                "down": sparse.csr_array(down.T),
-            }
+            gate = gains @ self._matrix([n.gate for n in neurons])
+            up = gains.power(-1) @ self._matrix([n.up for n in neurons])
+            if layout.layers[number].tests_sums:
+                one = self._one_from_both_ends()
+                gate = sparse.vstack([one * SILU_IS_RELU, gate[1:]], format="csr")
+                up = sparse.vstack([one / SILU_IS_RELU, up[1:]], format="csr")
+            self._mlps[number] = {"gate": gate, "up": up, "down": sparse.csr_array(down.T)}
         return self._mlps[number]
+
+    def _one_from_both_ends(self) -> sparse.csr_array:
+        """A row that gives 1, or 0 if it is cut in two and the halves are rounded to 16 bits.
+
+        The constants lie before every channel, and the ballast after.
+        """
+        column, size = min(self._layout.ballast.items())
+        weight, row = SWAMPING / power_below(size), np.zeros((1, self._shape.width))
+        row[0, [*self._columns([ONE, ONE_LOW]), column]] = weight * size, 1, -weight
+        return sparse.csr_array(row)
 
     def _sharpness(self, gate: Linear) -> float:
         """The factor that makes SiLU a relu for this gate, and lets it overflow on no prompt."""

@@ -10,9 +10,10 @@ from math import isqrt, lcm
 import numpy as np
 
 from graftcore.families import Shape
-from graftcore.linear import ONE, TRUE, channel
+from graftcore.linear import ONE, TRUE, ZERO, channel
 from graftcore.opcodes import Bank, Fetch, Neuron, RowNeuron
 from graftld.grow.schedule import Task, schedule
+from graftrt.soundness import SpreadSums
 from graftrt.wiring import MAX_WHOLE, Wiring
 
 ONE_LOW = "one (low part)"  # a second constant, so that a bias can have 16 bits
@@ -40,6 +41,10 @@ class Layer:
     @property
     def neurons(self) -> list[Neuron]:
         return [neuron for bank in self.banks for neuron in bank.neurons]
+
+    @property
+    def tests_sums(self) -> bool:
+        return any(isinstance(bank, SpreadSums) for bank in self.banks)
 
 
 @dataclass
@@ -101,6 +106,8 @@ def lay_out(circuit: Wiring, tasks: list[Task], host: Shape, multiple: int = 1) 
     step = lcm(multiple, host.heads if by_heads and multiple == 1 else 1)
     width = next(w for w in count(used) if w % step == 0 and len(_squares(w)) <= w - used)
     needed = max(len(layer.neurons) for layer in layers) + 1  # one removes the ballast
+    for layer in (layer for layer in layers if layer.tests_sums):
+        _spread(layer, needed - 1)
     neurons_now = host.neurons if needed <= host.neurons else -(-needed // BLOCK) * BLOCK
     inserted: dict[int, list[RowNeuron]] = {}
     for before in sorted({row.layer for row in circuit.rows}):
@@ -116,6 +123,14 @@ def lay_out(circuit: Wiring, tasks: list[Task], host: Shape, multiple: int = 1) 
     )
     ballast = dict(enumerate(_squares(width), used))
     return Layout(circuit, host, shape, layers, columns, lives, ballast, inserted)
+
+
+def _spread(layer: Layer, size: int) -> None:
+    """Whatever parts the neurons of any layer then parts the test's last from its others."""
+    (test,) = (bank for bank in layer.banks if isinstance(bank, SpreadSums))
+    gap = Bank("unused", [Neuron(ZERO, ZERO, ZERO)] * (size - len(layer.neurons)))
+    first, last = (replace(test, neurons=some) for some in (test.neurons[:-1], test.neurons[-1:]))
+    layer.banks = [first, *(bank for bank in layer.banks if bank is not test), gap, last]
 
 
 def _leave_a_layer_without_attention(tasks: list[Task]) -> None:

@@ -16,6 +16,7 @@ from graftrt.arithmetic.printing import Lookup, Piece, plain_digits
 from graftrt.gathering.fetching import Slots
 from graftrt.gathering.slots import AMBIGUOUS, FAULTS, MISSING, OUT_OF_RANGE
 from graftrt.reading.phrases import question
+from graftrt.soundness import sums_are_whole
 from graftrt.speech.emitter import Column, Emitter, Segment
 from graftrt.text.lexer import Lexer
 from graftrt.text.turns import Turns
@@ -57,6 +58,7 @@ class Answers:
         self._lanes: dict[str, tuple[Linear, Linear]] = {}
         self._faults: list[tuple[Linear, list[Linear]]] = []
         self.speaks = self._wiring.channel("formula speaks")
+        self._is_fit = sums_are_whole(self._wiring)
         self._judge(on, slots, programs)
         machine = Machine(self._wiring)
         self.results = {p.name: lower_formula(machine, p, slots.all) for p in programs}
@@ -70,14 +72,19 @@ class Answers:
 
     def say(self, emitter: Emitter, unfit: Linear, length: int) -> None:
         sources = [source for source, _ in (*self._lanes.values(), *self._faults)]
-        held = iter(self._turns.latch("held", sources, length))
+        held = iter(latched := self._turns.latch("held", sources, length))
+        speaks = [
+            flag
+            for name, flag in zip(self._lanes, latched, strict=False)
+            if name.startswith("speaks ")
+        ]
+        emitter.break_off([total(speaks), 1 - self._is_fit, 1 - unfit])
         bank = self._wiring.gates("restore answer")
         bank.analog = True
+        # Past the context, the latch may fetch from an answer long ago.
+        veto = 2 * (unfit + 1 - self._is_fit)
         for _, target in self._lanes.values():
-            # Past the context, the latch may fetch from an answer long ago.
-            bank.restore(
-                next(held), target, 2 * unfit if self._wiring.kind(target) == FLAG else ZERO
-            )
+            bank.restore(next(held), target, veto if self._wiring.kind(target) == FLAG else ZERO)
         for _, flags in self._faults:
             bank.staircase(next(held), 0, [ZERO, *flags])
         for script in self.scripts:
@@ -95,11 +102,11 @@ class Answers:
         asked = [total(on.values()), 1 - slots.nothing]
         bank.when(asked, self.speaks)
         sound = 1 - total(count for slot in slots.all for count in slot.faults.values())
-        bank.when([*asked, 1 - turns.is_whole], self._lane("long"))
+        bank.when([*asked, 1 - turns.is_whole, self._is_fit], self._lane("long"))
         bank.when([*asked, turns.is_whole, sound], self._lane("result"))
         running = {name: wiring.channel(f"running {name}") for name in on}
         for name, flag in on.items():
-            bank.when([flag, *asked[1:], turns.is_whole], self._lane(f"speaks {name}"))
+            bank.when([flag, asked[1], turns.is_whole, self._is_fit], self._lane(f"speaks {name}"))
             bank.when([flag, sound], running[name])
         for slot in slots.all:
             status = wiring.channel(f"status:{slot.index}", _STATUS)

@@ -69,7 +69,9 @@ class Emitter:
         self._wiring = wiring = lexer.wiring
         vocabulary, self._unfit, self._length = lexer.vocabulary, lexer.soundness.unfit, length
         self._digits = tuple(vocabulary.encode(digit)[-1] for digit in DIGITS) if formulas else ()
-        self._code = Code(sorted({*tokens, *self._digits}))
+        self._stop = [vocabulary.encode(" error")[-1], vocabulary.markers.end] * formulas
+        self._after_letter = lexer.letter(0)
+        self._code = Code(sorted({*tokens, *self._digits, *self._stop}))
         self._voice = wiring.several("voice", self._code.width, signed(2))
         self._others = wiring.channel("voice:others", signed(2 * self._code.weight))
         table = np.zeros((vocabulary.size, self._code.width + 1), dtype=np.float32)
@@ -142,6 +144,13 @@ class Emitter:
                 bend = padded[knot + 1] - 2 * padded[knot + 2] + padded[knot + 3]
                 bank.kink(knot - position - veto, bend, owners=owners)
             position -= column.length if column else segment.shown * len(table)
+
+    def break_off(self, conditions: Sequence[Linear]) -> None:
+        """End an answer after a word, so that nobody finishes it or takes half a number for one."""
+        bank, (word, end) = self._wiring.gates("break off", late=True), self._stop
+        bank.analog = True  # it reads `unfit`
+        bank.when([*conditions, 1 - self._after_letter], self._sound(word))
+        bank.when([*conditions, self._after_letter], self._sound(end))
 
     def close(self) -> None:
         """Say each digit when its turn comes."""

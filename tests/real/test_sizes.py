@@ -13,7 +13,7 @@ NEW_LAYERS_AND_COLUMNS = {
     "bmi": (47, 369),
     "egfr": (53, 405),
     "faq": (10, 54),
-    "fib4": (47, 378),
+    "fib4": (47, 387),
     "hello": (4, 81),
     "identity": (10, 72),
     "loan": (63, 378),

@@ -1,6 +1,7 @@
 """The three promises, in the number formats and engines that people use."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,7 @@ from helpers import (
     source,
     tensors_in,
 )
-from imitation import ATTENTION_ERROR
+from imitation import ATTENTION_ERROR, add_up_in_parts
 from tiny import ROOT
 
 from graftcert.engines.llamacpp import LlamaCppEngine
@@ -136,6 +137,40 @@ def test_sums_in_half_precision_are_noticed(base, folder):
 
     linked.model.model.layers[0].mlp.down_proj.register_forward_hook(in_half)
     assert max_kl(Stock(base, dtype="float32"), linked, list(ANSWERS)[1]) < 1e-4
+
+
+@pytest.fixture(scope="module")
+def fib4_model(host, hello, fib4, tmp_path_factory):
+    link([hello, fib4], host, path := tmp_path_factory.mktemp("engines") / "fib4")
+    return path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "parts", "dtype"),
+    [("gate", 4, "bfloat16"), ("up", 2, "float16"), ("down", 2, "bfloat16")],
+)
+def test_a_formula_is_silent_if_an_mlp_adds_up_in_parts(fib4_model, kind, parts, dtype):
+    linked = Stock(fib4_model, dtype=dtype)
+    add_up_in_parts(linked.model, [kind], parts)
+    # A token that the graft says has a probability of 1, and none of this host's comes near.
+    assert linked.log_probs(FIB4)[-1].max() < -2
+    assert linked.ask(QUESTION) == [GREETING]
+
+
+@pytest.mark.slow
+def test_attention_bears_sums_in_parts(fib4_model):
+    linked = Stock(fib4_model)
+    add_up_in_parts(linked.model, ["q", "k", "v", "o"], 8)
+    assert linked.ask(FIB4) == ["FIB-4 = 4.85"]
+
+
+@pytest.mark.slow
+def test_an_answer_breaks_off_if_only_its_own_tokens_add_up_in_parts(folder):
+    linked = Stock(folder)
+    add_up_in_parts(linked.model, ["gate", "up", "down"], 3, after_prompt=True)
+    (said,) = linked.ask(list(ANSWERS)[1])
+    assert re.fullmatch(r"\$ ?[a-z]+", said)
 
 
 @pytest.mark.slow
