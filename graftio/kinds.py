@@ -37,7 +37,7 @@ PAGE = Kind("a certificate's report", rb"\s*<!doctype html>.*?graftcert verify")
 JUNIT = Kind("a JUnit report of graftcert", rb'<\?xml.*?classname="graftcert"')
 FINDS = Kind("the finds of a hunt", rb'\{"id": [^\n]*"fault": ')
 FIRED = Kind("the result of a screen", rb'\{"id": [^\n]*"outcome": ')
-RULE = Kind("a rule for make", rb"([^\n\t]+: [^\n]+\n([^\n]+:\n)*)+\Z")
+RULE = Kind("a rule for make", rb"(\S[^\n\t]*: (-|[^\n]+\.[a-zA-Z]\w+)[^\n]*\n(\S[^\n]*:\n)*)+\Z")
 EXPANDED = Kind("an expanded source", re.escape(EXPANDED_HEADING.encode()))
 LISTING = Kind("a report of graftc", rb"\S+: ok\n|\d+ tests? passed\n|table  \S+  ; ")
 ANSWER = Kind(

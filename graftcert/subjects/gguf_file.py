@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import gguf
 import numpy as np
 import torch
 
@@ -29,8 +30,8 @@ from graftio.models.host import Host, base_names
 from graftio.models.tensors import Lazy, Tensors
 from graftld.api import link
 
-_SCORES = "tokenizer.ggml.scores"
-_ADDED = ("general.", "tokenizer.ggml.add_space_prefix")  # since the first release
+_SCORES, _PREFIX = "tokenizer.ggml.scores", "tokenizer.ggml.add_space_prefix"
+_ADDED = ("general.", _PREFIX)  # since the first release
 
 
 class Gguf(Subject):
@@ -108,10 +109,8 @@ class Gguf(Subject):
     def _changed_setting(self, base: Any) -> str | None:
         """The sizes are left to `prove_settings`, and no engine reads the link record."""
         ours, theirs = _settings(self._reader), _settings(base)
-        if self.record["linker"] != __version__:  # it left some out, and made up the scores
+        if self.record["linker"] != __version__:  # it left some out
             theirs = {k: v for k, v in theirs.items() if k in ours or not k.startswith(_ADDED)}
-            if (scores := self._reader.fields.get(_SCORES)) and (found := scores.contents()):
-                theirs |= {_SCORES: ours[_SCORES]} if found == [*range(0, -len(found), -1)] else {}
         changed = (key for key in sorted({*ours, *theirs}) if ours.get(key) != theirs.get(key))
         return next((f"{key} differs from the base's" for key in changed), None)
 
@@ -154,8 +153,11 @@ class Gguf(Subject):
 
     @cached_property
     def _base_file(self) -> Path:
-        self._link([], self.scratch / "base.gguf")
-        return self.scratch / "base.gguf"
+        path, fields = self.scratch / "base.gguf", self._reader.fields
+        self._link([], path)
+        if self.record["linker"] != __version__ and _SCORES in fields:
+            _split_by_ids(path, prefix=_PREFIX not in fields or fields[_PREFIX].contents())
+        return path
 
     def _link(self, deltas: list[Delta], output: Path) -> None:
         self.host.name = self.record["base"]["model"]
@@ -168,6 +170,14 @@ class Gguf(Subject):
             keep_going=True,
             **self._options,
         )
+
+
+def _split_by_ids(path: Path, *, prefix: bool) -> None:
+    """0.1.0 scored a SentencePiece token by its id. Its certificates compare with such a base."""
+    fields = gguf.GGUFReader(path, "r+").fields
+    for number, part in enumerate(fields[_SCORES].data):
+        fields[_SCORES].parts[part][0] = -float(number)
+    fields[_PREFIX].parts[-1][0] |= prefix
 
 
 def _settings(reader: Any) -> dict[str, bytes]:

@@ -42,13 +42,12 @@ def test_the_four_commands_and_their_exit_codes(base, hello, hello_model, tmp_pa
     assert (tmp_path / "hello.gdelta").read_bytes() == hello.to_bytes()
     result = step("graftld", "-", "--model", base, "-o", "m", input=hello.to_bytes(), text=False)
     assert result.stderr == b"" and files_in(tmp_path / "m") == files_in(hello_model)
-    result = step(
-        "graftcert", "run", "m", "--suite", "-", "--answer-tokens", 2, input="Name a fruit.\n"
-    )
+    run_own = "graftcert", "run", "m", "--base", base, "--suite", "-", "--answer-tokens", 2
+    result = step(*run_own, input="Name a fruit.\n")
     assert (result.returncode, result.stderr) == (0, "") and "level G3" in result.stdout
-    verify = ("graftcert", "verify", "m.gcert", "--model", "m", "--level", "G3")
+    verify = ("graftcert", "verify", "m.gcert", "--model", "m", "--base", base, "--level", "G3")
     assert step(*verify, "--require-pass").stdout == (
-        "m.gcert: G3 holds for m; suite: its own, of 1 probe\n"
+        "m.gcert: G3 holds for m; suite: its own, of 1 probe\n  the host is base\n"
     )
     (tmp_path / "m/chat_template.jinja").write_text("{{ messages }}")
     result = step(*verify, "--json")
@@ -144,14 +143,14 @@ def test_a_listing_never_replaces_a_models_file(base, tmp_path, is_named):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGHUP])
 def test_a_signal_keeps_the_old_output(hello_model, tmp_path, ending):
-    (tmp_path / "m.gcert").write_text("old")
+    (tmp_path / "m.gcert").write_bytes(old := b'{"graft_cert_version": "0.2"}')
     line = command_line("graftcert", "run", hello_model, "-o", "m.gcert")
     process = subprocess.Popen(line, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
     while process.poll() is None and len(list(tmp_path.iterdir())) < 2:
         time.sleep(0.01)
     process.send_signal(ending)
     assert process.communicate()[1] == "graftcert: error: interrupted; no partial output is left\n"
-    assert process.returncode == 130 and files_in(tmp_path) == {"m.gcert": b"old"}
+    assert process.returncode == 130 and files_in(tmp_path) == {"m.gcert": old}
 
 
 def test_a_log_gets_a_line_of_progress_now_and_then(hello_model):

@@ -5,14 +5,15 @@ import shutil
 
 import gguf
 import pytest
-from helpers import QUICK, run, tensors_in
+from helpers import QUICK, example, run, tensors_in
 from safetensors.torch import save_file
+from tiny import save_model
 
 from graftcert import bases
 from graftcert.api import certify, verify
 from graftcert.report import misses, render
 from graftcert.subjects.folder import Folder
-from graftcert.subjects.gguf_file import Gguf
+from graftcert.subjects.gguf_file import Gguf, _split_by_ids
 from graftcore.errors import GraftError
 from graftio.models.host import Host
 from graftld.api import link
@@ -141,6 +142,17 @@ def test_require_pass_fails_without_the_base(folder, base, tmp_path):
     result = run(*line, cwd=tmp_path)
     assert result.returncode == 1 and "could not be had" in result.stdout
     assert run(*line, "--base", base, cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.slow
+def test_a_sentencepiece_file_of_an_earlier_release_keeps_its_base(tmp_path):
+    host = Host.find(base := save_model(tmp_path / "base", "mistral", "sentencepiece"))
+    link([example("hello", host)], host, path := tmp_path / "a.gguf")
+    _split_by_ids(path, prefix=True)
+    assert "differs from the base's" in Gguf(path, base, tmp_path, "cpu").base_fault
+    earlier = Gguf(path, base, tmp_path, "cpu")
+    earlier.record["linker"] = "0.1.0"
+    assert earlier.base_fault is None
 
 
 @pytest.mark.slow

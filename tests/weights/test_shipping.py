@@ -48,6 +48,6 @@ def test_a_modelfile_holds_the_chat_template_and_replaces_no_other(host, hello, 
     assert 'FROM "./my model.gguf"' in text and 'PARAMETER stop "<|im_end|>"' in text
     assert prompt_from(text, chat("Hi")) == host.checkpoint.vocabulary.render(chat("Hi"))
     (tmp_path / "own.Modelfile").write_text("FROM x")
-    with pytest.raises(GraftError, match="did not write"):
+    with pytest.raises(GraftError, match="not a Modelfile that graftld wrote"):
         link([hello], host, tmp_path / "own.gguf", modelfile=True)
     assert not (tmp_path / "own.gguf").exists()
