@@ -20,7 +20,7 @@ from graftcore.programs import MARKS
 from graftfront.manners import date_order, marks_in
 from graftio.sheets.rows import Cell as Shown
 from graftio.sheets.rows import Row
-from graftlang.cells import NOTATIONS, Cell, column_of, number_in
+from graftlang.cells import NOTATIONS, Cell, column_of, must_stay_text, number_in
 from graftlang.numbers import localised
 
 _SIGNS = "".join(c for c in map(chr, range(0x20D0)) if unicodedata.category(c) == "Sc")
@@ -37,7 +37,7 @@ _LOCALE_FIX = "say which is meant in the source, as with `locale: de` or `locale
 def settled(rows: Sequence[Row], name: str, locale: Locale | None, is_code: bool) -> list[str]:
     """A cell that is unlike the others stays as it is, and so does a column of texts."""
     texts, marks = [row[name] for row in rows], marks_in(locale)
-    if any(re.fullmatch(r"0\d+|\d{13,}" if is_code else r"0\d+", text) for text in texts):
+    if any(must_stay_text(text, is_code) for text in texts):
         return list(map(str, texts))
     cells = _dates(texts, locale) or _numbers(rows, name, locale, is_code)
     if not cells or cells == column_of(texts, marks, is_code):
@@ -96,7 +96,7 @@ def _numbers(rows: Sequence[Row], name: str, locale: Locale | None, is_code: boo
     if not _is_usual(cells, is_code):
         return []
     if not _texts_in(cells):
-        _require_one_currency(rows, name)
+        _require_one_unit(rows, name, cells)
     for other in (own for own in readings.values() if _texts_in(own) == _texts_in(cells)):
         doubtful = [row for row, a, b in zip(rows, cells, other, strict=True) if a != b]
         if doubtful and not _texts_in(cells) and (why := _doubt(rows, name, marks, locale)):
@@ -114,6 +114,8 @@ def _read(texts: Sequence[str], marks: tuple[str, str], is_code: bool) -> list[C
         cell = number_in(text if is_plain else _bare(text), marks if held is None else MARKS)
         if isinstance(cell, str) and isinstance(held, int | float) and not is_code:
             cell = _amount(text, held)
+        if isinstance(cell, Fraction) and isinstance(held, int | float) and held < 0 < cell:
+            cell = -cell  # only its colour shows the sign
         cells.append(text if isinstance(cell, str) else cell)
     return cells
 
@@ -143,12 +145,19 @@ def _currency(text: str) -> str:
     return _SYNONYMS.get(found[0], found[0]) if (found := _CURRENCY.search(text)) else ""
 
 
-def _require_one_currency(rows: Sequence[Row], name: str) -> None:
-    priced = [row for row in rows if _currency(row[name])]
-    for row in (row for row in priced if _currency(row[name]) != _currency(priced[0][name])):
-        other = f"{priced[0][name]!r} on {priced[0].where.row}"
-        message = f"`{name}` has several currencies: {row[name]!r} here, and {other}"
-        raise GraftError(message, row.at(name), "use one, or give the currency its own column")
+def _require_one_unit(rows: Sequence[Row], name: str, cells: Sequence[Cell]) -> None:
+    """A currency or a unit may be left out of some cells. A percent sign changes the number."""
+    some = [row for row, cell in zip(rows, cells, strict=True) if cell]
+    has_percent = any(row[name].endswith("%") for row in some)
+    units = [
+        (row, _currency(row[name]) or re.split(r"[\d)–-]", row[name])[-1].strip()) for row in some
+    ]
+    units = [(row, unit) for row, unit in units if unit or has_percent]
+    for row, _ in (pair for pair in units if pair[1] != units[0][1]):
+        first, noun = units[0][0], "currencies" if _currency(row[name]) else "units"
+        other = f"{first[name]!r} on {first.where.row}"
+        message = f"`{name}` has several {noun}: {row[name]!r} here, and {other}"
+        raise GraftError(message, row.at(name), "use one, or give it a column of its own")
 
 
 def _doubt(rows: Sequence[Row], name: str, marks: tuple[str, str], locale: Locale | None) -> str:

@@ -41,7 +41,9 @@ RULE = Kind("a rule for make", rb"(\S[^\n\t]*: (-|[^\n]+\.[a-zA-Z]\w+)[^\n]*\n(\
 EXPANDED = Kind("an expanded source", re.escape(EXPANDED_HEADING.encode()))
 LISTING = Kind("a report of graftc", rb"\S+: ok\n|\d+ tests? passed\n|table  \S+  ; ")
 ANSWER = Kind(
-    "a text file", rb"\(off: |[^\n]*\n(  \w+ (= |\()[^\n]*\n)+\Z", (".txt", ".out", ".log")
+    "an answer, nor a .txt, .out or .log file",
+    rb"\(off: |[^\n]*\n(  \w+ (= |\()[^\n]*\n)+\Z",
+    (".txt", ".out", ".log"),
 )
 JSON_REPORT = Kind(
     "a JSON report of graftc",

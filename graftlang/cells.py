@@ -26,9 +26,14 @@ def column_of(texts: Sequence[str], marks: tuple[str, str], is_code: bool) -> li
     readings: list[list[Cell]] = [[number_in(text, own) for text in texts] for own in notations]
     readings.append(list(map(_date, texts)))
     best = min(readings, key=_texts_in)
-    is_padded = any(re.fullmatch(r"0\d+|\d{13,}" if is_code else r"0\d+", text) for text in texts)
+    is_padded = any(must_stay_text(text, is_code) for text in texts)
     is_text = is_padded or _texts_in(best) > (0 if is_code else len(texts) / 2)
     return list(texts) if is_text else best
+
+
+def must_stay_text(text: str, is_code: bool) -> bool:
+    """Digits with a leading zero, a phone number, or a code that is too long for a number."""
+    return bool(re.fullmatch(r"0\d+|\+\d{9,}" + r"|\d{13,}" * is_code, text))
 
 
 def key_of(cell: Cell) -> Cell:

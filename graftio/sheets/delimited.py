@@ -45,4 +45,7 @@ def lines_under(header: Line, text: str, separator: str) -> Iterator[Line]:
             yield Line(where, [cell.strip() for cell in cells])
             where = Location(name, start + rows.line_num + 1)
     except csv.Error as error:
-        raise GraftError(f"this row is broken: {error}", where) from error
+        message = "a cell of this row opens with a quotation mark, and does not end with one"
+        fix = 'put the whole cell in quotation marks, and write each one inside it as ""'
+        is_quoting = "limit" not in str(error)
+        raise GraftError(message if is_quoting else str(error), where, fix * is_quoting) from error

@@ -122,11 +122,11 @@ def _asides(body: Sequence[Line], places: Sequence[int]) -> Iterator[tuple[Locat
     shapes = {_shape(cells[places[0]]) for cells in filled if places[0] in cells and len(cells) > 1}
     for line, cells in zip(body, filled, strict=True):
         labels = [cell for cell in cells.values() if not _AMOUNT.fullmatch(cell)]
-        is_total = len(labels) == 1 and _TOTAL.fullmatch(labels[0])
+        is_total = _TOTAL.fullmatch(labels[0]) if len(labels) == 1 else None
         if list(cells) == places[:1] and not (text := cells[places[0]]).endswith("?"):
             if line.stands_out or (shapes and _shape(text) not in shapes):
                 yield line.where, "a heading or a footnote"
-        elif is_total and (len(cells) < len(places) or line is body[-1]):
+        elif is_total and (is_total[1] or len(cells) < len(places) or line is body[-1]):
             yield line.where, "a total"
 
 

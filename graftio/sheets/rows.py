@@ -10,14 +10,16 @@ from dataclasses import dataclass, replace
 from graftcore.errors import GraftError, Location
 
 # What a spreadsheet shows in place of a result, also in the text that it exports.
-_FAILURE = re.compile(r"#(REF|DIV/0|VALUE|NUM|NULL|SPILL|CALC|ERROR)!|#NAME\?|#N/A|#{4,}|Err:5\d\d")
+_FAILURE = re.compile(
+    r"#[¡¿]?[A-ZÀ-Ü]{3,}(/0)?[!?]|#N/?[ADVB]|#{4,}|Err:5\d\d"  # in any language: #REF!, #BEZUG!
+)
 
 
 class Cell(str):
     """What a workbook shows in a cell."""
 
     value: float | datetime.date | None = None  # that it holds, if it is a number or a whole date
-    fault: str = ""  # why it cannot be shown
+    fault: tuple[str, str] | None = None  # why it cannot be read, and the fix
     is_continuation: bool = False  # of a merged cell to its left
 
 
@@ -55,4 +57,4 @@ class Row(dict[str, str]):
                 message = f"`{column}` is {cell}, a spreadsheet's error"
                 raise GraftError(message, self.at(column), "mend the cell, and save again")
             if isinstance(cell, Cell) and cell.fault:
-                raise GraftError(cell.fault, self.at(column), "type the cell as text")
+                raise GraftError(cell.fault[0], self.at(column), cell.fault[1])

@@ -6,6 +6,8 @@ from fractions import Fraction
 import pytest
 from helpers import source
 from openpyxl import Workbook
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.cell.text import InlineFont
 from openpyxl.styles import Font
 from tiny import ROOT
 
@@ -237,3 +239,50 @@ def test_a_text_that_would_read_wrongly_is_refused(tmp_path, content, message):
     (tmp_path / "a.csv").write_bytes(content)
     with pytest.raises(GraftError, match=message):
         answers(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("cell", "shown"),
+    [
+        (CellRichText("From ", TextBlock(InlineFont(strike=True), "8"), "9."), "From 9."),
+        ((30, 'General" days"'), "30 days"),
+        (("12", '"Ext. "@'), "Ext. 12"),
+        ((datetime.date(2027, 3, 5), r"[$-F800]dddd\,\ mmmm\ dd\,\ yyyy"), "Friday, March 5, 2027"),
+    ],
+)
+def test_a_cell_with_struck_words_or_a_rare_format(tmp_path, cell, shown):
+    workbook(tmp_path / "f.xlsx", faq=[("question", "answer"), ("When are you open?", cell)])
+    assert answers(tmp_path / "f.xlsx") == {"When are you open?": shown}
+
+
+def test_a_hidden_column_a_flat_row_and_a_subtotal_are_left_out(tmp_path):
+    rows = [("code", "price", "price"), ("T-1", 9, 4.5), ("Subtotal", 9, 4.5), ("T-9", 1, 1)]
+    book = workbook(path := tmp_path / "t.xlsx", t=[*rows, ("T-2", 9, (-3, "0.00;[Red]0.00"))])
+    book["t"].column_dimensions["B"].hidden, book["t"].row_dimensions[4].height = True, 0.5
+    book.save(path)
+    assert table(path) == ["T-1 4.50", "T-2 -3.00"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        ((4, '0" g"'), "several units"),
+        ("=1+1", "no saved result"),
+        ("#BEZUG!", "a spreadsheet's error"),
+        ((2, '0" kg"'), "struck out"),
+    ],
+)
+def test_a_cell_that_cannot_be_trusted_is_named(tmp_path, cell, cause):
+    rows = [("code", "price"), ("T-1", (3, '0" kg"')), ("T-2", cell)]
+    book = workbook(path := tmp_path / "t.xlsx", t=rows)
+    book["t"]["B3"].font = Font(strike=cause == "struck out")
+    book.save(path)
+    with pytest.raises(GraftError, match=f"t!B3.*{cause}"):
+        table(path)
+
+
+def test_percentages_and_phone_numbers_are_no_plain_numbers(tmp_path):
+    with pytest.raises(GraftError, match="several units"):
+        table(prices(tmp_path, "7%", "20", "5%"))
+    assert table(prices(tmp_path, "7%", "0"), "{item.price:.2f}") == ["0.07", "0.00"]
+    assert table(prices(tmp_path, "+441632960123"), "{item.price}") == ["+441632960123"]
