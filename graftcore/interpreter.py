@@ -9,12 +9,31 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from graftcore import verifier
+from graftcore.channels import ChannelType
 from graftcore.linear import ONE, Linear
 from graftcore.opcodes import At, Bank, Beyond, Circuit, Fetch, Head, Mean, Shifted, Within
 from graftcore.programs import MAX_ANSWER_TOKENS
 
 Floats = NDArray[np.float64]
+_ANY = ChannelType(-np.inf, np.inf, is_whole=False)
 SILENT = -1  # the graft leaves this token to the host
+
+
+def _fused(ops: Sequence[Bank | Fetch]) -> list[Bank | Fetch]:
+    """Banks that can run side by side become one, since each costs more to start than to run."""
+    written, read, stages = dict[str, int](), dict[str, int](), dict[int, list[Bank | Fetch]]()
+    for op in ops:
+        reads, writes = op.reads, op.writes
+        waits = [*(written.get(name, 0) for name in reads), *(read.get(name, 0) for name in writes)]
+        stage = 1 + max(waits, default=0)
+        for names, latest in ((reads, read), (writes, written)):
+            latest |= {name: max(stage, latest.get(name, 0)) for name in names}
+        own = stages.setdefault(stage, [Bank("fused")])
+        if isinstance(op, Bank) and isinstance(own[0], Bank) and not op.rounds:
+            own[0].neurons += op.neurons
+        else:
+            own.append(op)
+    return [op for stage in sorted(stages) for op in stages[stage] if op.writes]
 
 
 class Interpreter:
@@ -24,6 +43,9 @@ class Interpreter:
         self.circuit = circuit
         self.latest: dict[str, Floats] = {}  # what the last run gave
         self._rows = {name: row for row, name in enumerate([ONE, *circuit.channels])}
+        self._ops = _fused(circuit.ops)
+        kinds = [circuit.types.get(name, _ANY) for name in self._rows]
+        self._types = np.array([(kind.low, kind.high, kind.is_whole) for kind in kinds]).T
         self._matrices: dict[tuple[int, str], sparse.csr_array] = {}
         self._writers: dict[int, tuple[NDArray[np.int64], sparse.csc_array]] = {}
 
@@ -33,16 +55,19 @@ class Interpreter:
         state[self._rows[ONE]] = 1
         for name, table in self.circuit.tables.items():
             state[self._rows[name]] = table[list(tokens)]
-        for op in self.circuit.ops:
+        for op in self._ops:
             self._bank(op, state) if isinstance(op, Bank) else self._fetch(op, state)
-        self.latest = values = {name: state[row] for name, row in self._rows.items()}
-        verifier.require("a run", self._out_of_type(values) if self.checks_types else ())
+        self.latest = values = dict(zip(self._rows, state, strict=True))
+        verifier.require("a run", self._out_of_type(state) if self.checks_types else ())
         return values
 
-    def _out_of_type(self, values: dict[str, Floats]) -> Iterator[str]:
-        for name, kind in self.circuit.types.items():
-            if name in values and not kind.holds(held := values[name]):
-                yield f"`{name}` is {kind}, and holds {held.min():g} to {held.max():g}"
+    def _out_of_type(self, state: Floats) -> Iterator[str]:
+        (low, high, is_whole), names = self._types, list(self._rows)
+        least, most = state.min(axis=1), state.max(axis=1)
+        is_broken = (is_whole > 0) & (state != np.rint(state)).any(axis=1)
+        for row in np.flatnonzero((least < low) | (most > high) | is_broken):
+            kind = self.circuit.types[names[row]]
+            yield f"`{names[row]}` is {kind}, and holds {least[row]:g} to {most[row]:g}"
 
     def fired(self, tokens: Sequence[int]) -> Floats:
         """[rows, tokens]: how much of each of the circuit's rows is added."""
@@ -90,9 +115,9 @@ class Interpreter:
 
     def _fetch(self, fetch: Fetch, state: Floats) -> None:
         values = self._matrix(fetch, "values", fetch.values) @ state  # [values, tokens]
-        for head, chosen in [(head, self._choose(fetch, head, state)) for head in fetch.heads]:
+        for head, chosen in [(h, self._choose(fetch, h, state, values)) for h in fetch.heads]:
             rows, writes = self._writer(head, head.writes)
-            found = self._attended(fetch, values @ chosen)
+            found = self._attended(fetch, chosen)
             state[rows] = self._stored(state[rows] + writes @ found)
 
     def _stored(self, values: Floats) -> Floats:
@@ -102,18 +127,16 @@ class Interpreter:
     def _attended(self, fetch: Fetch, values: Floats) -> Floats:
         return values
 
-    def _choose(self, fetch: Fetch, head: Head, state: Floats) -> sparse.csr_array:
-        """[keys, queries]: how much each token attends to each."""
+    def _choose(self, fetch: Fetch, head: Head, state: Floats, values: Floats) -> Floats:
+        """[values, tokens]: what the head finds at each."""
         kernel, positions = fetch.kernel, np.arange(state.shape[1])
         _, shift = self._shifts(head.shifts, state)
-        size = len(positions), len(positions)
         if isinstance(kernel, At):
-            chosen = np.maximum(positions - shift, 0)
-            return sparse.csr_array((np.ones(len(positions)), (chosen, positions)), size)
+            return values[:, np.maximum(positions - shift, 0)]
         is_key, head_start = self._shifts(fetch.keys, state)
         keys = np.flatnonzero(is_key)
         if not len(keys):
-            return sparse.csr_array(size)
+            return np.zeros_like(values)
         distance = positions[:, None] - keys  # [queries, keys]
         allowed = distance >= 0
         for tag, refused in zip(fetch.tags, head.refuses, strict=True):
@@ -125,11 +148,10 @@ class Interpreter:
             allowed &= distance > self.circuit.context * kernel.FRACTION
         else:
             allowed &= distance <= (shift[:, None] if isinstance(kernel, Within) else kernel.reach)
-        if not isinstance(kernel, Mean):
-            nearest = np.where(allowed, distance, np.inf).argmin(axis=1)
-            allowed &= nearest[:, None] == np.arange(len(keys))
-        query, key = allowed.nonzero()
-        return sparse.csr_array((1 / allowed.sum(axis=1)[query], (keys[key], query)), size)
+        if isinstance(kernel, Mean):
+            return np.asarray(values[:, keys] @ (allowed.T / np.maximum(allowed.sum(axis=1), 1)))
+        nearest = np.where(allowed, distance, np.inf).argmin(axis=1)
+        return np.asarray(values[:, keys[nearest]] * allowed.any(axis=1))
 
     def _shifts(
         self, shifted: Shifted, state: Floats
