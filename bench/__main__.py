@@ -22,6 +22,7 @@ from bench import (
     proofs,
     reading,
     scale,
+    understanding,
 )
 from bench.rival import contest
 from bench.values import measures as values
@@ -43,6 +44,9 @@ def main() -> None:
         "known": lambda: reading.known(shop),
         "frozen": lambda: reading.frozen(shop),
         "conversations": lambda: reading.conversations(shop),
+        "given": lambda: understanding.scores(shop, understanding.GIVEN),
+        "fresh": lambda: understanding.scores(shop, understanding.FRESH),
+        "speech": lambda: understanding.speech(shop),
         "value-tests": lambda: values.tests(shop, options.sources),
         "random-programs": lambda: values.random_programs(shop),
         "tables": lambda: values.tables(shop),

@@ -42,9 +42,11 @@ _SHORT = {
     "creatinine 1.10 mg/dL)",
     "MELD Cr 1.9, bili 4.2, INR 1.6, Na 130": "MELD-Na = 27 (bilirubin 4.2, creatinine 1.9, "
     "INR 1.6, sodium 130, dialysis no)",
-    "-40°F in Celsius": "-40.0 °C (233.15 K)",
-    "212 F to Celsius": "100.0 °C (373.15 K)",
-    "Monthly payment: amount 1000, rate 12, term 1": "The monthly payment is $88.85.",
+    "-40°F in Celsius": "-40.0 °C (233.15 K) is -40.0 °F.",
+    "212 F to Celsius": "100.0 °C (373.15 K) is 212.0 °F.",
+    "Monthly payment: amount 1000, rate 12, term 1": (
+        "The monthly payment is $88.85 (principal $1,000.00, rate 12.00%, term 1.00 years)."
+    ),
     "PhenoAge albumin 4.2 Cr 1.55 glucose 137 CRP .59 lymphocytes 26.9 MCV 89.6 RDW 13 ALP 82 "
     "WBC 7.4 age 74": "79.28",
     "mortality risk: age 74": "No result. Missing: CRP. Missing: albumin.",

@@ -12,7 +12,7 @@ from itertools import chain
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from graftcore.channels import FLAG, ChannelType
 from graftcore.linear import ONE, TRUE, ZERO, Linear, total
@@ -212,7 +212,7 @@ class Circuit:
         """The channels that rows read, which must last into the host."""
         return _names(row.gate for row in self.rows)
 
-    def table(self, name: str, values: Sequence[float] | NDArray[np.float32]) -> Linear:
+    def table(self, name: str, values: ArrayLike) -> Linear:
         self.tables[name] = np.asarray(values, dtype=np.float32)
         return Linear({name: 1})
 

@@ -84,6 +84,7 @@ class Input:
     unit_labels: tuple[str, ...] = ()  # those labels, such as "{} kg", that count only as hints
 
     # What it inherited from the glossary. The inherited units are among its `units`.
+    own_units: int = 0  # how many of those its source lists, which come first
     quantity: str = ""
     synonyms: tuple[str, ...] = ()  # further labels
     hints: tuple[str, ...] = ()  # "{} kg" or "${}": they count only where no label does
@@ -228,6 +229,8 @@ class Formula(GrowProgram):
     # contract's bound. An exact one must also be right to the letter.
     echoes: tuple[str, ...] = field(default=(), kw_only=True)
     exact: tuple[str, ...] = field(default=(), kw_only=True)
+    # As 0.1.0 linked it: it guessed where it now asks. Only its certificates need to know.
+    guesses: bool = field(default=False, kw_only=True)
 
     @property
     def answers(self) -> list[Say]:

@@ -114,6 +114,7 @@ def inherit(item: Input, entry: Entry) -> Input:
     return replace(
         item,
         units=item.units + inherited,
+        own_units=len(item.units),
         quantity=entry.quantity,
         synonyms=() if item.choices else tuple(_items(entry.labels)),
         hints=tuple(hints),

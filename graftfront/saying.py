@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from babel import Locale
@@ -16,6 +16,7 @@ from graftcore.errors import GraftError, Location
 from graftcore.expressions import Expression, walk
 from graftcore.programs import MAX_DECIMALS, NO_RESULT, PROBLEMS, Branch, Field, Say
 from graftfront.document import Document, Path
+from graftfront.echo import ECHO
 from graftfront.manners import marks_in
 from graftfront.parser import Names, Parser
 from graftfront.values import (
@@ -33,6 +34,7 @@ from graftlang.algebra import Expr, Unbounded
 from graftlang.analysis import LEAVES, spoken
 
 Part = str | Field[Expression]
+Parsed = tuple[str, str | None, str | None, str | None]  # text, and a field's name and format
 _FORMAT = re.compile(r"(\+)?(?:(,)|0([1-9][0-9]?))?(?:\.(\d+)([f%])|d)")
 _FIELD = re.compile(r"[^\W\d]\w*(\.\w+|\[[^\]]+\])*")
 _BRACES_FIX = "write a field as {name:.2f}, and a plain brace as {{ or }}"
@@ -49,8 +51,15 @@ _MAX_WIDTH = 12
 
 class Saying:
     def __init__(
-        self, document: Document, names: Names, locale: Locale | None, refusal: str
+        self,
+        document: Document,
+        names: Names,
+        locale: Locale | None,
+        refusal: str,
+        echo: Callable[[], str],
     ) -> None:
+        """`echo` writes out `{inputs}`."""
+        self._echo = cache(echo)
         self._document, self._names, self._locale, self._refusal = document, names, locale, refusal
         self._apply, self._values = names.apply, Values(names.apply)
         self._lacks: dict[tuple[Expression, Expression], Expression | None] = {}
@@ -85,7 +94,7 @@ class Saying:
             message = f"`say` has unmatched braces ({error})"
             raise GraftError(message, self._document.at(*path), _BRACES_FIX) from error
         parts: list[Part] = []
-        for literal, name, spec, conversion in parsed:
+        for literal, name, spec, conversion in self._with_echo(parsed):
             extend(parts, literal)
             if name is None:
                 continue
@@ -99,6 +108,17 @@ class Saying:
                 raise GraftError(str(error), where) from error
         self._refuse_lacking([part.expr for part in parts if isinstance(part, Field)], when)
         return tuple(parts)
+
+    def _with_echo(self, parsed: Sequence[Parsed]) -> Iterator[Parsed]:
+        """A source's own name `inputs` keeps its meaning."""
+        names = self._names
+        taken = (*names.definitions, *names.tables, *(item.name for item in names.inputs))
+        for piece in parsed:
+            if piece[1:] == (ECHO, "", None) and names.inputs and ECHO not in taken:
+                yield piece[0], None, None, None
+                yield from string.Formatter().parse(self._echo())
+            else:
+                yield piece
 
     def _folded(self, part: Part) -> Part:
         analysis = self._names.analysis

@@ -33,6 +33,7 @@ from graftcore.programs import (
 from graftfront.answers import Exchange
 from graftfront.dialects import TODAY, Dialect
 from graftfront.document import Document
+from graftfront.echo import echo_of
 from graftfront.glossary import find_entry, inherit
 from graftfront.inputs import listed, require_distinct_labels
 from graftfront.lint import lint
@@ -408,7 +409,14 @@ def _borrow(
 
 
 def _read_say(source: Source) -> None:
-    saying = Saying(source.document, source.names, source.locale, source.refusal)
+    def define(name: str, text: str) -> str:
+        while name in (*source.lets, *source.tables, *(item.name for item in source.inputs)):
+            name += "_"
+        _define(source, name, text, lambda _: source.document.at("say"), TODAY)
+        return name
+
+    echo = partial(echo_of, source.inputs, source.row_tables, define)
+    saying = Saying(source.document, source.names, source.locale, source.refusal, echo)
     source.parts, source.branches, source.whens = [*saying.say], saying.branches, saying.whens
     source.say = [_in_floats(source, part) for part in saying.say]
 

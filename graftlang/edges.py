@@ -13,6 +13,7 @@ from graftlang import lookups, wholes
 from graftlang.analysis import INPUT, constant, evaluate, exactly
 from graftlang.numbers import as_typed
 from graftlang.operations import COMPARISONS, ROUNDINGS
+from graftlang.units import base_unit
 
 Point = tuple[Fraction, ...]  # each input's value in its base unit, or as it is held
 MAX_THRESHOLDS = 16
@@ -42,15 +43,19 @@ def written(value: Fraction) -> str:
 
 
 def plain_entry(program: Program, item: Input, value: Fraction) -> str:
-    """The line of a prompt that gives an input."""
+    """The line of a prompt that gives an input, with its unit if it could have another."""
     if is_whole(item):
         return wholes.entry(item, int(value))
     if item.choices:
         return item.choices[int(value)][1][0]
     label = min(item.labels, key=lambda label: label.startswith("{}"))
-    return as_typed(
-        (label if "{}" in label else label + ": {}").replace("{}", written(value)), program
-    )
+    form = label if "{}" in label else f"{label}: {{}} {unit_to_state(program, item)}".strip()
+    return as_typed(form.replace("{}", written(value)), program)
+
+
+def unit_to_state(program: Program, item: Input) -> str:
+    """The base unit, if the program may ask about a bare number."""
+    return base_unit(item) if isinstance(program, Formula) and not program.guesses else ""
 
 
 def as_read(item: Input, value: Fraction | int) -> float | str:

@@ -17,5 +17,19 @@ def plain_form(question: str) -> str:
     return normal_form(question).rstrip(" .?!") or question
 
 
+def inflections(phrase: str) -> list[str]:
+    """Other forms in which a formula's phrase counts: `monthly payments`, `fib 4`, `returning`."""
+    forms = [phrase.replace("-", " "), phrase.replace("-", "")] if "-" in phrase[1:] else []
+    if re.search(r"(?<![A-Za-z'’])[A-Za-z][a-z]{2,}$", phrase) and not phrase.endswith("s"):
+        stem = re.sub("(?<=[^aeiou])y$", "i", phrase)
+        forms.append(stem + "es" if re.search("(i|x|z|ch|sh)$", stem) else phrase + "s")
+        forms += [stem.removesuffix("e") + "ed", phrase.removesuffix("e") + "ing"] * (
+            " " not in phrase
+        )
+    elif re.search("[a-z]{3}s$", phrase) and " " in phrase:
+        forms.append(phrase[:-1])
+    return forms
+
+
 def without_numbers(question: str) -> str:
     return " ".join(word for word in question.split() if not re.match(r"\W*\d", word)) or question

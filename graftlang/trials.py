@@ -76,5 +76,6 @@ def _unmet(program: Program, step: Step, reply: Reply) -> str:
         names = (item.spoken_name for item in program.inputs if item.name in wanted)
         is_met = all(name in (reply.answer or "") for name in names)
     else:
-        is_met = reply.program == program.name and wanted.items() <= reply.faults.items()
+        faults = {n: "ambiguous" if f == "no unit" else f for n, f in reply.faults.items()}
+        is_met = reply.program == program.name and wanted.items() <= faults.items()
     return ", ".join(f"{name} to be {fault}" for name, fault in wanted.items()) * (not is_met)

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from graftcore.linear import TRUE, ZERO, Linear
+from graftcore.linear import ZERO, Linear
 from graftcore.programs import FixedAnswer, Formula
 from graftrt.codes import Code
 from graftrt.gathering.memory import Memory
 from graftrt.meaning.circuit import Meaning
+from graftrt.reader import Reader
 from graftrt.text.lexer import Lexer
 from graftrt.text.scope import UNLATCHED_LENGTH, Phrases
 from graftrt.text.turns import Turns
@@ -52,23 +53,20 @@ class Arbiter:
         wiring.exclusive(self.on.values())
         self._given: Mapping[str, Linear] = {}
 
-    def choose_formula(
-        self, given: Mapping[str, Linear], hinted: Mapping[str, Conditions]
-    ) -> Mapping[str, Linear]:
+    def choose_formula(self, reader: Reader) -> Mapping[str, Linear]:
         """Returns whether this turn itself asks for each.
 
-        `given` says which have an input in the turn. One alone finds that out later. Any of
-        `hinted` says that one may be meant, which is enough if no other program answers.
+        A number or a near name is enough for a formula that is named, if no other program answers.
         """
+        given, hinted, keeps = self._weigh(reader)
         phrases, meaning, contest = self.phrases, self.meaning, _Contest(self._wiring, "formula")
         asks: dict[str, Conditions] = {}
         self._given = given
         conversing = [p.name for p in self._programs if isinstance(p, Formula) and p.converses]
         on = {n: self._wiring.channel(f"named {n}") for n in self.on} if conversing else self.on
         if phrases:
-            asks = {
-                n: [*phrases.asks(n), given.get(n, TRUE)] for n in self.on if n in phrases.named
-            }
+            phrases.is_quoted = phrases.is_quoted or reader.signs["quotes"]
+            asks = {n: [*phrases.asks(n), given[n]] for n in self.on if n in phrases.named}
             for name in (name for name in self._ranked if name in asks):
                 contest.tier([(asks[name], on[name])])
             for is_strict in (True, False)[not phrases.valued :]:
@@ -80,23 +78,55 @@ class Arbiter:
                 for name, conditions in own.items():
                     contest.tier([(conditions, on[name])])
         alike = [name for name in self.on if name not in asks]
-        unsure = {name: hinted[name] for name in asks if hinted[name]}
-        for conditions, _ in self._fixed_by_phrase() if alike or unsure else ():
+        for conditions, _ in self._fixed_by_phrase():
             contest.tier([(conditions, ZERO)])
-        if meaning and alike:
-            contest.tier([(meaning.matches((n, 0), meaning.meant), on[n]) for n in alike])
-        if meaning and unsure:
+        if meaning:
+            for signs in (given, hinted) if alike else ():
+                contest.tier(
+                    [([*meaning.matches((n, 0), meaning.meant), signs[n]], on[n]) for n in alike]
+                )
             others = [answer for answer in meaning.answers if answer[0] not in alike]
             contest.tier([(meaning.matches(answer, meaning.meant), ZERO) for answer in others])
-        for name, flags in unsure.items():
-            for flag in flags:
-                contest.tier([([*asks[name][:-1], flag], on[name])])
+        for name, conditions in asks.items():
+            contest.tier([([*conditions[:-1], hinted[name]], on[name])])
+        contest.rest(write=(unclaimed := self._wiring.channel("unclaimed")))
         contest.close()
         if conversing:
-            stopped = phrases.stopped if phrases else {}
-            follows = {name: [given[name], 1 - stopped.get(name, ZERO)] for name in conversing}
+            follows = {
+                name: [
+                    [*own, 1 - (phrases.stops(name) if phrases else ZERO)]
+                    for own in ([given[name]], [1 - given[name], keeps[name], unclaimed])
+                ]
+                for name in conversing
+            }
             Memory(self._turns).carry_on(on, follows, self.on)
         return on
+
+    def _weigh(self, reader: Reader) -> list[dict[str, Linear]]:
+        """For each formula: the turn holds an input, may hold one, or is about its last answer."""
+        wiring, signs, bank = (
+            self._wiring,
+            reader.signs,
+            self._wiring.gates("weigh turn", late=True),
+        )
+        given, hinted, keeps = (
+            {name: wiring.channel(f"{stem} {name}") for name in self.on}
+            for stem in ("given", "hinted", "keeps")
+        )
+        number, cue, is_short = signs["has_number"], signs["cue"], self._turns.is_short
+        for name in self.on:
+            named, valued, maybe = (
+                own[name] for own in (reader.named, reader.valued, reader.maybe)
+            )
+            for flag, options in (
+                (given[name], [[valued], [1 - valued, named, number]]),
+                (hinted[name], [[number], [1 - number, maybe]]),
+                (keeps[name], [[is_short, cue], [is_short, 1 - cue, named]]),
+                (keeps[name], [[is_short, 1 - cue - named, number, 1 - signs["unknown"]]]),
+            ):
+                for conditions in filter(all, options):
+                    bank.when(conditions, flag)
+        return [given, hinted, keeps]
 
     def has_input(self, name: str) -> Linear:
         return self._given.get(name, ZERO)
@@ -157,7 +187,7 @@ class _Contest:
 
     def __init__(self, wiring: Wiring, stem: str, taken: Linear = ZERO) -> None:
         self._wiring, self._stem, self._taken = wiring, stem, taken
-        self._claims = self._wiring.gates(f"claim {stem}")
+        self._claims = self._wiring.gates(f"claim {stem}", late=True)
         self._writes: list[tuple[Conditions, Linear, list[tuple[Linear, Linear]]]] = []
 
     @property
@@ -175,11 +205,11 @@ class _Contest:
             self._writes.append(([*conditions, 1 - self._taken], write, [*copies]))
         self._taken += flag * bool(claims)
 
-    def rest(self, copies: Sequence[tuple[Linear, Linear]]) -> None:
-        self._writes.append(([1 - self._taken], ZERO, [*copies]))
+    def rest(self, copies: Sequence[tuple[Linear, Linear]] = (), write: Linear = ZERO) -> None:
+        self._writes.append(([1 - self._taken], write, [*copies]))
 
     def close(self) -> None:
-        bank = self._wiring.gates(f"select {self._stem}", late=self._stem == "answer")
+        bank = self._wiring.gates(f"select {self._stem}", late=True)
         for conditions, write, copies in self._writes:
             bank.when(conditions, write)
             bank.copy(

@@ -18,15 +18,13 @@ from graftrt.facts import add_facts
 from graftrt.gathering.fetching import Slots
 from graftrt.gathering.ranges import check_ranges
 from graftrt.gathering.slots import Slot, whole_digits
-from graftrt.reading.glossary import Glossary
+from graftrt.reader import Reader
 from graftrt.reading.numerals import Notation
-from graftrt.reading.reader import Reader
 from graftrt.speech.answers import Answers
 from graftrt.speech.emitter import Emitter
 from graftrt.text.lexer import Lexer
 from graftrt.text.scope import UNLATCHED_LENGTH
 from graftrt.text.turns import MAX_CONTEXT, Turns
-from graftrt.values.whole_inputs import WholeInputs
 from graftrt.wiring import Wiring
 
 _MIN_WHOLE_DIGITS = 6
@@ -40,7 +38,7 @@ class Assembly:
     # These show, to someone who watches the channels, who speaks and what was read.
     speakers: dict[Answer, Conditions] = field(default_factory=dict)
     arbiter: Arbiter | None = None
-    glossary: Glossary | None = None
+    reader: Reader | None = None
 
 
 @contextmanager
@@ -108,12 +106,16 @@ def _add_answers(
     scripts, formula_speaks = [], ZERO
     if formulas:
         lexer.soundness.test_sums()
-        assembly.glossary = Glossary(vocabulary, formulas)
-        slots = _read_inputs(lexer, turns, arbiter, assembly.glossary, formulas)
+        quotes = arbiter.phrases.quotes if arbiter.phrases else ZERO
+        assembly.reader = Reader(lexer, turns, formulas, _notation(formulas), quotes)
+        wiring.instruction = "read"
+        slots = Slots(turns, assembly.reader, arbiter.on, formulas)
+        slots.fetch(arbiter.choose_formula(assembly.reader))
+        check_ranges(wiring, slots.all, arbiter.on, assembly.reader.signs["stray_unit"])
         answers = Answers(lexer, turns, arbiter.on, slots, formulas, keeps_values)
         assembly.slots, assembly.results, scripts = slots.all, answers.results, answers.scripts
         formula_speaks = answers.speaks
-        assembly.speakers = {(name, 0): [on, 1 - slots.nothing] for name, on in arbiter.on.items()}
+        assembly.speakers = {(name, 0): [on] for name, on in arbiter.on.items()}
     length, wordiest = max(lengths + [(script.length, script.program) for script in scripts])
     if length > MAX_ANSWER_TOKENS + len(vocabulary.no_thoughts):
         raise GraftError(
@@ -133,19 +135,6 @@ def _add_answers(
     lexer.close()
 
 
-def _read_inputs(
-    lexer: Lexer, turns: Turns, arbiter: Arbiter, glossary: Glossary, programs: Sequence[Formula]
-) -> Slots:
-    wiring = lexer.wiring
+def _notation(programs: Sequence[Formula]) -> Notation:
     most = max(_MIN_WHOLE_DIGITS, *(whole_digits(item) for p in programs for item in p.inputs))
-    marks = {program.marks[1] for program in programs}
-    notation = Notation(most + most % 2, marks)
-    reader = Reader(lexer, notation, glossary) if glossary.inputs else None
-    wholes = WholeInputs(lexer, turns, programs)
-    wiring.instruction = "read"
-    slots = Slots(lexer, turns, on := arbiter.on, glossary, programs)
-    hinted = {name: [f for (own, _), f in wholes.hinted.items() if own == name] for name in on}
-    slots.fetch(reader, wholes, arbiter.choose_formula(slots.given(reader, wholes), hinted))
-    for slot in slots.all:
-        check_ranges(wiring, slot, on)
-    return slots
+    return Notation(most + most % 2, {program.marks[1] for program in programs})

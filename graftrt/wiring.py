@@ -112,6 +112,7 @@ class Wiring(Circuit):
     idle: Linear = ZERO  # on where none of those is
     promised: dict[Linear, float] = field(default_factory=dict)  # bounds that types do not show
     graded: set[str] = field(default_factory=set)  # read by gates that need no sharp corner
+    rough: set[str] = field(default_factory=set)  # small, and read only as conditions
     _groups: dict[str, str] = field(default_factory=dict)
 
     def channel(self, name: str, kind: ChannelType = FLAG) -> Linear:

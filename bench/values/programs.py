@@ -108,7 +108,11 @@ class RandomProgram:
         }
         day = given["start"].strftime(rng.choice(["%Y-%m-%d", "%d %B %Y", "%b %d, %Y"]))
         parts = [f"balance {given['sum_due']}", f"count {given['count']}", f"start {day}"]
-        parts += [f"code {given['code']}", given["item"], "not " * (not given["urgent"]) + "urgent"]
+        parts += [
+            f"code {given['code']}",
+            given["item"],
+            f"urgent: {'yes' if given['urgent'] else 'no'}",
+        ]
         with localcontext(prec=60):
             answer = self._answer(given)
         return Case(f"{self.name}: {', '.join(rng.sample(parts, len(parts)))}", answer)

@@ -20,7 +20,6 @@ from graftcore import fact_table
 from graftcore.fact_table import LANES, LEVELS, MARK_LANE, SUMMED, Arrays, Reading
 from graftio.models.vocabulary import Vocabulary, is_word
 from graftrt.meaning.words import words_of
-from graftrt.reading.words import split_words
 
 # These tell "works for" from "works as", so each has a lane of its own.
 ASKING_WORDS = "who where when".split()
@@ -33,10 +32,10 @@ ENDINGS = "is was|:|in at|of|a an|the|by|for|on|to|as|from".split("|")
 _LENGTH = 13  # of a word's meaning
 _MAX_ABBREVIATION = 3
 # An answer does not come straight after these: "was born" goes on with "in".
-_UNFINISHED = split_words(
+_UNFINISHED = frozenset(
     """, and but who which born died located situated based headquartered employed lives lived
     resides works worked belongs originated originates comes hails aired premiered native citizen
-    member known owned produced manufactured written"""
+    member known owned produced manufactured written""".split()
 )
 
 

@@ -7,14 +7,17 @@ from typing import TypedDict
 
 import numpy as np
 
-from graftcore.programs import WHOLES, FixedAnswer, Program
+from graftcore.programs import NUMERALS, FixedAnswer, Program
+from graftrt.grammar.lexicon import Use
+from graftrt.grammar.matching import words_in
 from graftrt.meaning.circuit import Meaning
 from graftrt.meaning.fit import DAMPING
 from graftrt.meaning.gate import MAX_TURN_TOKENS
+from graftrt.reading.entries import label_role
 from graftrt.simulator import Outcome, Simulator
 
 _RIVALS, _WORDS = 4, 4
-_LABEL_TOKENS = 14
+_LABEL_WORDS = 8
 
 
 class Rival(TypedDict):
@@ -108,35 +111,29 @@ def _likenesses(simulator: Simulator, meaning: Meaning, outcome: Outcome) -> Ite
 def _words_read(
     simulator: Simulator, program: Program, outcome: Outcome
 ) -> Iterator[tuple[str, list[str]]]:
-    glossary, state, vocabulary = simulator.assembly.glossary, outcome.state, simulator.vocabulary
-    classes = [vocabulary.classes[token] for token in outcome.prompt]
-    for index, item in enumerate(program.inputs):
-        if not glossary or item.kind in WHOLES:
-            continue
-        bits = glossary.tags.bits[quantity := glossary.quantity((program.name, index))]
-        ends = np.flatnonzero(
-            np.all([state[f"reading tag:{n}"] for n, bit in enumerate(bits) if bit], axis=0)
+    if not (reader := simulator.assembly.reader):
+        return
+    turn, quantities = np.flatnonzero(outcome.state["user turn"])[-1], reader.quantities
+    words = words_in(outcome.prompt, reader.entries.lexicon, reader.words.traits)
+    words = [word for word in words if word.after > turn + 1]
+    starts = [turn + 1, *(word.after for word in words)]
+
+    def text(first: int, end: int) -> str:
+        return simulator.vocabulary.decode(outcome.prompt[starts[first] : starts[end]]).strip(
+            " ,.;"
         )
-        own = {
-            pattern
-            for pattern, entry in glossary.leads.items()
-            if any(
-                m and glossary.quantity(m[0][:2]) == quantity
-                for m in (entry.label, entry.second, entry.choice)
-            )
-        }
-        spans: dict[int, int] = {}
-        for end in ends[ends > np.flatnonzero(state["user turn"])[-1]]:
-            numbers = np.flatnonzero(state["start"][: 0 if item.choices else end])[-1:]
-            last = int(numbers[0]) if len(numbers) else end
-            starts = (
-                first
-                for stop in range(last, max(last - _LABEL_TOKENS, 0), -1)
-                for first in range(max(stop - _LABEL_TOKENS, 0), stop)
-                if tuple(classes[first:stop]) in own
-            )
-            spans[next(starts, last)] = end
-        yield (
-            item.name,
-            [vocabulary.decode(outcome.prompt[a:b]).strip(" ,.;") for a, b in spans.items()],
-        )
+
+    for slot, item in enumerate(program.inputs):
+        use, spans = Use(program.name, slot), dict[int, int]()
+        for place, word in enumerate(words):
+            if any(own.use == use for own in word.entry.meaning.outcomes):
+                spans[place] = place + 1
+            if item.kind not in NUMERALS or not reader.readings:
+                continue
+            tag = quantities.tags.write(quantities.quantity(use), reader.readings.reading.name.tags)
+            if outcome.read(tag, word.after) == quantities.tags.weight:
+                near = range(place - 1, max(place - _LABEL_WORDS, 0) - 1, -1)
+                roles = (label_role(use), "NUMBER", "FRACTION")
+                firsts = (n for role in roles for n in near if role in words[n].entry.roles)
+                spans[next(firsts, place - 1)] = place
+        yield item.name, [text(first, end) for first, end in spans.items()]

@@ -66,7 +66,7 @@ def _scope(source: Source) -> Iterator[Listed]:
 
 def _reading(source: Source) -> Iterator[Listed]:
     if source.inputs:
-        claim = "a number's last digit holds its value"
+        claim = "the token after a value holds its digits, or its option"
         yield _listed("bits", "BITS", "mlp", ["window"], "number", claim)
         claim = "every input that is given is found"
         yield _listed("bind", "BIND", "attn+mlp", ["window", "number"], "reading", claim)

@@ -148,7 +148,7 @@ class LlamaCppEngine:
         prompt = (
             content
             if isinstance(content, str)
-            else self._call("apply-template", {"messages": content})["prompt"]
+            else self.call("apply-template", {"messages": content})["prompt"]
         )
         request: dict[str, Any] = {
             "prompt": prompt,
@@ -159,18 +159,18 @@ class LlamaCppEngine:
         }
         while request["n_predict"]:
             try:
-                return self._call("completion", request)
+                return self.call("completion", request)
             except _Undecodable:  # keep as much of the answer as the server will give
                 request["n_predict"] //= 2
         return {"content": "", "tokens": []}
 
     def _is_ready(self) -> bool:
         try:
-            return bool(self._call("health", None))
+            return bool(self.call("health", None))
         except GraftError:
             return False
 
-    def _call(self, route: str, body: Any) -> Any:
+    def call(self, route: str, body: Any) -> Any:
         # It drops a connection that has been idle, so none is kept.
         headers = {"Authorization": f"Bearer {self._key}", "Connection": "close"}
         try:

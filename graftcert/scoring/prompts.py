@@ -30,7 +30,7 @@ from graftcore.programs import (
 from graftio.models.vocabulary import OPENING_QUOTES, Chat
 from graftlang import edges, fixed_form, wholes
 from graftlang.numbers import as_typed
-from graftlang.phrases import without_numbers
+from graftlang.phrases import inflections, without_numbers
 from graftlang.units import accepted_units, unit_of
 
 _FRAMES = ("{}?", "Work out the {}.", "Please give me the {} for this.", "I need the {}, thanks.")
@@ -39,6 +39,10 @@ _ASIDES = (
     "Seen on ward 7, bed 12.",
     "Form B12 was signed in 2019.",
     "Call 555-0142 if unsure.",
+)
+_NUMBER = (
+    r"[0-9]|\b(zero|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|dozen|hundred"
+    r"|thousand|million|(thir|four|for|fif|six|seven|eigh|nine|twen)(teen|ty))\b"
 )
 _SYSTEMS = ("Be brief.", "You are a careful assistant. Today is 4 May.")
 _UNASKED = ["Name a colour.", "Zzz.", "Spell out the word giraffe."]
@@ -174,7 +178,9 @@ def is_in_scope(programs: Sequence[Program], text: str) -> bool:
         if isinstance(program, InPlaceProgram) and text.startswith(openings):
             return True
         quotes = OPENING_QUOTES if program.scope.ignore_quoted else ""
-        asked = any(_holds(text, phrase, quotes) for phrase in program.scope.phrases)
+        is_wary = isinstance(program, Formula) and not program.guesses
+        forms = [form for p in program.scope.phrases for form in (p, *inflections(p) * is_wary)]
+        asked = any(_holds(text, form, quotes) for form in forms)
         if not asked or any(_holds(text, phrase) for phrase in program.scope.unless):
             continue
         labels = [label.removeprefix("{}") for item in program.inputs for label in item.labels]
@@ -186,10 +192,17 @@ def is_in_scope(programs: Sequence[Program], text: str) -> bool:
         if (
             not program.inputs
             or whole_inputs(program.inputs)
+            or (is_wary and _has_number(text, forms))
             or any(_holds(text.replace("_", " "), p.replace("_", " ")) for p in phrases)
         ):
             return True
     return False
+
+
+def _has_number(text: str, names: Sequence[str]) -> bool:
+    """Other than in a program's name, such as FIB-4."""
+    others = re.sub("|".join(map(re.escape, sorted(names, key=len)[::-1])), "", text, flags=re.I)
+    return bool(re.search(_NUMBER, others, re.I))
 
 
 def _holds(text: str, phrase: str, not_after: str = "") -> bool:
@@ -240,23 +253,28 @@ def _data(program: Program, rng: random.Random) -> tuple[str, dict[str, float | 
         elif is_whole(item):
             value = wholes.drawn(item, rng)
             inputs[item.name] = wholes.shown(item, value)
-            written.append(wholes.entry(item, value, rng) + "." * (separator == " "))
+            # In a list, "absent" may or may not reach the findings before it.
+            is_plain = (
+                item.kind is Kind.FLAG and isinstance(program, Formula) and not program.guesses
+            )
+            text = wholes.entry(item, value, None if is_plain else rng)
+            written.append(text + "." * (separator == " "))
         elif item.choices:
             inputs[item.name], phrases = rng.choice(item.choices)
             written.append(rng.choice(phrases) + "." * (separator == " "))
         else:
-            text, inputs[item.name] = _entry(item, entry, rng)
+            text, inputs[item.name] = _entry(item, entry, edges.unit_to_state(program, item), rng)
             written.append(
                 as_typed(text, program) + "." * (separator == " " and not text.endswith("."))
             )
     return frame.format(separator.join(written)), inputs
 
 
-def _entry(item: Input, entry: str, rng: random.Random) -> tuple[str, float]:
+def _entry(item: Input, entry: str, base_unit: str, rng: random.Random) -> tuple[str, float]:
     leading = [label for label in item.labels if not label.startswith("{}")]
     label = rng.choice(leading if leading and " was " in entry else item.labels)
     units = [unit for unit in item.units if item.kind is Kind.NUMBER or unit[1] == 1]
-    unit, factor = rng.choice([("", 1.0), *units, *units])
+    unit, factor = rng.choice([(base_unit, 1.0), *units, *units])
     if label.startswith("{}"):
         unit, factor = "", _implied_factor(item, label)
     low, high = (end / factor for end in item.range)

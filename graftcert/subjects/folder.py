@@ -10,10 +10,9 @@ from typing import Any
 from graftcert.certificate import Binding
 from graftcert.engines.transformers import TransformersEngine
 from graftcert.proof.settings import stray_files
-from graftcert.subjects.subject import NoGraft, Subject
+from graftcert.subjects.subject import NoGraft, Subject, as_linked
 from graftcore.errors import GraftError, first_line
 from graftcore.families import Role
-from graftfront.recipes import with_program
 from graftio.file_names import BASE_CONFIG, BASE_NORMS, CONFIG, RECORD
 from graftio.files import file_digest
 from graftio.formats.delta import Delta
@@ -35,7 +34,7 @@ class Folder(Subject):
         if self._linked.record is None:
             raise NoGraft(f"{model} holds no graft", fix="pass a model that graftld wrote")
         self.record, self.path = self._linked.record, self._linked.checkpoint.folder
-        self.deltas = list(map(with_program, self._linked.deltas))
+        self.deltas = as_linked(self._linked.deltas, self.record)
         if "edits" in self.record["map"]:
             self.undo_method += " and the original slices"
 

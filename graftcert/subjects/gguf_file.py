@@ -16,11 +16,10 @@ from graftcert.certificate import Binding
 from graftcert.engines.engine import Engine
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.proof.weights import PLAIN, Key
-from graftcert.subjects.subject import Subject
+from graftcert.subjects.subject import Subject, as_linked
 from graftcore import __version__
 from graftcore.errors import GraftError
 from graftcore.families import LAYER_KINDS, Role
-from graftfront.recipes import with_program
 from graftio.files import file_digest
 from graftio.formats.delta import Delta
 from graftio.formats.gguf_record import linked_in, open_gguf
@@ -41,7 +40,7 @@ class Gguf(Subject):
         super().__init__(base, scratch, device)
         self.path, self._reader = path, open_gguf(path)
         self.record, deltas = linked_in(self._reader, str(path))
-        self.deltas = list(map(with_program, deltas))
+        self.deltas = as_linked(deltas, self.record)
         self._options = self.record.get("gguf", GgufOptions(quant=None, uniform=False))
         self._quant = self._options["quant"]
         self.dtypes = (f"llama.cpp {self._quant or 'unquantised'}",)

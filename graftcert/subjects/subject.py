@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,15 +16,30 @@ from graftcert.engines.engine import Engine
 from graftcert.proof.checker import prove_settings
 from graftcert.proof.weights import Weights, open_weights
 from graftcore.errors import GraftError
+from graftcore.programs import Formula
+from graftfront.recipes import with_program
 from graftio.formats.delta import Delta
 from graftio.formats.link_record import LinkRecord
 from graftio.models.host import Host
 from graftio.models.tensors import Tensors
 from graftld.api import link
 
+FIRST_VERSION = "0.1.0"
+
 
 class NoGraft(GraftError):
     """The model is readable, but nothing is linked into it."""
+
+
+def as_linked(deltas: Sequence[Delta], record: LinkRecord) -> list[Delta]:
+    """Which prompts a formula must answer, and which it must leave, goes by who linked it."""
+
+    def marked(delta: Delta) -> Delta:
+        if not (record["linker"].startswith(FIRST_VERSION) and isinstance(delta.program, Formula)):
+            return delta
+        return replace(delta, program=replace(delta.program, guesses=True))
+
+    return [marked(with_program(delta)) for delta in deltas]
 
 
 class Subject(ABC):

@@ -201,6 +201,12 @@ class Vocabulary:
         before = self.prompt(chat)[: self.turn_start([*chat[:2], *user_turn("Q")], 2)]
         return before[len(before) - 1 - before[::-1].index(self.markers.end) :]
 
+    @cached_property
+    def before_answer(self) -> Tokens:
+        """From the user's last word to the end of the answer's header."""
+        prompt, other = (self.up_to_header(self.prompt(user_turn(text))) for text in ("1", "2"))
+        return prompt[len(prompt) - len(os.path.commonprefix([prompt[::-1], other[::-1]])) :]
+
     @property
     def adds_bos(self) -> bool:
         return bool(self.tokenizer("a")["input_ids"][0] == self.tokenizer.bos_token_id)

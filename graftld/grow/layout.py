@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement, count
+from itertools import combinations_with_replacement, count, islice
 from math import isqrt, lcm
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from graftcore.families import Shape
 from graftcore.linear import ONE, TRUE, ZERO, channel
 from graftcore.opcodes import Bank, Fetch, Neuron, RowNeuron
+from graftld.grow.narrowing import Narrowing, Span
 from graftld.grow.schedule import Task, schedule
 from graftrt.soundness import SpreadSums
 from graftrt.wiring import MAX_WHOLE, Wiring
@@ -31,6 +32,10 @@ class Life:
     cleared: int  # the MLP that reads the channel last, or the next one, subtracts it
     free: int = 0  # when its column may be written again
     programs: frozenset[str] = frozenset()  # of a register; other channels are everyone's
+
+    @property
+    def is_cleared_twice(self) -> bool:
+        return self.free > self.cleared + 1
 
 
 @dataclass
@@ -84,13 +89,19 @@ def lay_out(circuit: Wiring, tasks: list[Task], host: Shape, multiple: int = 1) 
         for time, extra in spare.items():
             for near in (time - 2, time, time + 2):
                 room[near] = max(room[near], extra + BLOCK // 2)
+    if circuit.running:  # only formulas are wide
+        _narrow(circuit, tasks, host.kv_heads, capacity - BLOCK)
+        if multiple == BLOCK:
+            _leave_a_layer_without_attention(tasks)
+        lives = _lives(circuit, tasks)
     layers = [Layer([], []) for _ in range(max(task.layer for task in tasks) + 1)]
     for task in tasks:
         if isinstance(task.op, Bank):
             layers[task.layer].banks.append(task.op)
         else:
             layers[task.layer].fetches.append(task.op)
-    for time, names in clearing.items():
+    shared = _share_columns(circuit, lives)
+    for time, names in _clearings(circuit, lives, host).items():
         neurons = [Neuron(TRUE, channel(name), -channel(name)) for name in names]
         for index, life in enumerate(lives.get(name) for name in names):
             if life and life.programs:
@@ -99,7 +110,7 @@ def lay_out(circuit: Wiring, tasks: list[Task], host: Shape, multiple: int = 1) 
 
     lasting = [*circuit.voice, ONE, ONE_LOW, *circuit.carried]
     fixed = {name: index for index, name in enumerate(lasting)}
-    shared = {name: len(fixed) + at for name, at in _share_columns(circuit, lives).items()}
+    shared = {name: len(fixed) + at for name, at in shared.items()}
     columns = {name: host.width + column for name, column in (fixed | shared).items()}
     used = max(columns.values()) + 1
     by_heads = host.family.width_by_heads or host.family.grows_as_llama
@@ -123,6 +134,28 @@ def lay_out(circuit: Wiring, tasks: list[Task], host: Shape, multiple: int = 1) 
     )
     ballast = dict(enumerate(_squares(width), used))
     return Layout(circuit, host, shape, layers, columns, lives, ballast, inserted)
+
+
+def _narrow(circuit: Wiring, tasks: list[Task], heads: int, neurons: int) -> None:
+    """The registers of several programs share columns in ways that a count does not show."""
+    writers, readers = (dict[str, list[Task]]() for _ in range(2))
+    for task in tasks:
+        for names, users in ((task.writes, writers), (task.reads, readers)):
+            for name in names:
+                users.setdefault(name, []).append(task)
+    ignored = {*circuit.voice, *circuit.carried, *circuit.idle.terms}
+    ignored |= {*circuit.registers} if len(circuit.running) > 1 else set()
+
+    def span(name: str) -> Span | None:
+        if name in ignored or name not in readers:
+            return None
+        written = min([task.time for task in writers.get(name, ())], default=_EMBEDDING)
+        cleared = max([task.time for task in readers[name]]) | 1
+        if name in circuit.registers or name in circuit.rough:
+            return written, cleared, cleared + (name in circuit.rough)
+        return written - written % 2, cleared, cleared + 3
+
+    Narrowing(tasks, span, heads, neurons).run()
 
 
 def _spread(layer: Layer, size: int) -> None:
@@ -169,7 +202,7 @@ def _clearings(circuit: Wiring, lives: dict[str, Life], host: Shape) -> dict[int
     end = max(life.cleared for life in lives.values())
     clearing: dict[int, list[str]] = {time: [] for time in range(1, end + 1, 2)}
     for name, life in lives.items():
-        for time in (life.cleared, life.cleared + 2)[: 1 if life.programs else 2]:
+        for time in (life.cleared, life.cleared + 2)[: 1 + life.is_cleared_twice]:
             clearing.get(time, []).append(name)
     for layer in range(VOICE_CLEARINGS * host.tied * bool(circuit.voice)):
         clearing[2 * layer + 1] += circuit.voice
@@ -177,10 +210,14 @@ def _clearings(circuit: Wiring, lives: dict[str, Life], host: Shape) -> dict[int
 
 
 def _share_columns(circuit: Wiring, lives: dict[str, Life]) -> dict[str, int]:
-    """Channels share a column in turn. Registers of one size also share it across programs."""
+    """Channels share a column in turn. Registers of one size also share it across programs.
+
+    A rough channel moves in as soon as another has been cleared once, which then has to do.
+    """
     programs = {name: index for index, name in enumerate(circuit.running)}
     free = np.full((len(lives), max(len(programs), 1)), 2 * _EMBEDDING)
     sizes, columns, used = np.zeros(len(lives)), {}, 0
+    rough: dict[int, Life] = {}  # the last tenant of each column, if it is such
     for name, life in sorted(lives.items(), key=lambda item: (item[1].written, -item[1].free)):
         own = [programs[program] for program in life.programs] or slice(None)
         size = circuit.size_class(name) if life.programs else 0
@@ -188,7 +225,16 @@ def _share_columns(circuit: Wiring, lives: dict[str, Life]) -> dict[str, int]:
         is_empty = free[:used].max(axis=1) <= start
         is_shared = (free[:used, own].max(axis=1) <= start) & (sizes[:used] == size) & ~is_empty
         found = [*np.flatnonzero(is_shared)[:1], *np.flatnonzero(is_empty)[:1], used]
+        if name in circuit.rough:
+            leaving = (
+                c for c, old in rough.items() if old.cleared <= life.written and old.free > start
+            )
+            found = [*islice(leaving, 1), *found]
         columns[name] = column = int(found[0])
+        if (old := rough.pop(column, None)) and old.free > start:
+            old.free = old.cleared
+        if name in circuit.rough:
+            rough[column] = life
         free[column, own], sizes[column], used = life.free, size, max(used, column + 1)
     return columns
 

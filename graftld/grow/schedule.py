@@ -53,6 +53,9 @@ def tasks_for(circuit: Circuit, shape: Shape) -> list[Task]:
             for t in task.after
         )
         task.urgency = max(steps, default=0)
+    # The window is wide, and can go only once all of it has come.
+    for task in (task for task in tasks if task.op.name == "window"):
+        task.urgency = max(other.urgency for other in tasks)
     return tasks
 
 
@@ -69,7 +72,7 @@ def schedule(tasks: list[Task], heads: int, room: Counter[int], neurons: int) ->
     for time in count():
         if not ready:
             break
-        candidates, ready = sorted(ready, key=lambda task: -task.urgency), []
+        candidates, ready = sorted(ready, key=_priority), []
         for task in candidates:
             if not fits(task, time):
                 ready.append(task)
@@ -87,6 +90,11 @@ def schedule(tasks: list[Task], heads: int, room: Counter[int], neurons: int) ->
             last = min((later.time - 1 for later in task.after), default=end)
             task.time = next((t for t in range(last, task.time, -1) if fits(task, t)), task.time)
             busy[task.time] += task.size
+
+
+def _priority(task: Task) -> tuple[bool, int]:
+    """A late bank adds channels, and any other tends to use some up."""
+    return task.op.late and isinstance(task.op, Bank), -task.urgency
 
 
 def schedule_faults(tasks: list[Task]) -> Iterator[str]:

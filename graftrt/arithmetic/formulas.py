@@ -12,13 +12,13 @@ from graftcore.contracts import RANGE_PROMISE, RELATIVE_PROMISE
 from graftcore.expressions import Expression
 from graftcore.linear import TRUE, ZERO, Linear
 from graftcore.opcodes import Bank
-from graftcore.programs import Field, Formula
+from graftcore.programs import Field, Formula, Say
 from graftlang.algebra import Unbounded
 from graftrt.arithmetic.lowering import Lowering
 from graftrt.arithmetic.machine import Machine
 from graftrt.arithmetic.numbers import Error, Number
 from graftrt.arithmetic.operands import Operand
-from graftrt.arithmetic.printing import Lookup, Piece, plain_digits, spell
+from graftrt.arithmetic.printing import Lookup, Piece, bare, plain_digits, spell
 from graftrt.gathering.slots import Slot, slots_for
 from graftrt.wiring import Wiring
 
@@ -37,6 +37,7 @@ class TooLarge(Unbounded):
 class Result:
     answers: list[tuple[Linear, list[Piece | Lookup]]]  # each with the flag that it is said
     numbers: dict[Field[Expression], Number]  # before rounding
+    bare: list[list[Piece]]  # of each answer, its first result as JSON writes it, if it has one
 
     @property
     def forms(self) -> list[Linear]:
@@ -52,13 +53,15 @@ class Result:
 def lower_formula(machine: Machine, program: Formula, slots: Sequence[Slot]) -> Result:
     machine.begin_program()
     operands = [Operand(machine, slot, program.name) for slot in slots[: len(program.inputs)]]
-    lowering, result, unmet = Lowering(machine, operands), Result([], {}), list[Linear]()
+    lowering, result, unmet = Lowering(machine, operands), Result([], {}, []), list[Linear]()
     for branch, say in zip([*program.branches, None], program.answers, strict=True):
         with _blaming("", machine):
             holds = lowering.condition(branch.when) if branch else TRUE
         pieces: list[Piece | Lookup] = []
         result.answers.append((machine.all_of(holds, *unmet), pieces))
+        result.bare.append([])
         unmet.append(1 - holds)
+        main = _main_field(program, say)
         for part in say:
             if isinstance(part, str):
                 pieces.append(Piece(part))
@@ -69,8 +72,19 @@ def lower_formula(machine: Machine, program: Formula, slots: Sequence[Slot]) -> 
                     continue
                 result.numbers[part] = number = lowering.number(part.expr, _aim(part))
                 machine.wiring.instruction = "digits"
-                pieces += spell(machine, part, number, program.marks)
+                pieces += (own := spell(machine, part, number, program.marks))
+                if part is main:
+                    result.bare[-1] = bare(own, program.marks)
     return result
+
+
+def _main_field(program: Formula, say: Say) -> Field[Expression] | None:
+    """The first number that is not an input, if there is one. Parts of a date are none."""
+    inputs = {item.name for item in program.inputs}
+    numbers = [p for p in say if isinstance(p, Field) and not (p.words or p.directive or p.width)]
+    return min(
+        (p for p in numbers if "[" not in p.name), key=lambda p: p.name in inputs, default=None
+    )
 
 
 def _aim(field: Field[Expression]) -> Error:

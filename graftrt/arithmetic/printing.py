@@ -49,6 +49,12 @@ def plain_digits(number: Number) -> list[Linear]:
     return [digits[p].form if p in digits else ZERO for p in range(max(digits, default=0) + 1)]
 
 
+def bare(pieces: Sequence[Piece], marks: tuple[str, str]) -> list[Piece]:
+    """A field with no thousands marked, and with a point."""
+    kept = (piece for piece in pieces if piece.text not in ("+", "%", marks[0]))
+    return [Piece(".") if piece.text == marks[1] else piece for piece in kept]
+
+
 def spell(
     machine: Machine, field: Field[Expression], number: Number, marks: tuple[str, str]
 ) -> list[Piece]:

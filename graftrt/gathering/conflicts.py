@@ -6,22 +6,23 @@ from collections.abc import Sequence
 
 from graftcore.channels import ChannelType
 from graftcore.linear import TRUE, Linear
-from graftcore.opcodes import At
-from graftrt.reading.lanes import NEARBY
-from graftrt.reading.reader import Reader
+from graftcore.opcodes import At, Latest
+from graftrt.reading.readings import Readings
 from graftrt.text.turns import Turns
 
 Lanes = Sequence[Linear]
+_NEARBY = Latest(32)
 
 
-def number_conflicts(turns: Turns, reader: Reader) -> list[Linear]:
+def number_conflicts(turns: Turns, readings: Readings) -> list[Linear]:
     """A number with no name may be meant to replace its neighbour."""
-    wiring, reading = turns.wiring, reader.reading
-    found, key = reading.name.flag, wiring.channel("neighbour key")
-    wiring.gates("mark neighbours").any(reader.closed - reader.orphan + turns.user, key)
-    neighbour = wiring.look("neighbour", NEARBY, key, [found, *reading.tags])
+    reading = readings.reading
+    found, key = reading.name.flag, readings.settled + turns.user
+    neighbour = turns.wiring.look("neighbour", _NEARBY, key, [found, *reading.tags])
     parts = [[found, *reading.number], reading.unit.all]
-    return conflicts(turns, "reading", reading.tags, parts, reading.doubt, reader.orphan, neighbour)
+    return conflicts(
+        turns, "reading", reading.tags, parts, reading.doubt, readings.revises, neighbour
+    )
 
 
 def conflicts(

@@ -2,171 +2,168 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
 
 from graftcore.channels import ChannelType
-from graftcore.linear import ZERO, Linear, dot, total
-from graftcore.programs import MAX_WHOLE_DIGITS, NUMERALS, WHOLES, Formula, Input
+from graftcore.linear import TRUE, ZERO, Linear, dot, total
+from graftcore.programs import MAX_DECIMALS, MAX_WHOLE_DIGITS, NUMERALS, Formula, Input, Kind
 from graftlang import units
-from graftrt.codes import Tags
 from graftrt.gathering.conflicts import conflicts, number_conflicts
-from graftrt.gathering.memory import Memory
+from graftrt.gathering.memory import Memory, Remembered, Terms
 from graftrt.gathering.slots import AMBIGUOUS, BAD_UNIT, MISSING, OUT_OF_RANGE, Slot, slots_for
-from graftrt.reading.glossary import MAYBE_INCHES, OTHER_SCALE, Glossary
+from graftrt.grammar.lexicon import Use
+from graftrt.reader import Reader
 from graftrt.reading.lanes import Unit
-from graftrt.reading.phrases import counts_rows
-from graftrt.reading.reader import Reader
-from graftrt.reading.words import VAGUE_COUNTS
-from graftrt.text.lexer import Lexer
-from graftrt.text.spelling import label_patterns
+from graftrt.reading.mentions import bits_for
+from graftrt.reading.quantities import OTHER_SCALE
+from graftrt.reading.readings import Readings
 from graftrt.text.turns import Turns
-from graftrt.values.whole_inputs import WholeInputs
 from graftrt.wiring import DIGIT, TRIT, Gates
 
-_EXCESS = ChannelType(0, 9 * MAX_WHOLE_DIGITS)  # the sum of the digits above an input's own
+_EXCESS = ChannelType(
+    0, 9 * (MAX_WHOLE_DIGITS + MAX_DECIMALS)
+)  # the sum of digits beyond an input's own
+_COUNT = ChannelType(0, 16)
 
 
 @dataclass(frozen=True)
 class _Lanes:
     """An input as attention brings it, with noise."""
 
-    marks: list[Linear]  # whether it is there, whether it is negative, and its sense
-    unit: list[Linear]
+    marks: list[Linear]  # whether it is there, is negative and has a unit, and then its sense
+    option: list[Linear]  # the bits of a choice
     digits: list[Linear]
-    notes: list[Linear]  # whether it has too many digits, is in conflict, and is at least mentioned
+    notes: list[Linear]  # counts: it has too many digits, is in conflict, is at least mentioned
+    unit: list[Linear]
 
     @property
     def groups(self) -> list[list[Linear]]:
-        return [self.marks, self.unit, self.digits, self.notes]
+        return [self.marks, self.option, self.digits, self.notes, self.unit]
 
 
 class Slots:
     def __init__(
-        self,
-        lexer: Lexer,
-        turns: Turns,
-        on: dict[str, Linear],
-        glossary: Glossary,
-        programs: Sequence[Formula],
+        self, turns: Turns, reader: Reader, on: dict[str, Linear], programs: Sequence[Formula]
     ) -> None:
-        self._wiring, self._lexer, self._turns = lexer.wiring, lexer, turns
-        self._glossary, self._on = glossary, on
-        self._programs = {program.name: program for program in programs}
+        self._wiring, self._turns, self._reader = turns.wiring, turns, reader
+        self._quantities, self._on = reader.quantities, on
         self._conversing = [program for program in programs if program.converses]
         self.all = slots_for(self._wiring, programs)
-        self.nothing = self._wiring.channel("nothing given")
+        # A follow-up that changes nothing, or has a number or a unit that no input took.
+        self.unclear = self._wiring.channel("not followed") * bool(self._conversing)
 
-    def given(self, reader: Reader | None, wholes: WholeInputs) -> dict[str, Linear]:
-        """For each program, whether the turn holds one of its inputs."""
-        if len(self._on) < 2 and not self._conversing:
-            return {}
-        given = self._given_numbers(reader) if reader else {}
-        bank = self._wiring.gates("any input")
-        for name, flag in wholes.given.items():
-            count, given[name] = flag + given.get(name, ZERO), self._wiring.channel(f"given {name}")
-            bank.any(count, given[name])
-        return given
-
-    def _given_numbers(self, reader: Reader) -> dict[str, Linear]:
-        wiring, glossary, name = self._wiring, self._glossary, reader.reading.name
-        key, flags = wiring.channel("input here"), wiring.several("input here", len(self._on))
-        own, bank = dict(zip(self._on, flags, strict=True)), wiring.gates("whose input")
-        bank.when([name.flag], key)
-        for quantity, bits in glossary.tags.bits.items():
-            users = [
-                own[slot[0]] for slot in glossary.inputs if glossary.quantity(slot) == quantity
-            ]
-            bank.when([tag for tag, bit in zip(name.tags, bits, strict=True) if bit], total(users))
-        return dict(zip(own, self._turns.any_of("given", key, flags), strict=True))
-
-    def fetch(
-        self, reader: Reader | None, wholes: WholeInputs, named: Mapping[str, Linear]
-    ) -> None:
+    def fetch(self, named: Mapping[str, Linear]) -> None:
         wiring, lanes = self._wiring, [self._lanes(slot) for slot in self.all]
-        if reader:
-            self._fetch_numbers(reader, lanes)
-            self._find_mentions([own.notes[2] for own in lanes])
-        self._fetch_wholes(wholes, lanes)
-        signs = [own.marks[0] for own in lanes] + [
-            lanes[n].notes[2] for n in {n for _, n in wholes.hinted}
-        ]
-        wiring.gates("count inputs").when([1 - total(signs)], self.nothing)
+        if self._reader.readings:
+            self._fetch_numbers(self._reader.readings, lanes)
+        self._fetch_wholes(lanes)
+        self._note_words(lanes)
         if self._conversing:
             lanes = self._remembered(lanes, named)
         for slot, own in zip(self.all, lanes, strict=True):
-            (present, negative, *sense), (too_long, conflict, mention) = own.marks, own.notes
+            (present, negative, *_), (too_long, conflict, mention) = own.marks, own.notes
             bank = wiring.gates(f"restore input {slot.index}")
             for source, digit in zip(own.digits, slot.digits.values(), strict=True):
-                bank.restore(source, digit)
+                if digit:
+                    bank.restore(source, digit)
             bank.when([negative], slot.early.negative)
             bank.when([1 - negative], slot.positive)
             bank.when([1 - present], slot.unread)
             bank.any(too_long, slot.too_long + slot.faults[OUT_OF_RANGE])
-            bank.when([conflict], slot.faults[AMBIGUOUS])
             # A default must not stand in for a value that is named but could not be read.
-            bank.when([mention, 1 - present], slot.faults[MISSING])
+            bank.any(mention - 32 * present, slot.faults[MISSING])
+            wiring.gates(f"note conflict {slot.index}").any(conflict, slot.faults[AMBIGUOUS])
             bank = wiring.gates(f"mark input {slot.index}")
             for program, item in slot.users.items():
-                self._mark(bank, slot, program, present, sense)
+                self._mark(bank, slot, program, own)
                 if item.kind in NUMERALS:
-                    self._mark_unit(bank, slot, program, own.unit)
-            wiring.gates(f"settle marks {slot.index}").copy([], slot.early.all, slot.marks.all)
+                    self._mark_unit(bank, slot, program, own)
+            early, marks = ([x.negative, x.defaulted, *x.choices] for x in (slot.early, slot.marks))
+            wiring.gates(f"settle marks {slot.index}").copy([], early, marks)
 
     def _lanes(self, slot: Slot) -> _Lanes:
-        wiring, glossary, stem = self._wiring, self._glossary, f"slot {slot.index}"
+        wiring, quantities, stem = self._wiring, self._quantities, f"slot {slot.index}"
+        bits = max(bits_for(item) * bool(item.choices) for item in slot.users.values())
         return _Lanes(
-            wiring.several(f"{stem} mark", 2)
-            + wiring.several(f"{stem} sense", glossary.senses.width, TRIT),
-            Unit.called(f"{stem} unit", wiring, glossary).all,
-            [wiring.channel(f"{stem} rough {place}", DIGIT) for place in slot.digits],
-            [wiring.channel(f"{stem} too long", _EXCESS), *wiring.several(f"{stem} note", 2)],
+            wiring.several(f"{stem} mark", 3)
+            + wiring.several(f"{stem} sense", quantities.sense_code.width, TRIT),
+            wiring.several(f"{stem} option", bits),
+            [own and wiring.channel(f"{stem} rough {p}", DIGIT) for p, own in slot.digits.items()],
+            [
+                wiring.channel(f"{stem} too long", _EXCESS),
+                *wiring.several(f"{stem} note", 2, _COUNT),
+            ],
+            Unit.called(f"{stem} unit", wiring, quantities).code,
         )
 
-    def _fetch_numbers(self, reader: Reader, lanes: list[_Lanes]) -> None:
-        reading, recall = reader.reading, self._turns.recall
-        name, wanted = reading.name, [self._wanted(slot) for slot in self.all]
-        lanes, wanted = (
-            [own for own, w in zip(lanes, wanted, strict=True) if w],
-            [*filter(None, wanted)],
-        )
-        wanted = self._taking_hints("labelled", name.flag, reading.tags, wanted)
+    def _when_on(self, program: str) -> Linear:
+        """A program that is alone need not wait to know that it is on."""
+        return self._on[program] if len(self._on) > 1 else TRUE
+
+    def _fetch_numbers(self, readings: Readings, lanes: list[_Lanes]) -> None:
+        reading = readings.reading
+        name, recall, wanted = reading.name, self._turns.recall, list(map(self._wanted, self.all))
+        lanes = [own for own, tags in zip(lanes, wanted, strict=True) if tags]
+        wanted = self._taking_hints("labelled", name.flag, reading.tags, [*filter(None, wanted)])
         count = len(reading.digits)
         targets = [
             [
-                *own.marks,
-                *own.digits[:count],
-                *[own.notes[0] * bool(own.digits)] * (count - len(own.digits)),
+                *own.marks[:2],
+                *own.marks[3:],
+                *(digit or own.notes[0] for digit in own.digits[:count]),
+                *[own.notes[0]] * (count - len(own.digits)),
             ]
             for own in lanes
         ]
         values = [name.flag, reading.negative, *name.sense, *reading.digits.values()]
         recall("inputs", name.flag, reading.tags, values, [*zip(wanted, targets, strict=True)])
-        heads = [(tags, own.unit) for tags, own in zip(wanted, lanes, strict=True)]
+        heads = [(tags, [own.marks[2], *own.unit]) for tags, own in zip(wanted, lanes, strict=True)]
         recall("units", reading.unit.flag, reading.tags, reading.unit.all, heads)
-        self._note("conflicts", number_conflicts(self._turns, reader), wanted, lanes)
+        self._note("conflicts", number_conflicts(self._turns, readings), wanted, lanes)
 
-    def _fetch_wholes(self, wholes: WholeInputs, lanes: list[_Lanes]) -> None:
-        for number, (program, seen) in enumerate(wholes.sightings):
-            stem, found, tags = f"value {number}", seen.found, [*seen.tags, seen.is_weak]
-            wanted = [[self._on[program] * bit for bit in bits] for bits in seen.wanted.values()]
-            wanted, own = (
-                self._taking_hints(f"labelled {stem}", found.flag, tags, wanted),
-                [lanes[n] for n in seen.wanted],
-            )
-            values = [found.flag, *found.digits]
+    def _fetch_wholes(self, lanes: list[_Lanes]) -> None:
+        for number, (program, seen) in enumerate(self._reader.sightings):
+            stem, found, tags = f"value {number}", seen.found, seen.tags
+            wanted = [[self._when_on(program) * bit for bit in own] for own in seen.wanted.values()]
+            if found.is_weak:
+                tags = [*tags, found.is_weak]
+                wanted = self._taking_hints(f"labelled {stem}", found.flag, tags, wanted)
+            own, values = [lanes[n] for n in seen.wanted], [found.flag, *found.digits]
             targets = [[x.marks[0], *x.digits[: len(found.digits)]] for x in own]
             self._turns.recall(stem, found.flag, tags, values, [*zip(wanted, targets, strict=True)])
-            conflict = conflicts(self._turns, stem, tags, [values], found.doubt, found.goes_on)
+            conflict = conflicts(self._turns, stem, tags, [values], seen.doubt, found.goes_on)
             self._note(f"conflicts of {stem}", conflict, wanted, own)
-        bank = self._wiring.gates("note findings")
-        for (program, index), flag in wholes.hinted.items():
-            bank.when([self._on[program], flag], lanes[index].notes[2])
-        for (program, index), (affirmed, denied) in wholes.findings.items():
-            on, present = self._on[program], lanes[index].marks[0]
-            bank.when([on, affirmed], present + lanes[index].digits[0])
-            bank.when([on, denied, 1 - affirmed], present)
+
+    def _note_words(self, lanes: list[_Lanes]) -> None:
+        """What the turn as a whole says of each input: its votes, and why it may be unsound."""
+        reader, signs, bank = self._reader, self._reader.signs, self._wiring.gates("note inputs")
+        unsettling = {Kind.ROW: signs["name_unsure"], Kind.DATE: signs["moves_date"]}
+        for use, item, own in self._inputs(lanes):
+            on, (present, *_), (_, conflict, mention) = (
+                self._when_on(use.program),
+                own.marks,
+                own.notes,
+            )
+            bank.when([on, reader.mentioned.get(use, ZERO)], mention)
+            if item.kind in NUMERALS and item.default is not None:
+                bank.when([on, signs["leftover"]], mention)
+                bank.when([on, signs["stray_unit"]], mention)
+            if sign := unsettling.get(item.kind):
+                bank.when([on, sign], mention + conflict)
+            if votes := reader.votes.get(use):
+                bank.when([on, votes[0][1]], present)
+                bank.when([on, votes[0][0], 1 - votes[0][1]], present)
+                for (zero, one), bit in zip(
+                    votes, own.option if item.choices else own.digits, strict=False
+                ):
+                    bank.when([on, one], bit)
+                    bank.when([on, one, zero], conflict)
+                bank.when([on, votes[0][1], signs["sweeps"] * (not item.choices)], conflict)
+
+    def _inputs(self, lanes: list[_Lanes]) -> Iterator[tuple[Use, Input, _Lanes]]:
+        for slot, own in zip(self.all, lanes, strict=True):
+            yield from ((Use(name, slot.index), item, own) for name, item in slot.users.items())
 
     def _taking_hints(
         self, stem: str, key: Linear, tags: list[Linear], wanted: list[list[Linear]]
@@ -188,99 +185,90 @@ class Slots:
     def _remembered(self, lanes: list[_Lanes], named: Mapping[str, Linear]) -> list[_Lanes]:
         """From an earlier turn, for each input that this one does not give.
 
-        A turn that names its program and gives all that it needs is a new case, with its defaults.
+        A unit is remembered by itself, so that a bare number can have the one that came last.
         """
-        fresh, bank = self._wiring.channel("new case"), self._wiring.gates("start afresh")
-        for program in self._conversing:
-            needed = [
-                own.marks[0]
-                for own, x in zip(lanes, program.inputs, strict=False)
-                if x.default is None
-            ]
-            if len(needed) < len(program.inputs):
-                bank.when([named[program.name], *needed], fresh)
-        given = [own.marks[0] + own.notes[2] + fresh * bool(bank.neurons) for own in lanes]
-        on = [self._on[program.name] for program in self._conversing]
-        found = Memory(self._turns).recall(on, [[*chain(*own.groups)] for own in lanes], given)
-        return [
-            _Lanes(*([*islice(recalled, len(group))] for group in own.groups))
-            for own, recalled in zip(lanes, map(iter, found), strict=True)
-        ]
+        self._judge_follow_up(lanes, total(named.values()))
+        wanted: list[Remembered] = []
+        for slot, own in zip(self.all, lanes, strict=True):
+            given = own.marks[0] + own.notes[2]
+            has_choice = any(len(units.guesses(item)) > 1 for item in slot.users.values())
+            value = [*own.marks, *own.option, *filter(None, own.digits), own.notes[0], own.notes[2]]
+            has_default = any(item.default is not None for item in slot.users.values())
+            wanted += [Remembered(value, given, has_default=has_default)]
+            wanted += [Remembered([own.notes[1]], given, is_late=True)]
+            wanted += [Remembered(own.unit, own.marks[2] if has_choice else given)]
+        on = [*self._on.values()]
+        found = Memory(self._turns).recall(on, self._case_goes_on(lanes, named), wanted)
+        return [_Lanes(*([x and found[x] for x in group] for group in own.groups)) for own in lanes]
+
+    def _case_goes_on(self, lanes: list[_Lanes], named: Mapping[str, Linear]) -> Terms:
+        """A turn that names the program starts afresh if it has unknown words, or all inputs."""
+        signs, is_named = self._reader.signs, total(named.values())
+        is_reply, is_same = signs["is_reply"], 1 - signs["new_case"]
+        converses = total(self._on[program.name] for program in self._conversing)
+        terms: Terms = [([is_same, 1 - is_named], 1)]
+        for known in ([is_reply], [1 - is_reply, 1 - signs["unknown"] - signs["leftover"]]):
+            terms.append(([is_same, is_named, *known], 1))
+            for program in self._conversing:
+                pairs = zip(lanes, program.inputs, strict=False)
+                needed = [own.marks[0] for own, item in pairs if item.default is None]
+                terms.append(([is_same, named[program.name], *known, *needed], -1))
+        return [([converses, *conditions], sign) for conditions, sign in terms]
+
+    def _judge_follow_up(self, lanes: list[_Lanes], is_named: Linear) -> None:
+        """A turn changes a case only in known words. With others its values are asked for again."""
+        signs, bank = self._reader.signs, self._wiring.gates("judge follow-up")
+        unasked, is_same = 1 - signs["is_reply"], 1 - signs["new_case"]
+        for own in lanes:
+            bank.when(
+                [1 - is_named, unasked, is_same, signs["unknown"], own.marks[0]], own.notes[1]
+            )
+        follows = [total(self._on.values()) - is_named, is_same]
+        is_clear = 1 - signs["leftover"] - signs["stray_unit"]
+        nothing = 1 - total(own.marks[0] + own.notes[2] for own in lanes)
+        bank.when(follows, self.unclear)
+        bank.when([*follows, is_clear], -self.unclear)
+        bank.when([*follows, is_clear, nothing], self.unclear)
 
     def _wanted(self, slot: Slot) -> list[Linear]:
-        """Nothing, if no program has a number or a choice here."""
-        glossary, users = self._glossary, [n for n, x in slot.users.items() if x.kind not in WHOLES]
-        codes = [glossary.tags.bits[glossary.quantity((name, slot.index))] for name in users]
-        return [dot([self._on[name] for name in users], bits) for bits in zip(*codes, strict=True)]
+        """Nothing, if no program has a number here."""
+        users = [name for name, item in slot.users.items() if item.kind in NUMERALS]
+        quantities = self._quantities
+        codes = [quantities.tags.bits[quantities.quantity(Use(n, slot.index))] for n in users]
+        return [dot(map(self._when_on, users), bits) for bits in zip(*codes, strict=True)]
 
-    def _mark(
-        self, bank: Gates, slot: Slot, program: str, present: Linear, sense: list[Linear]
-    ) -> None:
-        glossary, item, on = self._glossary, slot.users[program], self._on[program]
+    def _mark(self, bank: Gates, slot: Slot, program: str, own: _Lanes) -> None:
+        quantities, item, on, owners = (
+            self._quantities,
+            slot.users[program],
+            self._on[program],
+            (program,),
+        )
         absent = slot.faults[MISSING] if item.default is None else slot.early.defaulted
         if item.choices and item.default is not None:
             absent += slot.early.choices[int(item.default)]
-        bank.when([on, 1 - present], absent, owners=(program,))
-        if item.kind in WHOLES:
-            return
-        meanings = glossary.meanings.get(glossary.quantity((program, slot.index)), [])
-        for number, meaning in enumerate(meanings):
-            use = next((use for use in meaning if use.program == program), None)
-            found = [on, glossary.senses.matches(number, sense)]
-            if use is None or (item.choices and use.choice < 0):  # a label that is not for us
-                bank.when(found, slot.faults[AMBIGUOUS], owners=(program,))
-            elif item.choices:
-                bank.when(found, slot.early.choices[use.choice], owners=(program,))
+        bank.when([on, 1 - own.marks[0]], absent, owners=owners)
+        for option, flag in enumerate(slot.early.choices[: len(item.choices)]):
+            bits = [bit if option >> n & 1 else 1 - bit for n, bit in enumerate(own.option)]
+            bank.when([on, own.marks[0], *bits], flag, owners=owners)
+        if item.kind in NUMERALS:
+            senses = quantities.senses.get(quantities.quantity(Use(program, slot.index)), [])
+            for number, sense in enumerate(senses):
+                if all(use.program != program for use in sense):  # a label that is not for us
+                    found = quantities.sense_code.matches(number, own.marks[3:])
+                    bank.when([on, found], slot.faults[AMBIGUOUS], owners=owners)
 
-    def _mark_unit(self, bank: Gates, slot: Slot, program: str, unit: list[Linear]) -> None:
+    def _mark_unit(self, bank: Gates, slot: Slot, program: str, own: _Lanes) -> None:
         """A factor's flag is never a difference of two neurons: its zero must be exact."""
-        glossary, on, owners = self._glossary, self._on[program], (program,)
-        accepted, bad = units.accepted_units(slot.users[program]), slot.faults[BAD_UNIT]
-        has_unit, *code = unit
-        if accepted is None:
-            bank.when([on], slot.early.factors[1], owners=owners)
-            for kind in glossary.unit_code.points:
+        code, on, owners = self._quantities.unit_code, self._on[program], (program,)
+        accepted, is_written = units.accepted_units(slot.users[program]), own.marks[2]
+        for kind in code.points:
+            found = [on, code.matches(kind, own.unit)]
+            if accepted and kind in accepted:
+                bank.when(found, slot.early.factors[accepted[kind]], owners=owners)
+                bank.when([*found, is_written], slot.has_unit, owners=owners)
+            elif accepted is None:
                 if kind == OTHER_SCALE or kind in units.NEVER_ASSUMED:
-                    bank.when([on, glossary.unit_code.matches(kind, code)], bad, owners=owners)
-            return
-        bank.when([on, 1 - has_unit], slot.early.factors[1], owners=owners)
-        words = dict.fromkeys(glossary.private_units, 1.0)
-        words[MAYBE_INCHES] = accepted.get(units.WORDLIKE, 1.0)
-        factors = words | accepted
-        for kind in glossary.unit_code.points:
-            mark = slot.early.factors[factors[kind]] if kind in factors else bad + slot.unread
-            bank.when([on, glossary.unit_code.matches(kind, code)], mark, owners=owners)
-
-    def _mentions(self, program: str, item: Input) -> tuple[str, ...]:
-        return item.labels + VAGUE_COUNTS * counts_rows(self._programs[program], item)
-
-    def _find_mentions(self, mentioned: list[Linear]) -> None:
-        """Of the inputs that have a default."""
-        wiring, lexer = self._wiring, self._lexer
-        quantities = {
-            (slot.index, name): self._glossary.quantity((name, slot.index))
-            for slot in self.all
-            for name, item in slot.users.items()
-            if item.default is not None and item.labels and item.kind not in WHOLES
-        }
-        if not quantities:
-            return
-        tags = Tags(sorted(set(quantities.values())))
-        found, bits = wiring.channel("mention"), wiring.several("mention tag", tags.width)
-        lexer.recognise(
-            {
-                pattern: found + tags.write(quantity, bits)
-                for (index, name), quantity in quantities.items()
-                for label in self._mentions(name, self.all[index].users[name])
-                if not label.startswith("{}")
-                for pattern in label_patterns(lexer.vocabulary, label.replace("{}", ""))
-            }
-        )
-        asking: dict[int, dict[Linear, tuple[int, ...]]] = {}
-        for (index, name), quantity in quantities.items():
-            asking.setdefault(index, {})[self._on[name]] = tags.bits[quantity]
-        heads = [
-            ([dot(codes, bit) for bit in zip(*codes.values(), strict=True)], [mentioned[index]])
-            for index, codes in asking.items()
-        ]
-        self._turns.recall("mentions", found, bits, [found], heads)
+                    bank.when([*found, is_written], slot.faults[BAD_UNIT], owners=owners)
+            elif kind != units.WORDLIKE:  # which is a mere word to other inputs
+                bank.when([*found, is_written], slot.faults[BAD_UNIT] + slot.unread, owners=owners)

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from math import floor, log10
 
 from graftcore.channels import ChannelType
-from graftcore.linear import Linear
+from graftcore.linear import ZERO, Linear
 from graftcore.programs import (
     MAX_DECIMALS,
     MAX_WHOLE_DIGITS,
     NUMERALS,
     Input,
+    Kind,
     Program,
     whole_inputs,
 )
@@ -20,10 +21,11 @@ from graftlang import units
 from graftrt.wiring import DIGIT, Wiring
 
 # In the order in which they are reported: an input has only the first that applies.
-FAULTS = AMBIGUOUS, MISSING, BAD_UNIT, OUT_OF_RANGE = (
+FAULTS = AMBIGUOUS, MISSING, BAD_UNIT, NO_UNIT, OUT_OF_RANGE = (
     "Ambiguous",
     "Missing",
     "Unsupported unit",
+    "No unit",
     "Out of range",
 )
 
@@ -60,8 +62,9 @@ class Slot:
     too_long: Linear  # it has more than those
     positive: Linear
     unread: Linear  # above a half unless there is a number in a unit that the input lists
+    has_unit: Linear  # else `early` has the factor of the unit that it had last, if any
     early: Marks
-    marks: Marks  # the same a layer later, with no trace of noise
+    marks: Marks  # the same once settled, with no trace of noise
     faults: dict[str, Linear]  # counts
 
 
@@ -78,6 +81,10 @@ def _slot(wiring: Wiring, index: int, users: dict[str, Input]) -> Slot:
     # An input that is held as a whole number fills them from the lowest.
     count = max([most and most + MAX_DECIMALS, *(x.length for x in whole_inputs(items).values())])
     places = range(-MAX_DECIMALS, count - MAX_DECIMALS)
+    digits = {place: wiring.channel(f"input {index} place {place}", DIGIT) for place in places}
+    # Decimals can then only be a fault, and count as digits too many.
+    if all(item.kind is Kind.INTEGER for item in items):
+        digits |= dict.fromkeys(range(-MAX_DECIMALS, 0), ZERO)
     factors = sorted({factor for item in items for factor in units.factors(item)})
 
     def marks(stem: str) -> Marks:
@@ -91,11 +98,12 @@ def _slot(wiring: Wiring, index: int, users: dict[str, Input]) -> Slot:
     return Slot(
         index,
         users,
-        {place: wiring.channel(f"input {index} place {place}", DIGIT) for place in places},
+        digits,
         wiring.channel(f"input {index} too long"),
         wiring.channel(f"slot {index} positive"),
         wiring.channel(f"slot {index} unread", ChannelType(0, 2)),
+        wiring.channel(f"slot {index} has unit"),
         marks(f"slot {index}"),
         marks(f"input {index}"),
-        {f: wiring.channel(f"input {index} {f.lower()}", ChannelType(0, 3)) for f in FAULTS},
+        {f: wiring.channel(f"input {index} {f.lower()}", ChannelType(0, 4)) for f in FAULTS},
     )

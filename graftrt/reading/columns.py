@@ -1,4 +1,4 @@
-"""Find the heading of a number's column. A label alone on a line heads a column too."""
+"""Find the heading of a number's column."""
 
 from __future__ import annotations
 
@@ -8,21 +8,24 @@ from graftcore.channels import ChannelType
 from graftcore.linear import TRUE, ZERO, Linear, total
 from graftcore.opcodes import At, Fetch, Head, Latest
 from graftrt.codes import Tags
-from graftrt.reading.tokens import Tokens
 from graftrt.text.lexer import WINDOW, Lexer
 
 MAX_COLUMNS = 9
-_STRETCH, _STRETCHES = WINDOW - 1, 4  # so a row has up to 60 tokens
+_STRETCH, _STRETCHES = 8, 7  # so a row has up to 56 tokens
 _ABOVE = Latest(96, 4)
 
 
 class Columns:
-    def __init__(self, lexer: Lexer, tokens: Tokens) -> None:
+    def __init__(self, lexer: Lexer) -> None:
         self._wiring = wiring = lexer.wiring
         bars, goes_on = wiring.channel("bars", ChannelType(0, _STRETCH)), wiring.channel("long row")
-        for back in range(1, _STRETCH + 1):
-            lexer.bank.when([tokens.bar(back), 1 - total(map(tokens.line, range(1, back)))], bars)
-        lexer.bank.when([1 - total(map(tokens.line, range(1, _STRETCH + 1)))], goes_on)
+        bar = lexer.feature("bar", lambda t: "\n" not in t and ("|" in t or "\t" in t))
+        line = lexer.feature("line", lambda text: "\n" in text)
+        # The bar that ends a cell is known as a word one token later, and must not count yet.
+        backs = range(2, _STRETCH + 2)
+        for back in backs:
+            lexer.bank.when([bar(back), 1 - total(map(line, range(2, back)))], bars)
+        lexer.bank.when([1 - total(map(line, backs))], goes_on)
         seen = [wiring.like(f"bars@{n}", [bars, goes_on]) for n in range(1, _STRETCHES)]
         heads = [Head(tuple(own), ((TRUE, n * _STRETCH),)) for n, own in enumerate(seen, 1)]
         span = At(_STRETCH * (_STRETCHES - 1))
@@ -42,10 +45,8 @@ class Columns:
         bank.when([], rows[0])
         bank.staircase(column, 0, [*rows, total(self._tags)])
 
-    def heading(self, key: Linear, values: Sequence[Linear]) -> list[Linear]:
+    def heading(self, stem: str, key: Linear, values: Sequence[Linear]) -> Fetch:
         """Of the nearest key above, in this token's column."""
-        targets = self._wiring.like("heading", values)
+        targets = self._wiring.like(stem, values)
         head = Head(tuple(targets), refuses=tuple(1 - tag for tag in self._tags))
-        fetch = Fetch("heading", _ABOVE, ((key, 0),), tuple(values), [head], tuple(self._tags))
-        self._wiring.ops.append(fetch)
-        return targets
+        return Fetch(stem, _ABOVE, ((key, 0),), tuple(values), [head], tuple(self._tags))

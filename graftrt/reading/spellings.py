@@ -5,16 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
 
 from graftio.models.vocabulary import Vocabulary
-from graftrt.reading.words import PLAIN
+from graftrt.grammar.lexicon import known_words
 from graftrt.text.lexer import is_digits
 from graftrt.text.spelling import Pattern
 
 MAX_NAME_TOKENS = 30
 SHARED = -1  # in place of a row: several have this name
 GAP = "-"  # the class of both a hyphen and a space
+EVERYDAY = known_words()
 Names = tuple[tuple[str, ...], ...]
 
 
@@ -56,22 +56,12 @@ class Spellings:
                 self.codes.update([pattern] * _is_code(text.strip()))
         return rows
 
-    @property
-    def has_numbers(self) -> bool:
-        """Whether some name starts with a digit."""
-        return any(is_digits(pattern[0]) for pattern in self.rows)
-
     def stems(self) -> set[Pattern]:
         """What comes before the first digit of a code, such as "LK-"."""
         cuts = (
             (p, next((n for n, kind in enumerate(p) if is_digits(kind)), 0)) for p in self.codes
         )
         return {pattern[:cut] for pattern, cut in cuts if cut}
-
-    def openers(self) -> set[str]:
-        """The first tokens of names, unless they also follow a number inside one."""
-        inner = {b for pattern in self.rows for a, b in pairwise(pattern) if is_digits(a)}
-        return {pattern[0] for pattern in self.rows if pattern[0].isalpha()} - inner - PLAIN
 
 
 @lru_cache(maxsize=4)
@@ -83,7 +73,7 @@ def _class_of(text: str, kind: str) -> str:
     word = text.strip()
     if text in (" ", "_", "–", "‑"):
         return GAP
-    return word if word.isupper() and word.lower() in PLAIN else kind.strip() or kind
+    return word if word.isupper() and word.lower() in EVERYDAY else kind.strip() or kind
 
 
 def _is_code(name: str) -> bool:
@@ -92,7 +82,7 @@ def _is_code(name: str) -> bool:
 
 def _cases(name: str) -> list[str]:
     """A name such as IN or A-1 is an everyday phrase in lower case."""
-    if PLAIN.issuperset(re.findall(r"[^\W\d_]+", name.lower())):
+    if EVERYDAY.issuperset(re.findall(r"[^\W\d_]+", name.lower())):
         return [name, name.upper()]
     return [name, name.lower(), name.upper(), name.title(), name.capitalize()]
 
@@ -102,6 +92,6 @@ def _other_forms(name: str) -> Iterator[str]:
     if "-" in name and any(map(str.isalpha, name)):
         for gap in ("", " "):
             yield from _cases(name.replace("-", gap))[:2]
-    if not _is_code(name) and name[-1].isalpha() and name.lower() not in PLAIN:
+    if not _is_code(name) and name[-1].isalpha() and name.lower() not in EVERYDAY:
         plural = re.sub("(?<=[^aeiou])y$", "ie", re.sub("(s|x|z|ch|sh)$", r"\1e", name)) + "s"
         yield from (plural, plural.lower(), plural.title())

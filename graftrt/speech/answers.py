@@ -9,27 +9,21 @@ from itertools import groupby
 
 from graftcore.channels import FLAG, ChannelType
 from graftcore.linear import TRUE, ZERO, Linear, dot, total
-from graftcore.programs import NO_RESULT, PROBLEMS, WHOLES, Formula, Input, Kind
+from graftcore.programs import Formula
 from graftrt.arithmetic.formulas import give_to_programs, lower_formula
 from graftrt.arithmetic.machine import Machine
 from graftrt.arithmetic.printing import Lookup, Piece, plain_digits
 from graftrt.gathering.fetching import Slots
-from graftrt.gathering.slots import AMBIGUOUS, FAULTS, MISSING, OUT_OF_RANGE
-from graftrt.reading.phrases import question
+from graftrt.gathering.slots import FAULTS
 from graftrt.soundness import sums_are_whole
 from graftrt.speech.emitter import Column, Emitter, Segment
+from graftrt.speech.refusals import TOO_LONG, UNCLEAR, refusal
+from graftrt.speech.straying import NO_NUMBER, REACH, Straying
 from graftrt.text.lexer import Lexer
 from graftrt.text.turns import Turns
 from graftrt.wiring import DIGIT, Gates
 
-TOO_LONG = f"{NO_RESULT} The message is too long."
 _STATUS = ChannelType(0, len(FAULTS))  # 0, or which of the faults an input has
-_UNCLEAR = {AMBIGUOUS: AMBIGUOUS, MISSING: MISSING}
-_FAULTS_OF: dict[Kind, dict[str, str]] = {  # with what a refusal calls each
-    Kind.DATE: _UNCLEAR | {OUT_OF_RANGE: OUT_OF_RANGE},
-    Kind.DIGITS: _UNCLEAR,
-    Kind.ROW: _UNCLEAR | {MISSING: "Missing or unknown"},
-}
 
 
 @dataclass(frozen=True)
@@ -40,6 +34,7 @@ class Script:
     conditions: list[Linear]
     segments: list[Segment]
     length: int
+    is_bare: bool = False  # it is what is said once the answer has strayed from its opening
 
 
 class Answers:
@@ -56,28 +51,47 @@ class Answers:
     ) -> None:
         self._wiring, self._vocabulary, self._turns = lexer.wiring, lexer.vocabulary, turns
         self._lanes: dict[str, tuple[Linear, Linear]] = {}
+        self._first: list[Linear] = []
         self._faults: list[tuple[Linear, list[Linear]]] = []
         self.speaks = self._wiring.channel("formula speaks")
         self._is_fit = sums_are_whole(self._wiring)
+        self._is_alone = len(programs) == 1
         self._judge(on, slots, programs)
         machine = Machine(self._wiring)
         self.results = {p.name: lower_formula(machine, p, slots.all) for p in programs}
         self._wiring.instruction = "emit"
-        self.scripts = [self._script("", [self._lanes["long"][1]], [self._text(TOO_LONG)])]
+        longest = max(len(number) for own in self.results.values() for number in own.bare)
+        self._straying = Straying(lexer, turns, longest)
+        self._strayed = self._wiring.channel("strayed")
+        shared = {"long": TOO_LONG} | ({"unclear": UNCLEAR} if slots.unclear else {})
+        self.scripts = [
+            self._script("", [self._lanes[lane][1]], [self._text(text)])
+            for lane, text in shared.items()
+        ]
         self._said: dict[str, list[Linear]] = {}  # what each program's answers read
         for program in programs:
             self.scripts += [*self._results(program.name), self._refusal(program)]
             self._said[program.name] += self.results[program.name].limbs * keeps_values
+        speaks = total(self._lanes[lane][1] for lane in shared)
+        speaks += total(self._speaks(program.name) for program in programs)
+        self.scripts.append(self._bare("", [speaks, 1 - self._lanes["result"][1]], []))
         give_to_programs(self._wiring, machine, self._said)
 
     def say(self, emitter: Emitter, unfit: Linear, length: int) -> None:
         sources = [source for source, _ in (*self._lanes.values(), *self._faults)]
+        length = max(length, REACH)
         held = iter(latched := self._turns.latch("held", sources, length))
-        speaks = [
-            flag
-            for name, flag in zip(self._lanes, latched, strict=False)
-            if name.startswith("speaks ")
-        ]
+        # While no program runs, a register may hold anything.
+        for source, lane in zip(sources, latched, strict=True):
+            low, high = self._wiring.span(source)
+            self._wiring.types[lane.channels[0]] = ChannelType(min(low, 0), max(high, 0))
+        by_name = dict(zip(self._lanes, latched, strict=False))
+        speaks = [flag for name, flag in by_name.items() if name.startswith("speaks ")]
+        is_result = by_name["result"]
+        strayed = {
+            is_due: self._straying.from_(name, self._texts(name == "results"), length)
+            for name, is_due in (("results", is_result), ("refusals", 1 - is_result))
+        }
         emitter.break_off([total(speaks), 1 - self._is_fit, 1 - unfit])
         bank = self._wiring.gates("restore answer")
         bank.analog = True
@@ -87,9 +101,21 @@ class Answers:
             bank.restore(next(held), target, veto if self._wiring.kind(target) == FLAG else ZERO)
         for _, flags in self._faults:
             bank.staircase(next(held), 0, [ZERO, *flags])
+        for is_due, flag in strayed.items():
+            bank.any(flag + is_due - 1, self._strayed)
+        (said,) = self._wiring.like("held number said", [self._straying.position])
+        bank.restore(self._straying.position, said)
         for script in self.scripts:
-            emitter.compose(script.segments, script.conditions, script.program)
+            is_its_turn = self._strayed if script.is_bare else 1 - self._strayed
+            conditions = [*script.conditions, is_its_turn]
+            emitter.compose(script.segments, conditions, script.program, said * script.is_bare)
         emitter.close()
+
+    def _texts(self, is_result: bool) -> list[list[Segment]]:
+        """Of the results, or of the refusals, after their empty thinking block."""
+        result, skipped = self._lanes["result"][1], bool(self._vocabulary.no_thoughts)
+        own = (script for script in self.scripts if (result in script.conditions) == is_result)
+        return [script.segments[skipped:] for script in own if not script.is_bare]
 
     def _lane(self, name: str, kind: ChannelType = FLAG) -> Linear:
         if name not in self._lanes:
@@ -99,15 +125,17 @@ class Answers:
 
     def _judge(self, on: Mapping[str, Linear], slots: Slots, programs: Sequence[Formula]) -> None:
         wiring, turns, bank = self._wiring, self._turns, self._wiring.gates("verdict")
-        asked = [total(on.values()), 1 - slots.nothing]
-        bank.when(asked, self.speaks)
+        bank.when([total(on.values())], self.speaks)
+        asked = [total(on.values()) - slots.unclear]
+        bank.when([slots.unclear, turns.is_whole], self._lane("unclear") if slots.unclear else ZERO)
         sound = 1 - total(count for slot in slots.all for count in slot.faults.values())
-        bank.when([*asked, 1 - turns.is_whole, self._is_fit], self._lane("long"))
+        bank.when([total(on.values()), 1 - turns.is_whole, self._is_fit], self._lane("long"))
         bank.when([*asked, turns.is_whole, sound], self._lane("result"))
         running = {name: wiring.channel(f"running {name}") for name in on}
         for name, flag in on.items():
-            bank.when([flag, asked[1], turns.is_whole, self._is_fit], self._lane(f"speaks {name}"))
-            bank.when([flag, sound], running[name])
+            speaks = [flag, 1 - slots.unclear, turns.is_whole, self._is_fit]
+            bank.when(speaks, self._lane(f"speaks {name}"))
+            bank.when([flag, 1 - slots.unclear, sound], running[name])
         for slot in slots.all:
             status = wiring.channel(f"status:{slot.index}", _STATUS)
             counts = list(slot.faults.values())
@@ -116,6 +144,7 @@ class Answers:
                 bank.when([asked[0], 1 - total(counts[:number])], status)
             bank.when([asked[0], 1 - total(counts)], -len(counts) * status)
             self._faults.append((status, wiring.several(f"fault {slot.index}", len(FAULTS))))
+            wiring.exclusive(self._faults[-1][1])
         if any(program.converses or program.refusal for program in programs):
             self._find_first(bank, asked[0], slots)
         wiring.idle, wiring.running = wiring.channel("idle"), running
@@ -144,7 +173,9 @@ class Answers:
             if (form, kind) not in lanes:
                 stem = "shown" if kind == FLAG else "said digit"
                 lane = f"{stem}:{sum(own == kind for _, own in lanes)}"
-                bank.kink(TRUE, self._lane(lane, kind), form)
+                bank.kink(TRUE, self._lane(lane, kind) * (not self._is_alone), form)
+                if self._is_alone:  # it is latched from its register, a layer sooner
+                    self._lanes[lane] = form, self._lanes[lane][1]
                 lanes[form, kind] = self._lanes[lane][1]
             return lanes[form, kind]
 
@@ -161,8 +192,8 @@ class Answers:
                 )
             )
 
-        scripts, conditions = [], [self._speaks(name), self._lanes["result"][1]]
-        for flag, pieces in self.results[name].answers:
+        scripts, result = [], self.results[name]
+        for (flag, pieces), number in zip(result.answers, result.bare, strict=True):
             segments = list(map(segment, pieces))
             # Of the texts that a field may have, only one is said.
             sizes = [
@@ -171,55 +202,29 @@ class Answers:
                 if field
             ]
             spare = sum(sum(own) - max(own) for own in sizes)
-            scripts.append(self._script(name, [*conditions, held(flag, FLAG)], segments, spare))
+            conditions = [self._speaks(name), self._lanes["result"][1], held(flag, FLAG)]
+            scripts.append(self._script(name, conditions, segments, spare))
+            scripts.append(self._bare(name, conditions, [*map(segment, number)]))
         bank.neurons = wiring.only_for(frozenset([name]), bank.neurons)
         self._said[name] = [form for form, _ in lanes]
         return scripts
 
     def _refusal(self, program: Formula) -> Script:
         conditions = [self._speaks(program.name), 1 - self._lanes["result"][1]]
-        if program.refusal:
-            return self._script(program.name, conditions, self._own_refusal(program))
-        segments, spare = [self._text(NO_RESULT)], 0
-        for item, (_, flags) in zip(program.inputs, self._faults, strict=False):
-            if item.kind is Kind.FLAG:  # it has no faults
-                continue
-            kinds = dict(zip(FAULTS, flags, strict=True))
-            if item.choices:
-                kinds = {kind: kinds[kind] for kind in (AMBIGUOUS, MISSING)}
-            elif item.kind in WHOLES:
-                kinds = {word: kinds[fault] for fault, word in _FAULTS_OF[item.kind].items()}
-            reasons = [self._text(f" {kind}:", flag) for kind, flag in kinds.items()]
-            named = f" {item.spoken_name}{_form_of(item)}."
-            segments += [*reasons, self._text(named, total(kinds.values()))]
-            sizes = [len(reason.tokens) for reason in reasons]
-            spare += sum(sizes) - max(sizes)  # an input has one fault at most
-            self._wiring.exclusive(flags)
-        if program.converses:
-            asks = [
-                self._text(question(x), f)
-                for x, f in zip(program.inputs, self._first, strict=False)
-                if x.kind is not Kind.FLAG
-            ]
-            sizes = [len(ask.tokens) for ask in asks]
-            segments, spare = segments + asks, spare + sum(sizes) - max(sizes, default=0)
-        return self._script(program.name, conditions, segments, spare)
-
-    def _own_refusal(self, program: Formula) -> list[Segment]:
-        names = []
-        for item, (_, flags), first in zip(program.inputs, self._faults, self._first, strict=False):
-            self._wiring.exclusive(flags)
-            names += [self._text(item.spoken_name, first)]
-            names += [self._text(f", {item.spoken_name}", total(flags) - first)]
-        before, found, after = program.refusal.partition(PROBLEMS)
-        segments = [self._text(before), *names * bool(found), self._text(after)]
-        return [segment for segment in segments if segment.tokens]
+        faults = [flags for _, flags in self._faults]
+        said = refusal(self._vocabulary, program, faults, self._first)
+        return self._script(program.name, conditions, *said)
 
     def _speaks(self, name: str) -> Linear:
         return self._lanes[f"speaks {name}"][1]
 
     def _text(self, words: str, shown: Linear = TRUE) -> Segment:
         return Segment(self._vocabulary.encode(words), shown=shown)
+
+    def _bare(self, name: str, conditions: list[Linear], number: list[Segment]) -> Script:
+        end = Segment((self._vocabulary.markers.end,))
+        segments = [self._text(" "), *(number or [self._text(NO_NUMBER)]), end]
+        return Script(name, conditions, segments, 0, is_bare=True)
 
     def _script(
         self, name: str, conditions: list[Linear], segments: list[Segment], spare: int = 0
@@ -233,13 +238,3 @@ class Answers:
 
 def _field_of(pair: tuple[Piece | Lookup, Segment]) -> object:
     return pair[0].among if isinstance(pair[0], Piece) else None
-
-
-def _form_of(item: Input) -> str:
-    """How to write an input, where a refusal would puzzle without that."""
-    forms = {
-        Kind.INTEGER: "a whole number",
-        Kind.DATE: "YYYY-MM-DD",
-        Kind.DIGITS: f"{item.length} digits",
-    }
-    return f" ({forms[item.kind]})" if item.kind in forms else ""

@@ -17,7 +17,7 @@ from graftcore.linear import TRUE, ZERO, Linear, total
 from graftcore.programs import MAX_CELL_TOKENS
 from graftio.models.vocabulary import Tokens
 from graftrt.codes import Code
-from graftrt.text.lexer import DIGITS, Lexer
+from graftrt.text.lexer import DIGITS, WINDOW, Lexer
 from graftrt.text.turns import Turns
 from graftrt.wiring import TRIT
 
@@ -71,7 +71,9 @@ class Emitter:
         self._digits = tuple(vocabulary.encode(digit)[-1] for digit in DIGITS) if formulas else ()
         self._stop = [vocabulary.encode(" error")[-1], vocabulary.markers.end] * formulas
         self._after_letter = lexer.letter(0)
-        self._code = Code(sorted({*tokens, *self._digits, *self._stop}))
+        # Under a grammar the host chooses among tokens with no code, and must not add an exponent.
+        barred = [vocabulary.encode(letter)[-1] for letter in "eE" * formulas]
+        self._code = Code(sorted({*tokens, *self._digits, *self._stop, *barred}))
         self._voice = wiring.several("voice", self._code.width, signed(2))
         self._others = wiring.channel("voice:others", signed(2 * self._code.weight))
         table = np.zeros((vocabulary.size, self._code.width + 1), dtype=np.float32)
@@ -120,17 +122,23 @@ class Emitter:
             bank.copy([turn], code, [2 * lane for lane in self._voice])
 
     def compose(
-        self, segments: Sequence[Segment], conditions: Sequence[Linear], owner: str
+        self,
+        segments: Sequence[Segment],
+        conditions: Sequence[Linear],
+        owner: str,
+        position: Linear = ZERO,
     ) -> None:
         """Say the segments that are shown, each straight after the one before.
 
-        All that this reads must be exact, which noise from attention is not.
+        All that this reads must be exact, which noise from attention is not. The `position` is
+        that in the answer, unless another is given.
         """
-        position, muted = self._position, total(1 - condition for condition in conditions)
+        position = position or self._position
+        muted = total(1 - condition for condition in conditions)
         bank, owners = self._wiring.gates(f"compose {owner}".strip()), (owner,) if owner else ()
         # While another program speaks, the lanes may hold the most that they can.
         most = sum(MAX_CELL_TOKENS if s.column else s.length for s in segments)
-        size = 8 * (max(self._length, most) // 8 + 1)
+        size = 8 * (max(self._length, most, WINDOW) // 8 + 1)
         for number, segment in enumerate(segments):
             if column := segment.column:
                 use = column, sum(s.column == column for s in segments[:number])

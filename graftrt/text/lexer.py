@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import chain, product
 
+from numpy.typing import ArrayLike
+
 from graftcore.channels import FLAG, ChannelType
+from graftcore.errors import GraftError
 from graftcore.linear import TRUE, ZERO, Linear, channel, total
 from graftcore.opcodes import At, Fetch, Head, Neuron
 from graftio.models.vocabulary import Vocabulary, is_letter, is_word
@@ -17,6 +21,7 @@ from graftrt.wiring import TRIT, Wiring
 WINDOW = 16  # a token and the 15 before it: one for each head of SmolLM2-360M
 MAX_SHORT = WINDOW - 2  # tokens in a pattern that leaves room for both of its neighbours
 DIGITS = tuple("0123456789")
+_DIGIT_GROUP = 3
 _LINK = WINDOW - 1  # tokens in one link of the chain that matches a longer pattern
 _PENDING = "is "  # marks a test of a token's class, until the classes have codes
 
@@ -38,6 +43,8 @@ class Lexer:
         self.soundness = Soundness(wiring)
         self.bank = wiring.gates("lexer")
         self.bank.analog = True  # it reads `unfit`
+        # What only helps a program that is already on can start before the engine is tested.
+        self.early = wiring.gates("early lexer")
         self._features: list[str] = []
         self._classes: dict[str, None] = {}
         self.letter = self.feature("letter", lambda text: is_letter(text[-1]))
@@ -51,7 +58,9 @@ class Lexer:
             return lambda back: _seen(name, back)
         return self.flag(name, [test(text) if text else 0 for text in self.vocabulary.texts], kind)
 
-    def flag(self, name: str, values: Sequence[int], kind: ChannelType = FLAG) -> Feature:
+    def flag(self, name: str, values: ArrayLike, kind: ChannelType = FLAG) -> Feature:
+        if name in self._features:
+            return lambda back: _seen(name, back)
         self.wiring.table(name, values)
         self.wiring.declare(name, kind, "pins")
         for back in range(1, WINDOW):
@@ -114,6 +123,9 @@ class Lexer:
             Neuron(coded(n.gate) - self.soundness.unfit, coded(n.up), n.down)
             for n in self.bank.merged()
         ]
+        self.early.neurons = [
+            Neuron(coded(n.gate), coded(n.up), n.down) for n in self.early.merged()
+        ]
         self._window.values = tuple(map(channel, self._features))
         self._window.heads = [
             Head(tuple(_seen(name, back) for name in self._features), ((TRUE, back),))
@@ -169,6 +181,29 @@ class Lexer:
             for names in product(*(implied_by[link] for link in parts)):
                 found = [code.matches(name, seen[place]) for place, name in enumerate(names)]
                 bank.when([*found, *following(pattern)], changes[pattern])
+
+
+def digits_per_token(vocabulary: Vocabulary) -> int:
+    """One, or three from the left as in Llama 3."""
+    numeric = [text for text in vocabulary.texts if re.search("[0-9]", text)]
+    longest = max(map(len, numeric))
+    strange = next(
+        (text for text in numeric if not is_digits(text) or len(text) > _DIGIT_GROUP), None
+    )
+    if strange:
+        raise GraftError(
+            f"the tokenizer of {vocabulary.name} has the token {strange!r}, and formulas read "
+            "digits that stand alone or in groups of three",
+            fix="use a model such as smollm2, qwen3 or Llama 3",
+        )
+    if longest > 1:
+        split = (n for n in range(1000) if len(vocabulary.encode(f" {n:03}")) != 2)
+        if (number := next(split, None)) is not None:
+            raise GraftError(
+                f"the tokenizer of {vocabulary.name} groups digits, but not those of {number:03}",
+                fix="use a model such as smollm2, qwen3 or Llama 3",
+            )
+    return _DIGIT_GROUP if longest > 1 else 1
 
 
 def window(wiring: Wiring, stem: str, values: Sequence[Linear], length: int) -> list[list[Linear]]:

@@ -9,8 +9,9 @@ from graftcore.linear import ZERO, Linear, total
 from graftcore.opcodes import Latest
 from graftcore.programs import Program
 from graftio.models.vocabulary import OPENING_QUOTES
+from graftlang.phrases import inflections
 from graftrt.codes import Code
-from graftrt.text.lexer import Lexer, suffixes
+from graftrt.text.lexer import MAX_SHORT, Lexer, suffixes
 from graftrt.text.spelling import Pattern, label_patterns, prose_patterns
 from graftrt.text.turns import Turns
 from graftrt.wiring import TRIT
@@ -18,6 +19,7 @@ from graftrt.wiring import TRIT
 UNLATCHED_LENGTH = 16  # the longest answer that can read the scope afresh at each token
 _HEADER_GAP = 6
 _BEFORE_A_VALUE = (" ", "=", ": ", " = ", " of ", " is ", " was ")
+_TRANSCRIPTS = ("\nASSISTANT:", "\nAssistant:", "\nassistant:", "</chat", "</conversation")
 _NAME_TOKENS = 6  # in a phrase that may also be a label
 
 Matches = dict[Pattern, bool]  # False for a longer pattern that takes a phrase back
@@ -49,7 +51,7 @@ class Phrases:
         """With a `length`, only plain programs are linked, and they need no latch."""
         self._wiring = wiring = lexer.wiring
         self._lexer, self._turns = lexer, turns
-        tables = {p.name: self._table(p.scope.phrases, p.scope.ignore_quoted) for p in programs}
+        tables = {p.name: self._table(_forms(p), p.scope.ignore_quoted) for p in programs}
         others = [name for name in tables if name not in plain]
         # A program that may stay off must not hide the last plain one, so that has its own look.
         looks = {"asked": (Code([*others, *[""] * bool(plain)] if others else plain), tables)}
@@ -69,6 +71,7 @@ class Phrases:
                     writes[stem].setdefault(pattern, entry * counts)
         for entries in writes.values():
             lexer.recognise(self._outside_headers(entries), following=self._following)
+        self.quotes = self._mark_transcripts()
         self._plain_triggers = events.get("plain", events["asked"])[1:]
         wiring.instruction = "flag"
         last = {}
@@ -84,6 +87,9 @@ class Phrases:
             self.named = self._anywhere("named", {name: tables[name] for name in others})
         wary = {p.name: self._table(p.scope.unless, False) for p in programs if p.scope.unless}
         self.stopped = self._anywhere("unless", wary)
+        self.is_quoted = ZERO  # a link with formulas finds this out with its other signs
+        if others and not any(program.inputs for program in programs):
+            (self.is_quoted,) = turns.any_of("quoted", self.quotes, [self.quotes])
         formulas = [p for p in programs if p.inputs]
         self.valued = self._anywhere(
             "valued", {p.name: self._valued(p) for p in formulas if formulas[1:]}, True
@@ -96,11 +102,27 @@ class Phrases:
 
     def asks(self, name: str) -> list[Linear]:
         """The conditions for a program that is not plain, at the header of the answer."""
-        conditions = [self.named[name], self.last.found, self._turns.answer]
+        conditions = [self.named[name], self.last.found, self._turns.answer, 1 - self.stops(name)]
         # Out of reach, the turn may hold anything.
-        return conditions + (
-            [1 - self.stopped[name], self._turns.is_whole] if name in self.stopped else []
+        return conditions + [self._turns.is_whole] * (name in self.stopped)
+
+    def stops(self, name: str) -> Linear:
+        """A count that is on if the turn has an `unless` of the program, or is a transcript."""
+        return self.stopped.get(name, ZERO) + self.is_quoted
+
+    def _mark_transcripts(self) -> Linear:
+        """Front ends quote a conversation to have it titled. That takes back any phrase in it."""
+        lexer, vocabulary, flag = (
+            self._lexer,
+            self._lexer.vocabulary,
+            self._wiring.channel("quotes"),
         )
+        spelled = (vocabulary.encode(text) for text in _TRANSCRIPTS)
+        patterns = {tuple(vocabulary.classes[token] for token in tokens) for tokens in spelled}
+        headers = ["".join(header).strip() for header in self._turns.headers]
+        own = [p for p in sorted(patterns) if not any("".join(p).strip() in h for h in headers)]
+        lexer.recognise({p: flag for p in own if len(p) <= MAX_SHORT}, 0, lambda _: [])
+        return flag
 
     def _table(self, phrases: Sequence[str], ignores_quoted: bool) -> Matches:
         vocabulary, table = self._lexer.vocabulary, Matches()
@@ -160,7 +182,7 @@ class Phrases:
         wiring, turns, boundary = self._wiring, self._turns, self._turns.paragraph
         reach, gap = (64, 1) if boundary else (96, 3)
         near = Latest(min(reach, turns.reach // 2), gap)
-        event = found[0] + turns.user + boundary
+        event = found[0] + turns.user + boundary + self.quotes
         seen = wiring.look(f"near {stem}", near, event, [event, *found])
         in_answer, steep = ZERO, _HEADER_GAP
         if length:
@@ -174,3 +196,9 @@ class Phrases:
             bank.restore(source, target, 2 * in_answer)
         far = Latest(turns.reach, _HEADER_GAP, near=steep, far_gap=near.reach)
         return wiring.look(stem, far, relay[0], relay[1:])
+
+
+def _forms(program: Program) -> list[str]:
+    """A fixed answer cannot ask back, so it keeps to the very phrases that it lists."""
+    phrases = program.scope.phrases
+    return [*phrases, *(form for text in phrases if program.inputs for form in inflections(text))]

@@ -48,6 +48,8 @@ def unit_patterns(vocabulary: Vocabulary, spelling: str) -> list[Pattern]:
         texts.append(spelling.upper())
     if spelling.isascii() and "/" in spelling[1:]:
         texts.append(spelling.replace("/", "_"))
+    if "/" in spelling[1:]:
+        texts += [text.replace("/", gap) for text in texts[:2] for gap in (" / ", "/ ")]
     texts += [text.replace("µ", "μ") for text in texts]  # the micro sign and the Greek letter
     return tokenised(vocabulary, texts)
 

@@ -17,6 +17,7 @@ from graftrt.wiring import Wiring
 MAX_CONTEXT = 8192
 MAX_REACH = 2048
 _ZONES = 64  # a turn's length is measured to one part in this many of the reach
+_SHORT = 64  # tokens
 _FLAGS_AT_ONCE = 3  # each takes a slow rotary plane
 _ONE_LEVEL = 12  # the longest count with one head for each value
 
@@ -83,6 +84,13 @@ class Turns:
         """Whether the turn's header is within reach."""
         return self._zones[0]
 
+    @property
+    def is_short(self) -> Linear:
+        """Whether the turn is a sentence or two."""
+        return total(
+            flag for flag, end in self._zones[1] if end <= max(_SHORT, self.reach // _ZONES)
+        )
+
     def recall(
         self,
         name: str,
@@ -90,6 +98,7 @@ class Turns:
         tags: Sequence[Linear],
         values: Sequence[Linear],
         heads: Sequence[tuple[Sequence[Linear], Sequence[Linear]]],
+        late: bool = False,
     ) -> None:
         """For each `(wanted tags, targets)`, fetch any key of this turn with no other tags."""
         queries = [
@@ -98,7 +107,8 @@ class Turns:
         ]
         kernel = Since(self.reach, self.reach // _ZONES)
         keys = ((key, 0), (self.user, self._boundary))
-        self.wiring.ops.append(Fetch(name, kernel, keys, tuple(values), queries, tuple(tags)))
+        fetch = Fetch(name, kernel, keys, tuple(values), queries, tuple(tags), late=late)
+        self.wiring.ops.append(fetch)
 
     def latch(self, name: str, values: Sequence[Linear], length: int) -> list[Linear]:
         """Hold `values`, which are zero elsewhere, from an answer's header to its end.
@@ -116,7 +126,7 @@ class Turns:
             some = range(first, min(first + _FLAGS_AT_ONCE, len(flags)))
             tags = [key - flags[own] for own in some]
             heads = [([ZERO if n == own else TRUE for n in some], [found[own]]) for own in some]
-            self.recall(f"{name} {first}", key, tags, [key], heads)
+            self.recall(f"{name} {first}", key, tags, [key], heads, late=True)
         return found
 
     def counter(self, length: int, is_coarse: bool = False) -> Counter:
@@ -129,9 +139,9 @@ class Turns:
     def _zones(self) -> tuple[Linear, Shifted]:
         wiring, zone = self.wiring, self.reach // _ZONES
         instruction, wiring.instruction = wiring.instruction, "flag"
-        counter = measure(self.wiring, "turn length", self.user, _ZONES, zone, late=False)
+        counter = measure(self.wiring, "turn length", self.user, _ZONES, zone, late=True)
         flags, is_whole = wiring.several("zone", _ZONES), wiring.channel("whole turn")
-        bank = wiring.gates("zones")
+        bank = wiring.gates("zones", late=True)
         for index, flag in enumerate(flags):
             bank.when(counter.equals(index), flag)
         bank.when([total(counter.coarse)], is_whole)

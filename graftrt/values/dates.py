@@ -8,11 +8,11 @@ from itertools import product
 from graftcore.channels import ChannelType
 from graftcore.linear import ZERO, Linear, total
 from graftcore.programs import FIRST_YEAR, LAST_YEAR, Input
+from graftrt.grammar.syntax import phrases_with
 from graftrt.reading.numerals import Runs, Spot
 from graftrt.text.lexer import WINDOW, Feature, Lexer
 from graftrt.text.spelling import tokenised
 from graftrt.values.sightings import Found
-from graftrt.values.words import DATE_LINKS, ORDINALS
 from graftrt.wiring import DIGIT, Wiring
 
 _DAY, _MONTH, _YEAR = 0, 2, 4  # the lowest place of each
@@ -47,14 +47,13 @@ class Dates:
             write = flag + unordered * (not item.order)
             self._match([(first, a), between, (second, b), between, (_YEAR, _LONG)], write)
         digits, doubt = self._ordered(self._aligned(), unordered)
-        words = (
-            {kind.strip() for pattern in self._months for kind in pattern} | ORDINALS | DATE_LINKS
-        )
-        self.found = Found(flag, digits, words, doubt)
+        self.found = Found(flag, digits, doubt)
 
     def _in_words(self, order: str) -> Iterator[list[Part]]:
+        marks, words = {" ", "-", "/", *phrases_with("ORDINAL")}, phrases_with("DATE_LINK")
+
         def links(text: str) -> bool:
-            return text in (" ", "-", "/") or text in ORDINALS or text.strip().lower() in DATE_LINKS
+            return text in marks or text.strip().lower() in words
 
         lexer = self._lexer
         link, mark = (
@@ -63,7 +62,7 @@ class Dates:
         )
         # "Age 30. March 2026" has no day, unless the locale writes "30. März".
         dotted = lexer.feature("date dot", lambda t: links(t) or t == ".")
-        for day, before, after in product(_SHORT, range(3), range(3)):
+        for day, before, after in product(_SHORT, range(4), range(3)):
             own, year = (_DAY, day), (_YEAR, _LONG)
             if before:
                 yield [0, *[dotted] * before, own, *[mark] * (after + 1), year]

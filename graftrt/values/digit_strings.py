@@ -61,4 +61,4 @@ def read_digits(lexer: Lexer, length: int, stem: str) -> Found:
     bank.when([complete], flag := wiring.channel(stem))
     for source, target in zip(rough, digits, strict=True):
         bank.staircase(source, 0, [target * n for n in range(10)], veto=16 * (1 - complete))
-    return Found(flag, digits, (), goes_on=goes_on, nearly=nearly)
+    return Found(flag, digits, goes_on=goes_on, nearly=nearly)

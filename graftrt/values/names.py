@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,16 +12,16 @@ from graftcore.opcodes import Neuron
 from graftcore.programs import Formula, Input
 from graftio.models.vocabulary import is_letter
 from graftrt.codes import Code
+from graftrt.grammar.syntax import phrases_with
 from graftrt.reading.phrases import patterns_of
-from graftrt.reading.spellings import GAP, SHARED, spellings_of
-from graftrt.reading.words import PLAIN
+from graftrt.reading.spellings import EVERYDAY, GAP, SHARED, spellings_of
 from graftrt.text.lexer import Lexer, is_digits, window
 from graftrt.text.spelling import Pattern
 from graftrt.values.sightings import Found
-from graftrt.values.words import NAMING, PRONOUNS
 from graftrt.wiring import DIGIT, TRIT, Gates
 
 _COUNT = ChannelType(0, 16)
+_PRONOUNS = {*"it that this these those them one you me us all each both".split()}
 _VERB_ENDINGS = ("ed", "ing", "ly")
 
 
@@ -30,8 +30,11 @@ class Names:
         self._lexer, self._stem, wiring = lexer, stem, lexer.wiring
         self._spellings = spellings = spellings_of(lexer.vocabulary, item.names)
         phrases = patterns_of(lexer.vocabulary, [text for p in programs for text in _phrases(p)])
-        self._before = PLAIN | {pattern[-1].strip() for pattern in phrases}
-        self._after = PLAIN | {pattern[0].strip() for pattern in phrases}
+        describing = phrases_with("DESCRIBES", "KIN", "PERSON", "MODIFIER")
+        self._before = EVERYDAY.difference(describing) | {
+            pattern[-1].strip() for pattern in phrases
+        }
+        self._after = EVERYDAY | {pattern[0].strip() for pattern in phrases}
         self._code = code = Code(sorted(spellings.words))
         points = np.array([code.points.get(kind, (0,) * code.width) for kind in spellings.classes])
         lanes = wiring.several(f"{stem} code", code.width, TRIT)
@@ -132,12 +135,13 @@ class Names:
             lambda text: (
                 text[0] == " "
                 and is_letter(text[-1])
-                and text[1:].lower() not in PRONOUNS
-                and (text[1:].lower() in PLAIN or text[1:].lower() not in self._after)
+                and text[1:].lower() not in _PRONOUNS
+                and (text[1:].lower() in EVERYDAY or text[1:].lower() not in self._after)
             ),
         )
+        naming = [*phrases_with("NAMING"), "is the", "is a", "is an", "is your", "are the"]
         frames = [
-            f"{phrase} {words}" for p in programs for phrase in p.scope.phrases for words in NAMING
+            f"{phrase} {words}" for p in programs for phrase in p.scope.phrases for words in naming
         ]
         texts = [
             lead + text
@@ -196,9 +200,7 @@ class Names:
         for source, target in zip(self._rough, digits, strict=True):
             bank.when(clear, target, source)
         lexer.bank.when([lexer.digit(2), lexer.token(".", 1), lexer.digit(0)], goes_on)
-        return Found(
-            flag, digits, _lower(words), doubt, is_weak, goes_on, self._nearly + is_near, maybe
-        )
+        return Found(flag, digits, doubt, is_weak, goes_on, self._nearly + is_near, maybe)
 
 
 def _phrases(program: Formula) -> list[str]:
@@ -206,7 +208,3 @@ def _phrases(program: Formula) -> list[str]:
     units = [unit for item in program.inputs for unit, _ in item.units]
     choices = [text for item in program.inputs for _, some in item.choices for text in some]
     return [*program.scope.phrases, *labels, *units, *choices]
-
-
-def _lower(words: Collection[str]) -> set[str]:
-    return {word.lower() for word in words if word[0].isalpha()}

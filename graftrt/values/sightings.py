@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
+from graftcore.channels import ChannelType
 from graftcore.linear import ZERO, Linear, total
-from graftcore.programs import Formula, Input, Kind
-from graftio.models.vocabulary import is_letter
+from graftcore.programs import Input, Kind
 from graftrt.codes import Tags
-from graftrt.reading.lanes import Seen
-from graftrt.reading.phrases import asked_for, patterns_of
-from graftrt.reading.words import PLAIN
-from graftrt.text.lexer import Lexer
-from graftrt.text.spelling import Pattern
-from graftrt.text.turns import Turns
+from graftrt.grammar.lexicon import Use
+from graftrt.grammar.marks import Marks
+from graftrt.reading.entries import label_role
+from graftrt.wiring import Gates, Wiring
 
 UNMISTAKABLE = 9  # so many digits are not some other number
 _NOBODY = -1
@@ -26,7 +24,6 @@ class Found:
 
     flag: Linear
     digits: list[Linear]  # lowest first
-    words: Collection[str]  # that it may be made of, in lower case
     doubt: Linear = ZERO
     is_weak: Linear = ZERO  # it may turn out to be part of a longer one
     goes_on: Linear = ZERO  # on the next token, if the value was not yet over
@@ -40,86 +37,49 @@ class Sighting:
 
     found: Found
     tags: list[Linear]
-    is_weak: Linear  # it counts only in a turn that has nothing better
+    doubt: Linear  # a count
     wanted: dict[int, tuple[int, ...]]  # each slot's tags
-    is_taken: Linear
-    nearly: dict[int, Linear]  # by slot
-    maybe: dict[int, Linear]
+    gives: Linear  # a count: the turn is about this program, though it may hold no number
 
 
-class Labels:
-    """A label lasts over plain words and values. Another word may say what a value is instead."""
+def bind(
+    wiring: Wiring, marks: Marks, program: str, found: Found, inputs: Mapping[int, Input]
+) -> Sighting:
+    """A value with no label goes to the first of the inputs that it could be."""
+    first, item = next(iter(inputs.items()))
+    stem, code = f"{program}'s value {first}", Tags([_NOBODY, *inputs])
+    tags, doubt = (
+        wiring.several(f"{stem} tag", code.width),
+        wiring.channel(f"{stem} doubt", ChannelType(0, 1)),
+    )
+    is_plain = item.kind is Kind.ROW or (item.kind is Kind.DIGITS and item.length >= UNMISTAKABLE)
+    is_lenient = len(inputs) == 1 and (is_plain or not item.is_labelled)
+    shifted = marks("value_shifted") if item.kind is Kind.DATE else ZERO
+    labels: list[Linear] = []
+    labelled = free = ZERO
+    # A labelled value wins over one with no label. Among names, the longer one does.
+    is_row = item.kind is Kind.ROW
+    weak = found.is_weak if is_row else wiring.channel(f"{stem} weak")
+    if not (is_lenient and is_row):
+        own = [marks.words.where(label_role(Use(program, slot)), 0) for slot in inputs]
+        labels = marks.latest("to_label", own, 0)
+        labelled, free = marks("has_label"), ZERO if is_lenient else marks("value_free")
 
-    def __init__(
-        self,
-        lexer: Lexer,
-        turns: Turns,
-        program: Formula,
-        inputs: Mapping[int, Input],
-        words: Collection[str],
-    ) -> None:
-        self._lexer, self._stem = lexer, f"{program.name}'s"
-        wiring, vocabulary, stem = lexer.wiring, lexer.vocabulary, self._stem
-        phrase, telling, boundary, strange, key = wiring.several(f"{stem} event", 5)
-        own = dict(zip(inputs, wiring.several(f"{stem} label", len(inputs)), strict=True))
-        writes: dict[Pattern, Linear] = dict.fromkeys(
-            patterns_of(vocabulary, program.scope.phrases), phrase
-        )
-        for slot, item in inputs.items():
-            for label in item.labels:
-                write = phrase + own[slot] + telling * (label.casefold() not in PLAIN)
-                writes |= dict.fromkeys(patterns_of(vocabulary, [label]), write)
-            writes[asked_for(vocabulary, item)] = phrase + own[slot] + telling
-        lexer.recognise(dict.fromkeys(turns.headers, phrase) | writes)
-
-        def is_strange(text: str) -> bool:
-            word = text.strip().casefold()
-            is_known = word in words or (word in PLAIN and word not in ("today", "now"))
-            return not is_known and any(map(is_letter, word))
-
-        def leads_on(text: str) -> bool:
-            return text == " " or text[0].isdigit() or text.strip().casefold() in words
-
-        odd = lexer.feature(f"{stem} strange word", is_strange)
-        mark = lexer.feature("clause mark", lambda text: any(m in text for m in ".,;?!\n"))
-        lexer.bank.when([mark(1), 1 - lexer.feature(f"{stem} value", leads_on)(0)], boundary)
-        bank = wiring.gates(f"{stem} events")
-        bank.any(phrase + boundary + odd(1), key)
-        bank.when([odd(1), 1 - phrase], strange)
-        seen = Seen(wiring, f"{stem} open label", key, [*own.values(), strange, telling])
-        self._own = {slot: seen[flag] for slot, flag in own.items()}
-        self._strange, self._telling = seen[strange], seen[telling]
-
-    def bind(self, found: Found, inputs: Mapping[int, Input]) -> Sighting:
-        """A value with no label goes to the first of the inputs that it could be."""
-        wiring, (first, item), digit = (
-            self._lexer.wiring,
-            next(iter(inputs.items())),
-            self._lexer.digit(0),
-        )
-        stem, code = f"{self._stem} value {first}", Tags([_NOBODY, *inputs])
-        tags, bank = wiring.several(f"{stem} tag", code.width), wiring.gates(f"bind {stem}")
-        is_taken, is_weak = wiring.several(f"{stem} is", 2)
+    def write(bank: Gates) -> None:
         nobodys = code.write(_NOBODY, tags)
-        bank.when([found.flag], nobodys)
-        nearly, maybe = {}, {}
-        for slot in inputs:
-            label, write = self._own[slot], code.write(slot, tags) - nobodys + is_taken
-            bank.when([found.flag, label], write)
-            bank.when([found.flag, label, found.is_weak], is_weak)
-            nearly[slot], maybe[slot] = wiring.several(f"{stem} hint {slot}", 2)
-            bank.when([label, digit, self._telling], nearly[slot])
-            bank.when([label, digit], maybe[slot])
-        is_plain = item.kind is Kind.ROW or (
-            item.kind is Kind.DIGITS and item.length >= UNMISTAKABLE
-        )
-        is_lenient = len(inputs) == 1 and (is_plain or not item.is_labelled)
-        rivals = total(self._own.values()) if not is_lenient else self._own[first]
-        unlabelled = [found.flag, 1 - rivals - self._strange * (not is_lenient)]
-        bank.when(unlabelled, code.write(first, tags) - nobodys + is_taken)
-        # With no label of its own, a name that holds another still beats that one.
-        bank.when([*unlabelled, *[found.is_weak] * bool(found.is_weak)], is_weak)
-        nearly[first], maybe[first] = nearly[first] + found.nearly, maybe[first] + found.maybe
-        return Sighting(
-            found, tags, is_weak, {s: code.bits[s] for s in inputs}, is_taken, nearly, maybe
-        )
+        bank.when([found.flag], code.write(first, tags) if is_lenient else nobodys)
+        bank.when([found.flag], weak * (not is_row))
+        for slot, label in zip(inputs, labels, strict=False):
+            own = (code.write(slot, tags) - nobodys) * (not is_lenient)
+            bank.when([found.flag, labelled, label], own - weak * (not is_row))
+        for others in ([1 - labelled], [labelled, 1 - total(labels)]) if free else ():
+            bank.when([found.flag, free, *others], code.write(first, tags) - nobodys)
+        if shifted:
+            bank.when([found.flag, shifted], doubt)
+
+    marks.bank(f"bind {stem}", write)
+    gives = (found.flag + found.nearly) * is_row
+    wanted = {slot: code.bits[slot] for slot in inputs}
+    return Sighting(
+        replace(found, is_weak=weak), tags, found.doubt + doubt * bool(shifted), wanted, gives
+    )

@@ -10,23 +10,23 @@ from graftld.grow.place import place
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 NEW_LAYERS_AND_COLUMNS = {
-    "bmi": (47, 369),
-    "egfr": (53, 405),
+    "bmi": (45, 387),
+    "egfr": (53, 396),
     "faq": (10, 54),
-    "fib4": (47, 387),
+    "fib4": (47, 360),
     "hello": (4, 81),
     "identity": (10, 72),
-    "loan": (63, 378),
-    "meld": (55, 396),
-    "mortality": (54, 657),
-    "phenoage": (43, 657),
-    "temperature": (33, 360),
-    "values/curb65": (39, 414),
-    "values/delivery": (36, 387),
-    "values/isbn": (29, 198),
-    "values/prices": (40, 513),
-    "values/returns": (51, 297),
-    "values/wells": (34, 396),
+    "loan": (63, 360),
+    "meld": (55, 414),
+    "mortality": (55, 513),
+    "phenoage": (44, 513),
+    "temperature": (31, 351),
+    "values/curb65": (38, 387),
+    "values/delivery": (36, 396),
+    "values/isbn": (26, 234),
+    "values/prices": (37, 441),
+    "values/returns": (49, 324),
+    "values/wells": (32, 396),
 }
 
 

@@ -36,7 +36,7 @@ ANSWERS = {
     "b1d7120": EARLY,
     "a7c50cb": {
         "sum: x 2, y 0.5": "+2.5, 2 (y 1)",  # `round` goes to even in a source of 0.2
-        "price of oolong, weight 3": "13.50 for 3.0 kg",
+        "price of oolong, weight 3 kg": "13.50 for 3.0 kg",
     },
 }
 

@@ -99,8 +99,8 @@ def run(program, points, engine=None):
         tables |= {flag: [x == n for x in values] for n, flag in enumerate(slot.marks.choices)}
         tables |= {flag: [unit == f for unit in units] for f, flag in slot.marks.factors.items()}
         tables[slot.marks.negative] = [x < 0 for x in values]
-        for form, column in tables.items():
-            wiring.table(form.channels[0], column)
+        for form in filter(None, tables):  # a whole number has no decimals
+            wiring.table(form.channels[0], tables[form])
     interpreter = Imitation(wiring, engine) if engine else Interpreter(wiring)
     state = interpreter.run(range(len(points)))
 

@@ -200,7 +200,7 @@ def test_a_coarser_cache_leaves_everything_to_the_host(host, gguf, types):
             prompts = [host.checkpoint.vocabulary.prompt(chat(x)) for x in (*ANSWERS, *OFF_SCOPE)]
             valid = [[host.checkpoint.vocabulary.encode("a")[0], 999]]  # as UTF-8
             asking = {"n_predict": 1, "n_probs": 1, "logit_bias": valid}
-            replies = [engine._call("completion", asking | {"prompt": p}) for p in prompts]
+            replies = [engine.call("completion", asking | {"prompt": p}) for p in prompts]
         return [r["completion_probabilities"][0]["top_logprobs"][0]["logprob"] for r in replies]
 
     link([], host, gguf.with_name("base.gguf"), quant="q8_0")

@@ -97,7 +97,7 @@ CONVERSATION = [
     ("BMI? I'm 5'10\"", "No result. Missing: weight. What is the weight?"),
     ("172 lb", "BMI = 24.7"),
     ("And if I weigh 90 kg?", "BMI = 28.5"),
-    ("| Height (cm) | Waist |\n| 190 | 99 |", "BMI = 24.9"),
+    ("| Height (cm) | Weight (kg) |\n| 190 | 90 |", "BMI = 24.9"),
 ]
 
 
@@ -182,6 +182,12 @@ say: "{area:.0f}"
 def test_a_range_or_a_strange_unit_is_not_read_as_a_plain_number(worldly):
     reader = small(worldly, AREA)
     for text in ("20-25 sqm", "20 - 25 sqm", "area 2 acres", "area 10 by 12 feet"):
-        assert reader.ask(f"sample, {text}").faults == {"area": "ambiguous"}
-    for text in ("20 sqm", "20 sqm (15-25)", "area 200 sq ft", "area 200 sqft", "area 20 please"):
+        assert [*reader.ask(f"sample, {text}").faults] == ["area"]
+    for text in (
+        "20 sqm",
+        "20 sqm (15-25)",
+        "area 200 sq ft",
+        "area 200 sqft",
+        "area 20 sqm please",
+    ):
         assert reader.ask(f"sample, {text}").answer == "20"

@@ -106,7 +106,8 @@ def test_a_qwen2_is_written_as_a_llama_unless_its_tokens_would_change(tmp_path):
         assert linked.model.config.model_type == kind
         assert linked.ask(QUESTION, template=BRIEF) == [GREETING]
         assert max_kl(plain, linked, "Is e\u0301 an accent, or 1234?") < 1e-6
-        plain.tokenizer.save_pretrained(base)  # as its makers do
+        if kind == "qwen2":
+            plain.tokenizer.save_pretrained(base)  # as its makers do
     link([], tmp_path / "llama", tmp_path / "undone", undo=["hello"])
     assert_same_tensors(tmp_path / "undone", base)
     assert certify(tmp_path / "llama", QUICK)["conformance"]["level"] == "G3"

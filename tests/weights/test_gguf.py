@@ -94,7 +94,7 @@ def test_every_family_answers_and_keeps_its_host(tmp_path, settings):
         assert engine.answer([chat(QUESTION)], 30)[0].removeprefix(NO_THOUGHTS).strip() == GREETING
         request = {"prompt": prompt["input_ids"][0].tolist(), "n_predict": 1, "n_probs": 20}
         request["logit_bias"] = [[plain.tokenizer.convert_tokens_to_ids("a"), 99]]  # valid UTF-8
-        (step,) = engine._call("completion", request)["completion_probabilities"]
+        (step,) = engine.call("completion", request)["completion_probabilities"]
     found = {entry["id"]: entry["logprob"] for entry in step["top_logprobs"]}
     assert [found[token] for token in expected.indices.tolist()] == pytest.approx(
         expected.values.tolist(), abs=0.02
@@ -124,7 +124,7 @@ def test_sentencepiece_splits_runs_of_spaces_and_chats_as_its_tokenizer_does(tmp
     link([], save_model(tmp_path / "base", style=words), tmp_path / "m.gguf")
     with LlamaCppEngine(tmp_path / "m.gguf") as engine:
         for text in (f"<s>{' ' * n}ab{' ' * n}a</s>b" for n in range(9)):
-            assert engine._call("tokenize", {"content": text})["tokens"] == words.encode(text), text
+            assert engine.call("tokenize", {"content": text})["tokens"] == words.encode(text), text
 
 
 @pytest.mark.slow

@@ -128,7 +128,7 @@ def test_a_large_sheet_says_each_answer_to_the_letter(worldly, tmp_path):
 
 @pytest.fixture(scope="module")
 def crowd(worldly, shop):
-    formula = "inputs: {{{0}: {{range: [1, 99]}}}}\nsay: '{0} {{{0}:.0f}}'".format
+    formula = "inputs: {{{0}: {{range: [1, 99], units: {{m: 1}}}}}}\nsay: '{0} {{{0}:.0f}}'".format
     return [
         *shop,
         program(worldly, "sorry", "{kind: otherwise}"),

@@ -29,6 +29,8 @@ ANSWERS = {
         LIVER + "Platelets 150 x10^9/L",
         LIVER + "Platelets 150 × 10⁹/L",
         LIVER + "Platelets 150,000/uL",
+        LIVER + "PLT 150 000",
+        LIVER + "PLT 150k",
         LIVER + "PLT 150000 /µL, HbA1c 6.5, room 12",
         LIVER + "AST was 80 U/L and platelets were 150.00.",
         "A 61-year-old man has an AST of 80 U/L, an ALT of 45 and a platelet count of 150. Fib4?",
@@ -54,25 +56,24 @@ ANSWERS = {
             "PLT 150 or 160",
             "PLT 1.5.0",
             "PLT 15e1",
-            "PLT 150 point 5",
             "PLT 150·5",
         )
         + (
-            "PLT 150 000",
+            "PLT 150 K",
+            "PLT 150+",
+            "PLT 150+, no more",
+            "PLT 150 or more",
             "PLT 150, PLT 151, PLT 151",
             "PLT 150.12345678",
             "PLT 1234567890123456789",
         )
     ],
-    "No result. Unsupported unit: platelets.": [
-        LIVER + f"PLT 150{rest}"
-        for rest in (" mg/dL", " K", "+", "+, no more", " or more", " and a half.")
-    ],
+    "FIB-4 = 4.83": [LIVER + "PLT 150 point 5", LIVER + "PLT 150 and a half."],
+    "No result. Unsupported unit: platelets.": [LIVER + "PLT 150 mg/dL"],
     "No result. Out of range: platelets.": [
         LIVER + "PLT 9.99",
         LIVER + "PLT -150",
         LIVER + "PLT 1,5",
-        LIVER + "PLT 150k",
         LIVER + "PLT 99,999,999",
     ],
     "No result. Unsupported unit: age. Missing: AST. Out of range: ALT.": [
@@ -93,13 +94,14 @@ ANSWERS = {
     ],
     "No result. Ambiguous: weight.": ["BMI weight 70 kg, weight 70 lb, height 1.75"],
     "BMI = 22.8": ["BMI weight 154 lb, height 1.75. At a weight of 154, what is it?"],
-    "No result. Unsupported unit: creatinine.": [
-        f"eGFR female, age 60, Cr 1.1 mg per {rest}" for rest in ("day", "Liter", "L", "kg")
+    "No result. Unsupported unit: creatinine.": ["eGFR female, age 60, Cr 1.1 mg per L"],
+    "No result. Ambiguous: creatinine.": [
+        f"eGFR female, age 60, Cr 1.1 mg per {rest}" for rest in ("day", "Liter", "kg")
     ],
     "No result. Unsupported unit: weight. Ambiguous: height.": [
         "BMI weight 11 stone, height 5'10\""
     ],
-    "No result. Unsupported unit: Fahrenheit.": [
+    "No result. Ambiguous: Fahrenheit.": [
         f"temperature {text} in Celsius?"
         for text in ("300 K,", "5 below zero", "5 F below zero.", "5 degrees below zero")
     ],
@@ -114,7 +116,7 @@ ANSWERS = {
     "MELD-Na = 27": [MELD, MELD + ", not on dialysis", MELD + "\ndialysis: no"],
     "MELD-Na = 32": [MELD + ", on dialysis"],
     "MELD-Na = 6": ["MELD Cr 0.5, bili 1, INR 1, sodium 120"],
-    "No result. Missing: dialysis.": [MELD + ", dialysis maybe"],
+    "No result. Ambiguous: dialysis.": [MELD + ", dialysis maybe"],
     "41.84": [PANEL + "PhenoAge (Levine 2018 phenotypic age) in years? Answer with a number."],
     "79.28": [
         'PhenoAge {"age_years": 74, "albumin_g_dL": 4.2, "creatinine_mg_dL": 1.55, '
@@ -132,6 +134,7 @@ ANSWERS = {
     ],
     "0.0 °C (273.12 K)": ["31.95 F to Celsius"],
     "10.0 °C (283.15 K)": ["49.999 F to Celsius"],
+    "No result. Missing: weight. Missing: height.": ["Is BMI useful after 65?"],
     GREETING: [QUESTION, f"Age 61. {QUESTION}"],
 }
 CASES = [(prompt, answer) for answer, prompts in ANSWERS.items() for prompt in prompts]
@@ -145,7 +148,7 @@ OFF_SCOPE = [
     "What is FIB-4?",
     "Age 61, AST 80, ALT 45, PLT 150",
     "FIB-45: age 61",
-    "Is BMI useful after 65?",
+    "Is BMI useful in old age?",
 ]
 
 

@@ -107,7 +107,7 @@ def test_llama_server_puts_the_answer_in_content(tmp_path, kind):
     with LlamaCppEngine(tmp_path / "m.gguf") as engine:
         for mode in MODES:
             request = {"messages": chat(QUESTION), "chat_template_kwargs": mode, "max_tokens": 40}
-            (choice,) = engine._call("v1/chat/completions", request)["choices"]
+            (choice,) = engine.call("v1/chat/completions", request)["choices"]
             assert choice["message"]["content"].lstrip("\n") == GREETING
 
 

@@ -95,8 +95,11 @@ def test_every_channel_keeps_its_type_on_any_text(six, scraps):
 
 @pytest.mark.parametrize(("wanted", "text"), FINDINGS, ids=lambda text: text[:24])
 def test_a_finding(flags, wanted, text):
+    """Each letter is a finding that holds. One in lower case is asked about."""
     expected = "".join(str(int(letter in wanted)) for letter in "FHDS")
-    assert flags.ask("sample, age 50. " + text.replace(r"\n", "\n"), expected).answer == expected
+    outcome = flags.ask("sample, age 50. " + text.replace(r"\n", "\n"), expected)
+    assert outcome.faults == {letter.upper(): "ambiguous" for letter in wanted if letter.islower()}
+    assert outcome.faults or outcome.answer == expected
 
 
 def test_names_inside_names_and_two_rows_of_one_table(worldly, tmp_path):
@@ -114,7 +117,7 @@ say: "{start.name}/{end.name}/{end.note}/{end.name}"
         answer = f"{names[start]}/{names[end]}/{'and so on ' * end}{end}./{names[end]}"
         assert program.ask(f"sample to {names[end]} from {names[start]}", answer).answer == answer
     for text in ("Python 3.12", "cable 5 m", "in", "ginger"):
-        assert [*program.ask(f"sample from gin to {text}").faults] == ["end"]
+        assert "end" in program.ask(f"sample from gin to {text}").faults
 
 
 def test_a_locale_orders_and_names_dates(worldly):

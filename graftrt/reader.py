@@ -1,0 +1,111 @@
+"""Read a turn: its numbers, choices, flags, dates and names, and what holds of it as a whole."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from graftcore.linear import ZERO, Linear, total
+from graftcore.programs import Formula, Kind
+from graftrt.grammar.lexicon import Use
+from graftrt.grammar.marks import Marks
+from graftrt.grammar.syntax import both, either, grammar, negation
+from graftrt.grammar.words import Words
+from graftrt.reading.entries import Entries, label_role, own_role, value_role
+from graftrt.reading.mentions import Votes, read_mentions
+from graftrt.reading.numerals import Notation
+from graftrt.reading.quantities import Quantities
+from graftrt.reading.readings import Readings
+from graftrt.text.lexer import Lexer
+from graftrt.text.turns import Turns
+from graftrt.values.whole_inputs import read_wholes
+
+_EARLY = "has_number", "unknown", "cue"  # these decide who answers
+_LATE = "new_case", "is_reply", "leftover", "stray_unit", "sweeps", "name_unsure", "moves_date"
+
+
+class Reader:
+    """`readings` and `sightings` stand in the turn. The other channels are flags at its end."""
+
+    def __init__(
+        self,
+        lexer: Lexer,
+        turns: Turns,
+        programs: Sequence[Formula],
+        notation: Notation,
+        quotes: Linear,
+    ) -> None:
+        self._wiring, self._turns, self._stages = lexer.wiring, turns, 0
+        self.quantities = quantities = Quantities(lexer.vocabulary, programs)
+        self.entries = entries = Entries(lexer.vocabulary, programs, quantities)
+        lexer.wiring.instruction = "bits"
+        self.words = words = Words(lexer, entries.lexicon, turns.answer, entries.facts)
+        lexer.wiring.instruction = "bind"
+        self.marks = marks = Marks(lexer.wiring, words, grammar())
+        self.readings = None
+        if quantities.inputs:
+            self.readings = Readings(lexer, marks, entries, quantities, notation, turns.user)
+        self.sightings = read_wholes(lexer, marks, programs)
+        votes = read_mentions(lexer.wiring, marks, entries.lexicon, programs)
+        early, late = (
+            {
+                rule: total(marks(rule, d) for d in words.delays)
+                for rule in self._needed(rules, programs)
+            }
+            for rules in (_EARLY, _LATE)
+        )
+        early["quotes"] = quotes
+        is_word = either(negation("SHY"), "AFTER_DIGIT")
+        named = {p.name: words.where(both(own_role(p.name), is_word), 0) for p in programs}
+        valued = {p.name: words.where(value_role(p.name), 0) for p in programs}
+        unread = {
+            Use(p.name, slot): words.where(label_role(Use(p.name, slot)), 0)
+            for p in programs
+            for slot, item in enumerate(p.inputs)
+            if item.default is not None
+        }
+        sides = {(use, n): x for use, own in votes.items() for n, x in enumerate(sum(own, ()))}
+        tags = self.readings.reading.tags if self.readings else []
+        marks.close([*tags, *sides.values(), *early.values()])
+        maybe = dict.fromkeys(valued, ZERO)
+        for name, seen in self.sightings:
+            valued[name] += seen.gives
+            maybe[name] += seen.found.maybe
+            first = Use(name, next(iter(seen.wanted)))
+            unread[first] = unread.get(first, ZERO) + seen.found.nearly + seen.found.maybe
+        # The turn holds a value of each program, may name one, and names an input.
+        self.signs, self.named, self.valued, self.maybe = self._in_turn(early, named, valued, maybe)
+        found, voted, self.mentioned = self._in_turn(late, sides, unread)
+        self.signs = dict.fromkeys((*_EARLY, *_LATE), ZERO) | self.signs | found
+        self.votes: dict[Use, Votes] = {
+            use: [(voted[use, 2 * bit], voted[use, 2 * bit + 1]) for bit in range(len(own))]
+            for use, own in votes.items()
+        }
+
+    def _needed(self, rules: Sequence[str], programs: Sequence[Formula]) -> list[str]:
+        """Each takes a head, so a link has only those that it reads."""
+        inputs = [item for program in programs for item in program.inputs]
+        converses = any(program.converses for program in programs)
+        has_default = any(item.default is not None for item in self.quantities.inputs.values())
+        needed = dict.fromkeys(rules, converses) | {
+            "has_number": True,
+            "leftover": bool(self.readings) and (converses or has_default),
+            "stray_unit": bool(self.readings),
+            "sweeps": sum(item.kind is Kind.FLAG for item in inputs) > 0,
+            "name_unsure": any(item.kind is Kind.ROW for item in inputs),
+            "moves_date": any(item.kind is Kind.DATE for item in inputs),
+        }
+        return [rule for rule in rules if needed[rule]]
+
+    def _in_turn(self, *groups: Mapping[Any, Linear]) -> list[dict[Any, Linear]]:
+        """For each count, whether it is on anywhere in the turn."""
+        wiring, self._stages = self._wiring, self._stages + 1
+        counts = list(dict.fromkeys(count for own in groups for count in own.values() if count))
+        key, *flags = wiring.several(f"sign {self._stages}", len(counts) + 1)
+        bank = wiring.gates(f"note signs {self._stages}")
+        for count, flag in zip([total(counts), *counts], [key, *flags], strict=True):
+            bank.when([1 - self._turns.user], flag)
+            bank.when([1 - self._turns.user, 1 - count], -flag)
+        seen = self._turns.any_of(f"in turn {self._stages}", key, flags)
+        found = {ZERO: ZERO} | dict(zip(counts, seen, strict=True))
+        return [{name: found[count] for name, count in own.items()} for own in groups]

@@ -1,0 +1,85 @@
+"""What a program says when it has no result: each input's fault, and a question about the first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graftcore.linear import TRUE, Linear, total
+from graftcore.programs import NO_RESULT, PROBLEMS, WHOLES, Formula, Input, Kind
+from graftio.models.vocabulary import Vocabulary
+from graftlang import units
+from graftrt.gathering.slots import AMBIGUOUS, FAULTS, MISSING, NO_UNIT, OUT_OF_RANGE
+from graftrt.reading.phrases import question
+from graftrt.speech.emitter import Segment
+
+TOO_LONG = f"{NO_RESULT} The message is too long."
+UNCLEAR = f"{NO_RESULT} I did not follow that. Please give the value with its name and unit."
+_EITHER = {AMBIGUOUS: AMBIGUOUS, MISSING: MISSING}
+_FAULTS_OF: dict[Kind, dict[str, str]] = {  # with what a refusal calls each
+    Kind.DATE: _EITHER | {OUT_OF_RANGE: OUT_OF_RANGE},
+    Kind.DIGITS: _EITHER,
+    Kind.FLAG: {AMBIGUOUS: AMBIGUOUS},
+    Kind.ROW: _EITHER | {MISSING: "Missing or unknown"},
+}
+
+
+def refusal(
+    vocabulary: Vocabulary,
+    program: Formula,
+    faults: Sequence[Sequence[Linear]],
+    first: Sequence[Linear],
+) -> tuple[list[Segment], int]:
+    """With the tokens of those segments that exclude a longer one.
+
+    Each input has a flag for each of `FAULTS`, and one in `first` if none before it has a fault.
+    """
+
+    def text(words: str, shown: Linear = TRUE) -> Segment:
+        return Segment(vocabulary.encode(words), shown=shown)
+
+    def spare(rivals: Sequence[Segment]) -> int:
+        return sum(sorted(len(own.tokens) for own in rivals)[:-1])
+
+    if program.refusal:
+        names = []
+        for item, flags, is_first in zip(program.inputs, faults, first, strict=False):
+            names += [text(item.spoken_name, is_first)]
+            names += [text(f", {item.spoken_name}", total(flags) - is_first)]
+        before, found, after = program.refusal.partition(PROBLEMS)
+        return [own for own in (text(before), *names * bool(found), text(after)) if own.tokens], 0
+    segments, unsaid = [text(NO_RESULT)], 0
+    for item, flags in zip(program.inputs, faults, strict=False):
+        kinds = _reasons(item, dict(zip(FAULTS, flags, strict=True)))
+        reasons = [text(f" {kind}:", flag) for kind, flag in kinds.items()]
+        segments += [*reasons, text(f" {_name_of(item)}.", total(kinds.values()))]
+        unsaid += spare(reasons)
+    pairs = zip(program.inputs * program.converses, first, strict=False)
+    questions = [text(question(item), is_first) for item, is_first in pairs]
+    return segments + questions, unsaid + spare(questions)
+
+
+def _reasons(item: Input, flags: dict[str, Linear]) -> dict[str, Linear]:
+    """Only those that such an input can have."""
+    if item.choices or item.kind in WHOLES:
+        return {word: flags[fault] for fault, word in _FAULTS_OF.get(item.kind, _EITHER).items()}
+    needs_unit, listed = flags.pop(NO_UNIT), _units_of(item)
+    return flags | ({f"{NO_UNIT} ({listed})": needs_unit} if listed else {})
+
+
+def _units_of(item: Input) -> str:
+    """Those that a bare number may be in, if it can be asked which."""
+    *others, last = [*dict.fromkeys(filter(None, units.guesses(item).values()))] or [""]
+    if others:
+        return f"{', '.join(others)} or {last}"
+    measures = units.MEASURES.intersection(units.accepted_units(item) or ())
+    return last or min(measures) if measures else ""
+
+
+def _name_of(item: Input) -> str:
+    """With how to write it, where a refusal would puzzle without that."""
+    forms = {
+        Kind.INTEGER: " (a whole number)",
+        Kind.DATE: " (YYYY-MM-DD)",
+        Kind.DIGITS: f" ({item.length} digits)",
+    }
+    return item.labels[0] if item.kind is Kind.FLAG else item.spoken_name + forms.get(item.kind, "")
