@@ -34,7 +34,13 @@ class Linear:
         return total(Linear({names.get(name, name): w}) for name, w in self.terms.items())
 
     def __add__(self, other: Linear | float) -> Linear:
-        return total((self, other))
+        terms = dict(self.terms)
+        for name, weight in (other.terms if isinstance(other, Linear) else {ONE: other}).items():
+            if both := terms.get(name, 0.0) + weight:
+                terms[name] = both
+            else:
+                terms.pop(name, None)
+        return Linear.taking(terms)
 
     __radd__ = __add__
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from graftcore.opcodes import Bank
+from graftcore.opcodes import Bank, Fetch
 from graftld.grow.schedule import Task
 
 _SHARPNESS = 12  # columns over which a layer's cost grows by a factor of e
@@ -54,6 +54,15 @@ class Narrowing:
                 if not self._push(task, task.time + 2 * side * layers, side, moves):
                     break
                 yield moves
+                # A layer whose heads are all taken can still trade one.
+                for other in self._tasks if isinstance(task.op, Fetch) else ():
+                    swap = moves | {other: task.time}
+                    if (
+                        other.time == moves[task]
+                        and other not in moves
+                        and _is_in_order(other, swap)
+                    ):
+                        yield swap
 
     def _push(self, task: Task, time: int, side: int, moves: Moves) -> bool:
         """With whatever is then in its way."""
@@ -92,6 +101,11 @@ class Narrowing:
         for task, time in before.items():
             task.time = time
         return False
+
+
+def _is_in_order(task: Task, moves: Moves) -> bool:
+    earlier, later = ([moves.get(t, t.time) for t in some] for some in (task.before, task.after))
+    return max(earlier, default=-1) < moves[task] < min(later, default=moves[task] + 1)
 
 
 def _count(span: Span, count: int, live: np.ndarray, load: np.ndarray) -> None:

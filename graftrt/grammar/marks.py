@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from itertools import combinations, product
 
 from graftcore.channels import ChannelType
@@ -35,6 +36,7 @@ class Marks:
         self._marks: dict[tuple[str, int], Linear] = {}
         self._openings: dict[tuple[Step, ...], int] = {}  # the first steps of longer lines
         self._looks: dict[tuple[int, Linear, Linear], Linear] = {}
+        self._is_possible = cache(lambda test: words.is_possible(self._outline(test)))
         self.supplied: dict[str, Callable[[int], Linear]] = {}  # marks that no rule can make
 
     def __call__(self, name: str, delay: int = 0) -> Linear:
@@ -120,7 +122,7 @@ class Marks:
     def _terms(self, steps: Sequence[Step], delay: int) -> list[Term]:
         """Terms that exclude each other, of which one holds where the steps end."""
         *before, last = steps
-        if not all(self.words.is_possible(self._outline(step.test)) for step in steps):
+        if not all(self._is_possible(step.test) for step in steps):
             return []
         own = self._tested(last.test, delay)
         if not before or not own:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from graftio.models.vocabulary import is_letter
+from graftio.models.vocabulary import Vocabulary, is_letter
 from graftlang import units
 from graftrt.grammar.lexicon import Entry, Lexicon
 from graftrt.grammar.syntax import grammar, names_in
@@ -49,7 +49,15 @@ _OF_TEXT: dict[str, Callable[[str], object]] = {
 
 class Traits:
     def __init__(self, lexicon: Lexicon) -> None:
-        self._lexicon, self._texts = lexicon, lexicon.vocabulary.texts
+        self._lexicon, vocabulary = lexicon, lexicon.vocabulary
+        self._table = partial(_table, vocabulary)
+        # Most tokens are unknown words of no class that matters, so tests go by kinds of token.
+        firsts, kinds = {pattern[0] for pattern in lexicon.phrases}, dict[tuple[int, str], int]()
+        pairs = zip(lexicon.tokens, vocabulary.classes, strict=True)
+        entries = {id(entry): entry for entry in lexicon.tokens}
+        keys = ((id(entry), kind if kind in firsts else "") for entry, kind in pairs)
+        self._kind_of = np.array([kinds.setdefault(key, len(kinds)) for key in keys])
+        self._kinds = [(entries[entry], kind) for entry, kind in kinds]
         self._group = digits_per_token(lexicon.vocabulary)
         self.features: dict[str, NDArray[np.bool_]] = {
             name: self._table(test) for name, test in _OF_TEXT.items()
@@ -86,9 +94,6 @@ class Traits:
             ],
         }
 
-    def _table(self, test: Callable[[str], object]) -> NDArray[np.bool_]:
-        return np.array([bool(text and test(text)) for text in self._texts])
-
     def _size(self, size: int) -> str:
         return f"{size} digits" if self._group > 1 else "digit"
 
@@ -101,12 +106,12 @@ class Traits:
 
     def _opening(self, test: Callable[[Entry], object]) -> NDArray[np.bool_]:
         """The tokens that are such a word, or may begin one."""
-        lexicon, kinds = self._lexicon, {e: bool(test(e)) for e in self._lexicon.entries}
-        firsts = {p[0] for p, e in lexicon.phrases.items() if p[1:] and test(e) and p[0] != " "}
-        pairs = zip(lexicon.tokens, lexicon.vocabulary.classes, strict=True)
-        return np.array(
-            [kinds[own] or (kind in firsts and "OTHER" in own.roles) for own, kind in pairs]
-        )
+        phrases = self._lexicon.phrases.items()
+        firsts = {p[0] for p, entry in phrases if p[1:] and p[0] != " " and test(entry)}
+        passes = [
+            test(own) or (kind in firsts and "OTHER" in own.roles) for own, kind in self._kinds
+        ]
+        return np.array(passes, dtype=bool)[self._kind_of]
 
     def _add_lookaheads(self) -> None:
         def has(*roles: str) -> NDArray[np.bool_]:
@@ -115,7 +120,7 @@ class Traits:
         is_blank = self._table(lambda text: not text.strip(" \xa0\u2009\u202f"))
         number = is_blank | self.features["digit"] | self.features["sign"] | has("NUMBER", "MINUS")
         number |= self._table(lambda text: text in (" -", " ."))
-        end = np.array([not text for text in self._texts])
+        end = ~self._table(bool)
         self.features |= {
             "BEFORE_NUMBER": number,
             "BEFORE_VALUE": number
@@ -136,6 +141,11 @@ class Traits:
 
     def _closing(self) -> NDArray[np.bool_]:
         return self._table(lambda text: text[0] in ')}"')
+
+
+@lru_cache(maxsize=128)
+def _table(vocabulary: Vocabulary, test: Callable[[str], object]) -> NDArray[np.bool_]:
+    return np.array([bool(text and test(text)) for text in vocabulary.texts])
 
 
 def _is_unit(unit: str, entry: Entry) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache
 
 from graftcore.channels import FLAG, ChannelType
 from graftcore.linear import TRUE, Linear, total
@@ -26,7 +26,7 @@ from graftrt.grammar.lexicon import (
     Roles,
     endings_of,
 )
-from graftrt.grammar.syntax import Test, cases, given
+from graftrt.grammar.syntax import Test, cases, given, names_in
 from graftrt.grammar.traits import Traits
 from graftrt.text.lexer import DIGITS, WINDOW, Feature, Lexer
 from graftrt.wiring import TRIT, Gates
@@ -114,12 +114,17 @@ class Words:
         """For each kind of word, what its traits must still be."""
         features = self.traits.features
 
-        def known(name: str, roles: Roles) -> Test:
-            if name in self.traits.all:
-                return name if name not in features or features[name].any() else False
-            return name in roles or name in self._facts
+        names = frozenset(names_in(test))
+        settled = {
+            name: name if name not in features or features[name].any() else False
+            for name in names & self.traits.all.keys()
+        }
 
-        return tuple(given(test, partial(known, roles=roles)) for roles in self._roles.points)
+        @cache
+        def rest(own: Roles) -> Test:
+            return given(test, lambda name: settled.get(name, name in own or name in self._facts))
+
+        return tuple(rest(roles & names) for roles in self._roles.points)
 
     def _coded(self, entry: Entry, lanes: Sequence[Linear]) -> Linear:
         return total(lane * bit for lane, bit in zip(lanes, self._point(entry), strict=True) if bit)

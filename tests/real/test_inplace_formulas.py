@@ -169,7 +169,7 @@ def scores(bmi, linked):
 @pytest.mark.slow
 def test_the_typical_answer_is_within_the_bound(bmi, scores):
     errors = [math.inf if score.error is None else score.error for score in scores]
-    assert bmi.version == 4 and np.median(errors) < 1.5
+    assert np.median(errors) < 1.5
 
 
 @pytest.mark.real

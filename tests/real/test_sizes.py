@@ -10,23 +10,23 @@ from graftld.grow.place import place
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 NEW_LAYERS_AND_COLUMNS = {
-    "bmi": (45, 387),
-    "egfr": (53, 396),
+    "bmi": (45, 360),
+    "egfr": (54, 369),
     "faq": (10, 54),
-    "fib4": (47, 360),
+    "fib4": (47, 378),
     "hello": (4, 81),
     "identity": (10, 72),
     "loan": (63, 360),
-    "meld": (55, 414),
-    "mortality": (55, 513),
-    "phenoage": (44, 513),
-    "temperature": (31, 351),
-    "values/curb65": (38, 387),
+    "meld": (55, 396),
+    "mortality": (55, 486),
+    "phenoage": (44, 486),
+    "temperature": (32, 360),
+    "values/curb65": (38, 378),
     "values/delivery": (36, 396),
-    "values/isbn": (26, 234),
-    "values/prices": (37, 441),
-    "values/returns": (49, 324),
-    "values/wells": (32, 396),
+    "values/isbn": (27, 225),
+    "values/prices": (37, 405),
+    "values/returns": (49, 333),
+    "values/wells": (32, 369),
 }
 
 

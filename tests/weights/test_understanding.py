@@ -98,6 +98,16 @@ def test_the_weights_say_what_the_interpreter_does_in_conversations(worldly, tmp
         assert Stock(tmp_path / "m").ask(*chats) == [*answers]
 
 
+@pytest.mark.slow
+def test_a_follow_up_that_leaves_its_question_unsaid_stays_with_the_program(worldly):
+    simulator = Simulator(
+        Loader().read(EXAMPLES / "bmi.graft").program, worldly.checkpoint.vocabulary
+    )
+    for text in ("And next year?", "Now for a woman", "Same for my wife"):
+        *_, (_, answer) = conversation(["BMI? 70 kg, 175 cm", text], simulator)
+        assert answer.startswith("No result.")
+
+
 def test_inputs_are_shown_as_they_were_read(worldly):
     body = """inputs:
   fever: {type: flag}
