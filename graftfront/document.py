@@ -89,6 +89,17 @@ def parse_document(text: str, file: str) -> Document:
     return document
 
 
+def parse_yaml(text: str, file: str) -> Document:
+    """Another tool's file, within the same limits. Every value stays text, and it may be empty."""
+    document, anything = Document(file, text), {"$ref": "text"}
+    root = _Composer(text, file).compose(_Node(Location(file, 1), {}))
+    if not isinstance(root.value, dict):
+        raise GraftError("this file is not a mapping of keys to values", root.where)
+    schema = {"type": "string", "items": anything, "additionalProperties": anything}
+    document.data = _typed(document, root, (), schema, {"text": schema})
+    return document
+
+
 class _Composer:
     """Builds nodes from the parser's events, so that limits stop it at once."""
 
@@ -98,7 +109,7 @@ class _Composer:
         self._anchors: dict[str, _Node] = {}
         self._size = 0
 
-    def compose(self) -> _Node:
+    def compose(self, if_empty: _Node | None = None) -> _Node:
         roots = []
         try:
             for event in self._events:
@@ -115,6 +126,8 @@ class _Composer:
             line = "\n".join(self._lines)[: getattr(error, "position", 0)].count("\n") + 1
             message = f"this is not valid YAML: {first_line(error)}"
             raise GraftError(message, Location(self._file, line)) from error
+        if not roots and if_empty:
+            return if_empty
         if not roots:
             raise GraftError(
                 "the source is empty", Location(self._file, 1), "start with `graft: 0.3`"

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from graftcore.errors import GraftError, Location, note
@@ -30,6 +32,8 @@ class Layout:
     naming: Callable[[str], str] = str  # a column's name, from its heading in lower case
     is_sparse: bool = False  # whether one cell is enough for a record
     has_even_tabs: bool = False  # whether a later tab must have all the columns of the first
+    # Whether these top rows, each with just the needed cells, are surely records and no header.
+    are_records: Callable[[Sequence[Sequence[str]]], bool] | None = None
 
     def names_in(self, line: Line) -> list[str]:
         return [self.naming(cell.strip(' "\xa0\n\t\ufeff:*').lower()) for cell in line.own_cells]
@@ -38,6 +42,9 @@ class Layout:
         """How well a line would do as the header. A title may have a column's name, too."""
         names = self.names_in(line)
         return sum(not set(own).isdisjoint(names) for own in self.needs), sum(map(bool, names)) > 1
+
+    def implied_header(self, where: Location) -> Line:
+        return Line(replace(where, line=0), [names[0] for names in self.needs])
 
 
 def is_workbook(path: str | Path) -> bool:
@@ -58,8 +65,24 @@ def parse_sheet(text: str, name: str, layout: Layout) -> list[Row]:
     splits = delimited.first_lines(text, name, _PREAMBLE_LINES)
     separator, header = max(splits, key=lambda split: layout.fit(split[1]), default=("", None))
     if not header or not layout.fit(header)[0]:
-        raise _no_header(layout, name)
+        header = layout.implied_header(Location(name))
+        for separator in delimited.SEPARATORS:
+            with suppress(GraftError):  # a wrong separator gives rows of any width
+                if _starts_with_records(delimited.lines_under(header, text, separator), layout):
+                    break
+        else:
+            raise _no_header(layout, name)
     return _rows(header, delimited.lines_under(header, text, separator), layout, separator)
+
+
+def _starts_with_records(lines: Iterable[Line], layout: Layout) -> bool:
+    if not layout.are_records:
+        return False
+    width = len(layout.needs)
+    top = list(islice((line.cells for line in lines if any(line.cells)), _PREAMBLE_LINES))
+    if not top or any(any(cells[width:]) for cells in top):
+        return False
+    return layout.are_records([(cells + [""] * width)[:width] for cells in top])
 
 
 def _workbook_rows(data: bytes, name: str, layout: Layout) -> list[Row]:
@@ -71,6 +94,12 @@ def _workbook_rows(data: bytes, name: str, layout: Layout) -> list[Row]:
         for tab in tabs
         if not tab.is_hidden
     }
+    if not any(layout.fit(header)[0] for header in headers.values()):
+        headers = {
+            tab.name: layout.implied_header(tab.lines[0].where)
+            for tab in tabs
+            if not tab.is_hidden and _starts_with_records(tab.lines, layout)
+        }
     first = max(headers.values(), key=layout.fit, default=None)
     if not first or not layout.fit(first)[0]:
         raise _no_header(layout, name)
@@ -103,6 +132,9 @@ def _rows(header: Line, lines: Iterable[Line], layout: Layout, separator: str) -
         if any(cell and name and own != name for own, cell, name in pairs):
             body.append(line)
             _require_few(len(body), layout, line.where)
+    if not header.where.line and body:
+        read_as = " and ".join(f"`{name}`" for name in names)
+        note(f"there is no header, so the columns are read as {read_as}", body[0].where)
     left_out = {line.where: "hidden or struck out" for line in body if line.is_hidden}
     if not layout.is_sparse and len(columns) > 1:
         left_out = dict(_asides(body, list(columns.values()))) | left_out
