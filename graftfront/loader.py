@@ -10,6 +10,9 @@ from pathlib import Path
 
 from graftcore.errors import GraftError, Location
 from graftfront import answers
+from graftfront.answers.entries import MAX_BYTES
+from graftfront.answers.rasa import is_rasa
+from graftfront.answers.reading import YAML_SUFFIXES
 from graftfront.document import MAX_SOURCE_BYTES, parse_document
 from graftfront.sheets import Sheets
 from graftfront.source import Source, check_source
@@ -83,9 +86,11 @@ class Loader:
 
 
 def _is_source(path: str | Path) -> bool:
-    """JSON is YAML too, so a source may have been saved under such a name."""
-    is_small_json = Path(path).suffix.lower() == ".json" and os.path.isfile(path)
-    is_small_json = is_small_json and os.path.getsize(path) <= MAX_SOURCE_BYTES
+    """Rasa's files are YAML too, and JSON is YAML, so these suffixes do not settle it."""
+    suffix, size = Path(path).suffix.lower(), os.path.getsize(path) if os.path.isfile(path) else 0
+    if suffix in YAML_SUFFIXES:
+        return not (size and is_rasa(files.read_text(path, MAX_BYTES)))
+    is_small_json = suffix == ".json" and 0 < size <= MAX_SOURCE_BYTES
     return is_small_json and bool(
         re.search(r'(?i)"graft"\s*:', files.read_text(path, MAX_SOURCE_BYTES))
     )

@@ -36,7 +36,7 @@ class Sheets:
         name, where = document.data["answers"], document.at("answers")
         if self._stored is not None:
             return stored_answers(self._recalled(name, where), name)
-        return read_answers(self._path(document, name, where), self._defines, document)
+        return read_answers(self._path(document, name, where), self._defines, document, self.files)
 
     def glossary(self, document: Document) -> list[Entry]:
         """The user's entries come first. A recipe holds those that were used, shipped ones too."""
