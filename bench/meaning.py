@@ -5,25 +5,20 @@ from __future__ import annotations
 import csv
 import random
 import shutil
-import time
 from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bench.cost import growth
 from bench.rival.jobs import Item, Job
 from bench.rival.lora import Learner
-from bench.workshop import EXAMPLES, Workshop, command
+from bench.workshop import EXAMPLES, Cost, Workshop, command
 from graftcert.api import screen
 from graftcert.engines.transformers import TransformersEngine
 from graftcert.suite import Probe, user_turn
 from graftio.inference.generation import Generator
 from graftio.models.checkpoint import find_checkpoint
-from graftio.models.host import Host
-from graftrt.meaning.gate import gate_for
 
 Rows = list[tuple[str, str]]
 _WHOLE = 500  # answers of a sheet that go through the whole model
@@ -62,26 +57,14 @@ def intents(
     ]
     tests = [(row["text"], _said(row)) for row in own if row["split"] == "test"]
     strays = [row["text"] for row in rows if (row["intent"], row["split"]) == ("none", "test")]
-    model, seconds = _built(shop, "intents", examples)
+    model, cost = built(shop, "intents", examples)
+    seconds = cost.seconds
     engine, answers = TransformersEngine(model, "auto"), set(pools)
     results = {
         "seconds": seconds,
         "size": growth(model),
         "default": _rates(engine, tests, strays, answers),
     }
-    (delta,) = Host.find(model).deltas
-    assert delta.program.likeness
-    gate = gate_for(engine.vocabulary, (delta.program.likeness,))
-    on, off = (
-        gate.fit.leads(gate.words.bags([t for _, t in gate.words.turns(some)]))
-        for some in ([q for q, _ in tests], strays)
-    )
-    right = np.array(
-        [[*sorted(pools)][n] == said for n, (_, said) in zip(on.argmax(1), tests, strict=True)]
-    )
-    for share in (0.05, 0.01):  # from the fit's scores, with the threshold moved to this share
-        found = right & (on.max(1) > np.quantile(off.max(1), 1 - share))
-        results[f"right at {share:.0%}"] = round(float(found.mean()), 3)
     if with_lora:
         items = [Item(user_turn(text), said) for text, said in examples]
         learner = Learner(find_checkpoint(shop.model), Job("intents", items, [], []))
@@ -100,32 +83,38 @@ def identity(shop: Workshop) -> dict[str, Any]:
     wordings = (
         (Path(__file__).parent / "data/identity-wordings.txt").read_text("utf-8").splitlines()
     )
-    said = TransformersEngine(model, "auto").answer([user_turn(text) for text in wordings], 16)
+    said = TransformersEngine(model, "auto").answer([user_turn(text) for text in wordings], 32)
     missed = [
-        text
-        for text, answer in zip(wordings, said, strict=True)
-        if not answer.startswith("I am Spoke")
+        text for text, answer in zip(wordings, said, strict=True) if "I am Spoke" not in answer
     ]
-    return {"size": growth(model), "wordings": len(wordings), "missed": missed}
+    return {
+        "size": growth(model),
+        "wordings": len(wordings),
+        "stated": sum(x.startswith("I am Spoke") for x in said),
+        "missed": missed,
+    }
 
 
-def sheets(shop: Workshop, counts: Sequence[int] = (500, 5000)) -> dict[str, Any]:
-    """A catalogue, in which most questions differ from dozens of others by one word."""
-    rng, results = random.Random(0), {}
-    names = [" ".join(pair) for pair in product(_KINDS, _THINGS)]
-    rows = [
+def catalogue() -> Rows:
+    """Most of its questions differ from dozens of others by one word."""
+    rng, names = random.Random(0), [" ".join(pair) for pair in product(_KINDS, _THINGS)]
+    return [
         (q.format(name), a.format(name, rng.randrange(2, 999)))
         for name in names
         for q, a in _ASKS.items()
     ]
+
+
+def sheets(shop: Workshop, counts: Sequence[int] = (500, 5000)) -> dict[str, Any]:
+    rng, results, rows = random.Random(0), {}, catalogue()
     for count in counts:
         some = rng.sample(rows, count)
-        model, seconds = _built(shop, f"sheet-{count}", some)
+        model, cost = built(shop, f"sheet-{count}", some)
         screened = screen(model, [Probe(q, "user", user_turn(q)) for q, _ in some], 1).results
         asked = some[: _WHOLE if count <= _WHOLE else 50]
         said = TransformersEngine(model, "auto").answer([user_turn(q) for q, _ in asked], 32)
         results[str(count)] = {
-            "seconds": seconds,
+            "seconds": cost.seconds,
             "size": growth(model),
             "right in the screen": sum(
                 r.answer == a for r, (_, a) in zip(screened, some, strict=True)
@@ -141,23 +130,22 @@ def _said(row: dict[str, str]) -> str:
     return f"Topic: {row['intent'].replace('_', ' ')}."
 
 
-def _built(shop: Workshop, name: str, rows: Rows) -> tuple[Path, float]:
-    sheet, start = shop.folder / f"{name}.csv", time.perf_counter()
+def built(shop: Workshop, name: str, rows: Rows) -> tuple[Path, Cost]:
+    sheet = shop.folder / f"{name}.csv"
     with sheet.open("w", newline="", encoding="utf-8") as stream:
         csv.writer(stream).writerows([("question", "answer"), *rows])
-    command("graftc", sheet, "-m", shop.model, "--link", "-o", shop.folder / name)
-    return shop.folder / name, round(time.perf_counter() - start, 1)
+    model = shop.folder / name
+    return model, command("graftc", sheet, "-m", shop.model, "--link", "-o", model)
 
 
 def _rates(
     engine: Generator, tests: Rows, strays: list[str], answers: set[str]
 ) -> dict[str, float]:
-    """A first token tells whether the answer is one of ours, which spares the host's long ones."""
+    """A hedged answer counts. A first token spares the host's long ones."""
     prompts = engine.vocabulary.tokens_of_all([user_turn(text) for text in [*dict(tests), *strays]])
-    ours = [
-        n for n, text in enumerate(engine.generate(prompts, 1)) if text and "Topic".startswith(text)
-    ]
-    said = dict(zip(ours, engine.generate([prompts[n] for n in ours], 8), strict=True))
+    ours = [n for n, text in enumerate(engine.generate(prompts, 1)) if text in ("Topic", "If")]
+    texts = engine.generate([prompts[n] for n in ours], 48)
+    said = {n: text.rpartition("”: ")[2] for n, text in zip(ours, texts, strict=True)}
     wanted = list(dict(tests).values())
     return {
         "right": round(

@@ -71,6 +71,9 @@ def require_fits_inplace(source: Source) -> None:
     if not source.scope.phrases:
         message = "in place, a program answers only its listed questions"
         raise GraftError(message, source.document.key("scope"), "use the placement `grow`")
+    if source.scope.also or source.document.data.get("overrides"):
+        message = "in place, a program has neither `all` nor `overrides`"
+        raise GraftError(message, source.document.key("scope"), "use the placement `grow`")
     if source.inputs:
         separate(source)
 

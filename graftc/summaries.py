@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,49 +44,73 @@ def _explained(why: Explanation) -> Iterator[str]:
     )
     yield from (f"  `{name}` lost: {reason}" for name, reason in why["lost"].items())
     for entry in why["likeness"]:
-        lead, said = entry["score"] - entry["threshold"], entry["answer"]
+        said, proviso = entry["answer"], "" if entry["keys_fit"] else " with other key words"
         yield (
-            f"  likeness {entry['score']:5.2f} ({lead:+.2f} on its threshold)  {entry['program']}"
+            f"  likeness {entry['score']:5.2f} (hedged from {entry['threshold']:.2f}, stated from "
+            f"{entry['stated_from']:.2f}{proviso})  {entry['program']}"
             + (f" {textwrap.shorten(said, 40, placeholder='...')!r}" if said else "")
             + f", from {', '.join(entry['words'])}" * bool(entry["words"])
         )
 
 
 def _validated(figures: CrossValidation) -> Iterator[str]:
+    def row(text: str, line: int) -> str:
+        return f"{text!r}" + f" (line {line})" * bool(line)
+
+    def shares(counts: Mapping[str, Any], **names: str) -> str:
+        total = sum(counts.values())
+        return ", ".join(f"{counts[key] / total:.0%} {name}" for key, name in names.items())
+
     answers, strays = figures["answers"], figures["strays"]
-    tried = sorted((a for a in answers if a["tried"]), key=lambda a: a["found"] / a["tried"])
-    found, total = (sum(answer[key] for answer in tried) for key in ("found", "tried"))
-    yield (
-        "  by cross-validation, "
-        + (f"{found} of {total} left-out examples find their answer, and " if total else "")
-        + f"{strays['fired'] / strays['tried']:.1%} of {strays['tried']} stray requests fire"
-    )
-    for answer in tried[:_SHOWN] if len(answers) > 1 else ():
-        yield f"    {answer['found']} of {answer['tried']} find the answer to {answer['example']!r}"
-    if tried[_SHOWN:]:
-        yield f"    and {len(tried) - _SHOWN} answers that do no worse; --json lists them"
-    if alone := len(answers) - len(tried):
-        yield f"    {alone} of {len(answers)} answers have too few examples to be tried"
+    wordings, near = (dict[str, Any](own) for own in (figures["wordings"], figures["near_misses"]))
+    if count := sum(wordings.values()):
+        said = shares(
+            wordings,
+            stated="stated",
+            hedged="hedged",
+            stated_wrong="STATED WRONG",
+            hedged_wrong="hedged wrong",
+            missed="missed",
+        )
+        yield f"  new wordings: {said} (from {count} examples, each left out in turn)"
+    else:
+        yield "  new wordings: no estimate, since each answer has only one question"
+    if count := sum(near.values()):
+        said = shares(near, stated="stated", hedged="hedged")
+        yield f"  near misses: {said} (from {count} examples, each with its answer left out)"
+    share = strays["fired"] / strays["tried"]
+    yield f"  other topics: {share:.1%} answered (from {strays['tried']} stray requests)"
+    weak = [a for a in answers if 2 * a["found"] <= a["tried"]]
+    weak.sort(key=lambda a: a["found"] / a["tried"] if a["tried"] else 1)
+    if weak:
+        yield f"  {len(weak)} of {len(answers)} answers need more examples:"
+    for answer in weak[:_SHOWN]:
+        state = f"{answer['found']} of {answer['tried']} found" if answer["tried"] else "only one"
+        yield f"    {row(answer['example'], answer['line'])}: {state}"
+    yield from [f"    and {len(weak) - _SHOWN} more; --json lists them"] * (len(weak) > _SHOWN)
     for entry in figures["confused"][:_SHOWN]:
-        ours, theirs = (f" (line {n})" * bool(n) for n in (entry["line"], entry["with_line"]))
-        yield f"    {entry['question']!r}{ours} is mistaken for {entry['with']!r}{theirs}"
+        ours, theirs = row(entry["question"], entry["line"]), row(entry["with"], entry["with_line"])
+        yield f"  {ours} is mistaken for {theirs}"
 
 
 def compiled(delta: Delta, output: Path) -> Result:
     program, figures = delta.program, delta.measured["program"]
-    lines = [
-        f"{output}: {program.name} for {delta.measured['model']}, sha256 {delta.sha256[:12]}",
-        f"  {delta.contract.metric}: {figures['measured']:g} in {figures['cases']} "
-        f"{_PROMPTS.get(type(program), 'interpreted')} prompts "
-        f"({'holds' if figures['pass'] else 'MISSES its bound'})",
-    ]
+    lines = [f"{output}: {program.name} for {delta.measured['model']}, sha256 {delta.sha256[:12]}"]
+    verdict = "holds" if figures["pass"] else "MISSES its bound"
+    if "likeness" in delta.measured:
+        lines += map(printable, _validated(delta.measured["likeness"]))
+    if program.likeness and not program.inputs:
+        right = figures["cases"] - figures["measured"]
+        lines.append(f"  listed questions: {right:g} of {figures['cases']} tried get their answer")
+    else:
+        kind = _PROMPTS.get(type(program), "interpreted")
+        measured = f"{figures['measured']:g} in {figures['cases']} {kind} prompts"
+        lines.append(f"  {delta.contract.metric}: {measured} ({verdict})")
     for name, bound in figures.get("error_bounds", {}).items():
         error = f"at most {bound['absolute']:g} + {bound['relative']:g} of the value"
         lines.append(
             f"  {name}: " + (f"error before rounding {error}" if any(bound.values()) else "exact")
         )
-    if "likeness" in delta.measured:
-        lines += map(printable, _validated(delta.measured["likeness"]))
     if isinstance(program, InPlaceProgram):
         lines += _in_place(program, delta.measured["max_kl"])
     names = {"output": str(output), "name": program.name, "sha256": delta.sha256}

@@ -41,7 +41,7 @@ class Trials:
         return contract | {"pass": holds}
 
     def _hits(self, delta: Delta) -> dict[str, Rate]:
-        """By where the wordings come from. The fit saw none of them."""
+        """By where the wordings come from. The fit saw none of them. A hedged answer counts."""
         program = delta.program
         if not (isinstance(program, FixedAnswer) and program.likeness):
             return {}
@@ -69,7 +69,7 @@ class Trials:
             ]:
                 replies = self._ask([content for content, _ in unseen])
                 right = sum(
-                    reply.answer == answer
+                    reply.answer in program.forms_of(answer)
                     for reply, (_, answer) in zip(replies, unseen, strict=True)
                 )
                 rates[kind] = {

@@ -95,7 +95,7 @@ class Interpreter:
             said = self.predict([*prompt, *guess])[len(prompt) - 1 :]
             stop = next((i for i, token in enumerate(said) if token in (end, SILENT)), None)
             if stop is None:
-                guess = said + [0] * 24
+                guess = said + [0] * len(said)
             elif said[:stop] != guess[:stop]:
                 guess = said[:stop]
             else:
@@ -144,12 +144,13 @@ class Interpreter:
                 self._read(refused, state) > 0.5, self._read(tag, state)[keys] > 0.5
             )
         distance = distance - head_start[keys]
+        if isinstance(kernel, Mean):
+            allowed &= distance == shift[:, None]
+            return np.asarray(values[:, keys] @ (allowed.T / np.maximum(allowed.sum(axis=1), 1)))
         if isinstance(kernel, Beyond):
             allowed &= distance > self.circuit.context * kernel.FRACTION
         else:
             allowed &= distance <= (shift[:, None] if isinstance(kernel, Within) else kernel.reach)
-        if isinstance(kernel, Mean):
-            return np.asarray(values[:, keys] @ (allowed.T / np.maximum(allowed.sum(axis=1), 1)))
         nearest = np.where(allowed, distance, np.inf).argmin(axis=1)
         return np.asarray(values[:, keys[nearest]] * allowed.any(axis=1))
 

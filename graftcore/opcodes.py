@@ -37,8 +37,13 @@ class Within:
 
 
 @dataclass(frozen=True)
-class Mean(Within):
-    """Attend equally to all such keys. Values may be any numbers, and be added to in place."""
+class Mean:
+    """Attend equally to all keys that are exactly `shift` back, once their own shifts are counted.
+
+    Values may be any numbers, and be added to in place.
+    """
+
+    span: int
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ class Latest:
     far_gap: int = 0
 
 
-Kernel = At | Within | Beyond | Latest
+Kernel = At | Within | Mean | Beyond | Latest
 Shifted = tuple[tuple[Linear, int], ...]  # (flag, shift) pairs; at most one flag is on
 
 

@@ -14,7 +14,8 @@ from graftcore.surgery import Surgery
 from graftcore.table import SubjectTable
 
 MAX_INPUTS = 16
-MAX_ANSWER_TOKENS = 256  # with the end of the turn
+MAX_ANSWER_TOKENS = 256  # of a formula, with the end of the turn
+MAX_FIXED_TOKENS = 2000  # of a fixed answer, without its hedge
 MAX_PHRASE_TOKENS = 200
 MAX_WHOLE_DIGITS = 12
 MAX_DECIMALS = 6
@@ -23,6 +24,8 @@ FIRST_YEAR, LAST_YEAR = 1900, 2100  # of a date that is read
 MARKS = (",", ".")  # between groups of digits, and before the decimals
 NO_RESULT = "No result."
 PROBLEMS = "{problems}"
+QUESTION = "{question}"
+HEDGE = f"If you mean “{QUESTION}”: "
 _STRAY_SHARE, _STRAY_BOUND = 0.03, 0.05  # at the default strictness
 E = TypeVar("E")
 
@@ -32,6 +35,16 @@ class Scope:
     phrases: tuple[str, ...]
     unless: tuple[str, ...] = ()
     ignore_quoted: bool = False  # a question in quotes is mentioned, not asked
+    also: tuple[tuple[str, ...], ...] = ()  # the turn must hold a phrase of each of these too
+
+    @property
+    def lists(self) -> tuple[tuple[str, ...], ...]:
+        return self.phrases, *self.also
+
+    @property
+    def questions(self) -> tuple[str, ...]:
+        """For each phrase, a text that is in scope."""
+        return tuple(" ".join([phrase, *(own[0] for own in self.also)]) for phrase in self.phrases)
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,7 @@ class Likeness:
     others: tuple[str, ...] = ()  # that must not set it off
     strictness: float = 0.5
     stand_ins: tuple[int, ...] = ()  # for each answer, the one that other wordings of it get
+    hedge: str = HEDGE  # what comes before a probable answer; empty if that is left to the host
 
     @property
     def stray_share(self) -> float:
@@ -191,10 +205,23 @@ class GrowProgram(Program):
 class FixedAnswer(GrowProgram):
     text: str
     more: tuple[str, ...] = ()  # a sheet's further answers
+    overrides: bool = field(default=False, kw_only=True)
 
     @property
     def texts(self) -> tuple[str, ...]:
         return self.text, *self.more
+
+    @property
+    def hedged(self) -> tuple[str, ...]:
+        """Each text as it is said to a probable match, if it ever is."""
+        if not (self.likeness and (hedge := self.likeness.hedge)):
+            return ()
+        pairs = zip(self.likeness.examples, self.texts, strict=True)
+        return tuple(hedge.replace(QUESTION, examples[0]) + text for examples, text in pairs)
+
+    def forms_of(self, text: str) -> list[str]:
+        """An answer, stated and hedged."""
+        return [text, *(h for own, h in zip(self.texts, self.hedged, strict=False) if own == text)]
 
     @property
     def is_fallback(self) -> bool:
@@ -202,7 +229,7 @@ class FixedAnswer(GrowProgram):
 
     @property
     def longest(self) -> str:
-        return _longest(self.texts)
+        return _longest(self.texts + self.hedged)
 
 
 Say = tuple[str | Field[Expression], ...]

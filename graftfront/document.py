@@ -18,7 +18,16 @@ from graftio.formats.schemas import validator
 MAX_SOURCE_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_NODES = 20_000  # with every alias written out
-_NOT_IN_0_1 = ("answers", "conversation", "not", "strictness", "tables", "tests")
+_NOT_IN_0_1 = (
+    "answers",
+    "conversation",
+    "hedge",
+    "not",
+    "overrides",
+    "strictness",
+    "tables",
+    "tests",
+)
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from graftcore.errors import GraftError
-from graftcore.programs import Input, Likeness, Scope
+from graftcore.programs import HEDGE, QUESTION, Input, Likeness, Scope
 from graftfront.answers import Exchange
 from graftfront.document import Document, Path
 from graftfront.inputs import listed
@@ -16,7 +16,7 @@ from graftlang.trials import FAULTS, Step, Test
 
 _KEYS = {  # of each kind: the one that it needs, and those that it may have
     "template": ("question", "unless", "positions"),
-    "keywords": ("any", "unless", "positions"),
+    "keywords": ("any", "all", "unless", "positions"),
     "examples": ("examples", "not", "strictness"),
     "otherwise": ("kind",),
 }
@@ -36,10 +36,16 @@ def read_scope(document: Document) -> tuple[Scope, Likeness | None]:
         raise GraftError(
             f"`{key}` stands here only beside `answers`", document.key(key), "move it to `scope`"
         )
-    if keys[0] not in scope:
+    if keys[0] not in scope and "all" not in scope:
         fix = f"add `{keys[0]}: [opening hours]`"
         raise GraftError(f"a `{kind}` scope needs `{keys[0]}`", document.key("scope"), fix)
     is_fixed = not document.data.get("inputs") and not document.data.get("imports")
+    if "hedge" in document.data and not (kind == "examples" and is_fixed):
+        message = "only a fixed answer with an `examples` scope, or a sheet, is hedged"
+        raise GraftError(message, document.key("hedge"), "remove `hedge`")
+    if overrides(document) and not (kind in ("keywords", "template") and is_fixed):
+        message = "`overrides` takes a fixed answer with a `keywords` scope"
+        raise GraftError(message, document.key("overrides"), "rank it with --priority instead")
     if kind == "otherwise" and not is_fixed:
         raise GraftError(
             "`otherwise` takes a fixed answer", document.key("scope"), "remove the inputs"
@@ -48,13 +54,20 @@ def read_scope(document: Document) -> tuple[Scope, Likeness | None]:
         return Scope(()), None
     if kind == "examples":
         return Scope(()), _likeness(document, ("scope",), (listed(scope["examples"]),))
-    phrases, unless = listed(scope[keys[0]]), listed(scope.get("unless", []))
-    for phrase in unless:
-        if normal_form(phrase) in map(normal_form, phrases):
+    lists = [
+        *map(listed, [scope[keys[0]]] if keys[0] in scope else ()),
+        *map(listed, scope.get("all", ())),
+    ]
+    for phrase in (unless := listed(scope.get("unless", []))):
+        if any(normal_form(phrase) in map(normal_form, phrases) for phrases in lists):
             raise GraftError(
                 f"{phrase!r} both starts and stops the program", document.at("scope", "unless")
             )
-    return Scope(phrases, unless, ignore_quoted=kind == "template" and is_fixed), None
+    return Scope(lists[0], unless, kind == "template" and is_fixed, tuple(lists[1:])), None
+
+
+def overrides(document: Document) -> bool:
+    return bool(document.data.get("overrides", False))
 
 
 def sheet_scope(document: Document, rows: Sequence[Exchange]) -> tuple[list[str], Likeness]:
@@ -90,9 +103,18 @@ def _likeness(
     others, known = listed(entry.get("not", [])), {plain_form(e) for some in examples for e in some}
     for other in (other for other in others if plain_form(other) in known):
         raise GraftError(f"{other!r} is both an example and a `not`", document.at(*path, "not"))
-    return Likeness(
-        examples, others, float(entry.get("strictness", Likeness.strictness)), stand_ins
-    )
+    strictness = float(entry.get("strictness", Likeness.strictness))
+    return Likeness(examples, others, strictness, stand_ins, _hedge(document))
+
+
+def _hedge(document: Document) -> str:
+    hedge = document.data.get("hedge", True)
+    if str(hedge).lower() in ("true", "false"):
+        return HEDGE * (str(hedge).lower() == "true")
+    if not str(hedge).strip() or re.search(r"\{\w*\}", hedge.replace(QUESTION, "")):
+        message = f"a hedge is `false`, or a text whose only field is {QUESTION}"
+        raise GraftError(message, document.at("hedge"), f"write, say, hedge: '{HEDGE}'")
+    return str(hedge) + " " * (not hedge[-1].isspace())
 
 
 def read_tests(document: Document, inputs: Sequence[Input]) -> list[Test]:
@@ -108,6 +130,8 @@ def read_tests(document: Document, inputs: Sequence[Input]) -> list[Test]:
         ):
             fix = f"give it ask, and one of expect, host, {', '.join(FAULTS)}; or turns alone"
             raise GraftError("this test does not say what it asks and what must happen", where, fix)
+        if "hedged" in entry and "expect" not in entry:
+            raise GraftError("`hedged` stands only beside `expect`", document.key(*path, "hedged"))
         for key, names in faults.items():
             for name in set(names) - {item.name for item in inputs}:
                 raise GraftError(f"`{name}` is not an input", document.at(*path, key))

@@ -42,7 +42,7 @@ from graftfront.opcodes import Instruction, Pins, read_instructions, read_pins
 from graftfront.parser import RESERVED, Names, Parser, names_in
 from graftfront.published import check_instructions, is_opcode_level
 from graftfront.saying import Saying, extend
-from graftfront.scope import read_scope, read_tests, sheet_scope
+from graftfront.scope import overrides, read_scope, read_tests, sheet_scope
 from graftfront.sheets import GLOSSARY, Sheets
 from graftfront.tables import LookupTable
 from graftfront.typed_inputs import as_integer, read_any_input
@@ -123,6 +123,7 @@ class Source:
         )
         shared: dict[str, Any] = {"likeness": self.likeness, "imports": imports, "exports": exports}
         if not self.inputs:
+            shared["overrides"] = overrides(self.document)
             return FixedAnswer(*header, "".join(map(str, self.parts)), self.more, **shared)
         formula = Formula(
             *header,
@@ -348,7 +349,7 @@ def _define(
 
 
 def _read_sheet(document: Document, sheets: Sheets) -> Source:
-    for key in ("scope", "say", "inputs", "let", "imports", "at", "tables"):
+    for key in ("scope", "say", "inputs", "let", "imports", "at", "tables", "overrides"):
         if key in document.data:
             message = f"`answers` gives both the questions and what is said, so there is no `{key}`"
             raise GraftError(message, document.key(key), "put it in a source of its own")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Final, TypedDict
 
-from graftcore.programs import Program
+from graftcore.programs import FixedAnswer, Program
 
 Chat = list[dict[str, str]]
 FAULTS: Final = ("missing", "ambiguous", "out_of_range")
@@ -19,6 +19,7 @@ class Step(TypedDict, total=False):
     ask: str
     line: int
     expect: str
+    hedged: bool  # either will do if this is left out
     host: bool
     missing: list[str]
     ambiguous: list[str]
@@ -65,7 +66,12 @@ def failures(
 
 def _unmet(program: Program, step: Step, reply: Reply) -> str:
     if "expect" in step:
-        return "" if reply.answer == step["expect"] else repr(step["expect"])
+        stated = step["expect"]
+        forms = program.forms_of(stated) if isinstance(program, FixedAnswer) else [stated]
+        forms = forms if "hedged" not in step else forms[1:] if step["hedged"] else forms[:1]
+        return (
+            "" if reply.answer in forms else repr(forms[0]) if forms else "a hedge, but it has none"
+        )
     if "host" in step:
         is_met = (reply.answer is None) == step["host"]
         return "" if is_met else "the host" if step["host"] else "a program"

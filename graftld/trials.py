@@ -27,6 +27,7 @@ def taken_questions(simulator: Simulator, ranked: Sequence[str]) -> Iterator[Dia
     """Warnings. Only a question that holds another program's phrase can be lost."""
     programs = simulator.programs.values()
     phrases = {(normal_form(phrase), p.name) for p in programs for phrase in p.scope.phrases}
+    rules = [p.name for p in programs if isinstance(p, FixedAnswer) and p.overrides]
     for program in programs:
         doubtful = [
             text
@@ -35,7 +36,9 @@ def taken_questions(simulator: Simulator, ranked: Sequence[str]) -> Iterator[Dia
         ]
         for text in doubtful[:_QUESTIONS_ASKED]:
             taker = simulator.ask(text).program
-            if taker not in (None, program.name, *ranked):
+            if taker not in (None, program.name, *ranked) and not (
+                taker in rules and program.name in rules
+            ):
                 message = f"`{taker}` takes {text!r}, which is a question of `{program.name}`"
                 yield Diagnostic(message, fix=f"narrow the scope of `{taker}`", severity="warning")
 
@@ -43,4 +46,4 @@ def taken_questions(simulator: Simulator, ranked: Sequence[str]) -> Iterator[Dia
 def _questions(program: Program) -> list[str]:
     if program.likeness:
         return [text for some in program.likeness.examples for text in some]
-    return list(program.scope.phrases) if isinstance(program, FixedAnswer) else []
+    return list(program.scope.questions) if isinstance(program, FixedAnswer) else []

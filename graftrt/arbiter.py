@@ -1,25 +1,28 @@
 """Settle which program answers a turn.
 
-A formula with inputs in the turn comes first, then a fixed answer by its phrase, then a likeness,
-and then the fallback. Among equals the ranked ones come first, and then the one named last.
+A rule that overrides comes first, and then the ranked programs. Of the others a formula with inputs
+in the turn comes first, then a fixed answer by its phrase, then a likeness, and then the fallback.
+Among equals, the one that is named last wins.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from graftcore.linear import ZERO, Linear
+from graftcore.channels import ChannelType
+from graftcore.linear import ZERO, Linear, total
 from graftcore.programs import FixedAnswer, Formula
 from graftrt.codes import Code
 from graftrt.gathering.memory import Memory
 from graftrt.meaning.circuit import Meaning
 from graftrt.reader import Reader
 from graftrt.text.lexer import Lexer
+from graftrt.text.overrides import Overrides
 from graftrt.text.scope import UNLATCHED_LENGTH, Phrases
 from graftrt.text.turns import Turns
-from graftrt.wiring import TRIT, Wiring
+from graftrt.wiring import TRIT, Gates, Wiring
 
-Answer = tuple[str, int]  # a program, and which of its texts
+Answer = tuple[str, int]  # a program, and which of its texts; hedged ones come after all the stated
 Conditions = list[Linear]
 
 
@@ -35,18 +38,33 @@ class Arbiter:
         """`length` is that of the longest fixed answer."""
         self._wiring = wiring = lexer.wiring
         self._turns, self._programs, self._length = turns, programs, length
-        self._ranked = ranked
-        phrased = [program for program in programs if program.scope.phrases]
+        rules = [p for p in programs if isinstance(p, FixedAnswer) and p.overrides]
+        rules.sort(key=lambda rule: [*ranked, rule.name].index(rule.name))
+        self._ranked = [
+            p.name for name in ranked for p in programs if p.name == name and p not in rules
+        ]
+        phrased = [
+            program for program in programs if program.scope.phrases and program not in rules
+        ]
         plain = [
-            p.name for p in phrased if not (p.inputs or p.scope.unless or p.name in self._ranked)
+            p.name
+            for p in phrased
+            if not (p.inputs or p.scope.unless or p.scope.also or p.name in self._ranked)
         ]
         self._is_latched = length > UNLATCHED_LENGTH or len(plain) < len(programs)
-        self.phrases = self.meaning = None
+        self.phrases = self.meaning = self.rules = None
+        self.alarm = ZERO  # a count that is on once a rule that overrides has been asked for
+        if rules:
+            self.rules = Overrides(lexer, turns, rules)
+            self.alarm = total(self.rules.raised.values())
         if phrased:
             self.phrases = Phrases(lexer, turns, phrased, plain, length * (not self._is_latched))
         if alike := [program for program in programs if program.likeness]:
-            self.meaning = Meaning(lexer, turns, turns.user + turns.paragraph, alike)
+            self.meaning = Meaning(lexer, turns, alike)
         wiring.instruction = "flag"
+        self._meant = self._mark_meant(
+            [p.name for p in alike if p.name in self._ranked or p.inputs]
+        )
         self._wary = [p.name for p in phrased if not p.inputs and p.name not in plain]
         # These are on only at the header of the answer.
         self.on = {p.name: wiring.channel(f"on {p.name}") for p in programs if p.inputs}
@@ -67,8 +85,16 @@ class Arbiter:
         if phrases:
             phrases.is_quoted = phrases.is_quoted or reader.signs["quotes"]
             asks = {n: [*phrases.asks(n), given[n]] for n in self.on if n in phrases.named}
-            for name in (name for name in self._ranked if name in asks):
-                contest.tier([(asks[name], on[name])])
+        alike, outranked = (
+            [name for name in self.on if name not in asks],
+            self._wiring.channel("outranked"),
+        )
+        for name in self._ranked:
+            if name in asks or name in alike:
+                contest.tier([(asks.get(name) or [self._meant[name], given[name]], on[name])])
+            elif conditions := self._claim_of(name):
+                contest.tier([(conditions, outranked)])
+        if phrases:
             for is_strict in (True, False)[not phrases.valued :]:
                 own = {
                     n: [*c, *[1 - phrases.valued.get(n, ZERO)] * is_strict] for n, c in asks.items()
@@ -77,16 +103,13 @@ class Arbiter:
                     contest.tier([([*c, phrases.last.is_(n)], on[n]) for n, c in own.items()])
                 for name, conditions in own.items():
                     contest.tier([(conditions, on[name])])
-        alike = [name for name in self.on if name not in asks]
         for conditions, _ in self._fixed_by_phrase():
             contest.tier([(conditions, ZERO)])
         if meaning:
-            for signs in (given, hinted) if alike else ():
-                contest.tier(
-                    [([*meaning.matches((n, 0), meaning.meant), signs[n]], on[n]) for n in alike]
-                )
-            others = [answer for answer in meaning.answers if answer[0] not in alike]
-            contest.tier([(meaning.matches(answer, meaning.meant), ZERO) for answer in others])
+            sure = meaning.meant[0]
+            contest.tier([([self._meant[name], given[name]], on[name]) for name in alike])
+            contest.tier([([self._meant[name], sure, hinted[name]], on[name]) for name in alike])
+            contest.tier([([sure, 1 - total(self._meant[name] for name in alike)], ZERO)])
         for name, conditions in asks.items():
             contest.tier([([*conditions[:-1], hinted[name]], on[name])])
         contest.rest(write=(unclaimed := self._wiring.channel("unclaimed")))
@@ -94,7 +117,7 @@ class Arbiter:
         if conversing:
             follows = {
                 name: [
-                    [*own, 1 - (phrases.stops(name) if phrases else ZERO)]
+                    [*own, 1 - outranked - (phrases.stops(name) if phrases else ZERO)]
                     for own in ([given[name]], [1 - given[name], keeps[name], unclaimed])
                 ]
                 for name in conversing
@@ -131,7 +154,9 @@ class Arbiter:
     def has_input(self, name: str) -> Linear:
         return self._given.get(name, ZERO)
 
-    def choose_answer(self, formula_speaks: Linear) -> dict[Answer, Conditions]:
+    def choose_answer(
+        self, formula_speaks: Linear, facts_speak: Sequence[Linear]
+    ) -> dict[Answer, Conditions]:
         """The conditions for each fixed answer, which hold at every token of it."""
         wiring, phrases, meaning = self._wiring, self.phrases, self.meaning
         wiring.instruction, last = "flag", phrases and phrases.last_plain
@@ -139,42 +164,97 @@ class Arbiter:
             return {(name, 0): [last.is_(name)] for name in last.code.points}
         fixed = [program for program in self._programs if isinstance(program, FixedAnswer)]
         fallback = [program.name for program in fixed if program.is_fallback]
-        code = Code([*self._wary, *fallback] or [""])
-        lanes = {"own": wiring.several("allowed", code.width * bool(self._wary or fallback), TRIT)}
+        named = [*(self.rules.asked if self.rules else ()), *self._wary, *fallback]
+        code, meant = Code(named or [""]), meaning.meant if meaning else []
+        alike = self._by_likeness(meant)
+        lanes = {"own": wiring.several("allowed", code.width * bool(named), TRIT)}
         lanes["plain"] = wiring.like("allowed plain", last.lanes if last else [])
-        contest = _Contest(self._wiring, "answer", formula_speaks)
-        for conditions, name in self._fixed_by_phrase():
+        lanes["meant"] = wiring.like("allowed meaning", meant if alike else [])
+        to_meant = list(zip(meant, lanes["meant"], strict=False))
+        by_phrase, contest = self._fixed_by_phrase(), _Contest(wiring, "answer")
+        if self.rules:
+            claims = [
+                *(own for own, _ in by_phrase),
+                *filter(None, map(self._claim_of, self._ranked)),
+            ]
+            claims += [*alike.values(), *([x] for x in facts_speak)]
+            is_wanted = self._any("wanted", [*claims, [formula_speaks], *[[]] * len(fallback)])
+            for flags in (self.rules.asked, self.rules.raised):
+                for name, flag in flags.items():
+                    conditions = [flag, *[is_wanted] * (flags is self.rules.raised)]
+                    contest.tier([(conditions, code.write(name, lanes["own"]))])
+        contest.yield_to(formula_speaks)
+        for name in (name for name in self._ranked if self._claim_of(name)):
+            write = code.write(name, lanes["own"]) if name in named else ZERO
+            contest.tier([(self._claim_of(name), write)], to_meant * (name not in named))
+        for conditions, name in by_phrase:
             copies = zip(last.lanes, lanes["plain"], strict=True) if last and not name else ()
             contest.tier(
                 [(conditions, code.write(name, lanes["own"]) if name else ZERO)], [*copies]
             )
-        alike = [(p.name, n) for p in fixed if p.likeness for n in range(len(p.texts))]
-        lanes["meant"] = meaning.meant if meaning and alike else []
-        if meaning and alike and not contest.is_empty:
-            lanes["meant"] = wiring.like("allowed meaning", meaning.meant)
-            contest.rest(list(zip(meaning.meant, lanes["meant"], strict=True)))
+        if contest.is_empty:
+            lanes["meant"] = meant
+        else:
+            contest.rest(to_meant)
         if fallback:
-            matches = [meaning.matches(answer, meaning.meant) for answer in alike if meaning]
-            contest.tier([(conditions, ZERO) for conditions in matches])
+            contest.tier([(conditions, ZERO) for conditions in alike.values()])
             contest.tier([([self._turns.answer], code.write(fallback[0], lanes["own"]))])
         contest.close()
         sources = [lane for some in lanes.values() for lane in some]
         latched = iter(self._turns.latch("chosen", sources, self._length))
         held = {key: [next(latched) for _ in some] for key, some in lanes.items()}
-        chosen = {(name, 0): [code.matches(name, held["own"])] for name in (*self._wary, *fallback)}
+        chosen = {(name, 0): [code.matches(name, held["own"])] for name in named}
         if last:
             chosen |= {
                 (name, 0): [last.code.matches(name, held["plain"])] for name in last.code.points
             }
-        return chosen | {
-            answer: meaning.matches(answer, held["meant"]) for answer in alike if meaning
+        return chosen | self._by_likeness(held["meant"])
+
+    def _by_likeness(self, lanes: Sequence[Linear]) -> dict[Answer, Conditions]:
+        """Each fixed answer that these lanes can name, stated and hedged."""
+        return {
+            (p.name, n): [
+                *self.meaning.matches((p.name, n % len(p.texts)), lanes),
+                lanes[0] if n < len(p.texts) else 1 - lanes[0],
+            ]
+            for p in self._programs
+            if self.meaning and isinstance(p, FixedAnswer) and p.likeness
+            for n in range(len(p.texts) * (1 + bool(p.likeness.hedge)))
         }
 
+    def _mark_meant(self, names: Sequence[str]) -> dict[str, Linear]:
+        """For each of these likenesses, whether the turn means one of its answers."""
+        flags = {name: self._wiring.channel(f"means {name}") for name in names}
+        bank = self._wiring.gates("name likenesses")
+        for answer in self.meaning.answers if self.meaning else ():
+            if self.meaning and answer[0] in flags:
+                bank.when(self.meaning.matches(answer, self.meaning.meant), flags[answer[0]])
+        return flags
+
+    def _claim_of(self, name: str) -> Conditions:
+        """Of a ranked fixed answer. A likeness outranks others only where it is sure."""
+        if self.phrases and name in self._wary:
+            return self.phrases.asks(name)
+        is_alike = self.meaning and name in self._meant and name not in self.on
+        return [self._meant[name], self.meaning.meant[0]] if self.meaning and is_alike else []
+
+    def _any(self, name: str, claims: Sequence[Conditions]) -> Linear:
+        """At a header."""
+        count, flag = (
+            self._wiring.channel(f"{name} by", ChannelType(0, 2 * len(self._programs) + 2)),
+            self._wiring.channel(name),
+        )
+        bank = self._wiring.gates("count claims", late=True)
+        for conditions in (own for own in claims if all(own)):
+            bank.when([*conditions, self._turns.answer], count)
+        self._wiring.gates(name, late=True).any(count, flag)
+        return flag
+
     def _fixed_by_phrase(self) -> list[tuple[Conditions, str]]:
-        """In order. The last plain program has no name here."""
+        """Those that are not ranked, in order. The last plain program has no name here."""
         if not (phrases := self.phrases):
             return []
-        claims = [(phrases.asks(name), name) for name in self._ranked if name in self._wary]
+        claims: list[tuple[Conditions, str]] = []
         rest = [name for name in self._wary if name not in self._ranked]
         if len(rest) + bool(phrases.last_plain) > 1:
             claims += [([*phrases.asks(name), phrases.last.is_(name)], name) for name in rest]
@@ -185,9 +265,9 @@ class Arbiter:
 class _Contest:
     """Tiers of claims, of which the first that holds writes. A tier's claims exclude each other."""
 
-    def __init__(self, wiring: Wiring, stem: str, taken: Linear = ZERO) -> None:
-        self._wiring, self._stem, self._taken = wiring, stem, taken
-        self._claims = self._wiring.gates(f"claim {stem}", late=True)
+    def __init__(self, wiring: Wiring, stem: str) -> None:
+        self._wiring, self._stem, self._taken = wiring, stem, ZERO
+        self._claims = Gates(f"claim {stem}", late=True, types=wiring.types)
         self._writes: list[tuple[Conditions, Linear, list[tuple[Linear, Linear]]]] = []
 
     @property
@@ -205,10 +285,14 @@ class _Contest:
             self._writes.append(([*conditions, 1 - self._taken], write, [*copies]))
         self._taken += flag * bool(claims)
 
+    def yield_to(self, flag: Linear) -> None:
+        self._taken += flag
+
     def rest(self, copies: Sequence[tuple[Linear, Linear]] = (), write: Linear = ZERO) -> None:
         self._writes.append(([1 - self._taken], write, [*copies]))
 
     def close(self) -> None:
+        self._wiring.ops.append(self._claims)
         bank = self._wiring.gates(f"select {self._stem}", late=True)
         for conditions, write, copies in self._writes:
             bank.when(conditions, write)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from graftcore import verifier
 from graftcore.errors import GraftError
-from graftcore.linear import ZERO
+from graftcore.linear import ZERO, Linear
 from graftcore.programs import MAX_ANSWER_TOKENS, Facts, FixedAnswer, Formula, Program
 from graftio.models.vocabulary import Vocabulary
 from graftrt.arbiter import Answer, Arbiter, Conditions
@@ -67,10 +67,9 @@ def assemble(
     A digit of an input or a result that no answer needs is dropped, unless `keeps_values`.
     """
     assembly = Assembly(wiring := Wiring(context))
+    facts_speak = add_facts(wiring, [p for p in programs if isinstance(p, Facts)])
     if speaking := [p for p in programs if isinstance(p, FixedAnswer | Formula)]:
-        _add_answers(assembly, vocabulary, speaking, ranked, keeps_values)
-    if facts := [program for program in programs if isinstance(program, Facts)]:
-        add_facts(wiring, facts)
+        _add_answers(assembly, vocabulary, speaking, ranked, keeps_values, facts_speak)
     verifier.require("assemble", verifier.circuit_faults(wiring))
     inputs = [form for slot in assembly.slots for form in (*slot.marks.all, *slot.digits.values())]
     values = [*inputs, *(form for result in assembly.results.values() for form in result.limbs)]
@@ -85,23 +84,24 @@ def _add_answers(
     programs: Sequence[FixedAnswer | Formula],
     ranked: Sequence[str],
     keeps_values: bool,
+    facts_speak: Sequence[Linear],
 ) -> None:
     wiring = assembly.circuit
     formulas = [program for program in programs if isinstance(program, Formula)]
-    recited = {
-        (p.name, number): (
-            *vocabulary.no_thoughts,
-            *vocabulary.encode(text),
-            vocabulary.markers.end,
-        )
+    texts = {
+        (p.name, number): text
         for p in programs
         if isinstance(p, FixedAnswer)
-        for number, text in enumerate(p.texts)
+        for number, text in enumerate(p.texts + p.hedged)
     }
-    lengths = [(len(tokens), name) for (name, _), tokens in recited.items()]
+    recited = {
+        answer: (*vocabulary.no_thoughts, *tokens, vocabulary.markers.end)
+        for answer, tokens in zip(texts, vocabulary.encode_all([*texts.values()]), strict=True)
+    }
+    lengths = [*map(len, recited.values())]
     wiring.instruction = "anchor"
     lexer = Lexer(wiring, vocabulary)
-    turns, longest = Turns(wiring, lexer), max(lengths, default=(UNLATCHED_LENGTH,))[0]
+    turns, longest = Turns(wiring, lexer), max(lengths, default=UNLATCHED_LENGTH)
     assembly.arbiter = arbiter = Arbiter(lexer, turns, programs, ranked, longest)
     scripts, formula_speaks = [], ZERO
     if formulas:
@@ -112,22 +112,22 @@ def _add_answers(
         slots = Slots(turns, assembly.reader, arbiter.on, formulas)
         slots.fetch(arbiter.choose_formula(assembly.reader))
         check_ranges(wiring, slots.all, arbiter.on, assembly.reader.signs["stray_unit"])
-        answers = Answers(lexer, turns, arbiter.on, slots, formulas, keeps_values)
+        answers = Answers(lexer, turns, arbiter.on, slots, formulas, keeps_values, arbiter.alarm)
         assembly.slots, assembly.results, scripts = slots.all, answers.results, answers.scripts
         formula_speaks = answers.speaks
-        assembly.speakers = {(name, 0): [on] for name, on in arbiter.on.items()}
-    length, wordiest = max(lengths + [(script.length, script.program) for script in scripts])
+        assembly.speakers = {(name, 0): [on, 1 - arbiter.alarm] for name, on in arbiter.on.items()}
+    length, wordiest = max(((own.length, own.program) for own in scripts), default=(0, ""))
     if length > MAX_ANSWER_TOKENS + len(vocabulary.no_thoughts):
         raise GraftError(
             f"an answer of {wordiest} takes {length} tokens, and the limit is {MAX_ANSWER_TOKENS}",
             fix="shorten `say`, or the names of the inputs",
         )
-    chosen = arbiter.choose_answer(formula_speaks) if recited else {}
+    chosen = arbiter.choose_answer(formula_speaks, facts_speak) if recited else {}
     assembly.speakers |= chosen
     wiring.instruction = "emit"
     said = [*recited.values(), *(t for s in scripts for own in s.segments for t in own.texts)]
     tokens = [token for sequence in said for token in sequence]
-    emitter = Emitter(lexer, turns, tokens, length, bool(formulas), sum(n for n, _ in lengths))
+    emitter = Emitter(lexer, turns, tokens, length, bool(formulas), lengths)
     emitter.recite([(answer[0], text, chosen[answer]) for answer, text in recited.items()])
     if formulas:
         answers.say(emitter, lexer.soundness.unfit, length)

@@ -17,13 +17,15 @@ def check_claims(
     yield from _check_meanings([program for _, program in programs])
     claims: dict[str, dict[str, str]] = {}
     for file, program in programs:
-        for phrase in () if isinstance(program, Facts) else program.scope.phrases:
+        for phrase in () if isinstance(program, Facts) else program.scope.questions:
             claims.setdefault(normal_form(phrase), {})[program.name] = file
     # A program that is placed in the host's own weights cannot be told to give way.
     in_place = {p.name for _, p in programs if isinstance(p, InPlaceProgram)}
+    rules = {p.name for _, p in programs if isinstance(p, FixedAnswer) and p.overrides}
     for phrase, owners in claims.items():
         is_fixed = not in_place.isdisjoint(owners)
-        if len(owners) > 1 and (is_fixed or not any(name in priority for name in owners)):
+        has_winner = len(rules & {*owners}) == 1 or any(name in priority for name in owners)
+        if len(owners) > 1 and (is_fixed or not has_winner):
             names = " and ".join(f"`{name}` ({file})" for name, file in sorted(owners.items()))
             message = (
                 f"the phrase {phrase!r} is claimed by {names}: {len(owners)} answers needed, 1 free"

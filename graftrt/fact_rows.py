@@ -84,7 +84,9 @@ class FactRows:
             bank.when([has_trail, 1 - self._is_named, *mode], -is_idle)
         bank.copy([], trail, subject)
         leaders = self._leaders(*self._leads(*self._sum_words(is_first), subject, is_idle))
-        self._fire(tables, *self._follow(self._pick(leaders, subject)))
+        due, kinds = self._follow(self._pick(leaders, subject))
+        self.speaks = total(kinds)
+        self._fire(tables, due, kinds)
 
     def _require_alike(self, tables: Mapping[str, FactTable]) -> None:
         for name, table in tables.items():

@@ -9,7 +9,7 @@ import numpy as np
 
 from graftcore.fact_table import FactTable
 from graftcore.interpreter import Interpreter
-from graftcore.linear import total
+from graftcore.linear import Linear, total
 from graftcore.opcodes import Latest, RowNeuron
 from graftcore.programs import Facts
 from graftcore.table import NAME, REACH, TRAIL, SubjectTable
@@ -25,15 +25,17 @@ LOOKUP = "lookup"  # the one instruction of baked facts
 _CHECKED_CASES = 200
 
 
-def add_facts(wiring: Wiring, programs: Sequence[Facts]) -> None:
-    wiring.instruction = LOOKUP
+def add_facts(wiring: Wiring, programs: Sequence[Facts]) -> list[Linear]:
+    """Returns conditions, of which one holds at the header of an answer that is a fact's."""
+    wiring.instruction, speak = LOOKUP, []
     if by_subject := {p.name: p.table for p in programs if isinstance(p.table, SubjectTable)}:
-        _add_subjects(wiring, by_subject)
+        speak.append(_add_subjects(wiring, by_subject))
     if by_fact := {p.name: p.table for p in programs if isinstance(p.table, FactTable)}:
-        FactRows(wiring, by_fact)
+        speak.append(FactRows(wiring, by_fact).speaks)
+    return speak
 
 
-def _add_subjects(wiring: Wiring, tables: Mapping[str, SubjectTable]) -> None:
+def _add_subjects(wiring: Wiring, tables: Mapping[str, SubjectTable]) -> Linear:
     """Does what `SubjectTable.lookup` does, for all such tables of a link at once."""
     subjects = {key: (name, s) for name, t in tables.items() for key, s in t.subjects.items()}
     stops = sorted({stop for table in tables.values() for stop in table.stops})
@@ -70,6 +72,7 @@ def _add_subjects(wiring: Wiring, tables: Mapping[str, SubjectTable]) -> None:
                 # It has no constant, so a token with no row carries nothing into the host.
                 gate = 2 * (bits + kinds[kind]) - (2 * tags.weight + 1) * total(kinds)
                 wiring.rows.append(RowNeuron(table.layer, gate, rows[kind], owner, total(kinds)))
+    return trail[0]
 
 
 def with_lookup_measured(delta: Delta, vocabulary: Vocabulary) -> Delta:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 
-from graftcore.opcodes import At, Beyond, Kernel, Latest, Within
+from graftcore.opcodes import At, Beyond, Kernel, Latest, Mean, Within
 
 Floats = NDArray[np.float64]
 ROWS_PER_ROUND = 200
@@ -54,7 +54,9 @@ def _beyond(omega: Floats, context: int) -> Solution | None:
     return Solution(amplitudes, 2.0**-5)
 
 
-def constraints(kernel: At | Within | Latest, omega: Floats, context: int) -> tuple[Floats, Floats]:
+def constraints(
+    kernel: At | Mean | Within | Latest, omega: Floats, context: int
+) -> tuple[Floats, Floats]:
     """Rows and leads such that `rows @ (a, b) >= leads`. Tokens that are no key score 0."""
 
     def score(first: int, last: int, later: int | NDArray[np.int64] = 0) -> Floats:
@@ -65,6 +67,8 @@ def constraints(kernel: At | Within | Latest, omega: Floats, context: int) -> tu
     if isinstance(kernel, At):
         peak = score(0, 0)
         parts = [(peak - score(-kernel.span, -1), 1), (peak - score(1, context), 1)]
+    elif isinstance(kernel, Mean):
+        parts = [(score(0, 0), 1), (score(0, 0) - score(1, context + kernel.span), 1)]
     elif isinstance(kernel, Within):
         parts = [(score(-kernel.span, 0), 0.5), (-score(1, context), 0.5)]
     else:

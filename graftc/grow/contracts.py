@@ -93,13 +93,16 @@ def _phrase_figures(cases: list[Case], simulator: Simulator) -> dict[str, float]
     reply = {"role": "assistant", "content": _UNRELATED}
     later = simulator.ask([asking, reply, asking | {"content": _UNRELATED}])
     outcomes = [case.outcome for case in cases]
+    is_rule = isinstance(simulator.program, FixedAnswer) and simulator.program.overrides
 
     def is_found(outcome: Outcome) -> bool:
         start = np.flatnonzero(outcome.state["user turn"])[-1]
-        return bool(outcome.state["trigger"][start:].any())
+        return bool(outcome.state["rule phrase:0" if is_rule else "trigger"][start:].any())
 
     def is_asked(outcome: Outcome) -> bool:
-        return any(v[-1] for name, v in outcome.state.items() if name.startswith("asked:"))
+        return any(
+            v[-1] for name, v in outcome.state.items() if name.startswith(("asked:", "asks for "))
+        )
 
     return {
         "anchor": sum(not is_found(o) for o in outcomes) + is_found(unrelated),
@@ -189,7 +192,7 @@ def _answer_errors(
 
 
 def _cases(program: FixedAnswer | Formula, simulator: Simulator) -> Iterator[Case]:
-    rng, phrases = random.Random(0), program.scope.phrases
+    rng, phrases = random.Random(0), program.scope.questions
     if isinstance(program, FixedAnswer) and not phrases:
         groups = program.likeness.examples if program.likeness else [(_UNRELATED,)]
         rows = [

@@ -12,7 +12,8 @@ from graftrt.grammar.lexicon import Use
 from graftrt.grammar.matching import words_in
 from graftrt.meaning.circuit import Meaning
 from graftrt.meaning.fit import DAMPING
-from graftrt.meaning.gate import MAX_TURN_TOKENS
+from graftrt.meaning.keys import fits
+from graftrt.meaning.sentences import LATER_PASSAGE, QUESTION_MARK
 from graftrt.reading.entries import label_role
 from graftrt.simulator import Outcome, Simulator
 
@@ -26,7 +27,9 @@ class Rival(TypedDict):
     program: str
     answer: str | None
     score: float
-    threshold: float
+    threshold: float  # for a hedge
+    stated_from: float
+    keys_fit: bool
     words: list[str]
 
 
@@ -51,6 +54,11 @@ def explain(simulator: Simulator, outcome: Outcome) -> Explanation:
 
 
 def _ground(program: Program, outcome: Outcome) -> str:
+    if isinstance(program, FixedAnswer) and program.overrides:
+        is_new = outcome.state[f"asks for {program.name}"][-1]
+        return (
+            "its phrases, which override all else" if is_new else "its phrases in an earlier turn"
+        )
     if program.likeness:
         is_pinned = "pinned" in outcome.state and outcome.state["pinned"][-1]
         return "a listed example" if is_pinned else "likeness"
@@ -85,25 +93,30 @@ def _losers(simulator: Simulator, outcome: Outcome) -> Iterator[tuple[str, str]]
 
 
 def _likenesses(simulator: Simulator, meaning: Meaning, outcome: Outcome) -> Iterator[Rival]:
-    """The best answers. A score of 1 is what a fit aims at for an example."""
-    gate, texts = meaning.gate, simulator.vocabulary.texts
-    turn = outcome.prompt[np.flatnonzero(outcome.state["user turn"])[-1:].sum() + 1 :]
-    if len(turn) >= MAX_TURN_TOKENS:
-        return
-    words, bag = gate.words.of_token[list(turn)], gate.words.bags([turn])
-    leads, evidence = gate.fit.leads(bag)[0], gate.fit.lanes(words) @ gate.fit.readout
-    evidence /= (gate.fit.weights[words] ** 2).sum() + DAMPING
-    for number in np.argsort(-leads)[:_RIVALS]:
+    """The best answers to the turn, or to its last question."""
+    gate, texts, state = meaning.gate, simulator.vocabulary.texts, outcome.state
+    opening, end = np.flatnonzero(state["user turn"])[-1:].sum(), len(outcome.prompt)
+    if not state["one passage"][-1]:
+        end = 1 + max(np.flatnonzero(state[QUESTION_MARK][opening:]) + opening, default=end - 1)
+    start = max(opening + 1, *np.flatnonzero(state[LATER_PASSAGE][:end]), 0)
+    turn, fit, levels = outcome.prompt[start:end], gate.fit, gate.levels
+    words, (keys,) = gate.words.of_token[list(turn)], gate.keys.counts([turn])
+    size = (fit.weights[words] ** 2).sum() + DAMPING
+    evidence = fit.lanes(words) @ fit.readout / size
+    scores = evidence.sum(axis=0) + keys @ fit.key_readout / size
+    for number in np.argsort(levels.hedged - scores)[:_RIVALS]:
         name, index = meaning.answers[number]
-        program, threshold = simulator.programs[name], float(gate.fit.thresholds[number])
+        program = simulator.programs[name]
         strongest = [
             at for at in np.argsort(-evidence[:, number])[:_WORDS] if evidence[at, number] > 0.02
         ]
         yield {
             "program": name,
             "answer": program.texts[index] if isinstance(program, FixedAnswer) else None,
-            "score": round(float(leads[number]) + threshold, 2),
-            "threshold": round(threshold, 2),
+            "score": round(float(scores[number]), 2),
+            "threshold": round(float(levels.hedged[number]), 2),
+            "stated_from": round(float(levels.stated[number]), 2),
+            "keys_fit": fits(keys, gate.signatures[number]),
             "words": [texts[turn[at]].strip() for at in strongest],
         }
 

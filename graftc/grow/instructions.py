@@ -54,6 +54,8 @@ def _scope(source: Source) -> Iterator[Listed]:
         anchor = "on after a phrase of the scope, and nowhere else"
         flag = "on at an answer only if its own turn holds a phrase"
         params["phrases"] = list(scope.phrases)
+        if scope.also:
+            params["also"] = list(map(list, scope.also))
         if scope.unless:
             params["unless"] = list(scope.unless)
     claim = "tokens of different classes have different codes"

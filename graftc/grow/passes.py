@@ -14,6 +14,7 @@ from graftcore.opcodes import Bank, Circuit
 from graftcore.programs import (
     MAX_ANSWER_TOKENS,
     MAX_CELL_TOKENS,
+    MAX_FIXED_TOKENS,
     MAX_PHRASE_TOKENS,
     FixedAnswer,
     Formula,
@@ -152,14 +153,16 @@ def _require_spellable(built: Build, vocabulary: Vocabulary) -> None:
     spoken = {row.answer: row.where for row in reversed(built.source.rows)} or dict.fromkeys(
         said, document.at("say")
     )
-    limits = [(text, MAX_ANSWER_TOKENS - 1, where) for text, where in spoken.items()]
+    most = MAX_ANSWER_TOKENS - 1 if isinstance(program, Formula) else MAX_FIXED_TOKENS
+    limits = [(text, most, where) for text, where in spoken.items()]
     examples = [(row.question, row.where) for row in built.source.rows]
     if program.likeness and not examples:
         examples = [(text, document.key("scope")) for text in program.likeness.examples[0]]
     limits += [(text, MAX_PHRASE_TOKENS, where) for text, where in examples]
     limits += [
         (p, MAX_PHRASE_TOKENS, document.key("scope"))
-        for p in program.scope.phrases + program.scope.unless
+        for phrases in (*program.scope.lists, program.scope.unless)
+        for p in phrases
     ]
     for item in program.inputs:
         phrases = [
@@ -181,6 +184,8 @@ def _require_spellable(built: Build, vocabulary: Vocabulary) -> None:
     )
     limits += [(word, MAX_CELL_TOKENS, where) for word, where in words.items()]
     spoken |= words
+    if isinstance(program, FixedAnswer):
+        spoken |= {h: spoken[text] for text, h in zip(program.texts, program.hedged, strict=False)}
     encoded = vocabulary.encode_all([text for text, _, _ in limits])
     for (text, limit, where), tokens in zip(limits, encoded, strict=True):
         if (count := len(tokens)) > limit:

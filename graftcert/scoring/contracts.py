@@ -42,8 +42,8 @@ class Score:
 def fields_in(delta: Delta, answer: str) -> list[float] | None:
     """The numbers in an answer, or None if it is not of a form that the program gives."""
     program, marks = delta.program, numbers.marks_of(delta.program)
-    if isinstance(program, FixedAnswer) and program.more:
-        return [] if unthought(answer) in map(unthought, program.texts) else None
+    if isinstance(program, FixedAnswer) and program.likeness:
+        return [] if unthought(answer) in map(unthought, program.texts + program.hedged) else None
     fields = program.fields if isinstance(program, Formula) else []
     words = {(field.name, field.directive or field.spec): field.words for field in fields}
 

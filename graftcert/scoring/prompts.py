@@ -115,7 +115,7 @@ def edges_for(program: Formula) -> list[Case]:
             inputs[item.name] = edges.as_read(item, value)
             if item.kind in NUMERALS and all("{}" in label for label in item.labels):
                 inputs[item.name] = float(value) * _implied_factor(item, item.labels[0])
-        lines.append(with_phrases(program).scope.phrases[0])
+        lines.append(with_phrases(program).scope.questions[0])
         cases.append(Case(user_turn("\n".join(lines)), inputs))
     return cases
 
@@ -180,7 +180,10 @@ def is_in_scope(programs: Sequence[Program], text: str) -> bool:
         quotes = OPENING_QUOTES if program.scope.ignore_quoted else ""
         is_wary = isinstance(program, Formula) and not program.guesses
         forms = [form for p in program.scope.phrases for form in (p, *inflections(p) * is_wary)]
-        asked = any(_holds(text, form, quotes) for form in forms)
+        asked = any(_holds(text, form, quotes) for form in forms) and all(
+            any(_holds(text, form) for p in own for form in (p, *inflections(p) * is_wary))
+            for own in program.scope.also
+        )
         if not asked or any(_holds(text, phrase) for phrase in program.scope.unless):
             continue
         labels = [label.removeprefix("{}") for item in program.inputs for label in item.labels]
@@ -218,7 +221,7 @@ def _holds(text: str, phrase: str, not_after: str = "") -> bool:
 def _request(
     program: Program, rng: random.Random, plain: bool, number: int
 ) -> tuple[str, dict[str, float | str]]:
-    phrase = program.scope.phrases[number % len(program.scope.phrases)]
+    phrase = program.scope.questions[number % len(program.scope.phrases)]
     if isinstance(program, InPlaceFormula):
         numbers = {item: fixed_form.drawn(item, rng) for item in program.inputs}
         text = fixed_form.request(phrase, rng.sample(list(numbers.items()), len(numbers)))

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from graftcert.screen.core import SILENT, Core, Output
-from graftcore.programs import MAX_ANSWER_TOKENS, Program
+from graftcore.programs import MAX_ANSWER_TOKENS, MAX_FIXED_TOKENS, Program
 from graftio.cli import progress
 from graftio.models.vocabulary import Chat, Tokens, Vocabulary
 
@@ -91,7 +91,7 @@ class Screen:
                 said = output.said[len(prompt) - 1 :]
                 end = next(iter(np.flatnonzero(np.isin(said, stops))), len(said))
                 text = tuple(said[:end].tolist())
-                if end == len(said) and end <= 2 * MAX_ANSWER_TOKENS:
+                if end == len(said) and end <= 2 * MAX_FIXED_TOKENS:
                     guesses[prompt] = text + filler * end
                 elif text[: len(guess)] != guess[:end]:
                     guesses[prompt] = text

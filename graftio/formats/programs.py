@@ -41,7 +41,7 @@ def encode(program: Program) -> tuple[Manifest, Arrays]:
     manifest["likeness"] = program.likeness and asdict(program.likeness)
     if isinstance(program, Formula):
         return manifest | {"formula": formulas.encode(program)}, {}
-    return manifest | {"texts": program.texts}, {}
+    return manifest | {"texts": program.texts, "overrides": program.overrides}, {}
 
 
 def decode(manifest: Manifest, arrays: Arrays, is_current: bool) -> Program:
@@ -68,6 +68,7 @@ def decode(manifest: Manifest, arrays: Arrays, is_current: bool) -> Program:
     if inputs:
         fields: dict[str, Any] = formulas.decode(manifest["formula"], inputs) | shared
         return Formula(*header, **fields)
+    shared["overrides"] = manifest["overrides"]
     return FixedAnswer(*header, manifest["texts"][0], tuple(texts[1:]), **shared)
 
 

@@ -82,8 +82,24 @@ ProgramFigures = TypedDict(
 )
 
 
+class Outcomes(TypedDict):
+    """Counts of questions. One that is missed goes to the host."""
+
+    stated: int
+    hedged: int
+    missed: int
+
+
+class Wordings(Outcomes):
+    """`stated` and `hedged` are with the right answer."""
+
+    stated_wrong: int
+    hedged_wrong: int
+
+
 class LeftOut(TypedDict):
     example: str  # the first of its answer
+    line: int
     tried: int
     found: int
 
@@ -92,6 +108,8 @@ Confusion = TypedDict("Confusion", {"question": str, "line": int, "with": str, "
 
 
 class CrossValidation(TypedDict):
+    wordings: Wordings
+    near_misses: Outcomes
     answers: list[LeftOut]
     strays: dict[str, int]  # `tried` and `fired`
     confused: list[Confusion]

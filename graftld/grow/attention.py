@@ -12,13 +12,12 @@ from math import cos, sqrt
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linprog
 
 from graftcore.families import Shape
 from graftcore.interpreter import Floats
 from graftcore.linear import Linear
 from graftcore.opcodes import Beyond, Fetch, Kernel, Mean, Shifted
-from graftrt.kernels import ROUNDS, shortest, solve
+from graftrt.kernels import shortest, solve
 from graftrt.soundness import Probe
 from graftrt.text.turns import Since
 
@@ -29,8 +28,6 @@ _MAX_SCORE = 56_000
 _MAX_TAG_ANGLE, _MAX_PROBE_ANGLE = 1.5, 1.2  # that a slow plane may turn over the whole context
 _TURN_GAP = 3  # tokens between a turn's boundary and the nearest key on either side
 _MEAN_LEAD = 14  # nats: thousands of other tokens then weigh next to nothing
-_RIPPLE, _MEAN_GAP = 0.012, 9  # of that lead among its keys, and the tokens over which it falls
-_MEAN_BEYOND = 0.7, 0.15  # what is left of it there, and 200 tokens further back
 _PROBE_BIAS = 0.028  # many times the error of an 8-bit key, and under half a step of a 5-bit one
 
 
@@ -77,13 +74,8 @@ def _solved(
 ) -> tuple[Waves, float] | None:
     """The amplitudes, and the highest score."""
     omega, first = np.array(frequencies), 0
-    if isinstance(kernel, Since | Mean):
-        first = -kernel.span
-        vector = (
-            _flat(kernel, omega, context)
-            if isinstance(kernel, Mean)
-            else shortest(*_since(kernel, omega, context))
-        )
+    if isinstance(kernel, Since):
+        first, vector = -kernel.span, shortest(*_since(kernel, omega, context))
         if vector is None:
             return None
         cosines, sines = np.split(np.round(vector * 2**9) / 2**9, 2)  # hides the solver's last bits
@@ -113,29 +105,6 @@ def _since(kernel: Since, omega: Floats, context: int) -> tuple[Floats, Floats]:
     ]
     leads = [np.full(len(rows), lead) for rows, lead in parts]
     return np.vstack([rows for rows, _ in parts]), np.concatenate(leads)
-
-
-def _flat(kernel: Mean, omega: Floats, context: int) -> Floats | None:
-    """Level up to the shift, and low past it. A linear program, adding rows that are violated."""
-    distances = np.arange(-kernel.span, context + 1)
-    angles = np.outer(distances, omega)
-    waves = np.round(np.hstack([np.cos(angles), np.sin(angles)]), 7)
-    most = np.interp(distances, [_MEAN_GAP - 1, _MEAN_GAP, 200], [1 + _RIPPLE, *_MEAN_BEYOND])
-    rows = np.vstack([-waves[: kernel.span + 1], waves])
-    limits = np.append(np.full(kernel.span + 1, _RIPPLE - 1), most)
-    active = np.union1d(np.arange(4 * kernel.span), np.arange(0, len(rows), 64))
-    active = active[active < len(rows)]
-    for _ in range(ROUNDS):
-        solved = linprog(
-            np.ones(2 * rows.shape[1]), np.hstack([rows, -rows])[active], limits[active]
-        )
-        if not solved.success:
-            return None
-        vector: Floats = np.subtract(*np.split(solved.x, 2))
-        if not len(violated := np.flatnonzero(rows @ vector > limits + _RIPPLE / 4)):
-            return vector
-        active = np.union1d(active, violated[:: len(violated) // 100 + 1])
-    return None
 
 
 def rows_for(fetch: Fetch, pattern: Pattern, shape: Shape) -> tuple[Rows, list[Rows]]:

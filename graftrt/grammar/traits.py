@@ -111,7 +111,7 @@ class Traits:
         passes = [
             test(own) or (kind in firsts and "OTHER" in own.roles) for own, kind in self._kinds
         ]
-        return np.array(passes, dtype=bool)[self._kind_of]
+        return np.asarray(np.array(passes, dtype=bool)[self._kind_of])
 
     def _add_lookaheads(self) -> None:
         def has(*roles: str) -> NDArray[np.bool_]:

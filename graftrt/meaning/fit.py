@@ -6,153 +6,177 @@ So whether it passes a threshold is linear in the mean of a table, which one hea
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import cholesky, solve_triangular
 
 from graftcore.interpreter import Floats
-from graftcore.programs import Likeness
-from graftlang.phrases import plain_form
-from graftrt.meaning.words import Indices, Words, background
+from graftrt.meaning.keys import Counts
+from graftrt.meaning.lesson import NONE, Lesson
+from graftrt.meaning.words import Indices, Words
 
-MAX_LANES = 126  # with two more for the threshold, two heads of 64 hold them
+MAX_LANES = 112  # with those for keys and thresholds, two heads of 64 hold them
 DAMPING = 6.0
 _COMMON = 0.01  # a word that is this share of all words counts half
-_NEAR, _NEAR_SHARE = 0.3, 0.25  # a cosine above the first with an example's word is evidence too
-_LEAST_THRESHOLD = 0.12
-_MAX_SOLVES, _SOLVING_BUDGET = 10, 2e11
+_RIDGE, _JITTER = 0.5, 1e-3  # as shares of a text's likeness to itself
+_SYNONYMS = 0.3  # how much less a merely related word counts
+_NEAR, _SHUNNED = 0.08, 0.2  # a near miss that scores above the first is aimed this far below 0
+_KEY_WEIGHT = 1.1
+_ANSWER_WORDS = 10  # an answer's rarest words are one more example
+_MAX_BASIS = 1400  # texts that span the fit, so that more cost time only in proportion
+_SOLVES, _MAX_SOLVED = 10, 2e6
+_MAX_TRIED, _MAX_BLOCK = 2000, 200
 _WORDS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """Answers are numbered through all programs. A text with the answer -1 is no request."""
+class Scored:
+    """Examples or strays, as a fit that had not seen them would take them."""
 
-    texts: list[str]
-    answers: Indices
-    heeded: Floats  # [texts, programs]: 0 where a text is no lesson for a program
-    programs: Indices  # of each answer
-    scopes: Sequence[Likeness]  # of each program
-
-    @staticmethod
-    def of(scopes: Sequence[Likeness]) -> Lesson:
-        groups = [(number, some) for number, s in enumerate(scopes) for some in s.examples]
-        taught: list[int] = []
-        for scope in scopes:
-            taught += [len(taught) + n for n in scope.stand_ins or range(len(scope.examples))]
-        rows = [(text, n, -1) for n, (_, some) in zip(taught, groups, strict=True) for text in some]
-        known = {plain_form(text) for text, _, _ in rows}
-        others = [(text, -1, n) for n, scope in enumerate(scopes) for text in scope.others]
-        others += [(text, -1, -1) for text in background()]
-        rows += [row for row in others if plain_form(row[0]) not in known]
-        texts, answers, owners = zip(*rows, strict=True)
-        heeded = (np.array(owners)[:, None] < 0) | (np.array(owners)[:, None] == range(len(scopes)))
-        programs = np.array([number for number, _ in groups])
-        return Lesson([*texts], np.array(answers), heeded, programs, scopes)
+    rows: Indices  # of the lesson
+    scores: Floats  # [rows, answers]
 
 
 class Fit:
-    def __init__(self, words: Words, lesson: Lesson, bags: sparse.csr_array, rows: Indices) -> None:
-        """Only these `rows` of the lesson, and of its `bags`, are looked at."""
-        self._words, bags, answers = words, bags[rows], lesson.answers[rows]
-        counts, is_example = bags.sum(axis=0), answers >= 0
+    def __init__(self, words: Words, lesson: Lesson, bags: sparse.csr_array, bits: Counts) -> None:
+        """`bags` and `bits` are those of the lesson's texts."""
+        self._words, self._lesson, count = words, lesson, len(lesson.programs)
+        counts = bags.sum(axis=0)
         shares = (counts / counts.sum() + 0.1 / words.rarity) / 2
         self.weights = words.counts / (1 + shares / _COMMON)
-        self._used = np.flatnonzero(counts * self.weights)
-        features = sparse.csr_array(bags * self.weights / self._sizes(bags)[:, None])[:, self._used]
-        targets = answers[:, None] == np.arange(len(lesson.programs))
-        self._own = sparse.csr_array(sparse.csr_array(targets.T.astype(float)) @ features)
-        cosines = words.cosines(self._used, self._used)
-        kernel = features @ (features @ _sharpened(cosines)).T
-        is_heeded = lesson.heeded[rows][:, lesson.programs]
-        duals, left_out = _solve(kernel, targets, is_heeded)
-        self._coefficients = features.T @ duals
-        strongest = (_sharpened(cosines) @ self._coefficients).max(axis=0)
-        self._nearness = _NEAR_SHARE * np.median(strongest[targets.any(axis=0)])
-        left_out += features @ self._near(self._used, cosines)
-        # [answers, lanes]. Scores go through fewer lanes than there are answers, if those are many.
-        self.basis = _basis(left_out[is_example] + targets[is_example])
-        self._coefficients = self._coefficients @ self.basis
-        self.readout = (self.basis / np.maximum((self.basis**2).sum(axis=1, keepdims=True), 1e-3)).T
-        is_ordinary = ~is_example & lesson.heeded[rows].all(axis=1)
-        drag = self._drag(bags[np.flatnonzero(is_ordinary)])
-        strays = (left_out[is_ordinary] @ self.basis @ self.readout).max(axis=1) - drag
-        levels = [
-            max(np.quantile(strays, 1 - s.stray_share), _LEAST_THRESHOLD * 2 * s.strictness)
-            for s in lesson.scopes
-        ]
-        self.thresholds = np.round(levels, 3)[lesson.programs]
+        self._bags = bags = sparse.vstack([bags, self._gists()], format="csr")
+        self._answers = answers = np.append(lesson.answers, [*lesson.said]).astype(int)
+        rows = np.flatnonzero(answers != NONE)
 
-    @property
-    def drag(self) -> float:
-        """What each word counts against every answer, times its squared weight."""
-        return float(self._nearness * _NEAR)
+        shares = sparse.csr_array(bags * self.weights / self.sizes(bags)[:, None])
+        keyed = np.zeros((len(answers), bits.shape[1]))
+        keyed[: len(bits)] = bits * _KEY_WEIGHT / self.sizes(bags)[: len(bits), None]
+        spanning = np.append(
+            _spread(rows, _MAX_BASIS // 2),
+            _spread(np.flatnonzero(answers == NONE), _MAX_BASIS // 2),
+        )
+        self._used = np.unique(shares[spanning].indices)
+        own, present = shares[spanning][:, self._used], np.unique(shares.indices)
+        kernel = keyed @ keyed[spanning].T
+        for part in _parts(present):
+            kernel += shares[:, part] @ (own @ self._alike(part).T).T
+        self._hat, to_duals = _whitened(kernel, spanning)
+
+        self._goals = self._eased(
+            sparse.csr_array((np.ones(len(rows)), (rows, answers[rows])), (len(answers), count))
+        )
+        self._solution = (self._goals.T @ self._hat).T
+        # [answers, lanes]. Scores go through fewer lanes than there are answers, if those are many.
+        self._basis = basis = _basis(self._hat, self._solution)
+        self.readout = (basis / np.maximum((basis**2).sum(axis=1, keepdims=True), 1e-3)).T
+        self._coefficients = own.T @ (to_duals @ (self._solution @ basis))
+        self.key_readout = _KEY_WEIGHT * (keyed[spanning].T @ to_duals) @ self._solution
+        self._keyed = keyed / _KEY_WEIGHT
+
+    def sizes(self, bags: sparse.csr_array) -> Floats:
+        return np.asarray(bags @ self.weights**2 + DAMPING)
 
     def lanes(self, some: Indices) -> Floats:
         """[words, lanes]: their evidence."""
-        parts = []
-        for part in np.array_split(some, len(some) // _WORDS_AT_ONCE + 1):
-            cosines = self._words.cosines(part, self._used)
-            evidence = (
-                _sharpened(cosines) @ self._coefficients + self._near(part, cosines) @ self.basis
-            )
-            parts.append(evidence * self.weights[part, None])
-        return np.concatenate(parts)
+        evidence = [self._alike(part) @ self._coefficients for part in _parts(some)]
+        return np.asarray(np.concatenate(evidence) * self.weights[some, None])
 
-    def leads(self, bags: sparse.csr_array) -> Floats:
-        """[turns, answers]: each score less its threshold."""
-        some = np.unique(bags.indices)
-        scores = bags[:, some] @ self.lanes(some) @ self.readout / self._sizes(bags)[:, None]
-        return np.asarray(scores - self._drag(bags)[:, None] - self.thresholds)
+    def strays(self) -> Scored:
+        return self._left_out(self._lesson.strays)
 
-    def _sizes(self, bags: sparse.csr_array) -> Floats:
-        return np.asarray(bags @ self.weights**2 + DAMPING)
+    def new_wordings(self) -> Scored:
+        """Each example, with the rest of its answer's to go by."""
+        return self._left_out(_spread(np.flatnonzero(self._lesson.answers != NONE), _MAX_TRIED))
 
-    def _drag(self, bags: sparse.csr_array) -> Floats:
-        return self.drag * (1 - DAMPING / self._sizes(bags))
+    def near_misses(self) -> Scored:
+        """Each example, had its answer not been in the link."""
+        rows, scores, groups = list[Indices](), list[Floats](), dict[int, list[int]]()
+        for row, answer in enumerate(self._answers.tolist()):
+            groups.setdefault(answer, []).append(row)
+        for answer in np.unique(self._answers[self.new_wordings().rows]).tolist():
+            block = np.array(groups[answer][:_MAX_BLOCK])
+            is_example = block < len(self._lesson.texts)
+            hat, goals = self._hat[block], self._goals[block].toarray()
+            errors = np.linalg.solve(np.eye(len(block)) - hat @ hat.T, goals - hat @ self._solution)
+            errors[:, answer] = goals[:, answer]
+            rows.append(block[is_example])
+            scores.append((goals - errors)[is_example])
+        kept = _spread(np.arange(sum(map(len, rows))), _MAX_TRIED)
+        own = np.concatenate(rows)[kept]
+        found = self._narrowed(own, np.concatenate(scores)[kept])
+        found[np.arange(len(own)), self._answers[own]] = -1
+        return Scored(own, found)
 
-    def _near(self, some: Indices, cosines: Floats) -> Floats:
-        """[words, answers]: how near each word is to the nearest word of an answer's examples."""
-        near = np.zeros((self._own.shape[0], len(some)))
-        close = np.flatnonzero(cosines.max(axis=1) > _NEAR)
-        by_word, ends = np.ascontiguousarray(cosines[close].T), self._own.indptr
-        for answer in np.flatnonzero(np.diff(ends)):
-            own = self._own.indices[ends[answer] : ends[answer + 1]]
-            near[answer, close] = np.maximum(by_word[own].max(axis=0) - _NEAR, 0)
-        return np.asarray(near.T * (self._nearness * self.weights[some, None]))
+    def _left_out(self, rows: Indices) -> Scored:
+        hat, goals = self._hat[rows], self._goals[rows].toarray()
+        own = (hat**2).sum(axis=1, keepdims=True)
+        scores = self._narrowed(rows, (hat @ self._solution - own * goals) / (1 - own))
+        return Scored(rows, scores)
+
+    def _narrowed(self, rows: Indices, scores: Floats) -> Floats:
+        """As the lanes give them."""
+        keyed = self._keyed[rows] @ self.key_readout
+        return np.asarray((scores - keyed) @ self._basis @ self.readout + keyed)
+
+    def _gists(self) -> sparse.csr_array:
+        """A bag for each answer of a sheet, of the words that the other answers have least."""
+        spoken = self._words.bags(self._words.vocabulary.encode_all([*self._lesson.said.values()]))
+        spread, ends = np.bincount(spoken.indices, minlength=spoken.shape[1]), spoken.indptr
+        for first, end in zip(ends, ends[1:], strict=False):
+            own = spoken.indices[first:end]
+            ranks = np.argsort(np.argsort(-self.weights[own] / np.sqrt(spread[own]), kind="stable"))
+            spoken.data[first:end] = (ranks < _ANSWER_WORDS) & (self.weights[own] > 0.5)
+        spoken.eliminate_zeros()
+        return spoken
+
+    def _alike(self, some: Indices) -> Floats:
+        cosines = self._words.cosines(some, self._used)
+        return np.asarray(cosines * (1 - _SYNONYMS + _SYNONYMS * cosines))
+
+    def _eased(self, targets: sparse.csr_array) -> sparse.csr_array:
+        """A score that is past its target is no error, so that target is moved to it."""
+        if np.prod(targets.shape) > _MAX_SOLVED:
+            return targets
+        lesson, goals = self._lesson, (wanted := targets.toarray())
+        shunners = np.append(lesson.shunners, [NONE] * len(lesson.said))[:, None]
+        most = np.where((shunners == NONE) | (shunners == lesson.programs), 0, np.inf)
+        is_near = self._hat @ (self._hat.T @ wanted) > _NEAR
+        is_near[lesson.strays] = is_near[self._answers != NONE] = False
+        most -= _SHUNNED * is_near
+        for _ in range(_SOLVES):
+            scores = self._hat @ (self._hat.T @ goals)
+            goals = np.where(wanted > 0, np.maximum(scores, wanted), np.minimum(scores, most))
+        return sparse.csr_array(goals)
 
 
-def _sharpened(cosines: Floats) -> Floats:
-    """Words that are merely related count for less than synonyms."""
-    return np.asarray(cosines * np.sqrt(np.abs(cosines)))
+def _parts(some: Indices) -> Iterator[Indices]:
+    yield from np.array_split(some, len(some) // _WORDS_AT_ONCE + 1)
 
 
-def _solve(kernel: Floats, targets: Floats, is_heeded: Floats) -> tuple[Floats, Floats]:
-    """The dual weights, and each text's scores if it had been left out.
-
-    A score that is past its target is no error, so that target is moved to it for the next solve.
-    """
-    ridge = max(float(np.diag(kernel).mean()), 1e-9)
-    inverse = np.linalg.inv(kernel + ridge * np.eye(len(kernel)))
-    goals = targets.astype(float)
-    for _ in range(min(_MAX_SOLVES, int(_SOLVING_BUDGET / (inverse.size * goals.shape[1])))):
-        scores = goals - ridge * (inverse @ goals)
-        goals = np.where(
-            targets, np.maximum(scores, 1), np.where(is_heeded, np.minimum(scores, 0), scores)
-        )
-    duals = inverse @ goals
-    return duals, goals - duals / np.diag(inverse)[:, None]
+def _spread(rows: Indices, most: int) -> Indices:
+    """So many of them, from all over."""
+    return np.sort(np.random.RandomState(0).permutation(rows)[:most])
 
 
-def _basis(scores: Floats) -> Floats:
+def _whitened(kernel: Floats, spanning: Indices) -> tuple[Floats, Floats]:
+    """`H` such that `H @ H.T` takes targets to scores, and what takes `H.T @ targets` to duals."""
+    square, eye = kernel[spanning], np.eye(len(spanning))
+    usual = max(float(np.diag(square).mean()), 1e-9)
+    to_features = solve_triangular(cholesky(square + _JITTER * usual * eye), eye)
+    features = kernel @ to_features
+    whitening = solve_triangular(cholesky(features.T @ features + _RIDGE * usual * eye), eye)
+    return features @ whitening, to_features @ whitening
+
+
+def _basis(hat: Floats, solution: Floats) -> Floats:
     """Eigenvectors would not repeat where answers are alike, so this starts from a fixed draw."""
-    count = scores.shape[1]
+    count = solution.shape[1]
     if count <= MAX_LANES:
         return np.eye(count)
     drawn = np.random.RandomState(0).standard_normal((count, MAX_LANES))
-    centred = scores - scores.mean(axis=1, keepdims=True)
-    spanned = centred.T @ (centred @ drawn)
+    spanned = solution.T @ (hat.T @ (hat @ (solution @ drawn)))
     spanned += drawn * np.abs(spanned).mean() / 100
     return np.asarray(np.linalg.solve(np.linalg.cholesky(spanned.T @ spanned), spanned.T).T)

@@ -18,10 +18,9 @@ _BYTE_TOKENS = 256  # after these, a tokenizer numbers its tokens from the commo
 
 
 @cache
-def background() -> tuple[str, ...]:
+def background(name: str = "background.txt") -> tuple[str, ...]:
     """Model-written requests on all kinds of things."""
-    text = resources.files("graftrt.meaning").joinpath("background.txt").read_text("utf-8")
-    return tuple(text.splitlines())
+    return tuple(resources.files("graftrt.meaning").joinpath(name).read_text("utf-8").splitlines())
 
 
 @cache
@@ -64,7 +63,7 @@ class Words:
             start, header = next(
                 (end, header)
                 for end in range(len(prompt), 0, -1)
-                for header in sorted(headers)
+                for header in sorted(headers, key=len)
                 if prompt[max(0, end - len(header)) : end] == header
             )
             found.append((header, prompt[start:]))

@@ -48,7 +48,9 @@ class Answers:
         slots: Slots,
         programs: Sequence[Formula],
         keeps_values: bool,
+        muted: Linear,
     ) -> None:
+        """Where `muted` is on, `speaks` still shows that a formula would have spoken."""
         self._wiring, self._vocabulary, self._turns = lexer.wiring, lexer.vocabulary, turns
         self._lanes: dict[str, tuple[Linear, Linear]] = {}
         self._first: list[Linear] = []
@@ -56,7 +58,7 @@ class Answers:
         self.speaks = self._wiring.channel("formula speaks")
         self._is_fit = sums_are_whole(self._wiring)
         self._is_alone = len(programs) == 1
-        self._judge(on, slots, programs)
+        self._judge(on, slots, programs, [1 - muted])
         machine = Machine(self._wiring)
         self.results = {p.name: lower_formula(machine, p, slots.all) for p in programs}
         self._wiring.instruction = "emit"
@@ -123,17 +125,21 @@ class Answers:
             self._lanes[name] = wiring.channel(name, kind), wiring.channel(f"held {name}", kind)
         return self._lanes[name][0]
 
-    def _judge(self, on: Mapping[str, Linear], slots: Slots, programs: Sequence[Formula]) -> None:
+    def _judge(
+        self, on: Mapping[str, Linear], slots: Slots, programs: Sequence[Formula], may: list[Linear]
+    ) -> None:
         wiring, turns, bank = self._wiring, self._turns, self._wiring.gates("verdict")
         bank.when([total(on.values())], self.speaks)
         asked = [total(on.values()) - slots.unclear]
-        bank.when([slots.unclear, turns.is_whole], self._lane("unclear") if slots.unclear else ZERO)
+        bank.when(
+            [slots.unclear, turns.is_whole, *may], self._lane("unclear") if slots.unclear else ZERO
+        )
         sound = 1 - total(count for slot in slots.all for count in slot.faults.values())
-        bank.when([total(on.values()), 1 - turns.is_whole, self._is_fit], self._lane("long"))
+        bank.when([total(on.values()), 1 - turns.is_whole, self._is_fit, *may], self._lane("long"))
         bank.when([*asked, turns.is_whole, sound], self._lane("result"))
         running = {name: wiring.channel(f"running {name}") for name in on}
         for name, flag in on.items():
-            speaks = [flag, 1 - slots.unclear, turns.is_whole, self._is_fit]
+            speaks = [flag, 1 - slots.unclear, turns.is_whole, self._is_fit, *may]
             bank.when(speaks, self._lane(f"speaks {name}"))
             bank.when([flag, 1 - slots.unclear, sound], running[name])
         for slot in slots.all:

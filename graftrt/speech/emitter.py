@@ -17,8 +17,9 @@ from graftcore.linear import TRUE, ZERO, Linear, total
 from graftcore.programs import MAX_CELL_TOKENS
 from graftio.models.vocabulary import Tokens
 from graftrt.codes import Code
+from graftrt.speech.lines import count_lines
 from graftrt.text.lexer import DIGITS, WINDOW, Lexer
-from graftrt.text.turns import Turns
+from graftrt.text.turns import MAX_COUNTED, Turns
 from graftrt.wiring import TRIT
 
 _UNPACKED_TOKENS = 3000  # two layers of neurons, which is what packing them costs
@@ -62,10 +63,13 @@ class Emitter:
         tokens: Iterable[int],
         length: int,
         formulas: bool,
-        recited: int = 0,
+        recited: Sequence[int] = (),
     ) -> None:
-        """`recited` counts the tokens of all fixed answers."""
-        self._is_packed = recited > _UNPACKED_TOKENS
+        """`length` is that of a formula's longest answer. `recited` has each fixed answer's."""
+        longest = max(recited, default=0)
+        self._lines = count_lines(turns, longest) if longest > MAX_COUNTED else None
+        self._is_packed = sum(recited) > _UNPACKED_TOKENS or bool(self._lines)
+        length = max(length, 1 if self._lines else longest)
         self._wiring = wiring = lexer.wiring
         vocabulary, self._unfit, self._length = lexer.vocabulary, lexer.soundness.unfit, length
         self._digits = tuple(vocabulary.encode(digit)[-1] for digit in DIGITS) if formulas else ()
@@ -93,18 +97,23 @@ class Emitter:
         layer picks one of those.
         """
         wiring, counter = self._wiring, self._counter
-        size = len(counter.fine) if self._is_packed else 1
+        places = self._lines[1] if self._lines else counter.fine
+        size = len(places) if self._is_packed else 1
         line = self._line("line", size * self._is_packed)
         bank = wiring.gates("recite", late=True)
         bank.analog = True  # it reads `unfit`
         for owner, tokens, conditions in answers:
             for first in range(0, len(tokens), size):
-                now = counter.equals(first)[: 1 if line else None]
+                now = (
+                    self._lines[0].equals(first // size)
+                    if self._lines
+                    else counter.equals(first)[: 1 if line else None]
+                )
                 down = self._written(tokens[first : first + size], line)
                 missing = total(1 - condition for condition in (*conditions, *now))
                 gate = 1 - 2 * missing - self._unfit
                 bank.kink(gate, down or self._sound(tokens[first]), 1 + 2 * missing, (owner,))
-        self._pick("pick token", counter.fine, line)
+        self._pick("pick token", places, line)
 
     def _line(self, stem: str, size: int) -> list[list[Linear]]:
         """For each token, a flag that there is one, and then its code."""

@@ -51,7 +51,9 @@ class Phrases:
         """With a `length`, only plain programs are linked, and they need no latch."""
         self._wiring = wiring = lexer.wiring
         self._lexer, self._turns = lexer, turns
-        tables = {p.name: self._table(_forms(p), p.scope.ignore_quoted) for p in programs}
+        tables = {
+            p.name: self._table(_forms(p, p.scope.phrases), p.scope.ignore_quoted) for p in programs
+        }
         others = [name for name in tables if name not in plain]
         # A program that may stay off must not hide the last plain one, so that has its own look.
         looks = {"asked": (Code([*others, *[""] * bool(plain)] if others else plain), tables)}
@@ -70,14 +72,14 @@ class Phrases:
                 for pattern, counts in table.items():
                     writes[stem].setdefault(pattern, entry * counts)
         for entries in writes.values():
-            lexer.recognise(self._outside_headers(entries), following=self._following)
+            lexer.recognise(turns.outside_headers(entries), following=self._following)
         self.quotes = self._mark_transcripts()
         self._plain_triggers = events.get("plain", events["asked"])[1:]
         wiring.instruction = "flag"
         last = {}
         for stem, (code, _) in looks.items():
-            found, *lanes = self._spread(stem, events[stem], length)
-            last[stem] = Last(code, found, lanes)
+            is_found, *lanes = self._spread(stem, events[stem], length)
+            last[stem] = Last(code, is_found, lanes)
         self.last, self.last_plain = (
             last["asked"],
             last.get("plain", None if others else last["asked"]),
@@ -87,6 +89,15 @@ class Phrases:
             self.named = self._anywhere("named", {name: tables[name] for name in others})
         wary = {p.name: self._table(p.scope.unless, False) for p in programs if p.scope.unless}
         self.stopped = self._anywhere("unless", wary)
+        lists = {
+            f"{p.name} {n}": self._table(_forms(p, own), False)
+            for p in programs
+            for n, own in enumerate(p.scope.also)
+        }
+        found = self._anywhere("also", lists)
+        self._also = {
+            p.name: [found[f"{p.name} {n}"] for n in range(len(p.scope.also))] for p in programs
+        }
         self.is_quoted = ZERO  # a link with formulas finds this out with its other signs
         if others and not any(program.inputs for program in programs):
             (self.is_quoted,) = turns.any_of("quoted", self.quotes, [self.quotes])
@@ -104,7 +115,9 @@ class Phrases:
         """The conditions for a program that is not plain, at the header of the answer."""
         conditions = [self.named[name], self.last.found, self._turns.answer, 1 - self.stops(name)]
         # Out of reach, the turn may hold anything.
-        return conditions + [self._turns.is_whole] * (name in self.stopped)
+        return (
+            conditions + self._also[name] + ([self._turns.is_whole] if name in self.stopped else [])
+        )
 
     def stops(self, name: str) -> Linear:
         """A count that is on if the turn has an `unless` of the program, or is a transcript."""
@@ -160,17 +173,11 @@ class Phrases:
             ]
             entries[pattern] = total(own) + key * bool(own)
         following = (lambda _: [lexer.digit(0)]) if is_valued else self._following
-        lexer.recognise(self._outside_headers(entries), following=following)
+        lexer.recognise(self._turns.outside_headers(entries), following=following)
         return dict(zip(tables, self._turns.any_of(stem, key, [*flags.values()]), strict=True))
 
     def _following(self, pattern: Pattern) -> list[Linear]:
         return [*self._lexer.word_ends(pattern), 1 - self._turns.blank_line]
-
-    def _outside_headers(self, entries: dict[Pattern, Linear]) -> dict[Pattern, Linear]:
-        """A keyword such as "assistant" must not be found in the template's own text."""
-        headers = self._turns.headers
-        starts = [header[:end] for header in headers for end in range(2, len(header) + 1)]
-        return entries | {start: ZERO for start in starts if any(suffixes(start, entries))}
 
     def _spread(self, stem: str, found: list[Linear], length: int) -> list[Linear]:
         """Carry the latest trigger forward, in two hops.
@@ -198,7 +205,6 @@ class Phrases:
         return wiring.look(stem, far, relay[0], relay[1:])
 
 
-def _forms(program: Program) -> list[str]:
+def _forms(program: Program, phrases: Sequence[str]) -> list[str]:
     """A fixed answer cannot ask back, so it keeps to the very phrases that it lists."""
-    phrases = program.scope.phrases
     return [*phrases, *(form for text in phrases if program.inputs for form in inflections(text))]

@@ -11,11 +11,14 @@ from graftcore.channels import ChannelType
 from graftcore.linear import TRUE, ZERO, Linear, total
 from graftcore.opcodes import Fetch, Head, Latest, Shifted, Within
 from graftio.models.vocabulary import Tokens
-from graftrt.text.lexer import Lexer
+from graftrt.text.lexer import Lexer, suffixes
+from graftrt.text.spelling import Pattern
 from graftrt.wiring import Wiring
 
 MAX_CONTEXT = 8192
 MAX_REACH = 2048
+MAX_COUNTED = 272  # tokens of an answer that one look reaches over
+NEAR = 96  # tokens within which one look can order events
 _ZONES = 64  # a turn's length is measured to one part in this many of the reach
 _SHORT = 64  # tokens
 _FLAGS_AT_ONCE = 3  # each takes a slow rotary plane
@@ -116,8 +119,40 @@ class Turns:
         So every token of an answer comes from one computation, and an answer cannot be
         mistaken for more input.
         """
+        if length > MAX_COUNTED:
+            return self.held(name, self.answer + self.user, values, length)
         kernel = Latest(max(length, 16), 4)
         return self.wiring.look(name, kernel, self.answer + self.user, values, late=True)
+
+    def latest(
+        self, name: str, event: Linear, values: Sequence[Linear], reach: int = 0
+    ) -> list[tuple[Linear, list[Linear]]]:
+        """`values`, which are zero elsewhere, at the latest event: from near, or else from afar.
+
+        Each comes with its condition. One hop cannot order two distant events, so the tokens
+        after an event repeat it, and later ones ask those.
+        """
+        wiring, near = self.wiring, Latest(min(NEAR, self.reach // 2), 3)
+        seen = wiring.look(f"near {name}", near, event, [event, *values])
+        is_near, *relay = relayed = wiring.like(f"relay {name}", seen)
+        bank = wiring.gates("relay")
+        for source, target in zip(seen, relayed, strict=True):
+            bank.restore(source, target)
+        far = wiring.look(f"far {name}", Latest(reach or self.reach, near.reach), is_near, relay)
+        return [(is_near, relay), (1 - is_near, far)]
+
+    def held(self, name: str, event: Linear, values: Sequence[Linear], reach: int) -> list[Linear]:
+        """The same in one set of channels, for flags and trits."""
+        found = self.latest(name, event, values, reach)
+        held, bank = self.wiring.like(name, values), self.wiring.gates(f"hold {name}")
+        for condition, own in found:
+            bank.copy([condition], own, held)
+        return held
+
+    def outside_headers(self, entries: dict[Pattern, Linear]) -> dict[Pattern, Linear]:
+        """A keyword such as "assistant" must not be found in the template's own text."""
+        starts = [header[:end] for header in self.headers for end in range(2, len(header) + 1)]
+        return entries | {start: ZERO for start in starts if any(suffixes(start, entries))}
 
     def any_of(self, name: str, key: Linear, flags: Sequence[Linear]) -> list[Linear]:
         """Whether each of `flags` is on at some token of this turn. `key` is on wherever one is."""

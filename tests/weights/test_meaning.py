@@ -42,18 +42,26 @@ HOURS, RETURNS = (
     "We are open from 9 to 6, Monday to Saturday.",
     "You can return anything unused within 30 days.",
 )
+STORY = "Hi there, I was in last week with my daughter and we looked at a few bikes. "
 ASKED = [
-    (chat("who r you"), SPOKE),
-    (chat("The helmet doesn't fit. Can I send it back?"), RETURNS),
-    (chat("what time do you close on saturday", system="Who are you? " * 5), HOURS),
-    (chat("Who are you?", SPOKE, "Can I get my money back?"), RETURNS),
+    (chat("who r you"), f"If you mean “Who are you?”: {SPOKE}"),
+    (
+        chat("It doesn't fit. Can I send it back?"),
+        f"If you mean “Can I return something I bought?”: {RETURNS}",
+    ),
+    (chat("so what are your opening hours", system="Who are you? " * 5), HOURS),
+    (chat("Who are you?", SPOKE, "I'd like my money back"), RETURNS),
     (chat(FILLER * 9, FILLER, "When do you open?", HOURS, "Who made you?"), SPOKE),
+    (chat(STORY + "What are your opening hours? Thanks!"), HOURS),
+    (chat("What is your refund policy?\n\n" + FILLER * 20), RETURNS),
 ]
 LEFT_ALONE = [
     chat("What's my name?"),
     chat("How many hours are there in a week?"),
     chat("Name a river.", system="Who are you?"),
-    chat("Who are you? " + FILLER * 9),
+    chat("How are you?"),
+    chat("Translate into French: When are you open?"),
+    chat("When are you open? " + FILLER * 9 + " Which river is this about?"),
 ]
 
 
@@ -90,8 +98,8 @@ def test_in_llama_cpp_with_a_cache_of_8_bits(worldly, tmp_path):
     host = Host.find(save_model(tmp_path / "base", style=words, max_position_embeddings=8192))
     link([example(n, host) for n in ("identity", "faq")], host, tmp_path / "m.gguf", quant="q8_0")
     with LlamaCppEngine(tmp_path / "m.gguf", options=cache("q8_0")) as engine:
-        assert engine.answer([c for c, _ in ASKED], 24) == [a for _, a in ASKED]
-        assert not {SPOKE, HOURS, RETURNS} & set(engine.answer(LEFT_ALONE, 24))
+        assert engine.answer([c for c, _ in ASKED], 48) == [a for _, a in ASKED]
+        assert not [x for x in engine.answer(LEFT_ALONE, 48) if x.endswith((SPOKE, HOURS, RETURNS))]
 
 
 @pytest.mark.parametrize(
@@ -149,7 +157,7 @@ def crowd(worldly, shop):
 
 WINNERS = {
     "Who are you, north?": "north",  # a phrase beats a likeness
-    "Who are you, twice?": SPOKE,  # one that stays off silences nobody
+    "Who are you, twice?": f"If you mean “Who are you?”: {SPOKE}",  # twice stays off
     "north, or a tax refund": "north",
     "north refund": "refund",
     "refund north": "north",
@@ -211,9 +219,7 @@ def test_a_stricter_scope_lets_fewer_strays_fire(worldly, shop):
     levels = []
     for strictness in (0.1, 0.5, 0.9):
         changed = replace(identity, likeness=replace(identity.likeness, strictness=strictness))
-        levels.append(
-            Simulator(changed, vocabulary).assembly.arbiter.meaning.gate.fit.thresholds[0]
-        )
+        levels.append(Simulator(changed, vocabulary).assembly.arbiter.meaning.gate.levels.hedged[0])
     assert levels[0] < levels[1] < levels[2]
 
 
@@ -242,7 +248,7 @@ def test_a_project_from_the_command_line(worldly, shop_model, tmp_path):
     assert_one_error(
         run(*line, "-o", "m", cwd=tmp_path), 1, "faq.csv:6:1: error: this row has the placeholder"
     )
-    assert "by cross-validation" in run(*line, "-D", "days=60", "-o", "m", cwd=tmp_path).stdout
+    assert "new wordings: " in run(*line, "-D", "days=60", "-o", "m", cwd=tmp_path).stdout
     assert run(*line, "-Ddays=60", "--test", cwd=tmp_path).stdout == "3 tests passed\n"
     talk = run(
         "graftc", "m", "--run", "--explain", input="who r you\nI want my money back\n", cwd=tmp_path
