@@ -26,7 +26,7 @@ _RIVALS = "BMI? 70 kg, 175 cm", "When are you open?", "Who are you?", "Where was
 _PROSE = "The river bends twice before it reaches the old mill, and then runs straight. "
 
 
-def near_misses(shop: Workshop, path: Path | None, draws: int = 2) -> dict[str, Any]:
+def near_misses(shop: Workshop, path: Path | None, draws: int = 3) -> dict[str, Any]:
     """Half of each domain's intents make the sheet. Its test questions go through the screen."""
     if path is None:
         return {"skipped": "pass --clinc"}

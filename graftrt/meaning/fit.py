@@ -21,14 +21,14 @@ from graftrt.meaning.words import Indices, Words
 MAX_LANES = 112  # with those for keys and thresholds, two heads of 64 hold them
 DAMPING = 6.0
 _COMMON = 0.01  # a word that is this share of all words counts half
-_RIDGE, _JITTER = 0.5, 1e-3  # as shares of a text's likeness to itself
+_RIDGE, _JITTER = 0.25, 1e-3  # as shares of a text's likeness to itself
 _SYNONYMS = 0.3  # how much less a merely related word counts
 _NEAR, _SHUNNED = 0.08, 0.2  # a near miss that scores above the first is aimed this far below 0
 _KEY_WEIGHT = 1.1
 _ANSWER_WORDS = 10  # an answer's rarest words are one more example
 _MAX_BASIS = 1400  # texts that span the fit, so that more cost time only in proportion
-_SOLVES, _MAX_SOLVED = 10, 2e6
-_MAX_TRIED, _MAX_BLOCK = 2000, 200
+_SOLVES, _MAX_SOLVED = 20, 2e6
+_MAX_TRIED, _MAX_BLOCK = 2000, 200  # examples; and the answers or rows that are left out together
 _WORDS_AT_ONCE = 2048
 
 
@@ -96,7 +96,8 @@ class Fit:
         rows, scores, groups = list[Indices](), list[Floats](), dict[int, list[int]]()
         for row, answer in enumerate(self._answers.tolist()):
             groups.setdefault(answer, []).append(row)
-        for answer in np.unique(self._answers[self.new_wordings().rows]).tolist():
+        examples = self._lesson.answers[self._lesson.answers != NONE]
+        for answer in _spread(np.unique(examples), _MAX_BLOCK).tolist():
             block = np.array(groups[answer][:_MAX_BLOCK])
             is_example = block < len(self._lesson.texts)
             hat, goals = self._hat[block], self._goals[block].toarray()

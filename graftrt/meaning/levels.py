@@ -13,12 +13,12 @@ from graftrt.meaning.lesson import NONE, Lesson, Topic
 from graftrt.meaning.words import Indices
 
 RIVALRY = 0.8  # what the leads of other answers count against a sure one
-_LEAST_HEDGED = 0.1, 0.15  # the second in a sheet with several questions to an answer
+_LEAST_HEDGED = 0.11, 0.16  # the second in a sheet with several questions to an answer
 # A few dozen near misses give a noisy level, so it counts for under half, beside a fixed part.
-_NEAR_MISS_QUANTILE, _NEAR_MISS_SHARE, _FIXED_PART, _LEAST_LEVEL = 0.9, 0.45, 0.195, 0.1
-_ONE_WORD_OFF = 0.41  # about the most that an example scores once its main word is another
+_NEAR_MISS_QUANTILE, _NEAR_MISS_SHARE, _FIXED_PART, _LEAST_LEVEL = 0.9, 0.45, 0.25, 0.12
+_ONE_WORD_OFF = 0.49  # about the most that an example scores once its main word is another
 # Examples that do not find each other cannot show which of their words matter. Nor can few answers.
-_ENOUGH_AGREEMENT, _THIN_SPAN = 0.3, 0.12
+_ENOUGH_AGREEMENT, _THIN_SPAN = 0.34, 0.14
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ pytestmark = [pytest.mark.real, pytest.mark.slow]
 NEW_LAYERS_AND_COLUMNS = {
     "bmi": (45, 360),
     "egfr": (54, 369),
-    "faq": (10, 54),
+    "faq": (12, 162),
     "fib4": (47, 378),
     "hello": (4, 81),
-    "identity": (10, 72),
+    "gas": (11, 63),
+    "identity": (12, 180),
     "loan": (63, 360),
     "meld": (55, 396),
     "mortality": (55, 486),
