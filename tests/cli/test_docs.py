@@ -48,8 +48,10 @@ def test_the_tutorial(shell, tmp_path):
 
 @pytest.mark.slow
 def test_the_shop(shell, tmp_path):
-    for name, language in (("shop.csv", "csv"), ("shop.graft", "yaml")):
-        (tmp_path / name).write_text(blocks("docs/shop.md", language)[0])
+    texts = [*blocks("docs/shop.md", "csv"), *blocks("docs/shop.md", "yaml")]
+    names = "shop.csv", "shop.graft", "name.graft", "battery.graft"
+    for name, text in zip(names, texts, strict=True):
+        (tmp_path / name).write_text(text)
     for entry in blocks("docs/shop.md", "console")[0].split("$ ")[1:]:
         command, shown = entry.split("\n", 1)
         assert shell(command) == shown
