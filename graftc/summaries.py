@@ -72,7 +72,7 @@ def _validated(figures: CrossValidation) -> Iterator[str]:
             hedged_wrong="hedged wrong",
             missed="missed",
         )
-        yield f"  new wordings: {said} (from {count} examples, each left out in turn)"
+        yield f"  new wordings: {said} (from {count} examples, left out in turn)"
     else:
         yield "  new wordings: no estimate, since each answer has only one question"
     if count := sum(near.values()):

@@ -26,7 +26,7 @@ NO_RESULT = "No result."
 PROBLEMS = "{problems}"
 QUESTION = "{question}"
 HEDGE = f"If you mean “{QUESTION}”: "
-_STRAY_SHARE, _STRAY_BOUND = 0.03, 0.05  # at the default strictness
+_STRAY_SHARE, _STRAY_BOUND = 0.04, 0.05  # at the default strictness
 E = TypeVar("E")
 
 
@@ -59,7 +59,7 @@ class Likeness:
 
     @property
     def stray_share(self) -> float:
-        """Of ordinary requests, the share that its fit lets fire: 30% at 0, and 0.3% at 1."""
+        """Of ordinary requests, the share that its fit lets fire: 40% at 0, and 0.4% at 1."""
         return float(_STRAY_SHARE * 10 ** (1 - 2 * self.strictness))
 
     @property

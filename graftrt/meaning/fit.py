@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.linalg import cholesky, solve_triangular
 
@@ -27,8 +28,8 @@ _NEAR, _SHUNNED = 0.08, 0.2  # a near miss that scores above the first is aimed 
 _KEY_WEIGHT = 1.1
 _ANSWER_WORDS = 10  # an answer's rarest words are one more example
 _MAX_BASIS = 1400  # texts that span the fit, so that more cost time only in proportion
-_SOLVES, _MAX_SOLVED = 20, 2e6
-_MAX_TRIED, _MAX_BLOCK = 2000, 200  # examples; and the answers or rows that are left out together
+_SOLVES, _MAX_SOLVED = 20, 3e5
+_MAX_TRIED, _FOLDS, _ANSWER_FOLDS = 2000, 5, 8
 _WORDS_AT_ONCE = 2048
 
 
@@ -65,10 +66,10 @@ class Fit:
             kernel += shares[:, part] @ (own @ self._alike(part).T).T
         self._hat, to_duals = _whitened(kernel, spanning)
 
-        self._goals = self._eased(
-            sparse.csr_array((np.ones(len(rows)), (rows, answers[rows])), (len(answers), count))
+        self._targets = sparse.csr_array(
+            (np.ones(len(rows)), (rows, answers[rows])), (len(answers), count)
         )
-        self._solution = (self._goals.T @ self._hat).T
+        self._solution = self._solved(np.zeros(len(answers), bool))
         # [answers, lanes]. Scores go through fewer lanes than there are answers, if those are many.
         self._basis = basis = _basis(self._hat, self._solution)
         self.readout = (basis / np.maximum((basis**2).sum(axis=1, keepdims=True), 1e-3)).T
@@ -84,38 +85,31 @@ class Fit:
         evidence = [self._alike(part) @ self._coefficients for part in _parts(some)]
         return np.asarray(np.concatenate(evidence) * self.weights[some, None])
 
-    def strays(self) -> Scored:
-        return self._left_out(self._lesson.strays)
-
-    def new_wordings(self) -> Scored:
-        """Each example, with the rest of its answer's to go by."""
-        return self._left_out(_spread(np.flatnonzero(self._lesson.answers != NONE), _MAX_TRIED))
+    def left_out(self) -> list[Scored]:
+        """Examples, each with the rest of its answer's to go by; and strays."""
+        lesson, folds = self._lesson, np.full(len(self._answers), NONE)
+        examples = _spread(np.flatnonzero(lesson.answers != NONE), _MAX_TRIED)
+        # An answer's rows lie together, so they fall into different folds.
+        examples = examples[np.argsort(lesson.answers[examples], kind="stable")]
+        for rows in (examples, lesson.strays):
+            folds[rows] = np.arange(len(rows)) % _FOLDS
+        return self._tried(folds, examples, lesson.strays)
 
     def near_misses(self) -> Scored:
-        """Each example, had its answer not been in the link."""
-        rows, scores, groups = list[Indices](), list[Floats](), dict[int, list[int]]()
-        for row, answer in enumerate(self._answers.tolist()):
-            groups.setdefault(answer, []).append(row)
-        examples = self._lesson.answers[self._lesson.answers != NONE]
-        for answer in _spread(np.unique(examples), _MAX_BLOCK).tolist():
-            block = np.array(groups[answer][:_MAX_BLOCK])
-            is_example = block < len(self._lesson.texts)
-            hat, goals = self._hat[block], self._goals[block].toarray()
-            errors = np.linalg.solve(np.eye(len(block)) - hat @ hat.T, goals - hat @ self._solution)
-            errors[:, answer] = goals[:, answer]
-            rows.append(block[is_example])
-            scores.append((goals - errors)[is_example])
-        kept = _spread(np.arange(sum(map(len, rows))), _MAX_TRIED)
-        own = np.concatenate(rows)[kept]
-        found = self._narrowed(own, np.concatenate(scores)[kept])
-        found[np.arange(len(own)), self._answers[own]] = -1
-        return Scored(own, found)
+        """Examples, had their answers not been in the link."""
+        rows = _spread(np.flatnonzero(self._lesson.answers != NONE), _MAX_TRIED)
+        folds = np.where(self._answers == NONE, NONE, self._answers % _ANSWER_FOLDS)
+        return self._tried(folds, rows)[0]
 
-    def _left_out(self, rows: Indices) -> Scored:
-        hat, goals = self._hat[rows], self._goals[rows].toarray()
-        own = (hat**2).sum(axis=1, keepdims=True)
-        scores = self._narrowed(rows, (hat @ self._solution - own * goals) / (1 - own))
-        return Scored(rows, scores)
+    def _tried(self, folds: Indices, *groups: Indices) -> list[Scored]:
+        """Each row is scored by a fit that lacks its fold."""
+        found = [Scored(rows, np.zeros((len(rows), self._targets.shape[1]))) for rows in groups]
+        for fold in np.unique(folds[folds != NONE]):
+            solution = self._solved(folds == fold)
+            for own in found:
+                rows = own.rows[is_held := folds[own.rows] == fold]
+                own.scores[is_held] = self._narrowed(rows, self._hat[rows] @ solution)
+        return found
 
     def _narrowed(self, rows: Indices, scores: Floats) -> Floats:
         """As the lanes give them."""
@@ -137,20 +131,27 @@ class Fit:
         cosines = self._words.cosines(some, self._used)
         return np.asarray(cosines * (1 - _SYNONYMS + _SYNONYMS * cosines))
 
-    def _eased(self, targets: sparse.csr_array) -> sparse.csr_array:
-        """A score that is past its target is no error, so that target is moved to it."""
+    def _solved(self, is_held: NDArray[np.bool_]) -> Floats:
+        """What `_hat` takes to scores, without the rows that are held out."""
+        held, kept = self._hat[is_held], np.flatnonzero(~is_held)
+        without = np.linalg.inv(np.eye(held.shape[1]) - held.T @ held) if len(held) else None
+        hat, targets, lesson = self._hat[kept], self._targets[kept], self._lesson
+
+        def solve(goals: Floats | sparse.csr_array) -> Floats:
+            return np.asarray((goals.T @ hat).T if without is None else without @ (goals.T @ hat).T)
+
+        solution = solve(targets)
         if np.prod(targets.shape) > _MAX_SOLVED:
-            return targets
-        lesson, goals = self._lesson, (wanted := targets.toarray())
-        shunners = np.append(lesson.shunners, [NONE] * len(lesson.said))[:, None]
+            return solution
+        shunners = np.append(lesson.shunners, [NONE] * len(lesson.said))[kept, None]
+        is_near = (self._answers[kept] == NONE) & ~np.isin(kept, lesson.strays)
         most = np.where((shunners == NONE) | (shunners == lesson.programs), 0, np.inf)
-        is_near = self._hat @ (self._hat.T @ wanted) > _NEAR
-        is_near[lesson.strays] = is_near[self._answers != NONE] = False
-        most -= _SHUNNED * is_near
-        for _ in range(_SOLVES):
-            scores = self._hat @ (self._hat.T @ goals)
-            goals = np.where(wanted > 0, np.maximum(scores, wanted), np.minimum(scores, most))
-        return sparse.csr_array(goals)
+        most -= _SHUNNED * (is_near[:, None] & (hat @ solution > _NEAR))
+        # A score that is past its target is no error, so that target is moved to it.
+        for is_wanted in [targets.toarray() > 0] * _SOLVES:
+            scores = hat @ solution
+            solution = solve(np.where(is_wanted, np.maximum(scores, 1), np.minimum(scores, most)))
+        return solution
 
 
 def _parts(some: Indices) -> Iterator[Indices]:

@@ -40,9 +40,10 @@ class LikenessGate:
         turns = [turn for _, turn in words.turns(lesson.texts)]
         counts, count = keys.counts(turns), len(lesson.programs)
         self.fit = fit = Fit(words, lesson, words.bags(turns), counts)
-        examples = np.split(counts, np.cumsum([len(some) for some in lesson.groups]))
-        self.signatures = [keys.signatures(answer, examples[answer]) for answer in range(count)]
-        self.levels = levels = Levels(lesson, fit, counts, self.signatures)
+        self.signatures = [
+            keys.signatures(n, counts[rows]) for n, rows in enumerate(lesson.rows_of)
+        ]
+        self.levels = levels = Levels(lesson, fit, keys, counts)
         self.radix = max(count, 2) if count <= _ONE_DIGIT else _RADIX
         self.digits = _numbered(count, self.radix)
 
@@ -56,7 +57,7 @@ class LikenessGate:
             np.vstack([fit.readout * unit, -level / LEVELS, -level * DAMPING, fit.key_readout])
             for level in (levels.hedged, levels.stated)
         )
-        taught = turns[: sum(map(len, lesson.groups))]
+        taught = turns[: lesson.rows_of[-1].stop]
         usual = np.median((self.means(taught[:: len(taught) // 500 + 1]) @ self.hedged).max(axis=1))
         highest = [*[2 * LEVELS] * self.table.shape[1], 2, *[2 * MAX_COUNT] * keys.width]
         spans = highest @ np.abs(stated)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -57,6 +58,8 @@ class Lesson:
             own = [len(taught) + n for n in topic.likeness.stand_ins or range(size)]
             self.said |= {n: topic.answers[n - len(taught)] for n in own if topic.answers}
             taught += own
+        ends = [*accumulate(map(len, self.groups), initial=0)]
+        self.rows_of = [*map(range, ends, ends[1:])]  # for each answer, its examples
         pairs = zip(taught, self.groups, strict=True)
         rows = [(text, answer, NONE) for answer, some in pairs for text in some]
         known = {plain_form(text) for text, _, _ in rows}

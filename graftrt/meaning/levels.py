@@ -8,17 +8,18 @@ import numpy as np
 
 from graftcore.interpreter import Floats
 from graftrt.meaning.fit import Fit, Scored
-from graftrt.meaning.keys import Counts, Signature, fits
+from graftrt.meaning.keys import Counts, Keys, fits
 from graftrt.meaning.lesson import NONE, Lesson, Topic
 from graftrt.meaning.words import Indices
 
+_COMPARED = 100  # examples of one answer
 RIVALRY = 0.8  # what the leads of other answers count against a sure one
 _LEAST_HEDGED = 0.11, 0.16  # the second in a sheet with several questions to an answer
 # A few dozen near misses give a noisy level, so it counts for under half, beside a fixed part.
-_NEAR_MISS_QUANTILE, _NEAR_MISS_SHARE, _FIXED_PART, _LEAST_LEVEL = 0.9, 0.45, 0.25, 0.12
+_NEAR_MISS_QUANTILE, _NEAR_MISS_SHARE, _FIXED_PART, _LEAST_LEVEL = 0.8, 0.45, 0.25, 0.12
 _ONE_WORD_OFF = 0.49  # about the most that an example scores once its main word is another
 # Examples that do not find each other cannot show which of their words matter. Nor can few answers.
-_ENOUGH_AGREEMENT, _THIN_SPAN = 0.34, 0.14
+_ENOUGH_AGREEMENT, _THIN_SPAN = 0.27, 0.12
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,9 @@ def _least(topic: Topic) -> float:
 class Levels:
     """Each has a figure for each answer."""
 
-    def __init__(
-        self, lesson: Lesson, fit: Fit, keys: Counts, signatures: list[list[Signature]]
-    ) -> None:
-        self._keys, self._signatures = keys, signatures
-        strays, wordings, programs = fit.strays(), fit.new_wordings(), lesson.programs
+    def __init__(self, lesson: Lesson, fit: Fit, keys: Keys, counts: Counts) -> None:
+        self._lesson, self._keys, self._counts = lesson, keys, counts
+        (wordings, strays), programs = fit.left_out(), lesson.programs
         scopes = [topic.likeness for topic in lesson.topics]
         best = strays.scores.max(axis=1)
         hedged = [
@@ -72,8 +71,12 @@ class Levels:
     def _judged(self, scored: Scored) -> Verdicts:
         leads = np.maximum(scored.scores - self.hedged, 0)
         best, most = leads.argmax(axis=1), leads.max(axis=1)
-        pairs = zip(self._keys[scored.rows], best, strict=True)
-        is_fit = np.array([fits(keys, self._signatures[answer]) for keys, answer in pairs], bool)
+        is_fit = np.zeros(len(best), bool)
+        for place, (row, answer) in enumerate(zip(scored.rows, best.tolist(), strict=True)):
+            others = [own for own in self._lesson.rows_of[answer][:_COMPARED] if own != row]
+            is_fit[place] = fits(
+                self._counts[row], self._keys.signatures(answer, self._counts[others])
+            )
         certainty = self.hedged[best] + most - RIVALRY * (leads.sum(axis=1) - most)
         return Verdicts(
             scored.rows, np.where(most > 0, best, NONE), certainty * (is_fit & (most > 0))
