@@ -33,7 +33,8 @@ class Session:
         programs += [(unit.path, passes.lower(unit.source).program) for unit in project.units]
         raise_all(list(check_claims(programs, ranked)))
         for name in set(ranked) - {program.name for _, program in programs}:
-            raise GraftError(f"--priority names `{name}`, which is not among the programs")
+            fix = f"name one of: {', '.join(program.name for _, program in programs)}"
+            raise GraftError(f"--priority names `{name}`, which is not among the programs", fix=fix)
         speaking = [program for _, program in programs if isinstance(program, GrowProgram)]
         if not speaking:
             fix = "ask the model itself"

@@ -101,7 +101,7 @@ def compiled(delta: Delta, output: Path) -> Result:
         lines += map(printable, _validated(delta.measured["likeness"]))
     if program.likeness and not program.inputs:
         right = figures["cases"] - figures["measured"]
-        lines.append(f"  listed questions: {right:g} of {figures['cases']} tried get their answer")
+        lines.append(f"  listed questions: {right:g} of a sample of {figures['cases']} are right")
     else:
         kind = _PROMPTS.get(type(program), "interpreted")
         measured = f"{figures['measured']:g} in {figures['cases']} {kind} prompts"

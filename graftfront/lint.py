@@ -28,7 +28,10 @@ def lint(document: Document, scope: Scope) -> None:
             _check_prose(document, path, text, rest)
     for name, formula in document.data.get("let", {}).items():
         _check_commas(document, name, one_line(str(formula)))
-    for phrase in (*scope.phrases, *scope.unless):
+    for phrase in (phrase for own in (*scope.lists, scope.unless) for phrase in own):
+        if re.search(r"\w\*$", phrase):
+            message = f"the `*` of {phrase!r} is no wildcard"
+            document.warn(message, document.key("scope"), "list each form of the word")
         hidden = [c for c in phrase if unicodedata.category(c) == "Cf" and c not in _JOINERS]
         if hidden:
             message = f"{phrase!r} holds an invisible character, U+{ord(hidden[0]):04X}"

@@ -36,6 +36,11 @@ def read_scope(document: Document) -> tuple[Scope, Likeness | None]:
         raise GraftError(
             f"`{key}` stands here only beside `answers`", document.key(key), "move it to `scope`"
         )
+    if "any" in scope and "all" in scope:
+        fix = "make `any` one more list of `all`; for either of the two, write two sources"
+        raise GraftError(
+            "a scope has `any` or `all`, and not both", document.key("scope", "all"), fix
+        )
     if keys[0] not in scope and "all" not in scope:
         fix = f"add `{keys[0]}: [opening hours]`"
         raise GraftError(f"a `{kind}` scope needs `{keys[0]}`", document.key("scope"), fix)
@@ -54,10 +59,7 @@ def read_scope(document: Document) -> tuple[Scope, Likeness | None]:
         return Scope(()), None
     if kind == "examples":
         return Scope(()), _likeness(document, ("scope",), (listed(scope["examples"]),))
-    lists = [
-        *map(listed, [scope[keys[0]]] if keys[0] in scope else ()),
-        *map(listed, scope.get("all", ())),
-    ]
+    lists = [*map(listed, scope.get("all") or [scope[keys[0]]])]
     for phrase in (unless := listed(scope.get("unless", []))):
         if any(normal_form(phrase) in map(normal_form, phrases) for phrases in lists):
             raise GraftError(
@@ -109,10 +111,10 @@ def _likeness(
 
 def _hedge(document: Document) -> str:
     hedge = document.data.get("hedge", True)
-    if str(hedge).lower() in ("true", "false"):
-        return HEDGE * (str(hedge).lower() == "true")
+    if (word := str(hedge).lower()) in ("true", "yes", "on", "false", "no", "off", "none"):
+        return HEDGE * (word in ("true", "yes", "on"))
     if not str(hedge).strip() or re.search(r"\{\w*\}", hedge.replace(QUESTION, "")):
-        message = f"a hedge is `false`, or a text whose only field is {QUESTION}"
+        message = f"a hedge is `false`, or a text whose only field is {QUESTION}, in single braces"
         raise GraftError(message, document.at("hedge"), f"write, say, hedge: '{HEDGE}'")
     return str(hedge) + " " * (not hedge[-1].isspace())
 

@@ -31,5 +31,11 @@ def inflections(phrase: str) -> list[str]:
     return forms
 
 
+def alarms(phrase: str) -> list[str]:
+    """A rule that overrides also takes these, since a miss is worse than a false alarm."""
+    forms = [phrase, *inflections(phrase)]
+    return [*dict.fromkeys([*forms, *(re.sub("['’]", "", form) or form for form in forms)])]
+
+
 def without_numbers(question: str) -> str:
     return " ".join(word for word in question.split() if not re.match(r"\W*\d", word)) or question

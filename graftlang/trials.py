@@ -69,9 +69,8 @@ def _unmet(program: Program, step: Step, reply: Reply) -> str:
         stated = step["expect"]
         forms = program.forms_of(stated) if isinstance(program, FixedAnswer) else [stated]
         forms = forms if "hedged" not in step else forms[1:] if step["hedged"] else forms[:1]
-        return (
-            "" if reply.answer in forms else repr(forms[0]) if forms else "a hedge, but it has none"
-        )
+        how = {True: " with a hedge", False: " with no hedge", None: ""}[step.get("hedged")]
+        return "" if reply.answer in forms else f"{stated!r}{how}"
     if "host" in step:
         is_met = (reply.answer is None) == step["host"]
         return "" if is_met else "the host" if step["host"] else "a program"

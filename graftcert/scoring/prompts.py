@@ -30,7 +30,7 @@ from graftcore.programs import (
 from graftio.models.vocabulary import OPENING_QUOTES, Chat
 from graftlang import edges, fixed_form, wholes
 from graftlang.numbers import as_typed
-from graftlang.phrases import inflections, without_numbers
+from graftlang.phrases import alarms, inflections, without_numbers
 from graftlang.units import accepted_units, unit_of
 
 _FRAMES = ("{}?", "Work out the {}.", "Please give me the {} for this.", "I need the {}, thanks.")
@@ -179,11 +179,8 @@ def is_in_scope(programs: Sequence[Program], text: str) -> bool:
             return True
         quotes = OPENING_QUOTES if program.scope.ignore_quoted else ""
         is_wary = isinstance(program, Formula) and not program.guesses
-        forms = [form for p in program.scope.phrases for form in (p, *inflections(p) * is_wary)]
-        asked = any(_holds(text, form, quotes) for form in forms) and all(
-            any(_holds(text, form) for p in own for form in (p, *inflections(p) * is_wary))
-            for own in program.scope.also
-        )
+        forms, *also = (_forms(program, own, is_wary) for own in program.scope.lists)
+        asked = all(any(_holds(text, form, quotes) for form in own) for own in (forms, *also))
         if not asked or any(_holds(text, phrase) for phrase in program.scope.unless):
             continue
         labels = [label.removeprefix("{}") for item in program.inputs for label in item.labels]
@@ -200,6 +197,12 @@ def is_in_scope(programs: Sequence[Program], text: str) -> bool:
         ):
             return True
     return False
+
+
+def _forms(program: Program, phrases: Sequence[str], is_wary: bool) -> list[str]:
+    if isinstance(program, FixedAnswer) and program.overrides:
+        return [form for phrase in phrases for form in alarms(phrase)]
+    return [form for phrase in phrases for form in (phrase, *inflections(phrase) * is_wary)]
 
 
 def _has_number(text: str, names: Sequence[str]) -> bool:

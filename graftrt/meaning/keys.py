@@ -1,7 +1,7 @@
 """The few words that decide a question's answer, however alike the rest is.
 
-Each *key* sets some bits: a code or a number, a denial, "off", an end of a route, or a word of a
-language that no example is in. An answer is stated only if they are as in one of its examples.
+Each *key* sets some bits: a code or a number, a denial, "off", an end of a route, or a strange
+name or language. An answer is stated only if they are as in one of its examples.
 """
 
 from __future__ import annotations
@@ -60,20 +60,14 @@ class Keys:
         spelled = dict(enumerate(lists["other"]["number"], 2))
         self._add([*spelled.values()], NUMBER)
         written = " ".join([*(text for some in lesson.groups for text in some)]).casefold()
-        words, letters = set(re.findall(r"\w+", written)), set(written)
+        words = set(re.findall(r"\w+", written))
         self._add([word for word in lists["other"]["task"] if word not in words], TASK)
         for markers in (
             own for own in lists["languages"].values() if len(words.intersection(own)) < 2
         ):
             self._add([word for word in markers if word not in words], FOREIGN)
-        # For each token, whether it has a letter of another alphabet.
-        self._is_foreign = np.array(
-            [
-                not text.isascii()
-                and any(c > "z" and c.isalpha() for c in {*text.casefold()} - letters)
-                for text in vocabulary.texts
-            ]
-        )
+        known = " ".join([written, *lesson.said.values(), *lesson.texts]).casefold()
+        self._is_foreign = _foreign_tokens(vocabulary, known, set(written))
         self._codes = [NUMBER, *self._share(dict(_codes(rows, spelled)))]
         self._take_any_number = _taking_any_number(rows, lesson.said)
         self._routes = self._share(dict(_routes(rows)))
@@ -138,6 +132,23 @@ class Keys:
             pattern = tuple(self._vocabulary.classes[token] for token in tokens)
             if 0 < len(pattern := pattern[pattern[0] == " " :]) <= MAX_SHORT:
                 self.patterns[pattern] = self.patterns.get(pattern, frozenset()).union(bits)
+
+
+def _foreign_tokens(vocabulary: Vocabulary, known: str, letters: set[str]) -> NDArray[np.bool_]:
+    """Those of another alphabet, and those that begin a name that no known word begins with."""
+    starts = {word[:end] for word in set(re.findall(r"\w+", known)) for end in range(len(word) + 1)}
+
+    def is_foreign(text: str) -> bool:
+        if text.isascii():
+            return (
+                text[:1] == " "
+                and text.istitle()
+                and text[1:].isalpha()
+                and text[1:].lower() not in starts
+            )
+        return any(c > "z" and c.isalpha() for c in {*text.casefold()} - letters)
+
+    return np.array([*map(is_foreign, vocabulary.texts)])
 
 
 def fits(counts: Counts, signatures: Sequence[Signature]) -> bool:

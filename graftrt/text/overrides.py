@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from graftcore.linear import Linear
 from graftcore.opcodes import Within
 from graftcore.programs import Program
+from graftlang.phrases import alarms
 from graftrt.text.lexer import Lexer
 from graftrt.text.spelling import prose_patterns
 from graftrt.text.turns import Turns
@@ -26,7 +27,8 @@ class Overrides:
         wiring.instruction = "anchor"
         seen = wiring.several("rule phrase", len(lists))
         for phrases, flag in zip(lists, seen, strict=True):
-            patterns = (p for text in phrases for p in prose_patterns(lexer.vocabulary, text))
+            texts = (form for text in phrases for form in alarms(text))
+            patterns = (p for text in texts for p in prose_patterns(lexer.vocabulary, text))
             lexer.recognise(turns.outside_headers(dict.fromkeys(patterns, flag)))
         wiring.instruction = "flag"
         (is_users,) = turns.held("writer", turns.user + turns.answer, [turns.user], context)

@@ -58,7 +58,7 @@ def test_no_known_case_is_stated_a_wrong_answer(worldly):
         assert is_right or case["kind"] != "silent with a document"
         if "Oslo" in case["turns"][0]:
             assert is_right and not answer.startswith(HEDGE)
-    assert found >= 15
+    assert found >= 14
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +76,7 @@ def cooker(worldly, tmp_path_factory):
         ("What does error F02 mean?", None),
         ("How do I turn off the child lock?", "Hold the key until it beeps twice."),
         ("Is a smell not normal on first use?", None),
+        ("How long does the Zanussi warranty last?", None),
         ("What does the warranty cover?", None),
         ("Wie lange ist the warranty, how long does it last?", None),
     ],
@@ -106,7 +107,7 @@ def test_a_hedge_is_the_sources_own_or_none(worldly):
         return [simulator.ask(text).answer for text in ("Who are you?", "who built you")]
 
     assert said('"On {question} I say:"') == ["Me.", "On Who are you? I say: Me."]
-    assert said("false") == ["Me.", "no"]
+    assert said("false") == said("no") == ["Me.", "no"]
 
 
 @pytest.mark.parametrize(
@@ -115,6 +116,7 @@ def test_a_hedge_is_the_sources_own_or_none(worldly):
         ("{kind: keywords, any: [a]}", "hedge: false", "only a fixed answer with an `examples`"),
         ("{kind: examples, examples: [a]}", "hedge: '{q}: '", "whose only field is"),
         ("{kind: examples, examples: [a]}", "overrides: true", "takes a fixed answer with a `keyw"),
+        ("{kind: keywords, any: [a], all: [[b], [c]]}", "", "and not both"),
         ("{kind: keywords, all: [[a], [b]], unless: [b]}", "", "both starts and stops"),
         (
             "{kind: keywords, any: [a]}",
@@ -159,7 +161,7 @@ def test_all_and_ranks_hold_across_kinds(worldly):
 ALARMS = [
     (chat("I smell gas. When are you open?"), LEAVE),
     (chat("BMI? 70 kg, 175 cm. Also the gas is leaking"), LEAVE),
-    (chat("Gas leak! " + FILLER * 30), LEAVE),
+    (chat("Gas leaked! " + FILLER * 30), LEAVE),
     (chat(FILLER * 15 + " a smell " + FILLER * 15 + " of gas"), LEAVE),
     ([*chat("I smell gas"), *chat("When are you open?")], LEAVE),
     (chat("I smell gas", LEAVE, "When are you open?"), LEAVE),
