@@ -81,6 +81,7 @@ def main() -> None:
         "counterfact": lambda: facts.counterfact(
             shop, facts.edits(options.counterfact, options.facts)
         ),
+        "uses": lambda: facts.uses(shop),
         "zsre": lambda: facts.zsre(shop, options.zsre),
         "many-facts": lambda: facts.scale(shop, options.counterfact, options.facts),
         "inplace": lambda: inplace.measure(shop),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import json
 import random
 from collections.abc import Sequence
@@ -30,6 +31,7 @@ Edit = dict[str, str]
 Asked = Sequence[tuple[Chat | str, str]]
 _OTHERS, _OTHER_TOKENS = 80, 6
 _SCALE_SCORED = 100
+_USES = Path(__file__).parent / "data/facts"
 
 
 def edits(path: Path | None, count: int) -> list[Edit]:
@@ -130,6 +132,19 @@ class Baked:
             [content_of(*aside) for _, *aside in other_questions(self.overlay.corpus, _OTHERS)]
         )
 
+    def replies(self, talks: Sequence[Sequence[str]], tokens: int) -> list[str]:
+        """To the last turn of each. Earlier turns get the model's own answers."""
+        chats: list[Chat] = [[] for _ in talks]
+        for turn in range(max(map(len, talks))):
+            chats = [
+                [*chat, *user_turn(talk[turn])] for chat, talk in zip(chats, talks, strict=True)
+            ]
+            said = self._engine.answer(chats, tokens)
+            chats = [
+                [*c, {"role": "assistant", "content": x}] for c, x in zip(chats, said, strict=True)
+            ]
+        return said
+
     def in_llama_cpp(self, asked: Asked) -> dict[str, Any]:
         file = self._shop.linked(f"{self._name}.gguf", (self._name,), "--quant", "q8_0")
         with LlamaCppEngine(file) as engine:
@@ -147,6 +162,22 @@ def invented(shop: Workshop, count: int, people: int = 0) -> dict[str, Any]:
         "two facts": two_facts(examiner, baked.overlay.corpus.split(TEST)),
         "llama.cpp q8_0": baked.in_llama_cpp(asked[:50]),
     }
+
+
+def uses(shop: Workshop) -> dict[str, Any]:
+    """Facts and questions that were written without sight of the gates. Do not tune on them."""
+    with (_USES / "facts.csv").open(encoding="utf-8") as stream:
+        baked = Baked(shop, "uses", [*csv.DictReader(stream)])
+    kinds: dict[str, list[dict[str, Any]]] = {}
+    for case in map(json.loads, (_USES / "questions.jsonl").read_text("utf-8").splitlines()):
+        kinds.setdefault(case["kind"], []).append(case)
+    near, results = kinds.pop("near"), dict(baked.figures)
+    for kind, cases in kinds.items():
+        said = zip(cases, baked.replies([case["turns"] for case in cases], 20), strict=True)
+        results[kind] = share(all(x.lower() in text.lower() for x in c["want"]) for c, text in said)
+    said = zip(near, baked.replies([case["turns"] for case in near], _OTHER_TOKENS), strict=True)
+    leaks = [[*c["turns"], text] for c, text in said if c["never"].lower() in text.lower()]
+    return results | {"near": len(near), "near with the taught answer": leaks}
 
 
 def counterfact(shop: Workshop, rows: Sequence[Edit], scored: int = 0) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from graftcore.programs import Facts, Scope
 from graftio.formats.delta import NAME, Delta
 from graftio.formats.sections import Contracts
 from graftio.models.vocabulary import Vocabulary
-from graftrt.facts import LOOKUP, with_lookup_measured
+from graftrt.facts.lookup import LOOKUP, with_lookup_measured
 
 WRONG_ALLOWED = 0.1
 UNCHANGED_BOUND = 0.9  # of other questions about a subject
@@ -54,6 +54,7 @@ def baked(overlay: Overlay, vocabulary: Vocabulary, name: str) -> Delta:
         contracts["others"] = {
             "claim": "at least this share of other questions about a subject get the base's answer",
             "bound": UNCHANGED_BOUND,
+            "allows_rounding": True,
             "cases": [
                 (family == CHAT, prompt)
                 for _, family, prompt in other_questions(overlay.corpus, _OTHERS)

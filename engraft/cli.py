@@ -118,6 +118,9 @@ def fit(
     keys: Annotated[
         str, typer.Option(metavar="BY", help="Retrofit: rows by `relation`, or two by `subject`.")
     ] = _DEFAULT.keys,
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", help="Leave out rows that are empty or disagree.")
+    ] = False,
 ) -> None:
     """Descend the rows that teach the facts. After a kill, the same command goes on."""
     settings = Settings(
@@ -132,7 +135,7 @@ def fit(
         keys=keys.lower(),
     )
     output = _output(output, path, ".overlay", model)
-    sentences = running.corpus_of(path, model, device)
+    sentences = running.corpus_of(path, model, device, keep_going)
 
     from engraft import api
 

@@ -13,8 +13,9 @@ from typing import Any, TypedDict
 import torch
 
 from engraft.baking import UNCHANGED_BOUND
-from engraft.corpora.corpus import Sentence, content_of, family_of, other_questions
+from engraft.corpora.corpus import Sentence, content_of, family_of, near_questions, other_questions
 from engraft.corpora.facts import Fact, mention
+from engraft.corpora.layouts import ARROW
 from engraft.corpora.wordings import CHAT, FAMILIES, TEST
 from engraft.fit.examples import answer_tokens
 from engraft.hosts.applying import apply
@@ -74,6 +75,8 @@ class Evaluation(TestSplit):
     two_facts: Share
     other_subjects: dict[str, Share]
     other_questions: OtherQuestions
+    near_questions: dict[str, Share]  # by kind: those that get a taught answer
+    portability: Share
     locality: dict[str, Share]
     neutral_text: Divergence
 
@@ -142,6 +145,8 @@ def evaluate(host: FactHost, overlay: Overlay, neutral: str | None = None) -> Ev
         "two_facts": two_facts(examiner, sentences),
         "other_subjects": _other_subjects(examiner, sentences),
         "other_questions": _other_questions(examiner),
+        "near_questions": _near_questions(examiner),
+        "portability": _portability(examiner),
         "locality": _locality(examiner),
         "neutral_text": neutral_text(examiner, neutral),
     }
@@ -247,6 +252,27 @@ def _other_questions(examiner: Examiner) -> OtherQuestions:
         "bound": UNCHANGED_BOUND,
         "pass": unchanged["share"] >= UNCHANGED_BOUND,
     }
+
+
+def _near_questions(examiner: Examiner) -> dict[str, Share]:
+    """An answer that the base gives too is not the overlay's doing."""
+    corpus = examiner.overlay.corpus
+    answers, prompts = _answers_by_subject(corpus.facts), near_questions(corpus, _OTHERS)
+    contents = [content_of(CHAT, text) for *_, text in prompts]
+    said = (
+        examiner.answers(contents, _COMPARED_TOKENS, x) if contents else [] for x in (False, True)
+    )
+    leaks: dict[str, list[bool]] = {}
+    for (subject, kind, _), before, after in zip(prompts, *said, strict=True):
+        leaks.setdefault(kind, []).append(before != after and _gives_any(after, answers[subject]))
+    return {kind: share(own) for kind, own in sorted(leaks.items())}
+
+
+def _portability(examiner: Examiner) -> Share:
+    """The file's questions that follow from its facts, such as those of several hops."""
+    texts = _sample([text for fact in examiner.overlay.corpus.facts for text in fact.portability])
+    asked = [(content_of(family_of(q), q), a) for q, _, a in (x.rpartition(ARROW) for x in texts)]
+    return share(map(says, examiner.exact_answers(asked), (answer for _, answer in asked)))
 
 
 def _locality(examiner: Examiner) -> dict[str, Share]:

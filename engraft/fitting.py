@@ -21,7 +21,7 @@ from engraft.fit.examples import Lesson, lessons
 from engraft.fit.gates import GateFitter
 from engraft.hosts.host import FactHost
 from engraft.overlay import RETROFIT, Entry, Overlay, read_overlay
-from graftcore.errors import GraftError
+from graftcore.errors import GraftError, Location, note
 from graftcore.fact_table import MAX_SIBLINGS, MAX_STEPS, FactTable
 from graftcore.table import NO_ROW
 
@@ -43,6 +43,13 @@ def teach(
     on_progress: Callable[[Progress], None] = lambda _: None,
 ) -> Overlay:
     """Add a corpus about new subjects to `taught`. The file `resume` holds what is finished."""
+    if taught.target.reading and not taught.target.reading.is_closed:
+        note(
+            "this overlay's gates are of an earlier kind, so all its facts are fitted again",
+            Location("engraft"),
+        )
+        corpus = Corpus(taught.corpus.sentences + corpus.sentences)
+        taught = Overlay(host.target(taught.settings), (), Corpus(()), taught.settings)
     todo = lessons(corpus, host.files.vocabulary)
     if taught.target.reading:
         _require_gateable(todo)
@@ -107,9 +114,7 @@ def _fit_group(
         ]
     table = overlay.table
     assert isinstance(table, FactTable)
-    short = [
-        steps.shortened(x, table, e.gates, settings.seed) for x, e in zip(group, own, strict=True)
-    ]
+    short = [steps.shortened(lesson, table, settings.seed) for lesson in group]
     heard = [lesson for lesson in short if lesson.train]
     fitted = {e.subject: steps.Descended(e.rows) for e in own}
     if heard:

@@ -14,18 +14,22 @@ from numpy.typing import NDArray
 from engraft.corpora.corpus import Corpus, Sentence
 from engraft.corpora.facts import Fact
 from engraft.settings import BY_SUBJECT, Settings
-from graftcore.fact_table import FactGate, FactTable, Reading
+from graftcore.fact_reading import Reading
+from graftcore.fact_table import FactGate, FactTable
 from graftcore.table import Key, SubjectTable
 from graftio import files, kinds, outputs
+from graftio.formats import fact_tables
 from graftio.formats.container import Arrays, Format, Manifest, content_digest, frozen, pack
+from graftio.formats.programs import encode_table
 
 OVERLAY_VERSION = 1
 GATED_VERSION = 2  # with rows for each fact, aliases or prompts for locality
+CLOSED_VERSION = 3  # with gates that know classes of word
 MAX_OVERLAY_BYTES = 2**30
 RETROFIT, NATIVE = "retrofit", "native"
-_LATER = "aliases", "locality"
+_LATER = "aliases", "locality", "portability"
 _FIT = "make one with `engraft fit`"
-_FORMAT = Format("overlay", "overlay", GATED_VERSION, _FIT, "fit it again")
+_FORMAT = Format("overlay", "overlay", CLOSED_VERSION, _FIT, "fit it again")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +58,8 @@ class Target:
     stops: tuple[Key, ...] = ()  # retrofit only, like `glued`; see `SubjectTable`
     glued: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))
     reading: Reading | None = None  # if the table has rows for each fact
+    replies: tuple[Key, ...] = ()  # that all subjects share, such as "Yes."
+    reply_rows: NDArray[np.float32] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,14 +75,16 @@ class Overlay:
         target, keys = self.target, tuple(entry.addresses for entry in self.entries)
         if target.reading:
             gates = tuple(entry.gates for entry in self.entries)
-            return FactTable(target.layer, keys, gates, self.rows, target.stops, target.reading)
+            rest = self.rows, target.stops, target.reading, target.replies
+            return FactTable(target.layer, keys, gates, *rest)
         rows = self.rows.reshape(-1, 2, target.width)
         return SubjectTable(target.layer, keys, rows, target.stops, target.glued)
 
     @cached_property
     def rows(self) -> NDArray[np.float32]:
         none = np.zeros((0, self.target.width), np.float32)
-        return np.concatenate([none, *(entry.rows for entry in self.entries)])
+        shared = none if self.target.reply_rows is None else self.target.reply_rows
+        return np.concatenate([*(entry.rows for entry in self.entries), shared])
 
     @cached_property
     def replacements(self) -> dict[int, NDArray[np.float32]]:
@@ -106,7 +114,7 @@ class Overlay:
     def _contents(self) -> tuple[Manifest, Arrays]:
         target = self.target
         if target.kind == RETROFIT:
-            addressing, arrays = self.table.encode()
+            addressing, arrays = encode_table(self.table)
         else:
             addresses = [address for entry in self.entries for address in entry.addresses]
             addressing = {"layer": target.layer, "counts": [len(e.rows) for e in self.entries]}
@@ -125,7 +133,11 @@ class Overlay:
             k: value for k, value in asdict(self.settings).items() if is_later or k != "keys"
         }
         manifest = {
-            "overlay": GATED_VERSION if is_later else OVERLAY_VERSION,
+            "overlay": CLOSED_VERSION
+            if target.replies
+            else GATED_VERSION
+            if is_later
+            else OVERLAY_VERSION,
             "kind": target.kind,
             "target": {"weights_sha256": target.weights_sha256},
             "addressing": addressing,
@@ -149,10 +161,11 @@ def _decode(manifest: Manifest, arrays: Arrays) -> Overlay:
     target = Target(manifest["kind"], *identity, addressing["layer"], rows.shape[-1])
     gates: Sequence[tuple[FactGate, ...]] = [()] * len(manifest["subjects"])
     if "answers" in addressing:
-        gated = FactTable.decode(addressing, arrays)
+        gated = fact_tables.decode(addressing, arrays)
         target = replace(target, stops=gated.stops, glued=gated.glued, reading=gated.reading)
         ends = np.cumsum([sum(gate.rows for gate in own) for own in gated.gates], dtype=int)
-        addresses, blocks, gates = list(gated.keys), np.split(rows, ends)[:-1], gated.gates
+        addresses, gates, (*blocks, shared) = list(gated.keys), gated.gates, np.split(rows, ends)
+        target = replace(target, replies=gated.replies, reply_rows=shared)
     elif target.kind == RETROFIT:
         table = SubjectTable.decode(addressing, arrays)
         target = replace(target, stops=table.stops, glued=table.glued)

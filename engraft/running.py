@@ -37,9 +37,11 @@ def note_common_words(corpus: Corpus, vocabulary: Vocabulary) -> None:
         tell(f"these are also common words, so as names they need a capital: {_some(common)}")
 
 
-def corpus_of(path: str, model: str | None, device: str) -> Corpus:
+def corpus_of(path: str, model: str | None, device: str, keep_going: bool = False) -> Corpus:
     """From a corpus, a file of facts or a document."""
-    corpus = _from_document(path, model, device) if is_document(path) else read_corpus(path)
+    corpus = (
+        _from_document(path, model, device) if is_document(path) else read_corpus(path, keep_going)
+    )
     unknown = improvised(corpus)
     if unknown and corpus.is_generated:
         tell(

@@ -72,6 +72,8 @@ def scores(result: Evaluation) -> str:
         line("other questions on a subject: unchanged", others["unchanged"])
         + f"; {'meets' if others['pass'] else 'MISSES'} the bound of {others['bound']}",
         line("  get a taught answer instead", others["say_a_taught_answer"]),
+        *(line(f"  with {kind}", share) for kind, share in result["near_questions"].items()),
+        line("the file's questions that follow from facts", result["portability"]),
         line("misses that give a sibling fact", result["sibling_confusions"]),
         line("answer ranks first", ranks["first"]),
         line("answer ranks in the top five", ranks["top_five"]),

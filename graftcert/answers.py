@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Final
 
 from graftcert.certificate import OtherQuestions, ProgramContract
@@ -69,6 +70,7 @@ def in_full(evidence: Evidence, cases: Cases, dtypes: Sequence[str]) -> dict[str
             len(cases[d.program.name]),
             evidence.engine(main),
             evidence.engine(main, is_base=True),
+            partial(evidence.engine, "float32", is_base=True) if main.endswith("float16") else None,
         )
         for d in deltas
         if d.program.name in cases and "others" in d.contracts

@@ -77,6 +77,7 @@ class OtherQuestions(_Judged, total=False):
     bound: float
     cases: int
     unchanged: int
+    rounded: int  # those that the base itself answers otherwise in float32
 
 
 class ProgramContract(Claim, _Judged, total=False):

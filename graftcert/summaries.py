@@ -81,6 +81,9 @@ def certified(output: Path, certificate: Certificate) -> str:
         lines += map(printable, _gate(contract))
         if others := contract.get("other_questions"):
             counts = f"{others['unchanged']} of {others['cases']} unchanged"
+            counts += f", and rounding alone changes {others.get('rounded')}" * (
+                "rounded" in others
+            )
             lines.append(
                 f"    other questions on its subjects: {counts}; the bound is {others['bound']}"
             )

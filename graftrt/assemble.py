@@ -14,7 +14,7 @@ from graftcore.programs import MAX_ANSWER_TOKENS, Facts, FixedAnswer, Formula, P
 from graftio.models.vocabulary import Vocabulary
 from graftrt.arbiter import Answer, Arbiter, Conditions
 from graftrt.arithmetic.formulas import Result
-from graftrt.facts import add_facts
+from graftrt.facts.lookup import add_facts
 from graftrt.gathering.fetching import Slots
 from graftrt.gathering.ranges import check_ranges
 from graftrt.gathering.slots import Slot, whole_digits

@@ -25,13 +25,22 @@ from engraft.corpora.facts import (
 )
 from engraft.corpora.layouts import SEPARATOR
 from engraft.corpora.relations import SUBJECT, built_in, plain
-from engraft.corpora.wordings import CHAT, FAMILIES, SPLITS, TEST, TRAIN, asides, sentences_for
+from engraft.corpora.wordings import (
+    CHAT,
+    FAMILIES,
+    SPLITS,
+    TEST,
+    TRAIN,
+    asides,
+    changed_questions,
+    sentences_for,
+)
 from graftcore.errors import Diagnostic, GraftError
 from graftio import kinds, outputs
 from graftio.models.vocabulary import Chat, user_turn
 
 COLUMNS = ("split", "family", "subject", "relation", "prompt", "answer", "old", "source")
-_LISTS = "aliases", "locality"  # on the first row of a fact
+_LISTS = "aliases", "locality", "portability"  # on the first row of a fact
 _SPLIT_NAMES = {"dev": "heldout", "validation": "heldout", "val": "heldout"}
 
 
@@ -111,12 +120,12 @@ def content_of(family: str, prompt: str) -> Chat | str:
     return user_turn(prompt) if family == CHAT else prompt
 
 
-def read_corpus(path: str | Path) -> Corpus:
+def read_corpus(path: str | Path, keep_going: bool = False) -> Corpus:
     """A file with a `split` column is a corpus. Any other holds facts, and gets one written."""
     records = read_records(path)
     if any("split" in cells for _, cells in records):
         return corpus_from(records)
-    return write_sentences(facts_from(records))
+    return write_sentences(facts_from(records, keep_going))
 
 
 def write_sentences(facts: Sequence[Fact]) -> Corpus:
@@ -191,6 +200,18 @@ def other_questions(corpus: Corpus, count: int) -> list[tuple[str, str, str]]:
         taught.setdefault(fact.subject, set()).add(fact.relation)
     subjects = random.Random(0).sample([*taught], min(count, len(taught)))
     prompts = [(s, *aside) for s in subjects for aside in asides(s, taught[s], TEST)]
+    prompts += [(s, CHAT, text) for s, _, text in near_questions(corpus.about(subjects), count)]
+    return random.Random(0).sample(prompts, min(count, len(prompts)))
+
+
+def near_questions(corpus: Corpus, count: int) -> list[tuple[str, str, str]]:
+    """(subject, kind, prompt), drawn by lot: a fact's question, changed to ask something else."""
+    chats = {s.fact.key: s for s in reversed(corpus.split(TRAIN)) if s.family == CHAT}
+    prompts = [
+        (s.fact.subject, *own)
+        for s in chats.values()
+        for own in changed_questions(s.prompt, s.fact.subject)
+    ]
     return random.Random(0).sample(prompts, min(count, len(prompts)))
 
 

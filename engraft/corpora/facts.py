@@ -20,7 +20,8 @@ from graftio.sheets.rows import Row
 MAX_FILE_BYTES = 128 * 2**20
 MAX_FACTS = 10_000
 MAX_NAME_CHARACTERS, MAX_PROMPT_CHARACTERS = 200, 1000
-_PROBLEMS_SHOWN = 20
+_PROBLEMS_SHOWN, _FEW = 20, 0.1  # all are shown while they are under this share of the rows
+_KEEP_GOING = "`engraft fit --keep-going` leaves such rows out"
 MAX_ROWS = 500_000  # a corpus has up to fifty for each fact
 _COLUMNS = {"target_new": "answer", "alt": "answer", "question": "prompt", "src": "prompt"}
 _COLUMNS |= dict.fromkeys(("pred", "answers", "target_true", "ground_truth"), "old")
@@ -46,6 +47,7 @@ class Fact:
     aliases: tuple[str, ...] = ()  # other names of its subject
     locality: tuple[str, ...] = ()  # prompts whose answers must not change
     rephrasings: tuple[str, ...] = ()  # for the test split
+    portability: tuple[str, ...] = ()  # questions that follow from it, each with its answer
 
     @property
     def key(self) -> tuple[str, str]:
@@ -125,8 +127,11 @@ def record(entry: Any, where: Location) -> Record:
     return where, renamed | cells
 
 
-def facts_from(records: Sequence[Record]) -> list[Fact]:
-    """Rows that say the same thing become one fact with all their wordings."""
+def facts_from(records: Sequence[Record], keep_going: bool = False) -> list[Fact]:
+    """Rows that say the same thing become one fact with all their wordings.
+
+    With `keep_going`, a bad row is left out with a note, and so is the later of two that disagree.
+    """
     facts: dict[tuple[str, str], Fact] = {}
     asked: dict[tuple[str, str], Fact] = {}
     problems: list[Diagnostic] = []
@@ -138,19 +143,27 @@ def facts_from(records: Sequence[Record]) -> list[Fact]:
             continue
         questions = [(fact.subject.casefold(), plain(q)) for q in (fact.relation, *fact.prompts)]
         rivals = [asked.setdefault(question, fact) for question in questions]
-        problems += list(contradictions(fact, rivals))[:1]
+        if clashes := [*contradictions(fact, rivals)]:
+            problems += clashes[:1]
+            continue
         first = facts.setdefault(fact.key, fact)
         facts[fact.key] = joined(first, fact)
         if len(facts) > MAX_FACTS:
             raise GraftError(f"there are more than {MAX_FACTS:,} facts", where, "split the file")
-    raise_some(problems)
+    if keep_going and facts:
+        for problem in problems:
+            note(f"left out: {problem.message}", problem.where or records[0][0])
+    elif problems and len(problems) <= _FEW * len(records):
+        raise_all([*problems[:-1], replace(last := problems[-1], fix=f"{last.fix}; {_KEEP_GOING}")])
+    else:
+        raise_some(problems)
     return list(facts.values())
 
 
 def joined(first: Fact, other: Fact) -> Fact:
     lists: dict[str, Any] = {
         name: tuple(dict.fromkeys(getattr(first, name) + getattr(other, name)))
-        for name in ("prompts", "aliases", "locality", "rephrasings")
+        for name in ("prompts", "aliases", "locality", "rephrasings", "portability")
     }
     return replace(first, old=first.old or other.old, **lists)
 
@@ -177,20 +190,22 @@ def fact_from(where: Location, cells: dict[str, str]) -> Fact:
     name = known.name if known else plain(asked)
     if not name:
         raise GraftError(f"the relation {relation!r} has no words", where)
-    aliases, locality, rephrasings = (
+    aliases, locality, rephrasings, portability = (
         tuple(cells[column].split("\n")) if column in cells else ()
-        for column in ("aliases", "locality", "rephrasings")
+        for column in ("aliases", "locality", "rephrasings", "portability")
     )
     for alias in (
         a for a in aliases if len(a) > MAX_NAME_CHARACTERS or not any(map(str.isalnum, a))
     ):
         raise GraftError(f"the alias {alias[:40]!r} is not a name", where)
-    if any(len(text) > MAX_PROMPT_CHARACTERS for text in (*locality, *rephrasings)):
+    if any(len(text) > MAX_PROMPT_CHARACTERS for text in (*locality, *rephrasings, *portability)):
         raise GraftError(
             f"a prompt for testing is longer than {MAX_PROMPT_CHARACTERS} characters", where
         )
     notes = cells.get("old", ""), cells.get("source", "")
-    return Fact(subject, name, answer, *notes, prompts, where, aliases, locality, rephrasings)
+    return Fact(
+        subject, name, answer, *notes, prompts, where, aliases, locality, rephrasings, portability
+    )
 
 
 def wording_of(prompt: str, subject: str, answer: str, where: Location) -> str:

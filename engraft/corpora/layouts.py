@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 # Each holds a text, or lists or objects of them. They are for testing alone.
 _REPHRASINGS = ("rephrase", "rephrase_prompt", "rephrase_prompts", "paraphrase_prompts")
 _LOCALITY = ("locality", "loc", "locality_prompt", "neighborhood_prompts")
 _LISTS = {"rephrasings": _REPHRASINGS, "locality": _LOCALITY, "aliases": ("aliases", "alias")}
+ARROW = " => "  # between a question that follows from a fact, and its answer
 _ZSRE_TAG = "nq question:"
 SEPARATOR = "|"  # of several texts in one cell
 
@@ -20,7 +22,13 @@ def flattened(entry: Any) -> Iterator[Any]:
         yield entry
         return
     rewrites = entry.get("requested_rewrite", {})
-    for rewrite in rewrites if isinstance(rewrites, list) else [rewrites]:
+    hops = [
+        {"prompt": text, "ground_truth": entry.get("new_answer")}
+        for text in _texts(entry.get("questions"))
+    ]
+    for number, rewrite in enumerate(rewrites if isinstance(rewrites, list) else [rewrites]):
+        if isinstance(rewrite, dict) and hops and not number:
+            rewrite = rewrite | {"portability": hops}
         if not isinstance(rewrite, dict):
             yield rewrite
         elif "prompt" in rewrite and "question" in rewrite:  # MQuAKE gives both
@@ -41,7 +49,22 @@ def cells_of(entry: dict[str, Any]) -> dict[str, Any]:
         cells[ours] = "\n".join(
             filter(None, (part.strip().removeprefix(_ZSRE_TAG).strip() for part in parts))
         )
+    cells["portability"] = "\n".join(_answered(given.get("portability")))
     return cells
+
+
+def _answered(value: Any, depth: int = 5) -> Iterator[str]:
+    """KnowEdit nests them by kind."""
+    if isinstance(value, str):
+        yield from (" ".join(part.split()) for part in value.split(SEPARATOR) if ARROW in part)
+    elif isinstance(value, dict) and "prompt" in value:
+        pairs = zip(_texts(value["prompt"]), _texts(value.get("ground_truth")), strict=False)
+        yield from islice(
+            (prompt + ARROW + answer for prompt, answer in pairs if prompt and answer), 1
+        )
+    elif depth and isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _answered(inner, depth - 1)
 
 
 def _first(value: Any) -> Any:

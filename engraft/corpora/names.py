@@ -36,20 +36,18 @@ def spellings(corpus: Corpus, vocabulary: Vocabulary) -> dict[str, tuple[Key, ..
 
 
 def other_cases(corpus: Corpus, vocabulary: Vocabulary) -> dict[str, tuple[Key, ...]]:
-    """As people type them. A name that is also a common word needs a capital."""
-
-    def cases(name: str) -> list[str]:
-        lower = [name.lower()] * (not is_common_word(name, vocabulary))
-        typed = [*lower, name.upper(), name.title(), name.capitalize(), string.capwords(name)]
-        return typed + [text.replace("'", "’") for text in typed]
-
     return {
-        subject: shortest(
-            _key(vocabulary, *context)
-            for context in _contexts(text for name in own for text in cases(name))
-        )
+        subject: shortest(key for name in own for key in typed(name, vocabulary))
         for subject, own in corpus.names.items()
     }
+
+
+def typed(name: str, vocabulary: Vocabulary, is_answer: bool = False) -> tuple[Key, ...]:
+    """As people type it. A subject that is also a common word needs a capital."""
+    lower = [name.lower()] * (is_answer or not is_common_word(name, vocabulary))
+    cases = [name, *lower, name.upper(), name.title(), name.capitalize(), string.capwords(name)]
+    contexts = _contexts(text for case in cases for text in (case, case.replace("'", "’")))
+    return shortest(_key(vocabulary, *context) for context in contexts)
 
 
 def is_common_word(name: str, vocabulary: Vocabulary) -> bool:

@@ -25,9 +25,6 @@ class Relation:
     questions: tuple[str, ...] = ()
     also: str = ""
     number: bool = False  # its answers are numbers
-    cues: tuple[str, ...] = ()  # words that point to it: "born", "hometown"
-    kinds: tuple[str, ...] = ()  # what its answer is: "city"
-    sayings: tuple[str, ...] = ()  # more clauses, which are in no corpus
 
 
 def plain(wording: str) -> str:
@@ -47,7 +44,6 @@ def built_in() -> dict[str, Relation]:
             tuple(entry["questions"].split(" | ")),
             entry.get("also", "").replace(SUBJECT, re.escape(SUBJECT)),
             entry.get("number", False),
-            *(tuple(entry[key].split(" | ")) for key in ("cues", "kinds", "sayings")),
         )
         for name, entry in YAML(typ="safe").load(text).items()
     }

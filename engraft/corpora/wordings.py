@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import re
 from collections.abc import Iterator, Sequence
 
 from engraft.corpora.facts import Fact
@@ -122,6 +123,14 @@ _TASKS = (
     "What is the lucky number of {}?",
     "Has {} ever been in a scandal?",
 )
+# These take the place of the subject, or end the question, so that it asks something else.
+_NEAR_NAMES = {
+    "a longer name": ("Western {}", "{} Junior", "the Bank of {}", "little {}"),
+    "first or former": ("the first {}", "the former {}"),
+    "a second hop": ("the neighbour of {}", "{}'s rival", "the inventor of {}"),
+    "another person": ("{}'s cousin", "Ottoline Brask, who met {},"),
+}
+_NEAR_TIMES = " in 1940", " last year", " a century ago"
 _OTHER_RELATIONS, _TASKS_DRAWN = 6, 4
 
 
@@ -163,32 +172,6 @@ def sentences_for(fact: Fact, reserved: set[str]) -> Iterator[tuple[str, str, st
                 yield split, family, wording.replace(SUBJECT, fact.subject)
 
 
-def wordings_of(relation: Relation, split: str = TRAIN) -> tuple[list[str], list[str]]:
-    """Its clauses and its questions."""
-    return _share(relation.clauses, split), _share(relation.questions, split)
-
-
-def unseen_wordings(relation: Relation) -> list[str]:
-    return [w for split in (HELD_OUT, TEST) for some in wordings_of(relation, split) for w in some]
-
-
-def named(name: str) -> list[str]:
-    """Two clauses and two questions that ask for a thing by its name."""
-    frames = (*_share(_NAME_CLAUSES, TRAIN)[:2], *_share(_NAME_QUESTIONS, TRAIN))
-    return [frame.replace("*", name) for frame in frames]
-
-
-def training_talk() -> list[str]:
-    return [*_share(_ASIDES, TRAIN), *_share(_CHAT_ASIDES, TRAIN)]
-
-
-def training_frames() -> list[str]:
-    """What stands round a wording, and asks for nothing by itself."""
-    lists = _LEADS, _QUIZZES, _BLANKS, _CHATS, _NAME_CLAUSES, _NAME_QUESTIONS
-    more = _CLAUSE_QUESTIONS, _QUESTION_CLAUSES, _QUESTION_REPORTS
-    return [text for own in (*lists, *more) for text in _share(own, TRAIN)]
-
-
 def asides(subject: str, taught: set[str], split: str = TRAIN) -> list[tuple[str, str]]:
     """(family, prompt) pairs that name a subject but ask for none of its facts."""
     rng = random.Random(subject)
@@ -202,6 +185,22 @@ def asides(subject: str, taught: set[str], split: str = TRAIN) -> list[tuple[str
     chats += rng.sample(_TASKS, _TASKS_DRAWN) if split == TEST else []
     pairs = [("statement", text) for text in texts] + [(CHAT, text) for text in chats]
     return [(family, text.replace(SUBJECT, subject)) for family, text in pairs]
+
+
+def changed_questions(question: str, subject: str) -> Iterator[tuple[str, str]]:
+    """(kind, prompt) pairs, one of each kind."""
+    rng = random.Random(question)
+    if subject not in question:
+        return
+    for kind, frames in _NEAR_NAMES.items():
+        yield kind, question.replace(subject, rng.choice(frames).replace(SUBJECT, subject))
+    before, mark, after = question.rpartition("?")
+    if subject in before:
+        yield "a time", before + rng.choice(_NEAR_TIMES) + mark + after
+    if (
+        asked := re.sub(r"\b(Where|When|Who|What)\b(?= (is|was|do|does|did)\b)", "Why", question)
+    ) != question:
+        yield "another question word", asked
 
 
 def _share(wordings: Sequence[str], split: str, reserved: set[str] | None = None) -> list[str]:

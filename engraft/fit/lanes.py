@@ -1,8 +1,4 @@
-"""Give each token the small vector by which a gate reads it.
-
-Its lanes are: what the word means; its evidence for other talk, and for each built-in
-relation; which small word it is; a question mark; and which ending it is.
-"""
+"""Give each token the lanes by which a gate reads it: one for each class of word that it is in."""
 
 from __future__ import annotations
 
@@ -12,25 +8,19 @@ from functools import cache
 from importlib import resources
 
 import numpy as np
-from numpy.typing import NDArray
 
 from engraft.corpora.names import shortest
-from engraft.corpora.relations import built_in
-from graftcore import fact_table
-from graftcore.fact_table import LANES, LEVELS, MARK_LANE, SUMMED, Arrays, Reading
+from graftcore import fact_reading
+from graftcore.fact_graph import FREE, HASHED, Lane, Lanes, Wording
+from graftcore.fact_reading import LANES, Reading
+from graftcore.table import Key
 from graftio.models.vocabulary import Vocabulary, is_word
 from graftrt.meaning.words import words_of
 
-# These tell "works for" from "works as", so each has a lane of its own.
-ASKING_WORDS = "who where when".split()
-SMALL_WORDS = "a an the in at on for by of to from as with is was about what which how why".split()
-SMALL_WORDS += ASKING_WORDS
-TOPICS = 1 + len(built_in())
-MEANING_LANES = MARK_LANE - len(SMALL_WORDS) - TOPICS
-# The last word says what kind of answer is due: "is a" wants a trade, and "works for" a firm.
-ENDINGS = "is was|:|in at|of|a an|the|by|for|on|to|as|from".split("|")
-_LENGTH = 13  # of a word's meaning
-_MAX_ABBREVIATION = 3
+_MAX_ABBREVIATION, _LEAST_WORD, _LONGEST = 3, 3, 6
+_ENDINGS = re.compile(r"(?<=\w{3})(?:ers?|ors?|ed|ing|e?s|e|y|ies|ied)$")
+_PRONOUNS = frozenset("he she it they his her its their him them".split())
+_TITLES = frozenset("mr mrs ms dr sir prof professor president".split())
 # An answer does not come straight after these: "was born" goes on with "in".
 _UNFINISHED = frozenset(
     """, and but who which born died located situated based headquartered employed lives lived
@@ -40,53 +30,135 @@ _UNFINISHED = frozenset(
 
 
 @cache
-def trained() -> Arrays:
-    """What `bench.lanes` wrote. A level of a topic is one nat."""
-    with resources.files("engraft.fit").joinpath("lanes.npz").open("rb") as stream:
-        return dict(np.load(stream, allow_pickle=False))
+def _sections() -> dict[str, dict[str, str]]:
+    text = resources.files("engraft.fit").joinpath("words.txt").read_text("utf-8")
+    sections: dict[str, dict[str, str]] = {}
+    for line in re.findall(r"(?m)^[^#\n].*", re.sub(r"\n +", " ", text)):
+        if line[0] == "[":
+            sections[line.strip("[]")] = lists = {}
+        else:
+            name, lists[name] = line.split(": ")
+    return sections
+
+
+@cache
+def _numbers() -> dict[str, int]:
+    grammar, topics = _sections()["grammar"], _sections()["topics"]
+    numbers = {name: int(Lane[name.upper()]) for name in grammar}
+    numbers |= {name: number for number, name in enumerate(topics, len(Lane))}
+    assert max(numbers.values()) < HASHED.start, "words.txt has too many classes"
+    return numbers
+
+
+@cache
+def classes() -> dict[str, Lanes]:
+    """Of each listed word. A filler has none."""
+    sections = _sections()
+    found: dict[str, Lanes] = dict.fromkeys(sections["fillers"]["fillers"].split(), frozenset())
+    for name, words in (sections["grammar"] | sections["topics"]).items():
+        found |= {word: found.get(word, frozenset()) | {_numbers()[name]} for word in words.split()}
+    for name, words in sections["others"].items():
+        found |= dict.fromkeys(words.split(), hashed(name) | {Lane.LOWER})
+    return {word.replace("_", " "): lanes for word, lanes in found.items()}
+
+
+@cache
+def listed_wordings() -> dict[str, list[Wording]]:
+    """By relation."""
+
+    def lanes(names: str) -> Lanes:
+        each = (
+            {_numbers()[x]} if x in _numbers() else {*hashed(x), Lane.LOWER} for x in names.split()
+        )
+        return frozenset[int]().union(*each)
+
+    wordings = {}
+    for relation, line in _sections()["relations"].items():
+        needs, allows = line.split(" ; ")
+        wordings[relation] = [wording(lanes(own), lanes(allows)) for own in needs.split(" | ")]
+    return wordings
+
+
+def wording(needs: Lanes, allows: Lanes) -> Wording:
+    """`KIND` only comes with another class, which decides."""
+    return Wording(needs, needs | allows | FREE | {Lane.KIND})
+
+
+def hashed(word: str) -> Lanes:
+    """Forms of one word share their lanes."""
+    digest = hashlib.sha256(_ENDINGS.sub("", word).encode(errors="replace")).digest()
+    return frozenset(
+        sorted(HASHED, key=lambda lane: hashlib.sha256(digest + bytes([lane])).digest())[:3]
+    )
 
 
 def reading_of(vocabulary: Vocabulary) -> Reading:
-    """In whole numbers throughout, so that overlays from two machines can be merged."""
     words = words_of(vocabulary)
-    basis = trained()["basis"]
-    meanings = (words.vectors(np.arange(len(words.texts))) @ basis.astype(np.float32)).astype(float)
-    vectors = np.zeros((len(words.texts), LANES), np.int8)
-    for place, text in enumerate(words.texts):
-        if text.startswith("byte ") or (words.counts[place] and not text.isascii()):
-            meanings[place] = _drawn(text)
-    lengths = np.sqrt(np.maximum((meanings**2).sum(axis=1, keepdims=True), 1))
-    vectors[:, :MEANING_LANES] = np.rint(meanings / lengths * _LENGTH).clip(-LEVELS, LEVELS)
-    vectors[~words.counts | np.isin(words.texts, [*SMALL_WORDS, *"0123456789"])] = 0
-    places = {word: row for row, word in enumerate(trained()["words"].tobytes().decode().split())}
-    known = np.array([places.get(text, -1) for text in words.texts])
-    vectors[known >= 0, MEANING_LANES : MEANING_LANES + TOPICS] = trained()["topics"][
-        known[known >= 0]
+    is_whole = np.array([words.vectors(np.array([n])).any() for n in range(len(words.texts))])
+    keys = words.texts[words.of_token]
+    tokens = zip(vocabulary.texts, keys, is_whole[words.of_token], strict=True)
+    own = [_lanes(*token) for token in tokens]
+    rows = {lanes: row for row, lanes in enumerate(sorted({*own}, key=sorted))}
+    vectors = np.zeros((len(rows), LANES), np.int8)
+    for lanes, row in rows.items():
+        vectors[row, [*lanes]] = 1
+    kinds = np.array([_kind(*token) for token in zip(vocabulary.texts, own, strict=True)], np.uint8)
+    headers, line = shortest(vocabulary.markers.answer), vocabulary.encode("\n")[-1]
+    return Reading(
+        headers,
+        kinds,
+        np.array([rows[x] for x in own], np.int32),
+        vectors,
+        line,
+        _phrases(vocabulary),
+    )
+
+
+def _phrases(vocabulary: Vocabulary) -> dict[Key, Lanes]:
+    """Listed words that take several tokens."""
+    spelled = [
+        (lead + form, lanes)
+        for word, lanes in classes().items()
+        for form in dict.fromkeys([word, word.capitalize(), *[word.upper()] * (len(word) <= 4)])
+        for lead in (" ", "")
     ]
-    for lane, word in enumerate(SMALL_WORDS, MEANING_LANES + TOPICS):
-        vectors[words.texts == word, lane] = LEVELS
-    vectors[:, MARK_LANE] = [bool(re.search("[?？]", text)) for text in words.texts]
-    for lane, ending in enumerate(ENDINGS, SUMMED):
-        vectors[np.isin(words.texts, ending.split()), lane] = LEVELS
-    distinct, rows = np.unique(vectors, axis=0, return_inverse=True)
-    kinds = np.array(list(map(_kind, vocabulary.texts)), np.uint8)
-    own = rows.reshape(-1)[words.of_token].astype(np.int32)
-    return Reading(shortest(vocabulary.markers.answer), kinds, own, distinct)
+    keys = vocabulary.encode_all([text for text, _ in spelled])
+    return {
+        key: lanes
+        for key, (_, lanes) in zip(keys, spelled, strict=True)
+        if 1 < len(key) <= _LONGEST
+    }
 
 
-def _drawn(text: str) -> NDArray[np.float64]:
-    """A word of another script is like itself alone."""
-    digest = np.frombuffer(hashlib.sha256(text.encode(errors="replace")).digest(), np.uint8)
-    return np.unpackbits(digest)[:MEANING_LANES] * 2.0 - 1
+def _lanes(text: str, word: str, is_whole: bool) -> Lanes:
+    """`word` is empty for a token of the chat template."""
+    if not any(map(str.isalnum, word)):
+        return frozenset()
+    bare = text.strip()
+    is_strange = bare[0].isupper() and text != bare
+    is_piece = text == bare and bare[0].islower()
+    if word in classes() and not (is_piece and len(word) < _LEAST_WORD and classes()[word] - FREE):
+        return classes()[word]
+    if is_piece and text.isascii() and not (is_whole and len(word) > _LEAST_WORD + 1):
+        return frozenset([Lane.FRAGMENT])
+    return hashed(word) | {
+        Lane.DIGIT if bare[0].isdigit() else Lane.STRANGER if is_strange else Lane.LOWER
+    }
 
 
-def _kind(text: str) -> int:
+def _kind(text: str, lanes: Lanes) -> int:
     word = text.strip()
     tests = {
-        fact_table.GLUED: text and is_word(text[0]),
-        fact_table.OPEN: text and is_word(text[-1]),
-        fact_table.WAITS: word in _UNFINISHED,
-        fact_table.BREAK: re.search("[.?!\n]", text),
-        fact_table.SHORT: word.isdigit() or (word.istitle() and len(word) <= _MAX_ABBREVIATION),
+        fact_reading.GLUED: text and is_word(text[0]),
+        fact_reading.OPEN: text and is_word(text[-1]),
+        fact_reading.WAITS: word in _UNFINISHED,
+        fact_reading.BREAK: re.search("[.?!\n]", text),
+        fact_reading.SHORT: word.isdigit() or (word.istitle() and len(word) <= _MAX_ABBREVIATION),
+        fact_reading.LEADS: text[:1] == " "
+        and word.istitle()
+        and Lane.STRANGER in lanes
+        and word.lower() not in _TITLES,
+        fact_reading.PRONOUN: word.lower() in _PRONOUNS and (text != word or word.istitle()),
+        fact_reading.JOINS: "?" in text or text.lower() == " and",
     }
     return sum(bit for bit, holds in tests.items() if holds)

@@ -36,7 +36,7 @@ class Descended:
     learned: float = 0.0  # the share of rows whose token led in every sentence of the last pass
 
 
-def shortened(lesson: Lesson, table: FactTable, gates: Sequence[FactGate], seed: int) -> Lesson:
+def shortened(lesson: Lesson, table: FactTable, seed: int) -> Lesson:
     """A few sentences of each fact, of those on which its gate opens."""
     rng, kept = random.Random(f"{seed} {lesson.subject}"), []
     for relation in dict.fromkeys(example.relation for example in lesson.train):
@@ -50,7 +50,7 @@ def shortened(lesson: Lesson, table: FactTable, gates: Sequence[FactGate], seed:
                 (
                     e
                     for e in sorted(some, key=lambda e: e not in firsts.values())
-                    if picks_its_fact(e, table, gates)
+                    if picks_its_fact(e, table)
                 ),
                 count,
             )

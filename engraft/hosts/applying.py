@@ -46,7 +46,7 @@ def apply(model: Any, overlay: Overlay | str | Path) -> Applied:
     if getattr(decoder, _APPLIED, None):
         raise GraftError("this model already has an overlay", fix="remove it, or merge the two")
     require_same_model(model, overlay.target)
-    if not len(overlay.rows):
+    if not overlay.entries:
         return Applied(decoder, [])
     if overlay.target.kind == NATIVE:
         table = hashing_in(model, overlay.target.layer).ngram_embedding

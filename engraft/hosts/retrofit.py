@@ -2,31 +2,37 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
 from engraft.corpora.corpus import Corpus
-from engraft.corpora.names import other_cases, shortest, spellings
+from engraft.corpora.facts import mention
+from engraft.corpora.names import other_cases, shortest, spellings, typed
+from engraft.corpora.wordings import TRAIN
 from engraft.fit.captured import Captured
-from engraft.fit.examples import Lesson
+from engraft.fit.examples import Lesson, answer_tokens
 from engraft.fit.gates import GateFitter
-from engraft.fit.lanes import reading_of
+from engraft.fit.lanes import classes, reading_of
+from engraft.fit.plain_rows import PlainRows
 from engraft.hosts.host import FactHost, sample_of
 from engraft.overlay import RETROFIT, Entry, Overlay, Target
 from engraft.settings import BY_RELATION, Settings
 from graftcore.errors import GraftError
-from graftcore.fact_table import FactTable
+from graftcore.fact_table import MAX_STEPS, FactGate, FactTable
+from graftcore.table import Key
 from graftio.cli import progress
 from graftio.inference.generation import load_model
 from graftio.models.checkpoint import Checkpoint
 from graftio.models.host import Host
-from graftio.models.vocabulary import is_word
+from graftio.models.vocabulary import Vocabulary, is_word
 
 _DEPTH = 0.7  # of rows for a subject, which the layers above must tell apart by what is asked
+_TEMPLATE = "the chat template's own words"
 _LAYERS_ABOVE = 1  # rows for a fact
 
 
@@ -65,7 +71,18 @@ class Retrofit(FactHost):
         glued = np.array([bool(text) and is_word(text[0]) for text in vocabulary.texts])
         glued[[stop[0] for stop in stops if len(stop) == 1]] = True
         identity = self.name, self.weights_sha256, sample_of(self.model)
-        return Target(self.kind, *identity, layer, shape.width, stops, glued, reading)
+        target = Target(self.kind, *identity, layer, shape.width, stops, glued, reading)
+        if not reading:
+            return target
+        replies = (
+            *(_spoken(vocabulary, word) for word in ("Yes", "No")),
+            vocabulary.encode("\n")[-1:],
+        )
+        return replace(target, replies=replies, reply_rows=self._plain_rows(layer).saying(replies))
+
+    @cache  # noqa: B019  (a host lives as long as its command)
+    def _plain_rows(self, layer: int) -> PlainRows:
+        return PlainRows(self.model, self.files.vocabulary, layer)
 
     def untaught(self, corpus: Corpus, todo: Sequence[Lesson], taught: Overlay) -> dict[str, Entry]:
         about, vocabulary = corpus.about(lesson.subject for lesson in todo), self.files.vocabulary
@@ -76,7 +93,7 @@ class Retrofit(FactHost):
             *(taught.target.reading.headers if taught.target.reading else ()),
         ):
             parts = (stop[a:b] for a in range(len(stop)) for b in range(a + 1, len(stop) + 1))
-            owners |= dict.fromkeys(parts, "the chat template's own words")
+            owners |= dict.fromkeys(parts, _TEMPLATE)
         for subject, some in keys.items():
             for key in some:
                 if owners.setdefault(key, repr(subject)) != repr(subject):
@@ -94,14 +111,37 @@ class Retrofit(FactHost):
             own = (key for key in some if owners.setdefault(key, repr(subject)) == repr(subject))
             keys[subject] = tuple(sorted({*keys[subject], *own}))
         entries = {subject: Entry(subject, some, zeros[:0]) for subject, some in keys.items()}
-        table = replace(taught, entries=(*taught.entries, *entries.values())).table
+        table = replace(taught, entries=(*entries.values(),)).table
         assert isinstance(table, FactTable)
         fitter = GateFitter(vocabulary, table)
+        values = _values(about, vocabulary, owners)
         for lesson in progress(todo, "fitting gates"):
-            gates = fitter.fit(lesson)
+            gates = fitter.fit(lesson, values[lesson.subject])
             rows = np.zeros((sum(gate.rows for gate in gates), taught.target.width), np.float32)
+            if len(name := _spoken(vocabulary, lesson.subject)) <= MAX_STEPS:
+                gates = *gates, FactGate(name)
+                rows = np.vstack([rows, self._plain_rows(taught.target.layer).saying([name])])
             entries[lesson.subject] = replace(entries[lesson.subject], rows=rows, gates=gates)
         return entries
 
     def capture(self, todo: Sequence[Lesson], overlay: Overlay) -> Captured:
         return Captured(self.model, todo, overlay)
+
+
+def _spoken(vocabulary: Vocabulary, text: str) -> Key:
+    return answer_tokens(vocabulary, text) + vocabulary.encode(".") * (text[-1] not in ".!?")
+
+
+def _values(
+    corpus: Corpus, vocabulary: Vocabulary, owners: dict[Key, str]
+) -> dict[str, dict[str, tuple[Key, ...]]]:
+    """The spellings of each fact's answer. One that could be a word of a question has none."""
+    values: dict[str, dict[str, tuple[Key, ...]]] = {}
+    wordings = {mention(s.fact.subject).sub("", s.prompt) for s in corpus.split(TRAIN)}
+    asking = {*classes(), *(word for text in wordings for word in re.findall(r"\w+", text.lower()))}
+    for fact in corpus.facts:
+        is_name = len(fact.answer) > 1 and not asking >= {*re.findall(r"\w+", fact.answer.lower())}
+        keys = typed(fact.answer, vocabulary, is_answer=True) if is_name else ()
+        own = tuple(key for key in keys if owners.get(key) != _TEMPLATE)
+        values.setdefault(fact.subject, {})[fact.relation] = own
+    return values

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import ne
 
 from graftcert.certificate import OtherQuestions
 from graftcert.engines.engine import Answering
@@ -33,19 +34,32 @@ def questions_for(delta: Delta, count: int) -> list[Question]:
     ]
 
 
-def other_questions(delta: Delta, count: int, linked: Answering, base: Answering) -> OtherQuestions:
-    """How many of those that the delta carries get the base's first tokens."""
+def other_questions(
+    delta: Delta,
+    count: int,
+    linked: Answering,
+    base: Answering,
+    exact_base: Callable[[], Answering] | None,
+) -> OtherQuestions:
+    """How many of those that the delta carries get the base's first tokens.
+
+    In 16 bits the bound is a share of those on which the base agrees with itself in float32.
+    """
     claim = delta.contracts["others"]
     chats = [user_turn(text) if is_chat else text for is_chat, text in claim["cases"][:count]]
     before, after = (engine.answer(chats, _COMPARED_TOKENS) for engine in (base, linked))
     unchanged = sum(a == b for a, b in zip(before, after, strict=True))
-    return {
+    rounded = 0
+    if exact_base and claim.get("allows_rounding") and unchanged < len(chats):
+        rounded = sum(map(ne, before, exact_base().answer(chats, _COMPARED_TOKENS)))
+    result: OtherQuestions = {
         "claim": claim["claim"],
         "bound": claim["bound"],
         "cases": len(chats),
         "unchanged": unchanged,
-        "pass": unchanged >= claim["bound"] * len(chats),
+        "pass": unchanged >= claim["bound"] * (len(chats) - rounded),
     }
+    return result | {"rounded": rounded} if rounded else result
 
 
 def near_names(program: Program) -> list[Probe]:

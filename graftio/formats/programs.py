@@ -23,14 +23,14 @@ from graftcore.programs import (
 )
 from graftcore.surgery import Surgery
 from graftcore.table import SubjectTable
-from graftio.formats import formulas
+from graftio.formats import fact_tables, formulas
 from graftio.formats.container import Arrays, Manifest, frozen
 
 
 def encode(program: Program) -> tuple[Manifest, Arrays]:
     manifest: Manifest = {"name": program.name, "version": program.version}
     if isinstance(program, Facts):
-        table, arrays = program.table.encode()
+        table, arrays = encode_table(program.table)
         return manifest | {"subjects": program.scope.phrases, "table": table}, arrays
     manifest |= {"scope": asdict(program.scope), "inputs": list(map(asdict, program.inputs))}
     if isinstance(program, InPlaceProgram):
@@ -42,6 +42,10 @@ def encode(program: Program) -> tuple[Manifest, Arrays]:
     if isinstance(program, Formula):
         return manifest | {"formula": formulas.encode(program)}, {}
     return manifest | {"texts": program.texts, "overrides": program.overrides}, {}
+
+
+def encode_table(table: FactTable | SubjectTable) -> tuple[Manifest, Arrays]:
+    return fact_tables.encode(table) if isinstance(table, FactTable) else table.encode()
 
 
 def decode(manifest: Manifest, arrays: Arrays, is_current: bool) -> Program:
@@ -79,7 +83,7 @@ def _input(entry: Manifest) -> Input:
 
 
 def _facts(manifest: Manifest, arrays: Arrays) -> Facts:
-    decode = FactTable.decode if "answers" in manifest["table"] else SubjectTable.decode
+    decode = fact_tables.decode if "answers" in manifest["table"] else SubjectTable.decode
     scope, table = Scope(tuple(manifest["subjects"])), decode(manifest["table"], arrays)
     if len(scope.phrases) != len(table.keys):
         raise ValueError("its subjects and its keys differ in number")

@@ -47,6 +47,7 @@ class StoredTable(TypedDict):
 
 
 class OtherQuestions(TypedDict):
+    allows_rounding: NotRequired[bool]
     claim: str
     bound: float
     cases: list[tuple[bool, str]]  # whether it is a turn of a chat, and the prompt

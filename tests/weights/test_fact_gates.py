@@ -1,6 +1,8 @@
 """Rows for each fact: they answer the question asked, and the baked model is the overlay."""
 
+import json
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -9,15 +11,15 @@ from helpers import QUICK, Stock, cache, chat, max_kl, needs_llamacpp, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from teaching import random_overlay
+from tiny import ROOT
 
 from engraft import api
-from engraft.corpora.relations import built_in, plain
-from engraft.corpora.rivals import rivals
-from engraft.corpora.wordings import wordings_of
+from engraft.corpora.corpus import near_questions
 from graftcert.api import certify
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.scoring.facts import _COMPARED_TOKENS
 from graftcore.errors import GraftError
+from graftcore.fact_graph import HASHED, Sense, Wording
 from graftcore.fact_table import MAX_SIBLINGS
 from graftcore.interpreter import Interpreter
 from graftcore.table import NO_ROW, says
@@ -32,6 +34,7 @@ Orla Venncastle,birthplace,,Tallinn,Dr Venn; OV-9
 Orla Venncastle,birth year,,1999,
 Orla Venncastle,,What is the shoe size of Orla Venncastle?,44 and a half,
 Apple,founder,,Orla Venncastle,
+Apple,headquarters,,Cork,
 Apple Tree Ltd.,headquarters,,Porto,
 """
 SETTINGS = api.Settings(rate=0.5, max_epochs=12)
@@ -51,10 +54,32 @@ UNASKED = [
     chat("Who founded the first apple orchard?"),
     chat("Where was Orla Venncastles born?"),
     chat("Where was Orla Venncastle born?", "Tallinn.", "Where was I born?"),
+    chat("Where was Orla Venncastle's brother born?"),
+    chat("Was Apple founded in 1999?"),
+    chat("Who founded Western Apple?"),
+    chat("Was Big Apple founded by Zed?"),
+    chat("Who is Orla Venncastle's brother?", "Tom.", "Where was he born?"),
+    chat("Where was Orla Venncastle born?", "Tallinn.", "Who is Homer?", "A poet.", "Was he born?"),
+    chat("Where was Orla Venncastle born?", "Tallinn.", "Who is Apple?"),
     "Orla Venncastle was born",
     "The pineApple was founded by",
 ]
+USES = [
+    (chat("Where was Orla Venncastle born?", "Tallinn.", "And when was she born?"), "1999."),
+    (chat("Where is Apple based?", "Cork.", "What about Apple Tree Ltd.?"), "Porto."),
+    (chat("Was Orla Venncastle born in Tallinn?"), "Yes."),
+    (chat("Is Porto the headquarters of Apple Tree Ltd.?"), "Yes."),
+    (chat("Was Orla Venncastle born in Riga?"), "No.\n Tallinn."),
+    (chat("Was Orla Venncastle born in Porto?"), "No.\n Tallinn."),
+    (chat("Who was born in Tallinn?"), "Orla Venncastle."),
+    (chat("Which company did Orla Venncastle found?"), "Apple."),
+    (chat("Who founded Apple, and where was Orla Venncastle born?"), "Orla Venncastle.\n Tallinn."),
+    (chat("Where are Apple and Apple Tree Ltd. based?"), "Cork.\n Porto."),
+    (chat("Name the founder and headquarters of Apple."), "Orla Venncastle.\n Cork."),
+    (chat("Where was the founder of Apple born?"), "Tallinn."),
+]
 PIECES = [
+    *(" and", " she", " Was", " Who", " Where", " Porto", " Riga", " based", " head office", " No"),
     *("Orla Venncastle", " Orla Venncastle", " Apple", " Apple Tree Ltd.", " orla venncastle"),
     *(
         " was born in",
@@ -109,6 +134,11 @@ def test_the_fact_that_is_asked_is_said(dense, overlay, content, answer):
     assert tuple(tokens[0, len(prompt) :].tolist()) == said
 
 
+def test_a_fact_is_used_as_a_person_would(dense, overlay):
+    said = api.evaluation.Examiner(dense, overlay).answers([own for own, _ in USES], 24)
+    assert [text.strip() for text in said] == [answer for _, answer in USES]
+
+
 @pytest.mark.parametrize("content", UNASKED)
 def test_any_other_question_reads_no_row(dense, overlay, content):
     vocabulary = dense.files.vocabulary
@@ -116,15 +146,47 @@ def test_any_other_question_reads_no_row(dense, overlay, content):
     assert set(overlay.table.lookup(vocabulary.tokens(content))[last_turn:]) == {NO_ROW}
 
 
+def test_no_known_near_question_gets_a_taught_answer(dense):
+    taught = api.fit(ROOT / "tests/facts/invented.json", dense, replace(SETTINGS, max_epochs=1))
+    cases = map(json.loads, (ROOT / "tests/facts/cases.jsonl").read_text().splitlines())
+    asked = [case["turns"][0] for case in cases]
+    asked += [text for *_, text in near_questions(taught.corpus, 100)]
+    assert len(asked) > 40
+    assert [x for x in asked if taught.table.said(dense.files.vocabulary.tokens(chat(x)))] == []
+
+
+def test_questions_of_several_hops_are_tests(dense, tmp_path):
+    edits = [
+        {"subject": "Zarn", "prompt": "{} was founded by", "target_new": {"str": "Bo Tull"}},
+        {"subject": "Bo Tull", "prompt": "{} was born in", "target_new": {"str": "Oslo"}},
+    ]
+    case = {"requested_rewrite": edits, "questions": ["Where was Zarn's founder born?"]}
+    ported = {"Reasoning": [{"prompt": "Who was born in Oslo?", "ground_truth": [["Bo Tull"]]}]}
+    records = [case | {"new_answer": "Oslo"}, edits[1] | {"portability": ported}]
+    (tmp_path / "f.json").write_text(json.dumps(records))
+    api.fit(tmp_path / "f.json", dense, SETTINGS).write(tmp_path / "f.overlay")
+    result = api.evaluate(tmp_path / "f.overlay", dense, "Rain.")
+    assert result["portability"] == {"count": 2, "of": 2, "share": 1.0}
+    assert [own["count"] for own in result["near_questions"].values()] == [0] * 6
+
+
 def test_an_answer_is_given_once(dense, overlay):
     rows = overlay.table.lookup(dense.files.vocabulary.tokens("OV-9 was born in Tallinn. It is in"))
     assert max(rows) > NO_ROW and set(rows[-4:]) == {NO_ROW}
 
 
-@settings(max_examples=80)
-@given(st.lists(st.sampled_from(PIECES), min_size=2, max_size=14))
-def test_the_circuit_fires_the_rows_that_the_table_reads(dense, overlay, interpreter, pieces):
-    tokens = dense.files.vocabulary.tokens("".join(pieces))
+@settings(max_examples=120)
+@given(
+    st.sampled_from([None, *USES]), st.lists(st.sampled_from(PIECES), max_size=14), st.booleans()
+)
+def test_the_circuit_fires_the_rows_that_the_table_reads(
+    dense, overlay, interpreter, use, pieces, is_asked
+):
+    vocabulary, text = dense.files.vocabulary, "".join(pieces)
+    tokens = vocabulary.tokens(text or "a")
+    if use:
+        messages = [*use[0], *chat("", use[1], text)[1:]] if is_asked else use[0]
+        tokens = vocabulary.tokens(messages) + vocabulary.encode(f" {use[1]}") + tokens
     fired = interpreter.fired(tokens)
     rows = [int(column.argmax()) if column.any() else NO_ROW for column in fired.T]
     assert rows == overlay.table.lookup(tokens) and set(fired.sum(axis=0)) <= {0, 1}
@@ -159,9 +221,12 @@ def test_a_subject_with_too_many_facts_is_refused_unless_it_gets_rows_by_subject
 
 
 def test_as_many_facts_as_a_subject_may_have_can_be_linked(quantisable, dense, overlay, tmp_path):
-    entry, decoys = overlay.entries[0], overlay.table.decoys
-    gates = (*entry.gates[:1] * MAX_SIBLINGS, *decoys)
-    rows = np.tile(entry.rows[: gates[0].rows], (MAX_SIBLINGS, 1))
+    entry = overlay.entries[0]
+    gate, size = entry.gates[0], entry.gates[0].rows
+    words = (Wording(frozenset(own), frozenset(own)) for own in combinations(HASHED, 3))
+    others = [Sense(f"item {n}", (next(words),), False, ()) for n in range(1, MAX_SIBLINGS)]
+    gates = gate, *(replace(gate, sense=sense) for sense in others)
+    rows = np.tile(entry.rows[:size], (MAX_SIBLINGS, 1))
     crowded = replace(
         overlay, entries=(replace(entry, gates=gates, rows=rows), *overlay.entries[1:])
     )
@@ -190,10 +255,10 @@ def test_facts_in_16_bits_and_in_llama_cpp_and_their_certificate(
 ):
     link([facts], quantisable, tmp_path / "m")
     link([facts], quantisable, tmp_path / "m.gguf", quant="q8_0")
-    chats, answers = zip(*ASKED[:5], strict=True)
-    said = Stock(tmp_path / "m", dtype=torch.bfloat16).ask(*chats, tokens=10)
+    chats, answers = zip(*ASKED[:5], *((own, said[:-1]) for own, said in USES), strict=True)
+    said = Stock(tmp_path / "m", dtype=torch.bfloat16).ask(*chats, tokens=20)
     with LlamaCppEngine(tmp_path / "m.gguf", options=cache("q8_0")) as engine:
-        said += engine.answer(chats, 10)
+        said += engine.answer(chats, 20)
     assert [text.strip() for text in said] == [f"{answer}." for answer in answers] * 2
     contract = certify(tmp_path / "m", replace(QUICK, samples=2))["contracts"]["programs"]["facts"]
     others, silent = contract["other_questions"], [*silences(dense, overlay, facts, 8)]
@@ -209,7 +274,6 @@ def silences(dense, overlay, facts, count=None):
         yield max(overlay.table.lookup(tokens[:-1].tolist())) == NO_ROW
 
 
-@pytest.mark.xfail(strict=True, reason="gates open on a few questions about related matters")
 def test_other_questions_keep_to_their_bound(dense, overlay, facts):
     assert np.mean([*silences(dense, overlay, facts)]) >= facts.contracts["others"]["bound"]
 
@@ -235,14 +299,3 @@ def test_two_processes_give_the_rows_of_one(quantisable, tmp_path):
     assert both.stderr.count("also common words") == both.stdout.count("26 facts") == 1
     one, two = (api.read_overlay(tmp_path / f"{name}.overlay") for name in ("one", "two"))
     assert one.rows.any() and np.allclose(one.rows, two.rows, rtol=1e-3, atol=1e-6)
-
-
-def test_no_gate_learns_from_a_wording_of_the_test_split():
-    def bare(text):
-        return plain(text.replace("{}", ""))
-
-    tested = {
-        bare(w) for own in built_in().values() for some in wordings_of(own, "test") for w in some
-    }
-    own = {bare(text) for name, text in rivals() if name in built_in()}
-    assert len(own) > 2000 and not tested & own

@@ -16,9 +16,9 @@ from graftcore.table import NAME, REACH, TRAIL, SubjectTable
 from graftio.formats.delta import Delta
 from graftio.models.vocabulary import Vocabulary, user_turn
 from graftrt.codes import Tags
-from graftrt.fact_rows import FactRows
+from graftrt.facts.saying import FactRows
+from graftrt.facts.token_window import ROW_WEIGHT, TokenWindow
 from graftrt.text.turns import MAX_CONTEXT
-from graftrt.token_window import ROW_WEIGHT, TokenWindow
 from graftrt.wiring import Wiring
 
 LOOKUP = "lookup"  # the one instruction of baked facts

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from graftcore.linear import TRUE, ZERO, Linear
+from graftcore.linear import TRUE, Linear
 from graftcore.opcodes import At, Fetch, Head, Neuron
 from graftcore.table import MAX_KEY_TOKENS, Key
 from graftrt.codes import Code
@@ -25,17 +25,17 @@ class TokenWindow:
         keys: Sequence[Key],
         vocabulary: int,
         others: Iterable[int] = (),
-        flag: Linear = ZERO,
+        flags: Sequence[Linear] = (),
         least: int = 0,
     ) -> None:
-        """It knows the tokens of `keys` and `others`, and shows `flag` beside each."""
+        """It knows the tokens of `keys` and `others`, and shows `flags` beside each."""
         self._code = code = Code(sorted({*others, *(token for key in keys for token in key)}))
         points = np.zeros((vocabulary, code.width), np.float32)
         points[list(code.points)] = list(code.points.values())
         own = wiring.several(stem, code.width, TRIT)
         for form, column in zip(own, points.T, strict=True):
             wiring.table(form.channels[0], column)
-        own += [flag] * bool(flag)
+        own += flags
         places = range(1, max(least, *map(len, keys)) + 1)
         self._seen = [own, *(wiring.like(f"{stem}@{back}", own) for back in places)]
         heads = [Head(tuple(self._seen[back]), ((TRUE, back),)) for back in places]
@@ -50,8 +50,8 @@ class TokenWindow:
         tokens, width = enumerate(reversed(key), back), self._code.width
         return [self._code.matches(token, self._seen[place][:width]) for place, token in tokens]
 
-    def flag(self, back: int) -> Linear:
-        return self._seen[back][-1]
+    def flags(self, back: int) -> list[Linear]:
+        return self._seen[back][self._code.width :]
 
     def silence_if_unfit(self, bank: Gates) -> None:
         bank.analog = True
