@@ -136,11 +136,20 @@ class Scanner:
         self.last_tokens = {key[-1] for key in names}
         self._hidden: dict[Key, NDArray[np.int32]] = {}
 
-    def inner(self, key: Key) -> list[Key]:
+    def _inner(self, key: Key) -> list[Key]:
         """The names that end inside a name, since its last sentence began."""
         return [
             *filter(None, (self._ending(key, at) for at in range(self._first(key), len(key) - 1)))
         ]
+
+    @cached_property
+    def bridges(self) -> dict[int, set[Key]]:
+        """By its last token, each start of a name that goes one token past a shorter name in it."""
+        found: dict[int, set[Key]] = {}
+        for key in self.names if self.reading.is_closed else ():
+            for at in (at for at in range(len(key) - 1) if self._ending(key, at)):
+                found.setdefault(key[at + 1], set()).add(key[: at + 2])
+        return found
 
     def hidden(self, key: Key) -> NDArray[np.int32]:
         """What a name takes out of the sum, so that its own words ask for nothing."""
@@ -149,7 +158,7 @@ class Scanner:
             if self.names[key] >= self.subjects:
                 own[Lane.DIGIT] = 0
             most = LEVELS * MAX_KEY_TOKENS
-            self._hidden[key] = (own - sum(map(self.hidden, self.inner(key)))).clip(-most, most)
+            self._hidden[key] = (own - sum(map(self.hidden, self._inner(key)))).clip(-most, most)
         return self._hidden[key]
 
     def scan(self, tokens: Key) -> Iterator[Place]:
@@ -172,16 +181,20 @@ class Scanner:
                 reading.has(JOINS, tokens, at - 1),
                 reading.breaks_before(tokens, at),
             )
-            resets = is_stop or (is_active and (after_join or after_break))
+            resets = is_stop or (is_active and (after_join or after_break) and not key)
             if resets or has_ended:
                 named.set(at, not resets)
-            has_ended = bool(key) and not (reading.has(GLUED, tokens, at) or is_start(tokens, at))
+            goes_on = any(
+                tokens[: at + 1][-len(own) :] == own for own in self.bridges.get(tokens[at], ())
+            )
+            has_ended = bool(key) and not (
+                goes_on or reading.has(GLUED, tokens, at) or is_start(tokens, at)
+            )
             if is_stop or has_ended or reading.has(PRONOUN, tokens, at):
                 seen.set(at, not is_stop)
             counts = key is not None and (is_active or self.names[key] < self.subjects)
             if (starts := has_ended and counts and not is_stop) and key:
-                # A name that holds a shorter one takes its place.
-                is_second = is_active and named.get(at) and not self.inner(key)
+                is_second = is_active and named.get(at)
                 seconds.set(at, self.names[key] if is_second else ALONE)
                 if not is_second:
                     names.set(at, self.names[key])

@@ -98,9 +98,10 @@ class Places:
         return is_inside
 
     def _find_names(self) -> list[Linear]:
-        """At a name's end: whether it is a mere answer, whether it holds another, and its tags."""
+        """At a name's end: whether it is a mere answer, and its tags."""
         wiring, scanner, window = self._wiring, self._scanner, self.window
-        is_weak, is_outer, *tags = ended = wiring.several("name ends", 2 + self._tags.width)
+        self._goes_on = wiring.channel("name goes on", ChannelType(0, MAX_KEY_TOKENS))
+        is_weak, *tags = ended = wiring.several("name ends", 1 + self._tags.width)
         bank = wiring.gates("fact names")
         for key in scanner.names:
             # A shorter name that this one ends in fires too, so that one's write is taken back.
@@ -108,12 +109,13 @@ class Places:
             for name, sign in zip([key, *shorter], (1, -1), strict=False):
                 write = self._is_named + self._tags.write(scanner.names[name], tags)
                 write += is_weak * (scanner.names[name] >= scanner.subjects)
-                write += is_outer * bool(scanner.inner(name))
                 write -= dot(self._words, scanner.hidden(name).tolist())
                 found = [*window.holds(key, 0), 1 - window.flags(len(name) - 1)[0]]
                 bank.when(found, sign * write)
                 if self._is_closed and scanner.names[name] < scanner.subjects:
                     bank.when([*found, window.flags(len(name))[1]], sign * self._words[Lane.LONGER])
+        for key in sorted(key for keys in scanner.bridges.values() for key in keys):
+            bank.when(window.holds(key, 0), self._goes_on)
         for key, change in scanner.reading.changes.items():
             bank.when(window.holds(key, 0), dot(self._words, change.tolist()))
         for keys, flag in (
@@ -128,13 +130,13 @@ class Places:
     def _follow_names(self, ended: list[Linear]) -> None:
         """Carry a clause's first name forward, and its second."""
         wiring, stop, marks = self._wiring, self.is_stop, self.is_stop + self.is_header
-        was_named, is_weak, is_outer, *tags = wiring.look(
-            "name before", At(2), TRUE, [self._is_named, *ended], shift=1
+        was_named, went_on, is_weak, *tags = wiring.look(
+            "name before", At(2), TRUE, [self._is_named, self._goes_on, *ended], shift=1
         )
         (named_earlier,) = wiring.look("name two back", At(2), TRUE, [self._is_named], shift=2)
         (in_chat,) = wiring.look("in a chat", Within(CHAT_REACH), marks, [marks], shift=CHAT_REACH)
         (in_turn,) = wiring.look("in a turn", Latest(TURN_REACH, 3), marks, [stop])
-        resets, self._in_turn, follows_name, mentions, holds_name = wiring.several("clause has", 5)
+        resets, self._in_turn, follows_name, mentions = wiring.several("clause has", 4)
         active = self._is_active = (self._in_turn + self.is_header) * self._is_closed
         is_active = (in_turn + self.is_header) * self._is_closed
         start, bank = (
@@ -143,17 +145,24 @@ class Places:
         )
         bank.copy(
             [],
-            [in_chat, in_turn * self._is_closed, is_outer],
-            [self.in_chat, self._in_turn, holds_name],
+            [in_chat, in_turn * self._is_closed],
+            [self.in_chat, self._in_turn],
         )
         # At a text's first token, what comes before is that token again.
-        has_ended = [was_named, 1 - self._kinds["GLUED"], 1 - self._is_start, 1 - stop]
+        has_ended = [
+            was_named,
+            1 - self._kinds["GLUED"] - self._goes_on,
+            1 - self._is_start,
+            1 - stop,
+        ]
         for strength in ([1 - is_weak], [is_weak, is_active]):
             bank.copy([*has_ended, *strength], [TRUE, *tags], start)
             bank.when([*has_ended, *strength], self.starts)
         bank.when([stop], self.starts + resets)
-        bank.when(cut := [is_active, self._after_close, 1 - stop], resets)
-        bank.when(earlier := [named_earlier, 1 - self._after_glued, 1 - stop], follows_name)
+        bank.when(cut := [is_active, self._after_close, 1 - stop, 1 - was_named], resets)
+        bank.when(
+            earlier := [named_earlier, 1 - self._after_glued - went_on, 1 - stop], follows_name
+        )
         bank.when([*earlier, *cut], -follows_name)
         bank.when([*has_ended, 1 - self._kinds["PRONOUN"]], mentions)
         bank.when([self._kinds["PRONOUN"], 1 - stop], mentions)
@@ -168,7 +177,7 @@ class Places:
         bank.when([resets, 1 - start[0]], clears)
         bank.copy([], start, first)
         bank.copy(
-            [active, has_first, 1 - holds_name],
+            [active, has_first],
             start,
             [b - a for a, b in zip(first, second, strict=True)],
         )

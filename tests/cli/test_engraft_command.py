@@ -25,7 +25,7 @@ def test_from_facts_to_a_linked_model(base, tmp_path):
     assert step("corpus", FACTS, "-o", "edited.csv").stdout.startswith("edited.csv: 3 facts, ")
     fitted = step("fit", "edited.csv", "--model", base, "--max-epochs", 1)
     assert "engraft: 3 of 3 facts" in fitted.stderr and "not yet learned" in fitted.stderr
-    assert fitted.stdout.startswith("edited.overlay: 3 facts about 2 subjects in 20 rows")
+    assert fitted.stdout.startswith("edited.overlay: 3 facts about 2 subjects in 55 rows")
     new = ("--subject", "Bo Tarn", "--relation", "job", "--answer", "cook")
     step("add", "edited.overlay", *new, "--model", base, "-o", "more.overlay", "-q")
     step("remove", "more.overlay", "--subject", "Quillon Labs", "-o", "facts.overlay")

@@ -320,7 +320,7 @@ def test_a_corpus_holds_no_formula_and_reads_back(read, tmp_path):
     assert read_corpus(tmp_path / "corpus.csv") == corpus
 
 
-def test_a_few_bad_rows_are_all_listed_and_can_be_left_out(tmp_path, capsys):
+def test_a_few_bad_rows_are_all_listed_and_can_be_left_out(tmp_path, caplog):
     rows = [f"Person {n},birthplace,{'Oslo' * bool(n % 12)}" for n in range(300)]
     text = "\n".join(["subject,relation,answer", *rows, "Person 1,birthplace,Rome"])
     (path := tmp_path / "f.csv").write_text(text)
@@ -329,4 +329,4 @@ def test_a_few_bad_rows_are_all_listed_and_can_be_left_out(tmp_path, capsys):
     assert len(caught.value.diagnostics) == 26
     facts = read_corpus(path, keep_going=True).facts
     assert len(facts) == 275 and {fact.answer for fact in facts} == {"Oslo"}
-    assert capsys.readouterr().err.count("left out") == 26
+    assert caplog.text.count("left out") == 26
