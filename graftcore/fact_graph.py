@@ -29,14 +29,14 @@ class Lane(IntEnum):
     """Those that the rules below use. `engraft/fit/words.txt` has their words, and the rest."""
 
     WHAT, WHO, WHOSE, WHERE, HOW, BE, DO, TELL, AND, KIND, ACTS, TIME, NUMBER = range(13)
-    ARTICLE, FROM, AS, FOR, IN = range(13, 18)
+    ARTICLE, FROM, AS, FOR, IN, OF = range(13, 19)
     # Of a word that is in no class: it has a capital, has none, or is part of a word.
-    STRANGER, LOWER, FRAGMENT = range(18, 21)
-    LONGER = 21  # a subject's name comes straight after a capitalised word
-    DIGIT = 22  # it is not hidden in a name that is a mere answer
+    STRANGER, LOWER, FRAGMENT = range(19, 22)
+    LONGER = 22  # a subject's name comes straight after a capitalised word
+    DIGIT = 23  # it is not hidden in a name that is a mere answer
 
 
-SMALL: Lanes = frozenset([Lane.AND, Lane.ARTICLE, Lane.FROM, Lane.AS, Lane.FOR, Lane.IN])
+SMALL: Lanes = frozenset([Lane.AND, Lane.ARTICLE, Lane.FROM, Lane.AS, Lane.FOR, Lane.IN, Lane.OF])
 FREE: Lanes = SMALL | {Lane.WHAT, Lane.BE, Lane.DO, Lane.TELL}  # any question may have these
 # With no more than these beside a name, a clause asks the last question again; or asks nothing.
 ELLIPTIC: Lanes = SMALL | {Lane.WHAT, Lane.HOW}
@@ -171,12 +171,16 @@ class Graph:
             asked = plain.changed([verb], frozenset([Lane.BE]))
             same = replace(asked, allows=asked.allows | {Lane.DIGIT})
             asked = asked.changed([Lane.DIGIT] * sense.is_number)
-            for first, second in ((subject, value), (value, subject)):
-                yield Option(same, yes, first, second, is_direct=True)
+            for own in _ordered(same, sense, verb, is_subject_first=True):
+                yield Option(own, yes, subject, value, is_direct=True)
+            for own in _ordered(same, sense, verb, is_subject_first=False):
+                yield Option(own, yes, value, subject, is_direct=True)
             # "Is X a member?" names a relation, and "Is X a Dane?" does not.
             if plain.needs - FREE:
-                yield Option(asked, no, subject, ANY, value, is_direct=True)
-                yield Option(asked, no, ANY, subject, value)
+                for own in _ordered(asked, sense, verb, is_subject_first=True):
+                    yield Option(own, no, subject, ANY, value, is_direct=True)
+                for own in _ordered(asked, sense, verb, is_subject_first=False):
+                    yield Option(own, no, ANY, subject, value)
                 strange = asked.changed(
                     [Lane.STRANGER] * (not sense.is_number), frozenset([Lane.LONGER])
                 )
@@ -222,3 +226,18 @@ class Graph:
 
     def _facts_of(self, name: int | None) -> tuple[tuple[Sense, int], ...]:
         return self._nodes[name].facts if name is not None and name < len(self._nodes) else ()
+
+
+def _ordered(asked: Wording, sense: Sense, verb: Lane, is_subject_first: bool) -> list[Wording]:
+    """Where two names could swap their parts, the forms in which this order means the fact.
+
+    Those are "Is X owned by Y?", "Is X's owner Y?", "Is Y the owner of X?" and "Does Y own X?".
+    """
+    is_post = any(Lane.FOR in own.needs for own in sense.wordings)  # "works for" has one sense
+    if Lane.WHO not in sense.wordings[0].allows or sense.relation in _MUTUAL or is_post:
+        return [asked]
+    if verb is Lane.DO:
+        return [] if is_subject_first else [asked]
+    return [
+        asked.changed(bans=frozenset([Lane.OF])) if is_subject_first else asked.changed([Lane.OF])
+    ]
