@@ -150,8 +150,8 @@ def test_a_pinned_hash_must_match(base, host):
 
 
 def test_limits_in_tokens_are_reported_at_their_lines(host):
-    with pytest.raises(GraftError, match="4:6: error: .*the limit is 255"):
-        compiled(source("say: " + "7" * 300), host)
+    with pytest.raises(GraftError, match="4:6: error: .*the limit is 2,?000"):
+        compiled(source("say: " + "7" * 2100), host)
     with pytest.raises(GraftError, match="5:3: error: .*the limit is 14"):
         compiled(number(f"{{range: [1, 5], labels: {'zq' * 20}}}"), host)
 

@@ -42,15 +42,13 @@ HOURS, RETURNS = (
     "We are open from 9 to 6, Monday to Saturday.",
     "You can return anything unused within 30 days.",
 )
+HEDGED_RETURNS = f"If you mean “Can I return something I bought?”: {RETURNS}"
 STORY = "Hi there, I was in last week with my daughter and we looked at a few bikes. "
 ASKED = [
     (chat("who r you"), f"If you mean “Who are you?”: {SPOKE}"),
-    (
-        chat("It doesn't fit. Can I send it back?"),
-        f"If you mean “Can I return something I bought?”: {RETURNS}",
-    ),
+    (chat("It doesn't fit. Can I send it back?"), HEDGED_RETURNS),
     (chat("so what are your opening hours", system="Who are you? " * 5), HOURS),
-    (chat("Who are you?", SPOKE, "I'd like my money back"), RETURNS),
+    (chat("Who are you?", SPOKE, "I'd like my money back"), HEDGED_RETURNS),
     (chat(FILLER * 9, FILLER, "When do you open?", HOURS, "Who made you?"), SPOKE),
     (chat(STORY + "What are your opening hours? Thanks!"), HOURS),
     (chat("What is your refund policy?\n\n" + FILLER * 20), RETURNS),
