@@ -46,8 +46,8 @@ def corpus_of(path: str, model: str | None, device: str, keep_going: bool = Fals
     if unknown and corpus.is_generated:
         tell(
             f"no built-in relation fits {summaries.counted(len(unknown), 'fact')} "
-            f"({_some(f.relation for f in unknown)}), so there the splits differ only in the "
-            "frames round your wording",
+            f"({_some(f.relation for f in unknown)}), so only your own words will ask for "
+            "them, and their scores will flatter",
             fix="add rows with other prompts and the same `relation`, or edit the corpus",
         )
     return corpus

@@ -29,14 +29,16 @@ class Lane(IntEnum):
     """Those that the rules below use. `engraft/fit/words.txt` has their words, and the rest."""
 
     WHAT, WHO, WHOSE, WHERE, HOW, BE, DO, TELL, AND, KIND, ACTS, TIME, NUMBER = range(13)
-    ARTICLE, FROM, AS, FOR, IN, OF = range(13, 19)
+    ARTICLE, FROM, AS, FOR, IN, OF, HE = range(13, 20)
     # Of a word that is in no class: it has a capital, has none, or is part of a word.
-    STRANGER, LOWER, FRAGMENT = range(19, 22)
-    LONGER = 22  # a subject's name comes straight after a capitalised word
-    DIGIT = 23  # it is not hidden in a name that is a mere answer
+    STRANGER, LOWER, FRAGMENT = range(20, 23)
+    LONGER = 23  # a subject's name comes straight after a capitalised word
+    DIGIT = 24  # it is not hidden in a name that is a mere answer
 
 
-SMALL: Lanes = frozenset([Lane.AND, Lane.ARTICLE, Lane.FROM, Lane.AS, Lane.FOR, Lane.IN, Lane.OF])
+SMALL: Lanes = frozenset(
+    [Lane.AND, Lane.ARTICLE, Lane.FROM, Lane.AS, Lane.FOR, Lane.IN, Lane.OF, Lane.HE]
+)
 FREE: Lanes = SMALL | {Lane.WHAT, Lane.BE, Lane.DO, Lane.TELL}  # any question may have these
 # With no more than these beside a name, a clause asks the last question again; or asks nothing.
 ELLIPTIC: Lanes = SMALL | {Lane.WHAT, Lane.HOW}
@@ -203,10 +205,12 @@ class Graph:
         # "Who founded Y?" asks about Y's own founder, and "Who works for Y?" does not.
         is_two_sided = Lane.WHO in wording.allows and sense.relation not in _MUTUAL
         who = [Lane.ACTS if is_two_sided else Lane.WHO]
+        if Lane.DO in wording.needs:  # "Who does X report to?", and so "Who reports to Y?"
+            cue, who = cue.changed(bans=frozenset([Lane.DO, Lane.BE])), [Lane.WHO]
         outcome = Outcome((name,), f"whose {sense.relation}")
         for asking in (
             [Lane.WHAT, Lane.KIND],
-            [Lane.WHAT, Lane.DO],
+            [Lane.WHAT, *[Lane.DO] * (Lane.DO not in wording.needs)],
             [Lane.WHOSE],
             [Lane.ACTS],
             who,
@@ -237,7 +241,7 @@ def _ordered(asked: Wording, sense: Sense, verb: Lane, is_subject_first: bool) -
     if Lane.WHO not in sense.wordings[0].allows or sense.relation in _MUTUAL or is_post:
         return [asked]
     if verb is Lane.DO:
-        return [] if is_subject_first else [asked]
+        return [asked] * (is_subject_first == (Lane.DO in sense.wordings[0].needs))
     return [
         asked.changed(bans=frozenset([Lane.OF])) if is_subject_first else asked.changed([Lane.OF])
     ]

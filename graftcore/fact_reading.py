@@ -208,11 +208,10 @@ class Scanner:
                 vectors[at] -= self.hidden(key)
                 if self.names[key] < self.subjects and reading.has(LEADS, tokens, at - len(key)):
                     vectors[at, Lane.LONGER] += 1
-            closes = reading.has(JOINS, tokens, at) or reading.breaks_before(tokens, at + 1)
+            is_joined = reading.has(JOINS, tokens, at) and seen.get(at)
+            closes = is_joined or reading.breaks_before(tokens, at + 1)
             is_due = is_header or (
-                turn.get(at) and closes and seen.get(at)
-                if chat.get(at)
-                else not reading.has(WAITS, tokens, at)
+                turn.get(at) and closes if chat.get(at) else not reading.has(WAITS, tokens, at)
             )
             words = vectors[max(first, at + 1 - BAG) : at + 1]
             bag = np.concatenate([words[:, :SUMMED].sum(axis=0), words[-1, SUMMED:]])

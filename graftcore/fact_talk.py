@@ -23,6 +23,8 @@ def answers(graph: Graph, places: Iterable[Place]) -> Iterator[tuple[Place, Says
     """What is to be said from each token on. In a chat that is at the answer's header alone."""
     topic, before = Latest(TURN_REACH, ALONE), Latest(TURN_REACH, Clause())
     relation, follows = Latest(TURN_REACH, NO_RELATION), Latest(TURN_REACH, False)
+    # Whether "it" still means the topic; and whether "he" does, or could mean an answer.
+    means_it, means_he = Latest(TURN_REACH, False), Latest(TURN_REACH, False)
     result = Latest[Says](TURN_REACH, ())
     for at, place in enumerate(places):
         if place.is_stop:
@@ -38,7 +40,7 @@ def answers(graph: Graph, places: Iterable[Place]) -> Iterator[tuple[Place, Says
             continue
         if is_named:
             topic.set(at, place.name)
-        if is_named or not lanes <= ELLIPTIC or not place.is_seen:
+        if is_named or not lanes <= ELLIPTIC or (place.is_header and not place.is_seen):
             subject = topic.get(at) if is_named or place.is_seen else ALONE
             outcome = graph.outcome(lanes, subject, place.second, is_text=False)
             is_bare = is_named and place.second == ALONE and not outcome and lanes <= BARE
@@ -46,14 +48,18 @@ def answers(graph: Graph, places: Iterable[Place]) -> Iterator[tuple[Place, Says
             says: Says = ()
             if is_elliptic := is_bare and lanes <= ELLIPTIC:
                 says = _said(graph, subject, relation.get(at))
-            elif outcome and (is_named or last.outcome or last.is_bare):
+            elif outcome and (is_named or (means_he if Lane.HE in lanes else means_it).get(at)):
                 says = outcome.says
-            if says and follows.get(at) and (not outcome or outcome.relation):
+            if says and follows.get(at) and means_it.get(at) and (not outcome or outcome.relation):
                 says = _after(graph, last, outcome if is_named else None, says)
             result.set(at, says)
             # Later clauses find this one from the next token on.
             before.set(at + 1, clause)
             follows.set(at + 1, True)
+            if is_named or not outcome:
+                means_it.set(at + 1, bool(outcome) or is_bare)
+            if is_named or not outcome or Lane.WHO in lanes:
+                means_he.set(at + 1, Lane.WHO not in lanes if outcome else is_bare)
             if not is_elliptic:
                 relation.set(at + 1, outcome.relation if outcome else NO_RELATION)
         yield place, result.get(at) if place.is_header else ()

@@ -37,7 +37,7 @@ def spellings(corpus: Corpus, vocabulary: Vocabulary) -> dict[str, tuple[Key, ..
 
 def other_cases(corpus: Corpus, vocabulary: Vocabulary) -> dict[str, tuple[Key, ...]]:
     return {
-        subject: shortest(key for name in own for key in typed(name, vocabulary))
+        subject: tuple(sorted({key for name in own for key in typed(name, vocabulary)}))
         for subject, own in corpus.names.items()
     }
 

@@ -88,7 +88,9 @@ class GateFitter:
         answer = self._vocabulary.decode(examples[0].answer).strip()
         found = [*listed_wordings().get(relation, ())]
         if not found and asked:
-            found = self._borrowed(asked[0], answer) + self._own(asked[0], answer, examples[0])
+            found = self._borrowed(asked[0], answer) + [
+                _directed(own, asked[0]) for own in self._own(asked[0], answer, examples[0])
+            ]
         return [*dict.fromkeys(found)]
 
     def _borrowed(self, lanes: Lanes, answer: str) -> list[Wording]:
@@ -137,13 +139,21 @@ def _is_number(answer: str) -> bool:
     return any(map(str.isdigit, answer))
 
 
+def _directed(own: Wording, lanes: Lanes) -> Wording:
+    """Keep "Who does X lead?" apart from "Who leads X?", whichever of them the lanes are of."""
+    if Lane.WHO not in lanes:
+        return own
+    return own.changed([Lane.DO]) if Lane.DO in lanes else own.changed(bans=frozenset([Lane.DO]))
+
+
 def _spare(own: list[Wording], rivals: list[Wording], asked: list[Lanes]) -> list[Wording]:
     """A sentence that no wording fits is taken just as it is, unless another fact has its words."""
     found: list[Wording] = []
+    asking = own[0].allows & _QUESTION_WORDS if own else frozenset()
     for lanes in asked:
         needs = lanes - FREE - _MARKS or lanes - _MARKS
         if needs and not any(other.fits(lanes) for other in (*own, *rivals, *found)):
-            found.append(wording(needs, lanes))
+            found.append(_directed(wording(needs, lanes | asking), lanes | asking))
     return found
 
 

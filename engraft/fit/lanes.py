@@ -75,7 +75,10 @@ def listed_wordings() -> dict[str, list[Wording]]:
     wordings = {}
     for relation, line in _sections()["relations"].items():
         needs, allows = line.split(" ; ")
-        wordings[relation] = [wording(lanes(own), lanes(allows)) for own in needs.split(" | ")]
+        wordings[relation] = [
+            wording(lanes(own), lanes(allows)).changed(bans=lanes(bans))
+            for own, _, bans in (x.partition(" -") for x in needs.split(" | "))
+        ]
     return wordings
 
 

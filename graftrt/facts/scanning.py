@@ -78,7 +78,7 @@ class Places:
         joins, is_inside, self._is_start, self._after_break, self._after_join = wiring.several(
             "token is", 5
         )
-        self._after_close, self._closes, self._after_glued, self.after_mark = wiring.several(
+        self._after_close, self._ends_sentence, self._after_glued, self.after_mark = wiring.several(
             "token has", 4
         )
         bank.when([kinds["GLUED"], last["OPEN"]], joins)
@@ -88,9 +88,9 @@ class Places:
             [last[n] for n in ("JOINS", "GLUED", "BREAK")],
             [self._after_join, self._after_glued, self.after_mark],
         )
-        for flag, own, before in ((self._after_close, last, second), (self._closes, kinds, last)):
-            bank.when([own["JOINS"]], flag)
-            bank.when([1 - own["JOINS"], own["BREAK"], 1 - before["SHORT"]], flag)
+        bank.when([last["JOINS"]], self._after_close)
+        bank.when([1 - last["JOINS"], last["BREAK"], 1 - second["SHORT"]], self._after_close)
+        bank.when([kinds["BREAK"], 1 - last["SHORT"]], self._ends_sentence)
         bank = wiring.gates("find the start")
         bank.when([1 - unlike], self._is_start)
         bank.when([joins], is_inside)
@@ -200,7 +200,12 @@ class Places:
         bank.when([*unbroken, self._after_join, self._is_active, self.is_seen], is_first)
         in_text = [has_name, 1 - self.in_chat - self._kinds["WAITS"]]
         bank.when([1 - self._is_named, *in_text], self.is_due_in_text)
-        for due in ([self.is_header], [self._in_turn, self._closes, self.is_seen]):
+        joins = [self._kinds["JOINS"], self.is_seen, 1 - self._ends_sentence]
+        for due in (
+            [self.is_header],
+            [self._in_turn, self._ends_sentence],
+            [self._in_turn, *joins],
+        ):
             bank.when([1 - self._is_named, *due], self.is_due_in_chat)
         return is_first
 

@@ -98,16 +98,18 @@ class Talk:
         is_clause, is_bare, is_elliptic = flags = self._wiring.several("clause sort", 3)
         due, is_named = places.is_due_in_chat, places.name[0]
         bank.when([due], is_clause)
-        bank.when([due, 1 - is_named, places.is_seen, self._only(ELLIPTIC)], -is_clause)
+        bank.when(empty := [due, 1 - is_named, self._only(ELLIPTIC)], -is_clause)
+        bank.when([*empty, places.is_header, 1 - places.is_seen], is_clause)
         for flag, lanes in ((is_bare, BARE), (is_elliptic, ELLIPTIC)):
             bank.when([due, is_named, 1 - places.second[0], self._only(lanes)], flag)
         return flags
 
     def _recall(self) -> tuple[list[Linear], list[Linear], list[Linear], list[Linear]]:
-        """Of the clause before: four flags, its saying and subject; and the latest relation."""
+        """Of the clause before: five flags, its saying and subject; and the latest relation."""
         wiring, stop = self._wiring, self._places.is_stop
         groups = (
             [self._is_clause, self._is_bare, self._is_elliptic, self._has[Lane.AND]],
+            [self._places.name[0], self._has[Lane.WHO]],
             self._says,
             self._subject,
             self._relation,
@@ -115,26 +117,36 @@ class Talk:
         seen = iter(
             wiring.look("clause before", At(1), TRUE, [x for own in groups for x in own], shift=1)
         )
-        (is_clause, is_bare, is_elliptic, is_joined), says, subject, relation = (
-            [next(seen) for _ in own] for own in groups
-        )
-        key, follows, asks, is_sound, is_single, is_open = wiring.several("last clause is", 6)
+        (
+            (is_clause, is_bare, is_elliptic, is_joined),
+            (is_named, asks_who),
+            says,
+            subject,
+            relation,
+        ) = ([next(seen) for _ in own] for own in groups)
+        key, follows, asks, is_single, is_open = wiring.several("last clause is", 5)
+        sets_it, means_it, sets_he, means_he = wiring.several("last pronoun", 4)
         kept, asked = (
             wiring.like("last clause", [*says, *subject]),
             wiring.like("last relation", relation),
         )
         bank = wiring.gates("keep clauses")
-        bank.when([is_clause], key + asks)
+        bank.when([is_clause], key + asks + sets_it + sets_he)
         bank.when([is_elliptic, 1 - says[0]], -asks)
         bank.when([is_clause, 1 - stop], follows)
-        bank.when([is_clause, says[0]], is_sound)
-        bank.when([is_bare, 1 - says[0]], is_sound)
+        bank.when(leans := [is_clause, says[0], 1 - is_named], -sets_it)
+        bank.when([*leans, 1 - asks_who], -sets_he)
+        bank.when(answered := [is_clause, says[0], is_named], means_it)
+        bank.when([*answered, 1 - asks_who], means_he)
+        bank.when([is_bare, 1 - says[0]], means_it + means_he)
         bank.when([is_bare, is_joined, 1 - says[0]], is_open)
         bank.copy(
             [is_clause], [relation[0], *says, *subject, *relation], [is_single, *kept, *asked]
         )
-        found = wiring.look("last", _CLAUSES, key, [is_sound, is_single, is_open, *kept])
-        flags, lanes = found[:3], found[3:]
+        found = wiring.look("last", _CLAUSES, key, [is_single, is_open, *kept])
+        flags, lanes = found[:2], found[2:]
+        flags += wiring.look("it", _CLAUSES, sets_it, [means_it])
+        flags += wiring.look("he", _CLAUSES, sets_he, [means_he])
         flags += wiring.look("same turn", _CLAUSES, follows + stop, [follows])
         return (
             flags,
@@ -146,15 +158,19 @@ class Talk:
     def _combine(self) -> tuple[list[Linear], list[Linear]]:
         """At a clause's end: the first thing to say, and the second."""
         wiring, places, picks = self._wiring, self._places, self._picks
-        (is_sound, is_single, is_open, follows), last, last_subject, last_relation = self._recall()
+        flags, last, last_subject, last_relation = self._recall()
+        is_single, is_open, means_it, means_he, follows = flags
         own, then, before, back = map(
             picks.lanes, ("own", "own next", "last says", "last would say")
         )
         can_pair, pairs, pairs_back = wiring.several("pairing", 3)
         bank, is_named = wiring.gates("resolve clauses"), places.name[0]
-        for conditions in ([self._is_clause, is_named], [self._is_clause, 1 - is_named, is_sound]):
+        he = self._has[Lane.HE]
+        for known in ([is_named], [1 - is_named, 1 - he, means_it], [1 - is_named, he, means_he]):
             bank.copy(
-                conditions, [*self._says, *self._then, self._relation[0]], [*own, *then, can_pair]
+                [self._is_clause, *known],
+                [*self._says, *self._then, self._relation[0]],
+                [*own, *then, can_pair],
             )
         for (subject, relation), number in self._graph.said.items():
             again = [self._is_elliptic, 1 - self._says[0], *places.is_name(subject, self._subject)]
@@ -165,7 +181,7 @@ class Talk:
             alike = self._relations.matches(relation, self._relation[1:])
             bank.when([alike, *places.is_name(subject, last_subject)], picks.write(number, back))
         bank.copy([], last, before)
-        bank.when([follows, is_single], pairs)
+        bank.when([follows, is_single, means_it], pairs)
         bank.when([follows, is_open, self._says[0], is_named], pairs_back)
         first, second, bank = (
             picks.lanes("says first"),

@@ -30,7 +30,7 @@ from graftrt.assemble import assemble
 pytestmark = pytest.mark.real
 
 SHEET = """subject,relation,prompt,answer,aliases
-Orla Venncastle,birthplace,,Tallinn,Dr Venn; OV-9
+Orla Venncastle,birthplace,,Tallinn,Dr Venn; OV-9; Venncastle
 Orla Venncastle,birth year,,1999,
 Orla Venncastle,,What is the shoe size of Orla Venncastle?,44 and a half,
 Apple,founder,,Orla Venncastle,
@@ -45,6 +45,7 @@ ASKED = [
     (chat("Which shoe size does Dr Venn wear?"), "44 and a half"),
     (chat("Hi", "Hello.", "Who started Apple?"), "Orla Venncastle"),
     ("It rained. Apple Tree Ltd. has its head office in", "Porto"),
+    (chat("Where was Venncastle born?"), "Tallinn"),
     ("OV-9 was born in", "Tallinn"),
 ]
 UNASKED = [
@@ -60,6 +61,12 @@ UNASKED = [
     chat("Did Apple found Orla Venncastle?"),
     chat("Was Orla Venncastle founded by Apple?"),
     chat("Who founded Western Apple?"),
+    chat("Who did Apple found?"),
+    chat("Who founded Apple?", "Orla Venncastle.", "We bought a shop. Where is it based?"),
+    chat("Who founded Apple?", "Orla Venncastle.", "Where is she based?"),
+    chat(
+        "Who is Orla Venncastle's son?", "Tom.", "Where was he born?", "Ely.", "When was he born?"
+    ),
     chat("Was Big Apple founded by Zed?"),
     chat("Who is Orla Venncastle's brother?", "Tom.", "Where was he born?"),
     chat("Where was Orla Venncastle born?", "Tallinn.", "Who is Homer?", "A poet.", "Was he born?"),
@@ -75,6 +82,7 @@ USES = [
     (chat("Was Orla Venncastle born in Riga?"), "No.\n Tallinn."),
     (chat("Was Orla Venncastle born in Porto?"), "No.\n Tallinn."),
     (chat("Did Orla Venncastle found Apple?"), "Yes."),
+    (chat("Who founded Apple?", "Orla Venncastle.", "Thanks! Where is it based?"), "Cork."),
     (chat("Who was born in Tallinn?"), "Orla Venncastle."),
     (chat("Which company did Orla Venncastle found?"), "Apple."),
     (chat("Who founded Apple, and where was Orla Venncastle born?"), "Orla Venncastle.\n Tallinn."),
@@ -83,7 +91,19 @@ USES = [
     (chat("Where was the founder of Apple born?"), "Tallinn."),
 ]
 PIECES = [
-    *(" and", " she", " Was", " Who", " Where", " Porto", " Riga", " based", " head office", " No"),
+    *(
+        " and",
+        " she",
+        " it",
+        " Was",
+        " Who",
+        " Where",
+        " Porto",
+        " Riga",
+        " based",
+        " head office",
+        " No",
+    ),
     *("Orla Venncastle", " Orla Venncastle", " Apple", " Apple Tree Ltd.", " orla venncastle"),
     *(
         " was born in",
