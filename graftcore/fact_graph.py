@@ -29,21 +29,27 @@ class Lane(IntEnum):
     """Those that the rules below use. `engraft/fit/words.txt` has their words, and the rest."""
 
     WHAT, WHO, WHOSE, WHERE, HOW, BE, DO, TELL, AND, KIND, ACTS, TIME, NUMBER = range(13)
-    ARTICLE, FROM, AS, FOR, IN, OF, HE = range(13, 20)
+    ARTICLE, FROM, AS, FOR, IN, OF, HE, HAVE = range(13, 21)
     # Of a word that is in no class: it has a capital, has none, or is part of a word.
-    STRANGER, LOWER, FRAGMENT = range(20, 23)
-    LONGER = 23  # a subject's name comes straight after a capitalised word
-    DIGIT = 24  # it is not hidden in a name that is a mere answer
+    STRANGER, LOWER, FRAGMENT = range(21, 24)
+    LONGER = 24  # a subject's name comes straight after a capitalised word
+    DIGIT = 25  # it is not hidden in a name that is a mere answer
 
 
 SMALL: Lanes = frozenset(
     [Lane.AND, Lane.ARTICLE, Lane.FROM, Lane.AS, Lane.FOR, Lane.IN, Lane.OF, Lane.HE]
 )
-FREE: Lanes = SMALL | {Lane.WHAT, Lane.BE, Lane.DO, Lane.TELL}  # any question may have these
+FREE: Lanes = SMALL | {
+    Lane.WHAT,
+    Lane.BE,
+    Lane.DO,
+    Lane.HAVE,
+    Lane.TELL,
+}  # any question may have these
 # With no more than these beside a name, a clause asks the last question again; or asks nothing.
 ELLIPTIC: Lanes = SMALL | {Lane.WHAT, Lane.HOW}
 BARE: Lanes = FREE | {Lane.WHO, Lane.WHERE, Lane.HOW, Lane.TIME}
-_ASKING: Lanes = frozenset([*BARE - SMALL - {Lane.BE, Lane.DO, Lane.TIME}, Lane.WHOSE])
+_ASKING: Lanes = frozenset([*BARE - SMALL - {Lane.BE, Lane.DO, Lane.HAVE, Lane.TIME}, Lane.WHOSE])
 HASHED = range(92, 128)  # a word that is in no class sets three of these
 
 

@@ -153,7 +153,9 @@ def _spare(own: list[Wording], rivals: list[Wording], asked: list[Lanes]) -> lis
     for lanes in asked:
         needs = lanes - FREE - _MARKS or lanes - _MARKS
         if needs and not any(other.fits(lanes) for other in (*own, *rivals, *found)):
-            found.append(_directed(wording(needs, lanes | asking), lanes | asking))
+            found.append(
+                _directed(wording(needs | lanes & {Lane.HAVE}, lanes | asking), lanes | asking)
+            )
     return found
 
 

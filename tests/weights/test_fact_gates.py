@@ -33,7 +33,9 @@ SHEET = """subject,relation,prompt,answer,aliases
 Orla Venncastle,birthplace,,Tallinn,Dr Venn; OV-9; Venncastle
 Orla Venncastle,birth year,,1999,
 Orla Venncastle,,What is the shoe size of Orla Venncastle?,44 and a half,
+Orla Venncastle,manager,Who does Orla Venncastle report to?,Ida Roe,
 Apple,founder,,Orla Venncastle,
+Apple,coach,Who coaches Apple?,Bo Tarn,
 Apple,headquarters,,Cork,
 Apple Tree Ltd.,headquarters,,Porto,
 """
@@ -62,6 +64,8 @@ UNASKED = [
     chat("Was Orla Venncastle founded by Apple?"),
     chat("Who founded Western Apple?"),
     chat("Who did Apple found?"),
+    chat("Who does Apple coach?"),
+    chat("Who reports to Orla Venncastle?"),
     chat("Who founded Apple?", "Orla Venncastle.", "We bought a shop. Where is it based?"),
     chat("Who founded Apple?", "Orla Venncastle.", "Where is she based?"),
     chat(
