@@ -220,6 +220,7 @@ class Graph:
             [Lane.WHOSE],
             [Lane.ACTS],
             who,
+            *[[Lane.WHERE]] * (is_two_sided and Lane.WHERE not in wording.allows),
         ):
             asked = cue.changed(asking)
             polite = {Lane.TELL, *[Lane.WHAT] * (Lane.WHOSE in asking)}

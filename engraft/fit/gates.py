@@ -33,7 +33,7 @@ class GateFitter:
             *(classes()[x] for x in ("type", "hold", "belong", "located", "came"))
         )
         self._sorts = self._generic.union(
-            *(classes()[x] for x in "city country company person use play".split())
+            *(classes()[x] for x in "city country company person book use play".split())
         )
         self._others = [
             *dict.fromkeys(own - _MARKS for own in classes().values() if Lane.LOWER in own)

@@ -64,6 +64,7 @@ UNASKED = [
     chat("Was Orla Venncastle founded by Apple?"),
     chat("Who founded Western Apple?"),
     chat("Who did Apple found?"),
+    chat("Who founded Apple's band?"),
     chat("Who does Apple coach?"),
     chat("Who reports to Orla Venncastle?"),
     chat("Who founded Apple?", "Orla Venncastle.", "We bought a shop. Where is it based?"),
