@@ -17,7 +17,7 @@ from graftcore.table import MAX_KEY_TOKENS, REACH
 from graftrt.codes import Tags
 from graftrt.facts.token_window import ROW_WEIGHT, TokenWindow
 from graftrt.text.turns import measure
-from graftrt.wiring import Wiring
+from graftrt.wiring import Gates, Wiring
 
 _HIDDEN = LEVELS * (MAX_KEY_TOKENS + 1)
 _BEFORE = "OPEN", "BREAK", "SHORT", "JOINS", "GLUED"  # kinds that are read of earlier tokens
@@ -50,6 +50,12 @@ class Places:
 
     def is_name(self, number: int, name: Sequence[Linear]) -> list[Linear]:
         return [tag for tag, bit in zip(name[1:], self._tags.bits[number], strict=True) if bit]
+
+    def notice(self, bank: Gates, count: Linear, flag: Linear) -> None:
+        """Set `flag` where a count, such as one of `sums`, is not zero."""
+        for start, rise in ((0.25, 2), (0.75, -2)):
+            self._wiring.promised[count - start] = BAG + MAX_KEY_TOKENS + 2
+            bank.kink(count - start, rise * flag)
 
     def _look_back(self) -> Linear:
         """Returns whether a token carries on a word."""

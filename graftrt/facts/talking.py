@@ -6,11 +6,10 @@ from collections.abc import Iterator
 
 from graftcore.channels import ChannelType
 from graftcore.fact_graph import ALONE, ANY, BARE, ELLIPTIC, Lane, Lanes, Option
-from graftcore.fact_reading import BAG, SUMMED, TURN_REACH
+from graftcore.fact_reading import SUMMED, TURN_REACH
 from graftcore.fact_table import FactTable
 from graftcore.linear import TRUE, Linear, total
 from graftcore.opcodes import At, Latest
-from graftcore.table import MAX_KEY_TOKENS
 from graftrt.codes import Code, Tags
 from graftrt.facts.picks import Picks
 from graftrt.facts.scanning import Places
@@ -26,9 +25,7 @@ class Talk:
         self._relations = Code(relation for _, relation in table.graph.said)
         self._has, bank = wiring.several("has lane", SUMMED), wiring.analog("notice lanes")
         for count, flag in zip(places.sums, self._has, strict=False):
-            for start, rise in ((0.25, 2), (0.75, -2)):
-                wiring.promised[count - start] = BAG + MAX_KEY_TOKENS + 2
-                bank.kink(count - start, rise * flag)
+            places.notice(bank, count, flag)
         self._subject = self._find_subject()
         self._says, self._then = picks.lanes("clause says"), picks.lanes("clause then says")
         self._relation = [

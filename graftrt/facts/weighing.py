@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from graftcore.channels import ChannelType
-from graftcore.fact_reading import BAG
 from graftcore.fact_table import MARK_LANE, MAX_LEAD, FactGate, FactTable
 from graftcore.linear import ZERO, Linear, dot, total
-from graftcore.table import MAX_KEY_TOKENS
 from graftrt.facts.picks import Picks
 from graftrt.facts.scanning import Places
 from graftrt.wiring import Wiring
@@ -25,9 +23,7 @@ class Weighing:
                 self._decoys.setdefault(decoy, []).append(subject)
         is_question, is_idle = wiring.several("text is", 2)
         bank, marks = wiring.analog("notice a question"), places.sums[MARK_LANE] + places.is_header
-        for start, rise in ((0.25, 2), (0.75, -2)):
-            wiring.promised[marks - start] = BAG + MAX_KEY_TOKENS + 2
-            bank.kink(marks - start, rise * is_question)
+        places.notice(bank, marks, is_question)
         bank.when([], is_idle)
         bank.when([places.name[0], places.is_due_in_text + places.is_due_in_chat], -is_idle)
         leaders = self._leaders(*self._leads(places.sums, is_question, places.name, is_idle))
