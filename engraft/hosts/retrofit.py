@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -80,9 +80,10 @@ class Retrofit(FactHost):
         )
         return replace(target, replies=replies, reply_rows=self._plain_rows(layer).saying(replies))
 
-    @cache  # noqa: B019  (a host lives as long as its command)
-    def _plain_rows(self, layer: int) -> PlainRows:
-        return PlainRows(self.model, self.files.vocabulary, layer)
+    @cached_property
+    def _plain_rows(self) -> Callable[[int], PlainRows]:
+        """For a layer. The cache is this host's own, so the model is freed with it."""
+        return cache(partial(PlainRows, self.model, self.files.vocabulary))
 
     def untaught(self, corpus: Corpus, todo: Sequence[Lesson], taught: Overlay) -> dict[str, Entry]:
         about, vocabulary = corpus.about(lesson.subject for lesson in todo), self.files.vocabulary
