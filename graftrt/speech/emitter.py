@@ -156,10 +156,10 @@ class Emitter:
                 bank.above(-position, 0, -is_live, size * muted)
             else:
                 table = [*map(self._sound, segment.tokens)] or [self._turn(segment.digit)]
-            padded, veto = [ZERO, ZERO, *table, ZERO, ZERO], size * (muted + 1 - segment.shown)
+            padded = [ZERO, ZERO, *table, ZERO, ZERO]
             for knot in range(-1, len(table) + 1):
                 bend = padded[knot + 1] - 2 * padded[knot + 2] + padded[knot + 3]
-                bank.kink(knot - position - veto, bend, owners=owners)
+                bank.kink(knot - position - size * muted, bend, segment.shown, owners)
             position -= column.length if column else segment.shown * len(table)
 
     def break_off(self, conditions: Sequence[Linear]) -> None:
