@@ -129,17 +129,17 @@ def logarithm(machine: Machine, number: Number, weight: float, budget: float) ->
     digits, steepest = number.digits, abs(weight) / LN10
     first, last = place_below(number.low - number.error.at(number.low)), max(digits)
     last = min(last, place_below((number.high + number.worst) * (1 + 1e-9)))
-    none_from = {first: ZERO, last + 1: TRUE}
-    for place in range(first + 1, last + 1):
-        above = total(limb.form for p, limb in digits.items() if p >= place)
-        none_from[place] = machine.all_of(1 - above)
-    leads = {place: none_from[place + 1] - none_from[place] for place in range(first, last + 1)}
-    mantissa = machine.choose(
-        [
-            (flag, exact((p - lead, limb) for p, limb in digits.items() if p <= lead))
-            for lead, flag in leads.items()
-        ]
-    )
+    places = range(first, last + 1)
+    # Each is 0 if the number has no digit but zeros above that place.
+    above = [total(limb.form for p, limb in digits.items() if p > lead) for lead in places]
+    shifted = [exact((p - lead, x) for p, x in digits.items() if p <= lead) for lead in places]
+    none_above = [*(machine.all_of(1 - count) for count in above[:-1]), TRUE]
+    flags = [now - below for below, now in zip([ZERO, *none_above], none_above, strict=False)]
+    leads = dict(zip(places, flags, strict=True))
+    if any(limb.noise for limb in digits.values()):
+        mantissa = machine.choose(list(zip(flags, shifted, strict=True)))
+    else:
+        mantissa = machine.choose_first(above[:-1], shifted)
     mantissa = mantissa.within(1, 10).truncated(budget / 8 / steepest)
     # Taking 4 from every digit halves the products that they go into.
     centred = tuple((p, joined([limb, Limb.of(-4 * (p < -1))])) for p, limb in mantissa.limbs)

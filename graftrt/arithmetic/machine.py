@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import wraps
+from itertools import pairwise
 from math import hypot
 from typing import Any, TypeVar, cast
 
@@ -116,6 +117,14 @@ class Machine:
         )
         low, high = min(n.low for n in numbers), max(n.high for n in numbers)
         return Number((), low, high, error).holding(self._chosen(tidy))
+
+    def choose_first(self, counts: Sequence[Linear], numbers: Sequence[Number]) -> Number:
+        """The first number whose count is 0, or else the last. A layer sooner than with flags.
+
+        Counts have no noise, and none is above the one before it.
+        """
+        low, high = min(n.low for n in numbers), max(n.high for n in numbers)
+        return Number((), low, high).holding(self._chosen_first(tuple(counts), tuple(numbers)))
 
     def sign(self, number: Number) -> tuple[Linear, Linear]:
         """Flags for below zero, and for zero. They are of the limbs, not of the true value."""
@@ -261,6 +270,22 @@ class Machine:
                 for flag, limb in options:
                     bank.kink(2 * flag - 1, form, limb.form)
             limbs.append((place, Limb(form, low, high, max(x.noise for _, x in options) + own)))
+        return limbs
+
+    @_once
+    def _chosen_first(
+        self, counts: tuple[Linear, ...], numbers: tuple[Number, ...]
+    ) -> list[tuple[int, Limb]]:
+        """Each count that is 0 puts its number in the place of the next."""
+        rows, bank, limbs = [number.digits for number in numbers], self.bank("choose"), []
+        for place in sorted({place for digits in rows for place in digits}):
+            options = [digits.get(place, Limb.of(0)) for digits in rows]
+            low, high = min(x.low for x in options), max(x.high for x in options)
+            form = self.register(low, high) if counts else options[0].form
+            for count, (own, later) in zip(counts, pairwise(options), strict=True):
+                bank.kink(1 - count, form, own.form - later.form)
+            bank.kink(TRUE, form * bool(counts), options[-1].form)
+            limbs.append((place, Limb(form, low, high, 40 * _ROUNDING * max(-low, high))))
         return limbs
 
     @_once
