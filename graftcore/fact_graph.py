@@ -151,6 +151,19 @@ class Graph:
         outcomes = {own.outcome for own in [own for own in fitting if own.is_direct] or fitting}
         return outcomes.pop() if len(outcomes) == 1 else None
 
+    def first_alike(self, count: int) -> list[int]:
+        """For each of so many lanes, the first that no question needs or tells from it."""
+        wordings = {option.wording for option in self.options}
+        needed = {Lane.AND, Lane.WHO, Lane.HE}.union(*(own.needs for own in wordings))
+        sets, firsts = [*{ELLIPTIC, BARE, *(own.allows for own in wordings)}], dict[object, int]()
+
+        def kind(lane: int) -> object:
+            # A word sets three hashed lanes, and in one they would add up to more noise.
+            share = lane % 3 if lane in HASHED else None
+            return lane if lane in needed else (share, *(lane in own for own in sets))
+
+        return [firsts.setdefault(kind(lane), lane) for lane in range(count)]
+
     def _about(self, subject: int) -> Iterator[Option]:
         facts = self._nodes[subject].facts
         for sense, said in facts:

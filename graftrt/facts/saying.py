@@ -43,6 +43,7 @@ class FactRows:
         wiring, table, places, picks = self._wiring, self._table, self._places, self._picks
         longest = max(len(gate.answer) for _, gate, _ in table.sayings)
         earlier = window(wiring, "pick window", [*picks.now, picks.has_more], longest)
+        tokens = places.window.again(MATCHED - 1)
         steps, goes_on = wiring.several("answer step", longest), wiring.channel("answer goes on")
         done, bank = (
             wiring.channel("answer done", ChannelType(0, longest)),
@@ -50,7 +51,7 @@ class FactRows:
         )
         for number, (_, gate, _) in enumerate(table.sayings):
             for step, flag in enumerate(steps[: len(gate.answer)], 1):
-                said = places.window.holds(gate.answer[max(step - MATCHED, 0) : step], 0)
+                said = tokens.holds(gate.answer[max(step - MATCHED, 0) : step], 0)
                 found = [picks.matches(number, earlier[step]), *said]
                 if step == len(gate.answer):
                     bank.when([*found, 1 - places.starts], done)

@@ -10,7 +10,7 @@ from graftcore import fact_reading
 from graftcore.channels import ChannelType, signed
 from graftcore.fact_graph import Lane
 from graftcore.fact_reading import BAG, CHAT_REACH, LANES, LEVELS, SUMMED, TURN_REACH
-from graftcore.fact_table import MATCHED, FactTable
+from graftcore.fact_table import FactTable
 from graftcore.linear import TRUE, Linear, dot, total
 from graftcore.opcodes import At, Fetch, Head, Latest, Within
 from graftcore.table import MAX_KEY_TOKENS, REACH
@@ -20,6 +20,7 @@ from graftrt.text.turns import measure
 from graftrt.wiring import Gates, Wiring
 
 _HIDDEN = LEVELS * (MAX_KEY_TOKENS + 1)
+_MOST_COUNTED = 4 * BAG  # words of a clause in one lane, which several classes may share
 _BEFORE = "OPEN", "BREAK", "SHORT", "JOINS", "GLUED"  # kinds that are read of earlier tokens
 
 
@@ -30,9 +31,12 @@ class Places:
         self._wiring, self._scanner, reading = wiring, table.scanner, table.reading
         self._is_closed, self._tags = reading.is_closed, Tags(range(table.graph.count), ROW_WEIGHT)
         self.is_stop, self.is_header, self._is_named = wiring.several("fact event", 3)
-        self._words = wiring.several("word lane", LANES, signed(_HIDDEN))
-        for lane, column in zip(self._words, reading.vectors.T, strict=True):
-            wiring.table(lane.channels[0], column[reading.words])
+        # Lanes that no question tells apart share a channel.
+        shared = table.graph.first_alike(LANES) if self._is_closed else range(LANES)
+        self._words = [wiring.channel(f"word lane:{n}", signed(_HIDDEN)) for n in shared]
+        for first in dict.fromkeys(shared):
+            column = reading.vectors[:, np.equal(shared, first)].sum(axis=1)
+            wiring.table(f"word lane:{first}", column[reading.words])
         self._kinds = {}
         for name in (*_BEFORE, "WAITS", "PRONOUN", "LEADS"):
             wiring.table(f"token is {name}", reading.kinds & getattr(fact_reading, name) > 0)
@@ -42,7 +46,7 @@ class Places:
         patterns = [*self._scanner.names, *table.stops, *reading.headers, *reading.phrases]
         size = len(reading.kinds)
         self.window = TokenWindow(
-            wiring, "fact token", patterns, size, said, [is_inside, self._kinds["LEADS"]], MATCHED
+            wiring, "fact token", patterns, size, said, [is_inside, self._kinds["LEADS"]]
         )
         self.starts, self.in_chat = wiring.several("fact state", 2)
         self._follow_names(self._find_names())
@@ -217,12 +221,13 @@ class Places:
 
     def _sum_words(self, is_first: Linear) -> list[Linear]:
         """A head that would pass the first token reads its own, and those copies are taken back."""
-        wiring, words = self._wiring, self._words[:SUMMED]
+        wiring, words = self._wiring, [*dict.fromkeys(self._words[:SUMMED])]
         counter = measure(wiring, "words since", is_first, BAG - 1, 1)
         at, bank = wiring.several("first word at", BAG - 1), wiring.gates("place the first word")
         for distance, flag in enumerate(at):
             bank.when(counter.equals(distance), flag)
-        sums = wiring.several("word sum", SUMMED, signed(BAG * _HIDDEN, is_whole=False))
+        most = _MOST_COUNTED if self._is_closed else BAG * _HIDDEN
+        sums = wiring.several("word sum", len(words), signed(most, is_whole=False))
         heads = [
             Head(tuple(sums), ((total(at[:back]), 0), (1 - total(at[:back]), back)))
             for back in range(1, BAG)
@@ -232,4 +237,4 @@ class Places:
         for word, target in zip(words, sums, strict=True):
             bank.kink(copies, -target, word)
             bank.kink(TRUE, target, word)
-        return [*sums, *self._words[SUMMED:]]
+        return [sums[words.index(own)] for own in self._words[:SUMMED]] + self._words[SUMMED:]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from graftcore.channels import ChannelType
-from graftcore.fact_graph import ALONE, ANY, BARE, ELLIPTIC, Lane, Lanes, Option
+from graftcore.fact_graph import ALONE, ANY, BARE, ELLIPTIC, Lane, Lanes, Option, Wording
 from graftcore.fact_reading import SUMMED, TURN_REACH
 from graftcore.fact_table import FactTable
 from graftcore.linear import TRUE, Linear, total
@@ -17,15 +19,20 @@ from graftrt.wiring import TRIT, Wiring
 
 _CLAUSES = Latest(TURN_REACH, 2)  # the ends of two are never side by side
 _VOTES, _VOTE_BITS = ChannelType(0, 48), 5
+_COMMON, _WORTH_A_COLUMN = 48, 16  # questions that get a channel, and neurons that each must save
+
+Question = tuple[tuple[Wording, bool], ...]  # its ways, each with whether it counts outside a chat
 
 
 class Talk:
     def __init__(self, wiring: Wiring, table: FactTable, places: Places, picks: Picks) -> None:
         self._wiring, self._graph, self._places, self._picks = wiring, table.graph, places, picks
         self._relations = Code(relation for _, relation in table.graph.said)
-        self._has, bank = wiring.several("has lane", SUMMED), wiring.analog("notice lanes")
-        for count, flag in zip(places.sums, self._has, strict=False):
+        counts, bank = places.sums[:SUMMED], wiring.analog("notice lanes")
+        flags = {own: wiring.channel(f"has lane:{counts.index(own)}") for own in counts}
+        for count, flag in flags.items():
             places.notice(bank, count, flag)
+        self._has = [flags[count] for count in counts]
         self._subject = self._find_subject()
         self._says, self._then = picks.lanes("clause says"), picks.lanes("clause then says")
         self._relation = [
@@ -37,7 +44,7 @@ class Talk:
         self._deliver(table, *self._combine())
 
     def _only(self, lanes: Lanes) -> Linear:
-        return 1 - total(flag for lane, flag in enumerate(self._has) if lane not in lanes)
+        return 1 - total(dict.fromkeys(x for lane, x in enumerate(self._has) if lane not in lanes))
 
     def _find_subject(self) -> list[Linear]:
         wiring, places, name = self._wiring, self._places, self._places.name
@@ -52,15 +59,21 @@ class Talk:
     def _choose(self) -> None:
         """Each option that fits votes with its outcome's bits. Those of two make up no third's."""
         wiring, picks, earlier = self._wiring, self._picks, list[Linear]()
+        questions = _questions(self._graph.options)
+        fits = self._fit_common(questions.values())
         banks = [wiring.gates(name) for name in ("fit options", "count votes", "read votes")]
         for is_direct in (True, False):
-            options = [own for own in self._graph.options if own.is_direct == is_direct]
+            options = [own for own in questions if own.is_direct == is_direct]
             tags = Tags((own.outcome for own in options), _VOTE_BITS)
             votes = wiring.several(f"votes {len(earlier)}", tags.width, _VOTES)
             bits = wiring.several(f"voted {len(earlier)}", tags.width)
             for option in options:
-                for conditions, sign in self._conditions(option):
-                    banks[0].when(conditions, sign * tags.write(option.outcome, votes))
+                question, vote = questions[option], tags.write(option.outcome, votes)
+                for named, sign in self._names(option):
+                    if question in fits:
+                        banks[0].when(named, sign * vote, fits[question])
+                    for way in () if question in fits else question:
+                        banks[0].when([*self._is_asked(*way), *named], sign * vote)
             for count, bit in zip(votes, bits, strict=True):
                 banks[1].any(count, bit)
             for outcome, own in tags.bits.items():
@@ -74,14 +87,25 @@ class Talk:
                 banks[2].when([*alone, 1 - total(earlier)], write)
             earlier = bits
 
-    def _conditions(self, option: Option) -> Iterator[tuple[list[Linear], int]]:
-        places, wording = self._places, option.wording
-        conditions = [places.is_due_in_chat + places.is_due_in_text * option.in_text]
-        conditions += [
-            self._only(wording.allows),
-            *(self._has[lane] for lane in sorted(wording.needs)),
-        ]
-        unwanted = []
+    def _fit_common(self, questions: Iterable[Question]) -> dict[Question, Linear]:
+        """For those that are asked of many names, how many of their ways fit."""
+        uses, bank = Counter(questions), self._wiring.gates("fit questions")
+        saved = Counter({own: (len(own) - 1) * (count - 1) for own, count in uses.items()})
+        fits: dict[Question, Linear] = {}
+        for question, neurons in saved.most_common(_COMMON):
+            if neurons >= _WORTH_A_COLUMN:
+                kind = ChannelType(0, min(len(question), _VOTES.high))
+                fits[question] = self._wiring.channel(f"question {len(fits)} fits", kind)
+                for way in question:
+                    bank.when(self._is_asked(*way), fits[question])
+        return fits
+
+    def _is_asked(self, wording: Wording, in_text: bool) -> list[Linear]:
+        is_due = self._places.is_due_in_chat + self._places.is_due_in_text * in_text
+        return [is_due, self._only(wording.allows), *(self._has[n] for n in sorted(wording.needs))]
+
+    def _names(self, option: Option) -> Iterator[tuple[list[Linear], int]]:
+        places, conditions, unwanted = self._places, list[Linear](), list[Linear]()
         for wanted, name in ((option.first, self._subject), (option.second, places.second)):
             if wanted == ANY and option.but_not is not None:
                 unwanted = places.is_name(option.but_not, name)
@@ -211,3 +235,12 @@ class Talk:
         )
         waited = wiring.look("still to say", Latest(TURN_REACH, 3), marks, waiting)
         wiring.gates("pick a second fact").copy([line], waited, picks.now)
+
+
+def _questions(options: Iterable[Option]) -> dict[Option, Question]:
+    """Options that differ only in their words, under one that has none."""
+    ways: dict[Option, list[tuple[Wording, bool]]] = {}
+    for own in options:
+        bare = replace(own, wording=Wording(frozenset(), frozenset()), in_text=False)
+        ways.setdefault(bare, []).append((own.wording, own.in_text))
+    return {option: tuple(own) for option, own in ways.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 
 import numpy as np
 
@@ -26,7 +27,6 @@ class TokenWindow:
         vocabulary: int,
         others: Iterable[int] = (),
         flags: Sequence[Linear] = (),
-        least: int = 0,
     ) -> None:
         """It knows the tokens of `keys` and `others`, and shows `flags` beside each."""
         self._code = code = Code(sorted({*others, *(token for key in keys for token in key)}))
@@ -35,15 +35,28 @@ class TokenWindow:
         own = wiring.several(stem, code.width, TRIT)
         for form, column in zip(own, points.T, strict=True):
             wiring.table(form.channels[0], column)
-        own += flags
-        places = range(1, max(least, *map(len, keys)) + 1)
-        self._seen = [own, *(wiring.like(f"{stem}@{back}", own) for back in places)]
-        heads = [Head(tuple(self._seen[back]), ((TRUE, back),)) for back in places]
-        fetch = Fetch(f"{stem}s", At(MAX_KEY_TOKENS + 1), ((TRUE, 0),), tuple(own), heads)
-        wiring.ops.append(fetch)
+        self._wiring, self._stem = wiring, stem
+        self._seen, fetch = self._look(stem, [*own, *flags], max(map(len, keys)))
         soundness = Soundness(wiring, f"unfit for {stem}s")
         soundness.test_values(fetch)
         self._unfit = soundness.unfit
+
+    def again(self, length: int) -> TokenWindow:
+        """For a much later layer: to fetch them twice takes fewer columns than to keep them."""
+        window, codes = copy(self), self._seen[0][: self._code.width]
+        window._seen, _ = self._look(f"late {self._stem}", codes, length, late=True)
+        return window
+
+    def _look(
+        self, stem: str, own: list[Linear], length: int, late: bool = False
+    ) -> tuple[list[list[Linear]], Fetch]:
+        places = range(1, length + 1)
+        seen = [own, *(self._wiring.like(f"{stem}@{back}", own) for back in places)]
+        heads = [Head(tuple(seen[back]), ((TRUE, back),)) for back in places]
+        kernel = At(MAX_KEY_TOKENS + 1)
+        fetch = Fetch(f"{stem}s", kernel, ((TRUE, 0),), tuple(own), heads, late=late)
+        self._wiring.ops.append(fetch)
+        return seen, fetch
 
     def holds(self, key: Key, back: int) -> list[Linear]:
         """The conditions for `key` to end `back` tokens back."""
