@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache
 from itertools import combinations, count, product
 from math import comb
 from typing import Generic, TypeVar
@@ -10,6 +11,9 @@ from typing import Generic, TypeVar
 from graftcore.linear import Linear, dot
 
 T = TypeVar("T", bound=Hashable)
+V = TypeVar("V", bound=Hashable)
+Branch = tuple[int, ...]  # the first signs of a code
+Change = tuple[Branch, V, V]
 MAX_WEIGHT = 5  # noise in a match grows with it
 
 
@@ -37,6 +41,41 @@ class Code(Generic[T]):
     def matches(self, thing: T, sources: Sequence[Linear]) -> Linear:
         """1 if `sources` hold the code of `thing`; at most 0 for another code, or for zeros."""
         return dot(sources, self.points[thing]) - (self.weight - 1)
+
+
+class Tree(Generic[T]):
+    """Signs that count the things in order, so that one neuron knows any aligned run of them."""
+
+    def __init__(self, things: Iterable[T]) -> None:
+        ordered = list(dict.fromkeys(things))
+        self.width = (len(ordered) - 1).bit_length()
+        self.points = dict(zip(ordered, product((1, -1), repeat=self.width), strict=False))
+
+    def holds(self, branch: Branch, sources: Sequence[Linear]) -> Linear:
+        """1 if `sources` hold a code that begins so; at most 0 for another code."""
+        return (dot(sources[: len(branch)], branch) - len(branch)) * 0.5 + 1
+
+    def changes(self, values: Sequence[V], cost: Callable[[V], int], none: V) -> list[Change[V]]:
+        """The cheapest way to give each thing its value, from `none`.
+
+        A change gives a branch a new value in the place of the one that it had from above.
+        """
+
+        @cache
+        def best(branch: Branch, first: int, old: V) -> tuple[int, list[Change[V]]]:
+            size, options = 2 ** (self.width - len(branch)), []
+            own = dict.fromkeys(values[first : first + size])
+            for new in dict.fromkeys([old] * (len(own) != 1) + [*own]):
+                price, found = 0, list[Change[V]]()
+                if new != old:
+                    price, found = cost(new) + cost(old), [(branch, old, new)]
+                for sign, start in ((1, first), (-1, first + size // 2)) if len(own) > 1 else ():
+                    more, below = best((*branch, sign), start, new)
+                    price, found = price + more, found + below
+                options.append((price, found))
+            return min(options, key=lambda option: option[0])
+
+        return best((), 0, none)[1]
 
 
 class Tags(Generic[T]):

@@ -102,6 +102,12 @@ def cases(test: Test, splits: Callable[[str], bool]) -> Iterator[tuple[Assignmen
 
 
 @cache
+def assignments(test: Test) -> list[Assignment]:
+    """The cases in which it holds."""
+    return [own for own, _ in cases(test, bool)]
+
+
+@cache
 def grammar() -> Grammar:
     return parse_rules(_text("rules.txt"))
 

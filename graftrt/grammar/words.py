@@ -7,14 +7,16 @@ copies of them that are *delayed* by a token, and a pattern of three steps by tw
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+
+import numpy as np
 
 from graftcore.channels import FLAG, ChannelType
 from graftcore.linear import TRUE, Linear, total
 from graftcore.opcodes import At, Fetch, Head
 from graftcore.programs import MAX_DECIMALS
-from graftrt.codes import Code
+from graftrt.codes import Change, Code, Tree
 from graftrt.grammar.lexicon import (
     NUMBER,
     OTHER,
@@ -26,7 +28,7 @@ from graftrt.grammar.lexicon import (
     Roles,
     endings_of,
 )
-from graftrt.grammar.syntax import Test, cases, given, names_in
+from graftrt.grammar.syntax import Test, assignments, given, grammar, names_in
 from graftrt.grammar.traits import Traits
 from graftrt.text.lexer import DIGITS, WINDOW, Feature, Lexer
 from graftrt.wiring import TRIT, Gates
@@ -46,7 +48,7 @@ class Words:
         self._lexer, self._lexicon, self._header, self._facts = lexer, lexicon, header, facts
         self._wiring = wiring = lexer.wiring
         self.traits = Traits(lexicon)
-        self._roles = Code(entry.roles for entry in lexicon.entries if entry.roles)
+        self._roles = Tree(self._alike_together({e.roles for e in lexicon.entries if e.roles}))
         self._meanings = Code(e.meaning for e in lexicon.entries if e.meaning != Meaning())
         width = self._roles.width + self._meanings.width
         self.digits_end = wiring.channel("digits end")
@@ -56,7 +58,8 @@ class Words:
         self._delay([*code, *traits.values()], len(code))
         self.tests: list[Gates] = []  # for `Marks` to place
         self._flags: dict[tuple[tuple[Test, ...], int], Linear] = {}
-        self._residues = cache(self._residues_of)
+        self._residues = cache(partial(self._residues_of, self._roles.points))
+        self._changes = cache(self._changes_for)
 
     @property
     def delays(self) -> list[int]:
@@ -64,10 +67,7 @@ class Words:
         return [0, *[AFTER_LAST] * (len(self._lexicon.vocabulary.before_answer) < 2)]
 
     def is_possible(self, test: Test) -> bool:
-        return any(any(cases(rest, bool)) for rest in set(self._residues(test)))
-
-    def _is(self, roles: Roles, code: list[Linear]) -> Linear:
-        return self._roles.matches(roles, code[1 : 1 + self._roles.width])
+        return any(map(assignments, set(self._residues(test))))
 
     def where(self, test: Test, delay: int) -> Linear:
         """A flag on each word that passes a test of its roles and traits."""
@@ -77,18 +77,12 @@ class Words:
         if (residues, delay) not in self._flags:
             flag = self._wiring.channel(f"word test {len(self._flags)}")
             (code, traits), bank = self._lanes[delay], self._test()
-
-            def add(kind: Linear, rest: Test, sign: int) -> None:
-                for own, _ in cases(rest, bool):
-                    more = [traits[n] if is_on else 1 - traits[n] for n, is_on in own.items()]
-                    bank.when([kind, *more], sign * flag)
-
-            # One neuron serves all words, and others put right the kinds that differ.
-            add(code[0], usual := Counter(residues).most_common(1)[0][0], 1)
-            for roles, rest in zip(self._roles.points, residues, strict=True):
-                if rest != usual:
-                    add(self._is(roles, code), rest, 1)
-                    add(self._is(roles, code), usual, -1)
+            for branch, old, new in self._changes(residues):
+                kind = [code[0], self._roles.holds(branch, code[1:])]
+                for rest, sign in ((new, 1), (old, -1)):
+                    for own in assignments(rest):
+                        more = [traits[n] if is_on else 1 - traits[n] for n, is_on in own.items()]
+                        bank.when([*kind, *more], sign * flag)
             self._flags[residues, delay] = flag * bool(bank.neurons)
         return self._flags[residues, delay]
 
@@ -110,7 +104,20 @@ class Words:
             return lambda back: total(own(back) for own in parts[: None if back < _NEAR else -1])
         return self._lexer.flag(name, self.traits.features[name])
 
-    def _residues_of(self, test: Test) -> tuple[Test, ...]:
+    def _alike_together(self, kinds: Iterable[Roles]) -> list[Roles]:
+        """Sorted by how the rules treat them, the rule that parts them most evenly first."""
+        ordered = sorted(kinds, key=sorted)
+        steps = [step for lines in grammar().rules.values() for line in lines for step in line]
+        tests = dict.fromkeys(step.skips for step in steps)
+        keys = []
+        for test in tests:
+            residues = self._residues_of(ordered, given(test, lambda n: not n[0].islower() and n))
+            ranks = {rest: n for n, (rest, _) in enumerate(Counter(residues).most_common())}
+            keys.append([ranks[rest] for rest in residues])
+        keys.sort(key=lambda key: key.count(0))
+        return [ordered[n] for n in np.lexsort(keys[::-1])]
+
+    def _residues_of(self, kinds: Iterable[Roles], test: Test) -> tuple[Test, ...]:
         """For each kind of word, what its traits must still be."""
         features = self.traits.features
 
@@ -124,7 +131,14 @@ class Words:
         def rest(own: Roles) -> Test:
             return given(test, lambda name: settled.get(name, name in own or name in self._facts))
 
-        return tuple(rest(roles & names) for roles in self._roles.points)
+        return tuple(rest(roles & names) for roles in kinds)
+
+    def _changes_for(self, residues: tuple[Test, ...]) -> list[Change[Test]]:
+        """One neuron serves a whole run of kinds, and others put right those that differ."""
+        distinct: list[Test] = [*dict.fromkeys([False, *residues])]
+        costs = [len(assignments(rest)) for rest in distinct]
+        changes = self._roles.changes([*map(distinct.index, residues)], costs.__getitem__, 0)
+        return [(branch, distinct[old], distinct[new]) for branch, old, new in changes]
 
     def _coded(self, entry: Entry, lanes: Sequence[Linear]) -> Linear:
         return total(lane * bit for lane, bit in zip(lanes, self._point(entry), strict=True) if bit)
