@@ -20,6 +20,8 @@ class Family:
     architecture: str
     gguf: str
     gguf_uneven: str = ""  # the same network in llama.cpp, with a size for each layer
+    gguf_least_heads: int = 0  # in a layer of that one
+    gguf_fused: bool = False  # that one has q, k and v in one matrix, and no output matrix
     width_by_heads: bool = False  # its config wants a width that the head count divides
     window_everywhere: bool = False  # a sliding window applies to every layer
     typed_layers: bool = False  # its config lists which layers slide
@@ -61,6 +63,7 @@ class Role:
 
 
 LAYER_KINDS = [role for name, role in _ROLES.items() if "{}" in name]
+MLP_KINDS = ("mlp_norm", "gate", "up", "down")
 
 
 def layer_of(name: str) -> int | None:

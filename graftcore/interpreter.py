@@ -29,7 +29,7 @@ def _fused(ops: Sequence[Bank | Fetch]) -> list[Bank | Fetch]:
         for names, latest in ((reads, read), (writes, written)):
             latest |= {name: max(stage, latest.get(name, 0)) for name in names}
         own = stages.setdefault(stage, [Bank("fused")])
-        if isinstance(op, Bank) and isinstance(own[0], Bank) and not op.rounds:
+        if isinstance(op, Bank) and isinstance(own[0], Bank):
             own[0].neurons += op.neurons
         else:
             own.append(op)
@@ -108,9 +108,6 @@ class Interpreter:
         rows, down = self._writer(bank, (neuron.down for neuron in bank.neurons))
         gates, ups = np.maximum(self._stored(gate @ state), 0), self._stored(up @ state)
         written = self._stored(down @ self._stored(gates * ups))
-        if bank.rounds:
-            is_rounded = np.isin(rows, [self._rows[name] for name in bank.rounds])
-            written[is_rounded] = np.rint(written[is_rounded])
         state[rows] = self._stored(state[rows] + written)
 
     def _fetch(self, fetch: Fetch, state: Floats) -> None:

@@ -7,7 +7,7 @@ written before it is read. It knows no layer, column, head or neuron numbers.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import ClassVar
 
@@ -16,10 +16,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from graftcore.channels import FLAG, ChannelType
 from graftcore.linear import ONE, TRUE, ZERO, Linear, total
-
-# Subtracted from a gate once per unit of a veto. It outweighs any value a gate can take, and
-# costs no precision, because a channel that does not veto holds an exact zero.
-VETO = 2.0**52
 
 
 @dataclass(frozen=True)
@@ -95,10 +91,7 @@ class Fetch:
     values: tuple[Linear, ...]
     heads: list[Head]
     tags: tuple[Linear, ...] = ()
-    coarse: bool = True  # must choose rightly in bfloat16 too
     late: bool = False  # run just before its readers, so that it holds channels briefly
-    exact: bool = False  # never blends two tokens, even at the edge of its reach
-    after: Linear = ZERO  # channels to wait for, though they are not read
 
     @property
     def reads(self) -> list[str]:
@@ -121,6 +114,13 @@ class Neuron:
     down: Linear
     owners: tuple[str, ...] = ()  # programs; none means the shared library
 
+    @property
+    def is_condition(self) -> bool:
+        """Whether it is (1 - 2m)(1 + 2m), with perhaps more in its gate to keep it shut."""
+        gate, up = self.gate.terms, self.up.terms
+        is_mirrored = all(gate.get(name) == -up[name] for name in up if name != ONE)
+        return is_mirrored and len(up) > (ONE in up) and gate.get(ONE, 0) + up.get(ONE, 0) == 2
+
 
 @dataclass
 class Bank:
@@ -129,9 +129,7 @@ class Bank:
     name: str
     neurons: list[Neuron] = field(default_factory=list)
     analog: bool = False  # needs float32; other banks handle only small whole numbers
-    rounds: tuple[str, ...] = ()  # channels whose sum is rounded to a whole number
     late: bool = False
-    spreads: bool = False  # takes several layers rather than make every MLP wider
 
     @property
     def reads(self) -> list[str]:
@@ -235,55 +233,71 @@ class Circuit:
         *,
         shift: int = 0,
         late: bool = False,
-        exact: bool = False,
     ) -> list[Linear]:
         """Add a one-headed fetch, and return the channels that receive `values`."""
         targets = [Linear({f"{name}:{index}": 1}) for index in range(len(values))]
         heads = [Head(tuple(targets), ((TRUE, shift),))]
-        self.ops.append(
-            Fetch(name, kernel, ((key, 0),), tuple(values), heads, late=late, exact=exact)
-        )
+        self.ops.append(Fetch(name, kernel, ((key, 0),), tuple(values), heads, late=late))
         return targets
 
     def prune(self, keep: Iterable[str] = ()) -> None:
         """Drop what neither the voice nor a row needs, and reads of channels nobody writes."""
-        written = {*self.tables, *(name for op in self.ops for name in op.writes), *TRUE.terms}
+        self._drop_silent()
         live = {*self.voice, *self.carried, *keep}
         for op in reversed(self.ops):
             if isinstance(op, Bank):
-                neurons = [
-                    Neuron(
-                        _only(n.gate, written), _only(n.up, written), _only(n.down, live), n.owners
-                    )
-                    for n in op.merged()
-                ]
-                op.neurons = [neuron for neuron in neurons if neuron.down and neuron.up]
-                op.rounds = tuple(name for name in op.rounds if name in op.writes)
+                neurons = (Neuron(n.gate, n.up, _only(n.down, live), n.owners) for n in op.neurons)
+                op.neurons = [neuron for neuron in neurons if neuron.down]
             else:
-                _prune_fetch(op, live, written)
+                _prune_fetch(op, live)
             if op.writes:
                 live.update(op.reads)
         self.ops = [op for op in self.ops if op.writes]
         self.tables = {name: values for name, values in self.tables.items() if name in live}
 
+    def _drop_silent(self) -> None:
+        """What is always zero is not read, and a neuron that then never fires writes nothing."""
+        written = {ONE, *(name for name, values in self.tables.items() if values.any())}
+        for op in self.ops:
+            if isinstance(op, Fetch):
+                _read_only(op, written)
+                written.update(op.writes)
+                continue
+            if not written.issuperset(op.reads):
+                neurons = (
+                    replace(n, gate=_only(n.gate, written), up=_only(n.up, written))
+                    for n in op.neurons
+                )
+                op.neurons = [n for n in neurons if n.up and self._highest(n.gate) > 0]
+            op.neurons = op.merged()
+            written.update(op.writes)
 
-def _prune_fetch(op: Fetch, live: set[str], written: set[str]) -> None:
+    def _highest(self, form: Linear) -> float:
+        kinds = ((self.types[name], form.terms[name]) for name in form.channels)
+        return form.constant + sum(max(kind.low * w, kind.high * w) for kind, w in kinds)
+
+
+def _read_only(op: Fetch, written: set[str]) -> None:
     def flags(shifted: Shifted) -> Shifted:
         return tuple((_only(flag, written), shift) for flag, shift in shifted)
 
-    heads = [
+    op.keys, op.tags = flags(op.keys), tuple(_only(tag, written) for tag in op.tags)
+    op.values = tuple(_only(value, written) for value in op.values)
+    op.heads = [
         Head(
-            tuple(_only(target, live) for target in head.writes),
+            tuple(target * bool(x) for x, target in zip(op.values, head.writes, strict=True)),
             flags(head.shifts),
             tuple(_only(form, written) for form in head.refuses),
         )
         for head in op.heads
     ]
+
+
+def _prune_fetch(op: Fetch, live: set[str]) -> None:
+    heads = (replace(h, writes=tuple(_only(form, live) for form in h.writes)) for h in op.heads)
     op.heads = [head for head in heads if any(head.writes)]
-    op.keys = flags(op.keys)
-    op.tags = tuple(_only(tag, written) for tag in op.tags)
     op.values = tuple(
-        _only(value, written) if any(head.writes[index] for head in op.heads) else ZERO
+        value if any(head.writes[index] for head in op.heads) else ZERO
         for index, value in enumerate(op.values)
     )
 

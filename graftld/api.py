@@ -15,17 +15,18 @@ from graftio.files import display_name
 from graftio.formats import gguf_record
 from graftio.formats.delta import Delta, is_delta, read_delta
 from graftio.formats.gguf_record import is_gguf
-from graftio.formats.link_record import LinkRecord, read_record
+from graftio.formats.link_record import GgufOptions, LinkRecord, read_record
 from graftio.models.host import Host
 from graftio.outputs import atomic_file, require_apart, scratch_folder
 from graftld.adapters import merged
-from graftld.grow.layout import BLOCK
+from graftld.grow.target import CHECKPOINT
 from graftld.plan import Plan, plan_link
 from graftld.rules import Named
 from graftld.summaries import print_notes, summary
 from graftld.writers import modelfile as modelfiles
 from graftld.writers.folder import write_folder
-from graftld.writers.gguf_file import QUANTS, write_gguf
+from graftld.writers.gguf_file import target_for, write_gguf
+from graftld.writers.gguf_types import QUANTS
 
 __all__ = ["GraftError", "LinkRecord", "Plan", "link", "linked_in", "print_notes", "summary"]
 
@@ -43,6 +44,7 @@ def link(
     adapter: str | Path | None = None,
     modelfile: bool = False,
     keep_going: bool = False,
+    wide: bool = False,
 ) -> Plan:
     """Add `deltas` to a model and take the grafts in `undo` out of it.
 
@@ -50,6 +52,7 @@ def link(
     of the two to plan for. With no `model`, it is the one the first delta was compiled for.
     A PEFT `adapter` is merged into the base first. With `modelfile`, a GGUF file gets one for
     Ollama beside it. A test that fails on the link is an error, unless `keep_going`.
+    With `wide`, a quantised file keeps its embedding and its new layers in 16 bits.
     """
     gguf = gguf or (output is not None and is_gguf(output))
     if quant is not None and (quant := quant.lower()) not in QUANTS:
@@ -84,19 +87,21 @@ def link(
             host, named = _adapted(
                 host, named, Path(adapter), stack.enter_context(scratch_folder())
             )
-        plan = plan_link(host, named, priority, undo, BLOCK if gguf else 1)
+        options = GgufOptions(quant=quant, uniform=uniform, wide=wide)
+        target = target_for(host, options) if gguf else CHECKPOINT
+        plan = plan_link(host, named, priority, undo, target)
         if not keep_going and (named or priority or not undo):
             raise_all([finding for finding in plan.findings if finding.severity == "error"])
         replaced = _programs_in(Path(output)) if output is not None else set()
         if output is not None and gguf:
             beside = modelfiles.modelfile_beside(Path(output)) if modelfile else None
-            write_gguf(plan, Path(output), quant, uniform)
+            plan.written = write_gguf(plan, Path(output), options)
             if beside:
                 with atomic_file(beside, kinds.MODELFILE) as scratch:
                     text = modelfiles.modelfile(Path(output), host.checkpoint.vocabulary)
                     scratch.write_text(text, "utf-8")
         elif output is not None:
-            write_folder(plan, Path(output))
+            plan.written = write_folder(plan, Path(output))
         _ = plan.record  # while a merged base is still there
     if gone := sorted(replaced - {delta.program.name for delta in plan.deltas}):
         message = f"it held {', '.join(gone)}, which the new link does not have"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -41,10 +41,13 @@ def graftld(
     ] = None,
     quant: Annotated[
         str | None,
-        typer.Option(metavar="TYPE", help="Quantise the host: q8_0, q5_0, q4_1 or q4_0."),
+        typer.Option(metavar="TYPE", help="Quantise the host: q8_0, q6_k, q4_k_m and their kin."),
     ] = None,
     uniform: Annotated[
         bool, typer.Option("--uniform-layers", help="In GGUF, give all layers one size (slower).")
+    ] = False,
+    wide: Annotated[
+        bool, typer.Option("--wide", help="With --quant, keep what is new in 16 bits (larger).")
     ] = False,
     show_map: Annotated[
         bool, typer.Option("--map", help="Print who owns each layer, head, neuron and channel.")
@@ -90,7 +93,7 @@ def graftld(
     from graftld import api  # it brings in torch, which bad usage must not wait for
 
     if output is None and model and not (deltas or undo):
-        return _report(api.linked_in(model)[0], None, "", True, as_json)
+        return _report(api.linked_in(model)[0], {"output": None}, "", True, as_json)
     plan = api.link(
         deltas,
         model,
@@ -99,12 +102,17 @@ def graftld(
         undo=undo or [],
         quant=quant,
         uniform=uniform,
+        wide=wide,
         adapter=adapter,
         modelfile=modelfile,
         keep_going=keep_going,
     )
     api.print_notes(plan, output, "graftld")
-    _report(plan.record, output, api.summary(plan, output) if output else "", show_map, as_json)
+    sizes = (
+        {"bytes": plan.written.size, "base_bytes": plan.written.base_size} if plan.written else {}
+    )
+    text = api.summary(plan, output) if output else ""
+    _report(plan.record, {"output": output and str(output), **sizes}, text, show_map, as_json)
 
 
 def _diff(models: list[str], as_json: bool) -> None:
@@ -115,9 +123,9 @@ def _diff(models: list[str], as_json: bool) -> None:
 
 
 def _report(
-    record: LinkRecord | None, output: Path | None, text: str, show_map: bool, as_json: bool
+    record: LinkRecord | None, written: dict[str, Any], text: str, show_map: bool, as_json: bool
 ) -> None:
-    result = {"output": output and str(output), "programs": [], **(record or {})}
+    result = {**written, "programs": [], **(record or {})}
     if show_map and record:
         text += link_map.render(record["map"])
     else:

@@ -21,12 +21,22 @@ from graftio.models.host import Host
 from graftio.models.tensors import Lazy
 from graftld import rules, trials
 from graftld.grow.grown import Grown
+from graftld.grow.layout import padding_alone
 from graftld.grow.place import place
+from graftld.grow.target import CHECKPOINT, Target
 from graftld.rules import Named
 from graftld.surgery_rules import check_surgeries
+from graftrt.assemble import Assembly
 from graftrt.simulator import Simulator
 
 _IN_PLACE_REACH = 2048
+
+
+@dataclass(frozen=True)
+class Written:
+    size: int  # in bytes
+    base_size: int  # of the base, written alike
+    notes: Sequence[str] = ()
 
 
 @dataclass
@@ -37,16 +47,17 @@ class Plan:
     deltas: list[Delta]
     priority: list[str]
     grown: Grown | None
+    assembly: Assembly | None
+    target: Target
+    written: Written | None = None
 
     @cached_property
     def findings(self) -> list[Diagnostic]:
         """Tests that fail on the whole link, and questions that another program takes."""
-        if not (self.grown and self.grown.assembly.arbiter):
+        if not (self.assembly and self.assembly.arbiter):
             return []
         speaking = [d.program for d in self.deltas if isinstance(d.program, GrowProgram)]
-        simulator = Simulator(
-            speaking, self.host.checkpoint.vocabulary, assembly=self.grown.assembly
-        )
+        simulator = Simulator(speaking, self.host.checkpoint.vocabulary, assembly=self.assembly)
         return [
             *trials.failed_tests(simulator, self.deltas),
             *trials.taken_questions(simulator, self.priority),
@@ -54,7 +65,18 @@ class Plan:
 
     @cached_property
     def tensors(self) -> dict[str, Lazy]:
-        return self.grown.tensors(self._edited) if self.grown else self._edited
+        return self.widened.tensors(self._edited) if self.widened else self._edited
+
+    @property
+    def shape(self) -> Shape:
+        return self.widened.shape if self.widened else self.host.shape
+
+    @cached_property
+    def widened(self) -> Grown | None:
+        """Even with no new layers, K-quants may need more columns."""
+        if self.grown or not self.host.shape.width % (self.target.block or 1):
+            return self.grown
+        return Grown(self.host, padding_alone(self.host.shape, self.target))
 
     @cached_property
     def edited(self) -> dict[str, list[Site]]:
@@ -118,7 +140,7 @@ class Plan:
             "dtypes": list(grown.dtypes) if grown and not self.edited else ["float32"],
             "size": {
                 "base": size(host.tensors, host.shape),
-                "linked": size(self.tensors, grown.shape if grown else host.shape),
+                "linked": size(self.tensors, self.shape),
             },
             "map": link_map,
         }
@@ -141,7 +163,7 @@ def plan_link(
     deltas: Sequence[Named],
     priority: Sequence[str] = (),
     undo: Sequence[str] = (),
-    multiple: int = 1,
+    target: Target = CHECKPOINT,
 ) -> Plan:
     """Every link starts again from the base, so its result depends only on what ends up in it."""
     held = {delta.program.name: delta for delta in host.deltas}
@@ -177,5 +199,6 @@ def plan_link(
     # The set of programs is now final.
     ordered = [programs[name] for name in dict.fromkeys([*ranked, *programs])]
     ordered = [program for program in ordered if not isinstance(program, InPlaceProgram)]
-    grown = Grown(host, *place(host, ordered, multiple, ranked)) if ordered else None
-    return Plan(host, [delta for _, delta in linked], ranked, grown)
+    layout, assembly = place(host, ordered, target, ranked) if ordered else (None, None)
+    grown = Grown(host, layout) if layout else None
+    return Plan(host, [delta for _, delta in linked], ranked, grown, assembly, target)

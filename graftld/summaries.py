@@ -25,10 +25,11 @@ def summary(plan: Plan, output: Path) -> str:
         if base[key] != linked[key]
     ]
     programs = ", ".join(names) if len(names) <= _NAMES_SHOWN else f"{len(names)} programs"
-    return (
-        f"{output}: {programs}; {', '.join(grown) or 'the same shape'}, "
-        f"{linked['parameters'] / base['parameters']:.2f}x the parameters\n"
-    )
+    text = f"{output}: {programs}; {', '.join(grown) or 'the same shape'}"
+    if written := plan.written:
+        sizes = f"{written.size / 1e6:,.1f} MB, {written.size / written.base_size:.2f}x"
+        text += f"; {sizes} the base's {written.base_size / 1e6:,.1f} MB"
+    return text + "\n"
 
 
 def print_notes(plan: Plan, output: Path | None, tool: str) -> None:
@@ -46,5 +47,8 @@ def print_notes(plan: Plan, output: Path | None, tool: str) -> None:
         model = plan.host.checkpoint.name
         note = f"certificates of {model} do not cover {output}; run graftcert on it"
         notes.append(Diagnostic(note, severity="note"))
+    notes += [
+        Diagnostic(note, severity="note") for note in (plan.written.notes if plan.written else ())
+    ]
     for diagnostic in notes:
         print(diagnostic.render(tool), file=sys.stderr)

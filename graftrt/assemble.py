@@ -42,7 +42,7 @@ class Assembly:
 
 
 @contextmanager
-def _without_cycle_collection() -> Iterator[None]:
+def without_cycle_collection() -> Iterator[None]:
     """Neurons hold no cycles, and there are too many to search for some again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -53,7 +53,7 @@ def _without_cycle_collection() -> Iterator[None]:
             gc.enable()
 
 
-@_without_cycle_collection()
+@without_cycle_collection()
 def assemble(
     vocabulary: Vocabulary,
     programs: Sequence[Program],

@@ -31,7 +31,7 @@ def sums_are_whole(wiring: Wiring) -> Linear:
     and so may do it for a prompt, for the tokens of an answer, or for both.
     """
     whole = wiring.channel("whole sums")
-    wiring.ops.append(bank := SpreadSums("test sums in parts", analog=True, late=True))
+    wiring.ops.append(bank := SpreadSums("test sums in parts", analog=True))
     for index, weight in enumerate((1, SWAMPING, -SWAMPING)):  # equal neurons would be merged
         bank.kink(constant(2**index), whole * weight, constant(2**-index))
     return whole
@@ -43,6 +43,7 @@ class Soundness:
     def __init__(self, wiring: Wiring, name: str = "unfit") -> None:
         self._wiring, self._name = wiring, name
         self.unfit = wiring.channel(name, ChannelType(0, 128, is_whole=False))
+        wiring.alarms.add(name)
         self._bank = wiring.gates("test the engine")
         self._bank.analog = True
 

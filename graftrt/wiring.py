@@ -18,6 +18,12 @@ TRIT, DIGIT = signed(1), ChannelType(0, 9)
 MAX_WHOLE = 256  # bfloat16 holds every whole number up to this
 MAX_QUARTERED = 63  # and every quarter up to this
 _STEEP = 32
+_SIZE_CLASSES = 2, 16, 64, MAX_WHOLE
+
+
+def size_class(largest: float) -> int:
+    """A register shares its column only with those of its own class."""
+    return next((size for size in _SIZE_CLASSES if largest <= size), ceil(largest))
 
 
 @dataclass
@@ -112,7 +118,7 @@ class Wiring(Circuit):
     idle: Linear = ZERO  # on where none of those is
     promised: dict[Linear, float] = field(default_factory=dict)  # bounds that types do not show
     graded: set[str] = field(default_factory=set)  # read by gates that need no sharp corner
-    rough: set[str] = field(default_factory=set)  # small, and read only as conditions
+    alarms: set[str] = field(default_factory=set)  # zero, or else large enough to shut any gate
     _groups: dict[str, str] = field(default_factory=dict)
 
     def channel(self, name: str, kind: ChannelType = FLAG) -> Linear:
@@ -153,10 +159,6 @@ class Wiring(Circuit):
         self.like(name, values)
         return self.fetch(name, kernel, key, values, shift=shift, late=late)
 
-    def size_class(self, name: str) -> int:
-        """A register shares its column only with those of its own class."""
-        return 1 << (max(int(self.types[name].largest), 1) - 1).bit_length()
-
     def span(self, form: Linear) -> tuple[float, float]:
         """All that a form can come to, with other programs' numbers in its registers."""
         if self.promised and form in self.promised:
@@ -167,7 +169,7 @@ class Wiring(Circuit):
             if name in self._groups:
                 rivals.setdefault(self._groups[name], [0.0]).append(weight)
             elif name in self.registers:
-                most = abs(weight) * self.size_class(name)
+                most = abs(weight) * size_class(self.types[name].largest)
                 low, high = low - most, high + most
             elif name != ONE:
                 ends = weight * self.types[name].low, weight * self.types[name].high

@@ -46,8 +46,7 @@ def render(listed: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def _neurons(bank: Bank) -> list[str]:
-    lines = [f"relu({n.gate!r}) * ({n.up!r}) -> {n.down!r}" for n in bank.neurons]
-    return lines + [f"round {name}" for name in bank.rounds]
+    return [f"relu({n.gate!r}) * ({n.up!r}) -> {n.down!r}" for n in bank.neurons]
 
 
 def _heads(fetch: Fetch) -> list[str]:

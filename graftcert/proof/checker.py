@@ -19,7 +19,8 @@ from graftcert.proof.weights import PLAIN, Array, Key, Refuted, Tensor, Weights
 _MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError, NotImplementedError)
 _NORMS = ("attention_norm", "mlp_norm", "final_norm")
 _WRITERS = ("o", "down")
-_NEW = ("attention_norm", "q", "k", "v", "o", "q_norm", "k_norm", "mlp_norm", "gate", "up", "down")
+_MLP = ("mlp_norm", "gate", "up", "down")
+_NEW = ("attention_norm", "q", "k", "v", "o", "q_norm", "k_norm", *_MLP)
 
 
 @dataclass(frozen=True)
@@ -90,11 +91,16 @@ def _check_outline(linked: Weights, base: Weights, hosts: Sequence[int]) -> None
     settings.require_known_family(base)
     if len(hosts) != base.layers or list(hosts) != sorted({*hosts} & {*range(linked.layers)}):
         raise Refuted(f"the link record does not place the base's {base.layers} layers in order")
+    # In `deci`, a layer with no heads has no attention. The settings are checked against this.
+    attending = {key.layer for key in linked.tensors if key.kind not in _MLP}
+    is_deci = linked.settings.get("general.architecture") == "deci"
+    headless = {*range(linked.layers)} - attending if is_deci else set()
     for key in base.tensors:
         if key.layer is not None and (key.kind in _NEW or not linked.is_gguf):
             _ = linked[key._replace(layer=hosts[key.layer])]
         if key.layer == 0 and key.kind in _NEW:
-            _ = [linked[key._replace(layer=layer)] for layer in range(linked.layers)]
+            layers = (n for n in range(linked.layers) if key.kind in _MLP or n not in headless)
+            _ = [linked[key._replace(layer=layer)] for layer in layers]
     is_tied = base.settings.get("tie_word_embeddings")
     if not is_tied and Key("head") not in linked.tensors:
         raise Refuted("the output matrix is missing")

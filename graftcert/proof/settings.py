@@ -20,6 +20,7 @@ _GGUF = {
     "qwen2": "llama",
     "qwen3": "qwen3",
 }
+_UNEVEN: dict[Any, str] = {"deci": "llama", "openelm": "qwen3"}  # these have a size for each layer
 _WINDOW = ("layer_types", "max_window_layers", "sliding_window", "use_sliding_window")
 _FREE = ("dtype", "torch_dtype", "intermediate_size")
 _TOKENIZER = (
@@ -88,15 +89,15 @@ def check_folder(linked: Weights, base: Weights, hosts: Sequence[int]) -> None:
 
 def check_gguf(linked: Weights, base: Weights, hosts: Sequence[int]) -> None:
     config, name = base.settings, linked.settings.get("general.architecture")
-    # `deci` is Llama with a size for each layer.
-    _require(
-        "general.architecture", "llama" if name == "deci" else name, _GGUF[config["model_type"]]
-    )
+    _require("general.architecture", _UNEVEN.get(name, name), _GGUF[config["model_type"]])
+    if name == "openelm" and not config.get("tie_word_embeddings"):
+        raise Refuted("openelm has no output matrix, and the base has its own")
     found = {k.partition(".")[2]: v for k, v in linked.settings.items() if k.startswith(f"{name}.")}
     size, rope = head_dim(base), _rope(config)
 
     def rows(kind: str, each: int) -> int | list[int]:
-        sizes = [linked[Key(kind, layer)].shape[0] // each for layer in range(linked.layers)]
+        found = (linked.tensors.get(Key(kind, layer)) for layer in range(linked.layers))
+        sizes = [tensor.shape[0] // each if tensor else 0 for tensor in found]
         return sizes if len(set(sizes)) > 1 else sizes[0]
 
     wanted = {
@@ -114,7 +115,7 @@ def check_gguf(linked: Weights, base: Weights, hosts: Sequence[int]) -> None:
         "rope.freq_base": float(rope["rope_theta"]),
     }
     scaling, slowing = _scaling(rope, size, config)
-    if name == "qwen3" and set(slowing) != {1}:
+    if name in ("qwen3", "openelm") and set(slowing) != {1}:
         raise Refuted("llama.cpp cannot turn a Qwen3's planes as the base does")
     wanted |= {f"rope.scaling.{key}": value for key, value in scaling.items()}
     for key in sorted({*wanted, *found}):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from graftcore.errors import GraftError, first_line
+from graftcore.k_quants import quantise
 
 Array = NDArray[Any]
 PLAIN = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
@@ -73,9 +75,12 @@ class Tensor:
         return np.asarray(dequantize(raw, GGMLQuantizationType[self.type]))
 
     def quantised(self, values: Array) -> Array:
-        from gguf import GGMLQuantizationType, quantize
+        return quantise(values, self.type)
 
-        return np.asarray(quantize(values, GGMLQuantizationType[self.type]))
+    def rows(self, first: int, count: int) -> Tensor:
+        each = self.size // self.shape[0]
+        shape = count, self.shape[1]
+        return replace(self, offset=self.offset + first * each, size=count * each, shape=shape)
 
     def pieces(self) -> list[slice]:
         rows, step = prod(self.shape[:-1]), max(1, _ENTRIES_AT_ONCE // self.shape[-1])
@@ -130,9 +135,25 @@ def open_weights(path: Path) -> Weights:
         named = re.fullmatch(_NAMES[scheme], tensor.name)
         layer, stem, part = named.groups() if named else (None, tensor.name, "")
         key = Key(kinds.get(stem, f"`{stem}`"), None if layer is None else int(layer), part)
-        if found.setdefault(key, tensor) is not tensor:
-            raise GraftError(f"{tensor.name} is stored twice", str(path), "link the model again")
+        is_fused = stem == "attn_qkv" and settings.get("general.architecture") == "openelm"
+        for own, rows in _apart(key, tensor, settings) if is_fused else [(key, tensor)]:
+            if found.setdefault(own, rows) is not rows:
+                fix = "link the model again"
+                raise GraftError(f"{tensor.name} is stored twice", str(path), fix)
     return Weights(path, found, settings)
+
+
+def _apart(key: Key, tensor: Tensor, settings: dict[str, Any]) -> list[tuple[Key, Tensor]]:
+    """The q, k and v in one matrix. If it cannot be that, it stays a tensor of no known kind."""
+    heads: Any
+    heads, size = (settings.get(f"openelm.attention.{n}") for n in ("head_count_kv", "key_length"))
+    with suppress(LookupError, TypeError):
+        keys = int((heads[key.layer or 0] if isinstance(heads, list) else heads) * size)
+        if len(tensor.shape) == 2 and 0 < 2 * keys < tensor.shape[0]:
+            queries = tensor.shape[0] - 2 * keys
+            spans = {"q": (0, queries), "k": (queries, keys), "v": (queries + keys, keys)}
+            return [(key._replace(kind=kind), tensor.rows(*span)) for kind, span in spans.items()]
+    return [(key, tensor)]
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -70,7 +70,9 @@ class Core:
         self._unit = max(float(self._squares.mean() / width) ** 0.5, 2.0**-9)
         self._layers = [
             (
-                Attention(model, layer, width, shape.head_dim, self._eps),
+                Attention(model, layer, width, shape.head_dim, self._eps)
+                if Key("q", layer) in model.tensors
+                else None,
                 Mlp(model, layer, width, owners.get(layer, {})),
             )
             for layer in progress(range(hosts[0]), "cutting out the core")
@@ -103,7 +105,7 @@ class Core:
             squares.add_(before.add_(after).mul_(change).sum(0))
 
         for number, (attention, mlp) in enumerate(self._layers):
-            if attention.groups:
+            if attention and attention.groups:
                 add(attention.writes, attention(seen_by(attention), batch))
             seen = seen_by(mlp)
             if with_gates and number < _WATCHED_LAYERS:

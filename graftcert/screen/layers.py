@@ -21,6 +21,7 @@ from graftcert.proof.weights import Array, Key, Weights
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 
 SHUT = -40.0  # below this, SiLU and a softmax's weight are under 2e-16
+_FIRES = 2.0**-7  # half the least that a neuron gives, where it is scaled for 8 bits
 _QUERIES_AT_ONCE = 512
 _COMMON = 8  # a column that one neuron in this many reads may be a veto
 
@@ -127,7 +128,7 @@ class Mlp(Half):
         values *= _product(self._up[live], seen)
         if len(marked := (self._owners[live] >= 0).nonzero()[:, 0]):
             strength, neuron = values[marked].max(0)
-            owner[tokens[strength > 0.25]] = self._owners[live[marked[neuron]]][strength > 0.25]
+            owner[tokens[strength > _FIRES]] = self._owners[live[marked[neuron]]][strength > _FIRES]
         down = self._down[live]
         rows = down.any(0).nonzero()[:, 0]
         return rows, _product(down[:, rows].T, values)

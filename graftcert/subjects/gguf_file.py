@@ -41,7 +41,7 @@ class Gguf(Subject):
         self.path, self._reader = path, open_gguf(path)
         self.record, deltas = linked_in(self._reader, str(path))
         self.deltas = as_linked(deltas, self.record)
-        self._options = self.record.get("gguf", GgufOptions(quant=None, uniform=False))
+        self._options = self.record.get("gguf", GgufOptions(quant=None, uniform=False, wide=True))
         self._quant = self._options["quant"]
         self.dtypes = (f"llama.cpp {self._quant or 'unquantised'}",)
 

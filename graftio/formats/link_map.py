@@ -37,6 +37,17 @@ class Column(TypedDict):
     owners: list[str]
 
 
+class Cost(TypedDict):
+    """What one feature takes for one program."""
+
+    owner: str
+    feature: str
+    layers: list[int]  # the first and the last
+    columns: int  # the most at once
+    heads: int
+    neurons: int
+
+
 class HostEdit(TypedDict):
     owner: str
     instruction: str
@@ -54,6 +65,7 @@ class LinkMap(TypedDict, total=False):
     free: dict[str, int]  # the `heads` and `neurons` that a layer has room for
     ballast: list[int]
     channels: list[Column]
+    costs: list[Cost]
     edits: list[HostEdit]
 
 
@@ -68,15 +80,23 @@ def render(link_map: LinkMap) -> str:
             f"host layer {edit['layer']:<3} {edit['mode']} {edit['matrix']:<5} {shown:<14} "
             f"{edit['instruction']:<14} {edit['owner']}"
         )
+    if costs := link_map.get("costs"):
+        lines += ["", f"{'feature':<21} {'layers':<7} columns  heads  neurons  owner"]
+        lines += [
+            f"{c['feature']:<21} {_span(*c['layers']):<7} {c['columns']:>7} {c['heads']:>6} "
+            f"{c['neurons']:>8}  {c['owner']}"
+            for c in costs
+        ]
     return "\n".join(lines)
 
 
-def _render_grown(link_map: LinkMap) -> str:
-    def span(first: int, last: int) -> str:
-        return str(first) if first == last else f"{first}-{last}"
+def _span(first: int, last: int) -> str:
+    return str(first) if first == last else f"{first}-{last}"
 
+
+def _render_grown(link_map: LinkMap) -> str:
     def run(entry: Run) -> str:
-        return span(entry["first"], entry["first"] + entry["count"] - 1)
+        return _span(entry["first"], entry["first"] + entry["count"] - 1)
 
     lines, free = [], link_map["free"]
     for layer in link_map["layers"]:
@@ -94,15 +114,20 @@ def _render_grown(link_map: LinkMap) -> str:
     front = host["layers"][0]
     inside = [str(layer["layer"]) for layer in link_map["layers"][front:]]
     lines += [
-        f"layers {span(*host['layers'])}: (host)" + f", but for {', '.join(inside)}" * bool(inside),
+        f"layers {_span(*host['layers'])}: (host)"
+        + f", but for {', '.join(inside)}" * bool(inside),
         "",
         "column   layers  channel                    owners",
     ]
-    lines.append(f"{span(*host['columns']):<8} {'all':<7} {'':<26} (host)")
+    lines.append(f"{_span(*host['columns']):<8} {'all':<7} {'':<26} (host)")
     lines += [
-        f"{c['column']:<8} {span(*c['layers']):<7} {c['name']:<26} {', '.join(c['owners'])}"
+        f"{c['column']:<8} {_span(*c['layers']):<7} {c['name']:<26} {', '.join(c['owners'])}"
         for c in link_map["channels"]
     ]
-    ballast = span(link_map["ballast"][0], link_map["ballast"][-1])
-    lines.append(f"{ballast:<8} {span(0, front - 1):<7} {'ballast':<26} {LIBRARY}")
+    first, *rest = link_map["ballast"]
+    is_apart = bool(rest) and rest[0] > first + 1
+    ballast = (
+        f"{first}, {_span(rest[0], rest[-1])}" if is_apart else _span(first, [first, *rest][-1])
+    )
+    lines.append(f"{ballast:<8} {_span(0, front - 1):<7} {'ballast':<26} {LIBRARY}")
     return "\n".join(lines)

@@ -39,6 +39,7 @@ class Size(TypedDict):
 class GgufOptions(TypedDict):
     quant: str | None
     uniform: bool
+    wide: bool
 
 
 class LinkRecord(TypedDict):
@@ -70,4 +71,5 @@ def parse_record(text: str, name: str) -> LinkRecord:
         record["linker"] = f"0.1.0 (library {record.pop('library')})"
         base, linked = (record["size"][model]["layers"] for model in ("base", "linked"))
         record.setdefault("host_layers", list(range(linked - base, linked)))
+    record.get("gguf", {}).setdefault("wide", True)  # as every file of 0.1.0 is
     return cast(LinkRecord, record)

@@ -14,34 +14,29 @@ from typing import Any
 
 import torch
 
-from graftcore.families import FAMILIES, Role, Shape, layer_of, renumbered
-from graftcore.linear import ONE
+from graftcore.families import FAMILIES, MLP_KINDS, Role, Shape, layer_of, renumbered
 from graftio.formats.link_map import LinkMap
 from graftio.models.host import Host
 from graftio.models.tensors import DTYPES, Lazy, Tensors
 from graftld.grow.layers import NORM_GAIN, NewLayers, Scales
-from graftld.grow.layout import BLOCK, ONE_LOW, Layout
+from graftld.grow.layout import CODE_SCALE, Layout
 from graftld.grow.owners import describe
-from graftrt.assemble import Assembly
+from graftld.grow.target import BLOCK
 from graftrt.text.turns import reach_within
 
-# With the norm's gain, a token that is said gets a logit of 131072 over the ratio of the host's
-# last rms to its first. That is above the host's own and below 65504 for ratios of 2 to 3000.
-CODE_SCALE = 128
 _WINDOW_KEYS = ("layer_types", "max_window_layers", "sliding_window", "use_sliding_window")
 
 
 class Grown:
     dtypes = ("float32", "bfloat16", "float16")
 
-    def __init__(self, host: Host, layout: Layout, assembly: Assembly) -> None:
-        self.assembly = assembly
+    def __init__(self, host: Host, layout: Layout) -> None:
         self.host, self.layout, self.shape = host, layout, layout.shape
         embedding = host.tensors[Role("embedding").name()]
         squares = sum(float(x.double().square().sum()) for x in embedding.load().split(4096))
         self._scales = Scales.around(max(sqrt(squares / embedding.size), 2.0**-9), host.shape)
-        self._new_layers = NewLayers(layout, self._scales)
-        self._narrow = "F16" if embedding.dtype == "F16" else "BF16"
+        self.new_layers = NewLayers(layout, self._scales)
+        self._narrow = "F16" if embedding.dtype == "F16" and not layout.target.is_gguf else "BF16"
 
     @property
     def host_layers(self) -> list[int]:
@@ -59,34 +54,35 @@ class Grown:
     def _is_written_as_llama(self) -> bool:
         shape, checkpoint = self.shape, self.host.checkpoint
         is_same = shape.family.grows_as_llama and set(shape.layer_types) <= {"full_attention"}
-        return is_same and checkpoint.splits_as_saved
+        return is_same and checkpoint.splits_as_saved and not self.layout.target.is_gguf
 
     def describe(self) -> LinkMap:
         return describe(self.layout)
 
+    @cached_property
     def layer_shapes(self) -> list[Shape]:
-        """Each layer with only the heads and neurons that it uses."""
-        layout = self.layout
-        shape, per_group = layout.shape, layout.shape.heads // layout.shape.kv_heads
+        """In a thin model, each layer has only the heads and neurons that it uses."""
+        layout, shape = self.layout, self.shape
+        if not layout.target.is_thin:
+            return [shape] * shape.layers
 
-        def sized(groups: int, neurons: int) -> Shape:
-            neurons = min(shape.neurons, (neurons // BLOCK + 1) * BLOCK)
+        def sized(groups: int, per_group: int, neurons: int) -> Shape:
+            groups = max(groups, shape.family.gguf_least_heads)
+            neurons = -(-neurons // BLOCK) * BLOCK or BLOCK
             return replace(shape, kv_heads=groups, heads=groups * per_group, neurons=neurons)
 
         sizes = {
-            n: sized(max(len(x.fetches), 1), len(x.neurons)) for n, x in enumerate(layout.layers)
+            n: sized(len(own.fetches), own.per_group, len(own.neurons) + (n == layout.last))
+            for n, own in enumerate(layout.layers)
         }
-        sizes |= {number: sized(1, len(rows)) for number, rows in layout.inserted.items()}
+        sizes |= {number: sized(0, 1, len(rows)) for number, rows in layout.inserted.items()}
         hosts = replace(shape, neurons=layout.host.neurons)
         return [sizes.get(number, hosts) for number in range(shape.layers)]
 
-    def output_tensors(self, head: Lazy, norm: Lazy) -> tuple[Lazy, Lazy]:
-        """An output matrix apart from the embedding, and its norm."""
-        shape = self.shape
-        return (
-            Lazy(head.dtype, (shape.vocabulary, shape.width), partial(self._table, head, False)),
-            Lazy("F32", (shape.width,), partial(self._norm, Role("final_norm"), norm)),
-        )
+    def output_matrix(self, head: Lazy) -> Lazy:
+        """Apart from the embedding, even if the two are tied."""
+        shape = self.shape.vocabulary, self.shape.width
+        return Lazy(head.dtype, shape, partial(self._table, head, False))
 
     def config(self) -> dict[str, Any]:
         shape = self.shape
@@ -121,7 +117,7 @@ class Grown:
             if (role := Role.of(name)) is None:
                 grown[now] = tensor
                 continue
-            shape = self.shape.dimensions(role)
+            shape = self.layer_shapes[layer_of(now) or 0].dimensions(role)
             if role.is_residual_norm:
                 grown[now] = Lazy("F32", shape, partial(self._norm, role, tensor))
             elif role.kind in ("embedding", "head"):
@@ -130,9 +126,7 @@ class Grown:
             else:
                 grown[now] = Lazy(tensor.dtype, shape, partial(_padded, tensor, shape))
             for layer in (*range(len(layout.layers)), *layout.inserted) if role.layer == 0 else ():
-                new = Role(role.kind, layer, role.part)
-                dtype = "F32" if layer in layout.inserted and role.kind == "down" else self._narrow
-                grown[new.name()] = Lazy(dtype, shape, partial(self._new, new, dtype))
+                grown |= self._new(Role(role.kind, layer, role.part))
         for layer in range(self.shape.layers * self._is_written_as_llama):
             zeros = partial(torch.zeros, self.shape.width, dtype=DTYPES[self._narrow])
             grown[Role("o", layer, "bias").name()] = Lazy(self._narrow, (self.shape.width,), zeros)
@@ -155,18 +149,26 @@ class Grown:
         if is_input:
             for name, values in layout.circuit.tables.items():
                 table[:, layout.columns[name]] = torch.from_numpy(values * unit)
-            table[:, [layout.columns[ONE], layout.columns[ONE_LOW]]] = unit
+            table[:, [layout.columns[name] for name in layout.constants]] = unit
             for column, size in layout.ballast.items():
                 table[:, column] = size * self._scales.rms
         return table
 
-    def _new(self, role: Role, dtype: str) -> torch.Tensor:
-        weights, used = (
-            torch.zeros(self.shape.dimensions(role), dtype=DTYPES[dtype]),
-            self._new_layers.weights(role),
-        )
-        weights[tuple(map(slice, used.shape))] = torch.from_numpy(used)
-        return weights
+    def _new(self, role: Role) -> dict[str, Lazy]:
+        """Nothing, for attention in a layer that has no heads."""
+        own = self.layer_shapes[role.layer or 0]
+        if not own.heads and role.kind not in MLP_KINDS:
+            return {}
+        is_data = role.layer in self.layout.inserted and role.kind == "down"
+        is_wide = is_data or (self.layout.target.is_gguf and len(role.axes) == 1)
+        dtype, shape = "F32" if is_wide else self._narrow, own.dimensions(role)
+
+        def load() -> torch.Tensor:
+            weights, used = torch.zeros(shape, dtype=DTYPES[dtype]), self.new_layers.weights(role)
+            weights[tuple(map(slice, used.shape))] = torch.from_numpy(used)
+            return weights
+
+        return {role.name(): Lazy(dtype, shape, load)}
 
 
 def _padded(tensor: Lazy, shape: tuple[int, ...]) -> torch.Tensor:

@@ -10,12 +10,14 @@ import numpy as np
 from scipy import sparse
 
 from graftcore.errors import breach, raise_all
-from graftcore.families import Role, Shape
+from graftcore.families import MLP_KINDS, Role, Shape
 from graftcore.interpreter import Floats
 from graftcore.linear import ONE, TRUE, Linear
 from graftcore.opcodes import Neuron, RowNeuron
 from graftld.grow.attention import Rows, pattern_for, rows_for
-from graftld.grow.layout import ONE_LOW, VOICE_CLEARINGS, Layout
+from graftld.grow.bytewise import PILOT, STEP, Steps, brings_only_flags
+from graftld.grow.layout import VOICE_CLEARINGS, Layout
+from graftld.grow.reserved import ONE_LOW
 from graftrt import envelope
 from graftrt.envelope import LARGEST, SILU_IS_RELU, SMALLEST, lane_scale, power_below
 from graftrt.soundness import SWAMPING
@@ -60,8 +62,8 @@ class NewLayers:
     def weights(self, role: Role) -> Floats:
         """As many of its first rows and columns as are used."""
         layout, number = self._layout, role.layer or 0
-        if role.part == "bias":
-            return np.zeros(0)
+        if role.part == "bias" or self.is_blank(role):
+            return np.zeros([0] * len(role.axes))
         if number in layout.inserted:
             weights = self._inserted(role.kind, layout.inserted[number])
         elif role.is_residual_norm:
@@ -77,7 +79,49 @@ class NewLayers:
         is_data = number in layout.inserted and role.kind == "down"
         if not (np.abs(weights).max() <= LARGEST if is_data else envelope.is_inside(weights)):
             self._refuse(f"`{role.name()}` has a weight that a 16-bit type cannot hold")
+        return weights if number in layout.inserted else self._in_steps(role.kind, number, weights)
+
+    def is_blank(self, role: Role) -> bool:
+        """Whether it belongs to half a layer that does nothing."""
+        layout, number = self._layout, role.layer or 0
+        if role.kind in MLP_KINDS:
+            return number not in layout.inserted and number > layout.last
+        return number in layout.inserted or not layout.layers[number].fetches
+
+    def bears_rounding(self, role: Role) -> bool:
+        """Whether an engine may round what this matrix reads to 8 bits."""
+        if (number := role.layer or 0) in self._layout.inserted:
+            return False
+        layer = self._layout.layers[number]
+        if role.kind == "o":
+            is_plain = brings_only_flags(self._layout.circuit, layer.fetches)
+            return layer.attention_steps is not None and is_plain
+        steps = layer.mlp_steps if role.kind in MLP_KINDS else layer.attention_steps
+        return (layer.neuron_steps if role.kind == "down" else steps) is not None
+
+    def _in_steps(self, kind: str, number: int, weights: Floats) -> Floats:
+        """The norm scales each column to its steps, and `up` each neuron. Their readers undo it."""
+        layer = self._layout.layers[number]
+        steps = layer.mlp_steps if kind in MLP_KINDS else layer.attention_steps
+        if steps is not None and Role(kind).is_residual_norm:
+            weights = weights * self._column_scales(steps)
+            weights[self._columns(set(self._layout.constants) - {ONE, ONE_LOW})] = PILOT / SMALLEST
+            for column, size in self._layout.ballast.items():
+                weights[column] = PILOT / size
+        elif steps is not None and kind in ("q", "k", "v", "gate", "up"):
+            scales = self._column_scales(steps)
+            weights = weights / np.where(scales, scales, 1)
+        if layer.neuron_steps and kind in ("up", "down"):
+            scales = STEP / np.array(layer.neuron_steps)
+            weights = weights * scales[:, None] if kind == "up" else weights / scales
         return weights
+
+    def _column_scales(self, steps: Steps) -> Floats:
+        """Zero for those that are not read."""
+        scales = np.zeros(self._shape.width)
+        for name, step in (steps | {ONE: STEP, ONE_LOW: 1}).items():
+            scales[self._layout.columns[name]] = STEP / step
+        return scales
 
     def _norm(self, kind: str, number: int) -> Floats:
         layout, weights = self._layout, np.zeros(self._shape.width)
@@ -87,14 +131,14 @@ class NewLayers:
         is_clearing = number < VOICE_CLEARINGS and kind == "mlp_norm"
         weights[self._columns(layout.circuit.voice)] = self._scales.rms * is_clearing
         if kind == "mlp_norm" and layout.layers[number].tests_sums:
-            weights[min(layout.ballast)] = 1
+            weights[max(layout.ballast)] = 1
         return weights
 
     def _mlp(self, number: int) -> dict[str, sparse.csr_array]:
         if number not in self._mlps:
             layout, neurons = self._layout, self._layout.layers[number].neurons
-            is_last = number == len(layout.layers) - 1
-            constants = Linear(dict.fromkeys([ONE, ONE_LOW], -is_last))
+            is_last = number == layout.last
+            constants = Linear(dict.fromkeys(layout.constants, -is_last))
             neurons += [Neuron(TRUE, TRUE, constants)] * (is_last or not neurons)
             gains = sparse.diags_array([self._sharpness(neuron.gate) for neuron in neurons])
             units = self._units.copy()
@@ -103,8 +147,9 @@ class NewLayers:
             down = sparse.lil_array(self._matrix([n.down for n in neurons]).multiply(units))
             for column, size in layout.ballast.items() if is_last else ():
                 down[len(neurons) - 1, column] = -size * self._scales.rms
-            gate = gains @ self._matrix([n.gate for n in neurons])
-            up = gains.power(-1) @ self._matrix([n.up for n in neurons])
+            is_rounded = layout.layers[number].mlp_steps is not None
+            gate = gains @ self._matrix([n.gate for n in neurons], is_rounded)
+            up = gains.power(-1) @ self._matrix([n.up for n in neurons], is_rounded)
             if layout.layers[number].tests_sums:
                 one = self._one_from_both_ends()
                 gate = sparse.vstack([one * SILU_IS_RELU, gate[1:]], format="csr")
@@ -117,7 +162,7 @@ class NewLayers:
 
         The constants lie before every channel, and the ballast after.
         """
-        column, size = min(self._layout.ballast.items())
+        column, size = max(self._layout.ballast.items())
         weight, row = SWAMPING / power_below(size), np.zeros((1, self._shape.width))
         row[0, [*self._columns([ONE, ONE_LOW]), column]] = weight * size, 1, -weight
         return sparse.csr_array(row)
@@ -134,8 +179,9 @@ class NewLayers:
 
     def _attention(self, kind: str, number: int) -> Floats:
         shape, size, circuit = self._shape, self._shape.head_dim, self._layout.circuit
-        fetches, per_group = self._layout.layers[number].fetches, shape.heads // shape.kv_heads
-        heads = max(len(fetches), 1) * (per_group if kind in "qo" else 1)
+        layer = self._layout.layers[number]
+        fetches, per_group = layer.fetches, layer.per_group
+        heads = len(fetches) * (per_group if kind in "qo" else 1)
         weights = np.zeros((heads, size, shape.width))
         for group, fetch in enumerate(fetches):
             lanes = len(fetch.values)
@@ -168,9 +214,14 @@ class NewLayers:
     def _inserted(self, kind: str, rows: Sequence[RowNeuron]) -> Floats:
         """No attention. A neuron's gate and its `up` are each divided by the host's rms."""
         layout, scales = self._layout, self._scales
+        narrowing = layout.host.width / self._shape.width  # the mean is over more columns
+        size = narrowing / (2.0**12 * scales.host**2)
+        largest = size * max(float(np.abs(row.values).max()) for row in rows)
+        # Where the host's state is large so are the rows, and `up` then takes a share of that.
+        share = 2 * power_below(max(largest / LARGEST, 0.5))
         # Each of the two is a number that 16 bits hold, over the ratio of that rms to this one.
         reading = scales.carried * NORM_GAIN / scales.host
-        gate, up = 2.0**12 / reading, 1 / reading
+        gate, up = 2.0**12 / reading, share / reading
         if kind == "mlp_norm":
             weights = np.zeros(self._shape.width)
             weights[self._columns(layout.circuit.carried)] = NORM_GAIN
@@ -179,16 +230,12 @@ class NewLayers:
             return np.asarray(self._matrix([row.gate * gate for row in rows]).toarray())
         if kind == "up":
             return np.asarray(self._matrix([row.up * up for row in rows]).toarray())
-        if kind == "down":
-            narrowing = layout.host.width / self._shape.width  # the mean is over more columns
-            values = np.stack([row.values for row in rows], axis=1).astype(np.float64)
-            return values * narrowing / (2.0**12 * scales.host**2)
-        return np.zeros([1] * len(Role(kind, 0).axes))
+        return np.stack([row.values for row in rows], axis=1).astype(np.float64) * size / share
 
-    def _matrix(self, forms: Sequence[Linear]) -> sparse.csr_array:
+    def _matrix(self, forms: Sequence[Linear], is_rounded: bool = False) -> sparse.csr_array:
         """Row `i` is `forms[i]`. Channels that share a column add up in it."""
         columns = self._layout.columns
-        split = [_split_bias(form.terms) for form in forms]
+        split = [_split_bias(form.terms, is_rounded) for form in forms]
         starts = np.cumsum([0, *map(len, split)])
         at = [columns[name] for terms in split for name in terms]
         weights = [weight for terms in split for weight in terms.values()]
@@ -202,10 +249,11 @@ class NewLayers:
         raise_all([breach(3, message, "simplify the formula, and report this as a bug")])
 
 
-def _split_bias(terms: dict[str, float]) -> dict[str, float]:
-    """Spread a bias over two constants, so that 8 bits hold each part."""
+def _split_bias(terms: dict[str, float], is_rounded: bool) -> dict[str, float]:
+    """Spread a bias over two constants, so that 8 bits hold each part, or 7 in q8_0."""
     if not (bias := terms.get(ONE)):
         return terms
     grid = 2.0 ** (ceil(log2(abs(bias))) - envelope.BITS)
+    grid = max(2 * grid, 1) if is_rounded else grid
     low = bias - round(bias / grid) * grid
     return terms | {ONE: bias - low, ONE_LOW: low} if low else terms

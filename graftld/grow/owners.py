@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from itertools import groupby
 
-from graftio.formats.link_map import LIBRARY, Column, Heads, LinkMap, Neurons, NewLayer
+from graftio.formats.link_map import LIBRARY, Column, Cost, Heads, LinkMap, Neurons, NewLayer
 from graftld.grow.layout import Layout
+
+FEATURES = {  # by instruction
+    **dict.fromkeys(("pins", "shift"), "seeing tokens"),
+    **dict.fromkeys(("anchor", "flag"), "finding the question"),
+    **dict.fromkeys(("bits", "bind"), "reading values"),
+    "read": "gathering inputs",
+    **dict.fromkeys(("let", "digits"), "arithmetic"),
+    "emit": "speaking",
+    "lookup": "facts",
+}
 
 
 def describe(layout: Layout) -> LinkMap:
     shape, host = layout.shape, layout.host
-    per_group = shape.heads // shape.kv_heads
     layers, owners = list[NewLayer](), dict[str, set[str]]()
     for number, layer in enumerate(layout.layers):
         heads: list[Heads] = [
             {
                 "op": fetch.name,
                 "kv_head": group,
-                "first": group * per_group,
+                "first": group * layer.per_group,
                 "count": len(fetch.heads),
             }
             for group, fetch in enumerate(layer.fetches)
@@ -57,4 +68,38 @@ def describe(layout: Layout) -> LinkMap:
         "ballast": sorted(layout.ballast),
         "layers": layers,
         "channels": channels,
+        "costs": _costs(layout),
     }
+
+
+def _costs(layout: Layout) -> list[Cost]:
+    """A head or a neuron belongs to the feature of what it writes."""
+    circuit, costs = layout.circuit, dict[tuple[str, str], Cost]()
+    live = defaultdict[tuple[str, str], Counter[int]](Counter)
+
+    def cost(owners: Iterable[str], name: str, layer: int) -> Cost:
+        key = ", ".join(sorted(owners)) or LIBRARY, FEATURES[circuit.instructions[name]]
+        empty = Cost(
+            owner=key[0], feature=key[1], layers=[layer, layer], columns=0, heads=0, neurons=0
+        )
+        own = costs.setdefault(key, empty)
+        own["layers"] = [min(own["layers"][0], layer), max(own["layers"][1], layer)]
+        return own
+
+    for number, layer in enumerate(layout.layers):
+        for fetch in layer.fetches:
+            cost((), fetch.writes[0], number)["heads"] += len(fetch.heads)
+        written = Counter((n.owners, next(iter(n.down.terms))) for n in layer.neurons if n.down)
+        for (owners, name), count in written.items():
+            cost(owners, name, number)["neurons"] += count
+    for number, rows in layout.inserted.items():
+        for row in rows:
+            cost([row.owner], row.gate.channels[0], number)["neurons"] += 1
+    for name, life in layout.lives.items():
+        own = cost(life.programs, name, life.cleared // 2)
+        live[own["owner"], own["feature"]].update(
+            range((life.written + 1) // 2, life.cleared // 2 + 1)
+        )
+    for key, counts in live.items():
+        costs[key]["columns"] = max(counts.values(), default=0)
+    return sorted(costs.values(), key=lambda own: (own["owner"], own["layers"]))

@@ -10,17 +10,20 @@ from graftcore.opcodes import At, Circuit, Fetch
 from graftcore.programs import Program
 from graftio.models.host import Host
 from graftld.grow.attention import pattern_for
+from graftld.grow.columns import column_faults
+from graftld.grow.fusing import fused
 from graftld.grow.layout import Layout, lay_out
-from graftld.grow.schedule import schedule_faults, tasks_for
+from graftld.grow.target import CHECKPOINT, Target
 from graftrt.arithmetic.formulas import TooLarge
-from graftrt.assemble import Assembly, assemble
+from graftrt.assemble import Assembly, assemble, without_cycle_collection
 from graftrt.text.turns import MAX_CONTEXT
 
 MIN_CONTEXT = 128
 
 
+@without_cycle_collection()
 def place(
-    host: Host, programs: Sequence[Program], multiple: int = 1, ranked: Sequence[str] = ()
+    host: Host, programs: Sequence[Program], target: Target = CHECKPOINT, ranked: Sequence[str] = ()
 ) -> tuple[Layout, Assembly]:
     shape = host.shape
     context = max(MIN_CONTEXT, min(MAX_CONTEXT, shape.steady_positions))
@@ -43,24 +46,17 @@ def place(
                 fix="link fewer distinct inputs, or use a model with a larger head_dim",
             )
     _require_window(circuit, host)
-    tasks = tasks_for(circuit, shape)
-    layout = lay_out(circuit, tasks, shape, multiple)
-    verifier.require("schedule", schedule_faults(tasks))
+    circuit = fused(circuit)
+    verifier.require("fuse", verifier.circuit_faults(circuit))
+    layout = lay_out(circuit, shape, target)
     raise_all(list(check_columns(layout)))
     return layout, assembly
 
 
 def check_columns(layout: Layout) -> Iterator[Diagnostic]:
-    """Rule 2 as placed: for each program, a channel is cleared before the next one is written."""
-    tenants: dict[tuple[int, str], str] = {}
-    for name, life in sorted(layout.lives.items(), key=lambda item: item[1].written):
-        column = layout.columns[name]
-        for program in life.programs or layout.circuit.running or [""]:
-            old, tenants[column, program] = tenants.get((column, program)), name
-            if old and layout.lives[old].cleared > life.written:
-                message = f"column {column} holds `{old}` when `{name}` is written"
-                yield breach(2, message, "report this as a bug")
-                break
+    """Rule 2 as placed."""
+    faults = column_faults(layout.lives, layout.columns)
+    return (breach(2, fault, "report this as a bug") for fault in faults)
 
 
 def _require_window(circuit: Circuit, host: Host) -> None:

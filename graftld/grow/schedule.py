@@ -1,84 +1,50 @@
-"""Give every opcode a layer.
-
-Time counts half layers: attention of layer `n` runs at `2n`, and its MLP at `2n + 1`.
-"""
+"""Give every task a first layer, so that there are as few layers as can be."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from itertools import count
 
-from graftcore.families import Shape
-from graftcore.opcodes import Bank, Circuit, Fetch
-
-PIECE = 256  # neurons of a bank that stay together
+from graftld.grow.tasks import Task
 
 
-@dataclass(eq=False)
-class Task:
-    """Part of a bank, or as much of a fetch as one key-value head can do."""
+@dataclass(frozen=True)
+class Room:
+    """In one layer."""
 
-    op: Bank | Fetch
-    reads: list[str]
-    writes: list[str]
-    time: int = -1
-    before: list[Task] = field(default_factory=list)
-    after: list[Task] = field(default_factory=list)
-    urgency: int = 0  # half layers from here to the end
-
-    @property
-    def layer(self) -> int:
-        return self.time // 2
-
-    @property
-    def size(self) -> int:
-        return len(self.op.neurons) if isinstance(self.op, Bank) else 1
+    kv_heads: int
+    neurons: int
 
 
-def tasks_for(circuit: Circuit, shape: Shape) -> list[Task]:
-    parts = [part for op in circuit.ops for part in _split(op, shape)]
-    tasks = [Task(part, part.reads, part.writes) for part in parts]
-    writers: dict[str, list[Task]] = {}
-    for task in tasks:
-        task.before = list(dict.fromkeys(w for name in task.reads for w in writers.get(name, [])))
-        for earlier in task.before:
-            earlier.after.append(task)
-        for name in task.writes:
-            writers.setdefault(name, []).append(task)
-    for task in reversed(tasks):
-        steps = (
-            t.urgency + 1 + (isinstance(t.op, Bank) == isinstance(task.op, Bank))
-            for t in task.after
-        )
-        task.urgency = max(steps, default=0)
-    # The window is wide, and can go only once all of it has come.
-    for task in (task for task in tasks if task.op.name == "window"):
-        task.urgency = max(other.urgency for other in tasks)
-    return tasks
-
-
-def schedule(tasks: list[Task], heads: int, room: Counter[int], neurons: int) -> None:
-    """The most urgent tasks first. `room` holds the neurons that each layer keeps for others."""
+def schedule(tasks: list[Task], room: Room) -> None:
+    """The most urgent tasks first. A channel takes a neuron to clear, after its last reader."""
+    urgency = _urgencies(tasks)
     waiting = {task: len(task.before) for task in tasks}
+    readers = Counter(name for task in tasks for name in task.reads)
     ready, busy = [task for task in tasks if not task.before], Counter[int]()
 
-    def fits(task: Task, time: int) -> bool:
-        if isinstance(task.op, Fetch):
-            return time % 2 == 0 and busy[time] < heads
-        return time % 2 == 1 and (not busy[time] or busy[time] + task.size + room[time] <= neurons)
+    def fits(task: Task, time: int, clears: int = 0) -> bool:
+        if not task.is_bank:
+            return time % 2 == 0 and busy[time] < room.kv_heads
+        return time % 2 == 1 and (not busy[time] or busy[time] + task.size + clears <= room.neurons)
 
     for time in count():
         if not ready:
             break
-        candidates, ready = sorted(ready, key=_priority), []
+        # A late bank adds channels, and any other tends to use some up.
+        candidates = sorted(ready, key=lambda task: (task.op.late and task.is_bank, -urgency[task]))
+        ready = []
         for task in candidates:
-            if not fits(task, time):
+            clears = sum(readers[name] == 1 for name in task.reads)
+            if not fits(task, time, clears):
                 ready.append(task)
                 continue
             task.time = time
+            readers.subtract(task.reads)
             busy[time] += task.size
+            busy[time | 1] += clears
             for later in task.after:
                 waiting[later] -= 1
                 ready += [later] * (not waiting[later])
@@ -88,33 +54,24 @@ def schedule(tasks: list[Task], heads: int, room: Counter[int], neurons: int) ->
         if task.op.late:
             busy[task.time] -= task.size
             last = min((later.time - 1 for later in task.after), default=end)
-            task.time = next((t for t in range(last, task.time, -1) if fits(task, t)), task.time)
+            times = (t for t in range(last, task.time, -1) if fits(task, t, len(task.reads)))
+            task.time = next(times, task.time)
             busy[task.time] += task.size
 
 
-def _priority(task: Task) -> tuple[bool, int]:
-    """A late bank adds channels, and any other tends to use some up."""
-    return task.op.late and isinstance(task.op, Bank), -task.urgency
+def _urgencies(tasks: list[Task]) -> dict[Task, int]:
+    """Half layers from each task to the end."""
+    urgency: dict[Task, int] = {}
+    for task in reversed(tasks):
+        urgency[task] = max((urgency[t] + task.gap_to(t) for t in task.after), default=0)
+    # The window is wide, and can go only once all of it has come.
+    most = max(urgency.values())
+    return urgency | {task: most for task in tasks if task.op.name == "window"}
 
 
 def schedule_faults(tasks: list[Task]) -> Iterator[str]:
     for task in tasks:
-        if task.time % 2 != isinstance(task.op, Bank):
+        if task.time % 2 != task.is_bank:
             yield f"`{task.op.name}` is in the wrong half of layer {task.layer}"
         for earlier in (other for other in task.before if not 0 <= other.time < task.time):
             yield f"`{task.op.name}` does not run after `{earlier.op.name}`, which it reads"
-
-
-def _split(op: Bank | Fetch, shape: Shape) -> Iterator[Bank | Fetch]:
-    if isinstance(op, Bank):
-        for first in range(0, len(op.neurons), PIECE):
-            yield replace(op, neurons=op.neurons[first : first + PIECE])
-        return
-    per_group = shape.heads // shape.kv_heads
-    for first in range(0, len(op.heads), per_group):
-        heads = op.heads[first : first + per_group]
-        used = [i for i, value in enumerate(op.values) if value and any(h.writes[i] for h in heads)]
-        for start in range(0, len(used), shape.head_dim):
-            lanes = used[start : start + shape.head_dim]
-            kept = [replace(head, writes=tuple(head.writes[i] for i in lanes)) for head in heads]
-            yield replace(op, values=tuple(op.values[i] for i in lanes), heads=kept)

@@ -21,12 +21,18 @@ from graftio.file_names import (
 from graftio.files import file_digest, pretty_json
 from graftio.formats.link_record import read_record
 from graftio.models.checkpoint import Checkpoint
-from graftio.models.tensors import write_tensors
+from graftio.models.tensors import DTYPES, write_tensors
 from graftio.outputs import atomic_folder
-from graftld.plan import Plan
+from graftld.plan import Plan, Written
 
 
-def write_folder(plan: Plan, output: Path) -> None:
+def write_folder(plan: Plan, output: Path) -> Written:
+    _write(plan, output)
+    sizes = (t.size * DTYPES[t.dtype].itemsize for t in plan.host.tensors.values())
+    return Written((output / WEIGHTS).stat().st_size, sum(sizes))
+
+
+def _write(plan: Plan, output: Path) -> None:
     host = plan.host
     with atomic_folder(output, partial(_holds_only_a_link, base=host.checkpoint)) as folder:
         write_tensors(folder / WEIGHTS, plan.tensors)

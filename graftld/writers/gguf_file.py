@@ -1,139 +1,82 @@
-"""Write a plan as a GGUF file for llama.cpp, quantising the host and sparing the graft."""
+"""Write a plan as a GGUF file for llama.cpp, rounding the host and keeping the graft exact."""
 
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterator, Mapping
-from functools import partial
-from math import isclose, log, prod
+from collections.abc import Mapping
+from math import isclose, log
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
-import torch
-from gguf import GGMLQuantizationType as Type
 
 from graftcore import __version__
 from graftcore.errors import GraftError
-from graftcore.families import Role, Shape
+from graftcore.families import Shape
 from graftcore.hashing import canonical_json
 from graftio import kinds
 from graftio.cli import progress
 from graftio.formats.gguf_record import DELTAS_KEY
-from graftio.formats.link_record import RECORD_KEY
-from graftio.models.tensors import DTYPES, Lazy, raw
+from graftio.formats.link_record import RECORD_KEY, GgufOptions
+from graftio.models.host import Host
 from graftio.outputs import atomic_file
-from graftld.grow.layout import BLOCK
-from graftld.plan import Plan
+from graftld.grow.target import BLOCK, Target
+from graftld.plan import Plan, Written
+from graftld.writers.gguf_tensors import entries_of, lists_frequencies
+from graftld.writers.gguf_types import QUANTS, Mix
 from graftld.writers.gguf_vocabulary import add_settings, add_vocabulary
 
-QUANTS = {"q8_0": Type.Q8_0, "q5_0": Type.Q5_0, "q4_1": Type.Q4_1, "q4_0": Type.Q4_0}
-# llama-quantize would spoil the new layers. It stops at a matrix that is quantised in another type.
-_SEALS = {"q": Type.Q8_0, "k": Type.Q4_0}
-_ROWS_AT_ONCE = 1024
 
-Entry = tuple[str, Lazy, Type]
+def target_for(host: Host, options: GgufOptions) -> Target:
+    shape, quant = host.shape, options["quant"]
+    if quant and shape.width % BLOCK:
+        message = f"{host.name} is {shape.width} wide, and {quant} needs a multiple of {BLOCK}"
+        raise GraftError(message)
+    has_one_table = shape.tied and not (quant and options["wide"])
+    can_fuse = has_one_table and not host.config.get("attention_bias")
+    is_thin = not options["uniform"] and (can_fuse or not shape.family.gguf_fused)
+    block = gguf.GGML_QUANT_SIZES[QUANTS[quant]][0] if quant else 0
+    return Target(True, is_thin, block, bool(quant) and not options["wide"])
 
 
-def write_gguf(plan: Plan, output: Path, quant: str | None, uniform: bool) -> None:
-    """Unless `uniform`, new layers keep only the heads and neurons that they use."""
-    shape = plan.grown.shape if plan.grown else plan.host.shape
-    layers = [shape] * shape.layers
-    architecture = shape.family.gguf
-    if plan.grown and shape.family.gguf_uneven and not uniform:
-        layers, architecture = plan.grown.layer_shapes(), shape.family.gguf_uneven
-    entries = list(_entries(plan, shape, layers, quant))
+def write_gguf(plan: Plan, output: Path, options: GgufOptions) -> Written:
+    shape, quant, entries = plan.shape, options["quant"], entries_of(plan, options)
+    layers, architecture = [shape] * shape.layers, shape.family.gguf
+    if plan.grown and plan.target.is_thin:
+        layers, architecture = plan.grown.layer_shapes, shape.family.gguf_uneven
+    record = canonical_json({**plan.record, "gguf": options}) if plan.record else ""
+    deltas = [base64.b64encode(delta.to_bytes()).decode() for delta in plan.deltas]
     with atomic_file(output, kinds.GGUF) as scratch:
         writer = gguf.GGUFWriter(scratch, architecture)
         try:
             _add_shape(writer, shape, layers, plan.host.name)
             add_vocabulary(writer, plan.host.checkpoint)
             add_settings(writer, plan.host.checkpoint)
-            kind = quant or entries[0][2].name
+            kind = quant or entries[0].stored.name
             writer.add_file_type(
                 gguf.LlamaFileType["ALL_F32" if kind == "F32" else f"MOSTLY_{kind.upper()}"]
             )
             writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
             writer.add_string("graft.linker", __version__)  # marks a base's file as ours, too
-            if plan.record:
-                options = {"quant": quant, "uniform": uniform}
-                writer.add_string(RECORD_KEY, canonical_json({**plan.record, "gguf": options}))
-                writer.add_array(
-                    DELTAS_KEY, [base64.b64encode(d.to_bytes()).decode() for d in plan.deltas]
+            if record:
+                writer.add_string(RECORD_KEY, record)
+                writer.add_array(DELTAS_KEY, deltas)
+            for own in entries:
+                writer.add_tensor_info(
+                    own.name, own.byte_shape, np.dtype(np.uint8), own.size, own.stored
                 )
-            for name, tensor, stored in entries:
-                in_bytes = gguf.quant_shape_to_byte_shape(tensor.shape, stored)
-                writer.add_tensor_info(name, in_bytes, np.dtype(np.uint8), prod(in_bytes), stored)
             writer.write_header_to_file()
             writer.write_kv_data_to_file()
             writer.write_ti_data_to_file()
-            for _, tensor, stored in progress(entries, "writing"):
-                writer.write_tensor_data(_encoded(tensor.load(), stored))
+            for entry in progress(entries, "writing"):
+                writer.write_tensor_data(entry.encoded())
         finally:
             writer.close()
-
-
-def _entries(plan: Plan, shape: Shape, layers: list[Shape], quant: str | None) -> Iterator[Entry]:
-    host, grown = plan.host, plan.grown
-    hosts = list(grown.host_layers if grown else range(shape.layers))
-    edited = {Role(sites[0].kind, hosts[sites[0].layer]) for sites in plan.edited.values()}
-    if quant and host.shape.width % BLOCK:
-        raise GraftError(
-            f"{host.name} is {host.shape.width} wide, and {quant} needs a multiple of {BLOCK}"
-        )
-
-    def quantised(tensor: Lazy, wanted: Type) -> Type:
-        return wanted if quant and tensor.shape[-1] % BLOCK == 0 else Type[tensor.dtype]
-
-    # The embedding is only looked up, so keeping it wide costs no time. The head gets its own copy.
-    embedding = plan.tensors[Role("embedding").name()]
-    yield Role("embedding").name("gguf"), embedding, Type[embedding.dtype]
-    head = host.tensors[Role("embedding" if shape.tied else "head").name()]
-    norm = host.tensors[Role("final_norm").name()]
-    if grown:
-        head, norm = grown.output_tensors(head, norm)
-    yield Role("head").name("gguf"), head, quantised(head, Type.Q8_0)
-    yield Role("final_norm").name("gguf"), norm, Type.F32
-    if _lists_frequencies(shape):
-        plain = [
-            shape.rope["rope_theta"] ** (-2 * i / shape.head_dim)
-            for i in range(shape.head_dim // 2)
-        ]
-        factors = torch.tensor(plain) / torch.tensor(shape.frequencies)
-        yield "rope_freqs.weight", Lazy("F32", (len(plain),), lambda: factors), Type.F32
-
-    new_layers = grown.layout.layers if grown else []
-    sealed = next((number for number, layer in enumerate(new_layers) if not layer.fetches), None)
-    roles = [
-        (role, t)
-        for name, t in plan.tensors.items()
-        if (role := Role.of(name)) and role.layer is not None
-    ]
-    for role, tensor in sorted(roles, key=lambda item: (item[0].layer, item[0].kind, item[0].part)):
-        tensor = tensor.corner(layers[role.layer or 0].dimensions(role))
-        if role.kind in ("q", "k") and shape.family.gguf_interleaves:
-            tensor = Lazy(tensor.dtype, tensor.shape, partial(_interleaved, tensor, shape.head_dim))
-        is_hosts_matrix = len(tensor.shape) == 2 and role.layer in hosts and role not in edited
-        stored = quantised(tensor, QUANTS[quant or "q8_0"]) if is_hosts_matrix else Type.F32
-        # Engines add up products of F16 weights in half precision, and those of BF16 in full.
-        is_new_matrix = len(tensor.shape) == 2 and role.layer not in hosts
-        if is_new_matrix and tensor.dtype != "F32":
-            stored = _SEALS.get(role.kind, Type.BF16) if role.layer == sealed else Type.BF16
-        yield role.name("gguf"), tensor, stored
-
-
-def _interleaved(tensor: Lazy, head_dim: int) -> torch.Tensor:
-    """transformers pairs dimension i with i + head_dim/2; llama.cpp pairs 2i with 2i + 1."""
-    rows = tensor.load()
-    return rows.reshape(-1, 2, head_dim // 2, *rows.shape[1:]).swapaxes(1, 2).reshape(rows.shape)
-
-
-def _encoded(tensor: torch.Tensor, stored: Type) -> Any:
-    if stored.name in DTYPES:
-        return np.frombuffer(raw(tensor.to(DTYPES[stored.name])), dtype=np.uint8)
-    parts = tensor.split(_ROWS_AT_ONCE)
-    return np.concatenate([gguf.quantize(part.float().numpy(), stored) for part in parts])
+    size, base = output.stat().st_size, Plan(plan.host, [], [], None, None, plan.target)
+    settings = size - sum(entry.size for entry in entries) - sum(map(len, (record, *deltas)))
+    base_size = settings + sum(entry.size for entry in entries_of(base, options))
+    return Written(size, base_size, Mix(plan.host.shape, quant).notes())
 
 
 def _add_shape(writer: gguf.GGUFWriter, shape: Shape, layers: list[Shape], name: str) -> None:
@@ -157,7 +100,7 @@ def _add_shape(writer: gguf.GGUFWriter, shape: Shape, layers: list[Shape], name:
 
 
 def _add_scaling(writer: gguf.GGUFWriter, shape: Shape, name: str) -> None:
-    rope, kind, is_listed = shape.rope, shape.rope["rope_type"], _lists_frequencies(shape)
+    rope, kind, is_listed = shape.rope, shape.rope["rope_type"], lists_frequencies(shape)
     is_known = shape.family.gguf == "llama" if is_listed else kind in ("default", "linear", "yarn")
     if not is_known:
         own = " and its own `beta_fast`, `beta_slow` or `truncate`" * (kind == "yarn")
@@ -177,13 +120,6 @@ def _add_scaling(writer: gguf.GGUFWriter, shape: Shape, name: str) -> None:
             gain /= _yarn_gain({}, factor)  # llama.cpp applies the usual one by itself
         if not isclose(gain, 1):
             writer.add_rope_scaling_attn_factors(gain)
-
-
-def _lists_frequencies(shape: Shape) -> bool:
-    """For these families llama.cpp ignores a file's betas, but can take a factor for each plane."""
-    rope = shape.rope
-    ramp = rope.get("beta_fast") or 32, rope.get("beta_slow") or 1, rope.get("truncate", True)
-    return rope["rope_type"] == "llama3" or (rope["rope_type"] == "yarn" and ramp != (32, 1, True))
 
 
 def _yarn_gain(rope: Mapping[str, Any], factor: float) -> float:

@@ -8,7 +8,7 @@ from itertools import combinations, product
 
 from graftcore.channels import ChannelType
 from graftcore.linear import ZERO, Linear, total
-from graftcore.opcodes import Bank, Fetch
+from graftcore.opcodes import Fetch
 from graftrt.grammar.heads import Look, decoded, in_layers
 from graftrt.grammar.syntax import (
     Formula,
@@ -69,14 +69,9 @@ class Marks:
         """Layers wait for the `urgent` channels, and may overlap with the making of others."""
         names = (name for form in urgent for name in form.channels)
         layers = list(in_layers(self._steps, names, lambda delay: self.words.where(True, delay)))
-        wiring, ops = self._wiring, list[Bank | Fetch](decoded(self.words.tests, layers))
+        self._wiring.ops += decoded(self.words.tests, layers)
         for fetches, banks in layers:
-            ops += [*fetches, *banks]
-        wiring.ops += ops
-        fetches = [op for op in ops if isinstance(op, Fetch)]
-        steering = total(form for op in fetches for form in (*op.tags, op.keys[0][0]))
-        inner = {name for op in ops for name in op.writes} & {n for op in ops for n in op.reads}
-        wiring.rough |= {n for n in inner - {*steering.channels} if wiring.types[n].largest <= 2}
+            self._wiring.ops += [*fetches, *banks]
 
     def _made(self, key: str, delay: int, make: Callable[[], Linear]) -> Linear:
         if (key, delay) not in self._marks:

@@ -1,33 +1,37 @@
 """What each example adds to SmolLM2-135M. A figure that changes here must be a decision."""
 
+from itertools import product
+
 import pytest
 from tiny import EXAMPLES
 
+from graftcore.families import Role
 from graftfront.loader import Loader
 from graftio.models.host import Host
+from graftld.grow.grown import Grown
 from graftld.grow.place import place
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 NEW_LAYERS_AND_COLUMNS = {
-    "bmi": (45, 360),
-    "egfr": (54, 369),
-    "faq": (12, 162),
-    "fib4": (47, 378),
-    "hello": (4, 81),
-    "gas": (11, 72),
-    "identity": (12, 189),
-    "loan": (63, 360),
-    "meld": (55, 396),
-    "mortality": (55, 486),
-    "phenoage": (44, 486),
-    "temperature": (32, 360),
-    "values/curb65": (38, 378),
-    "values/delivery": (36, 396),
-    "values/isbn": (27, 225),
-    "values/prices": (37, 405),
-    "values/returns": (49, 333),
-    "values/wells": (32, 369),
+    "bmi": (44, 288),
+    "egfr": (54, 288),
+    "faq": (12, 144),
+    "fib4": (49, 288),
+    "hello": (4, 72),
+    "gas": (10, 72),
+    "identity": (12, 144),
+    "loan": (61, 288),
+    "meld": (56, 288),
+    "mortality": (54, 360),
+    "phenoage": (43, 360),
+    "temperature": (31, 288),
+    "values/curb65": (40, 288),
+    "values/delivery": (36, 288),
+    "values/isbn": (26, 216),
+    "values/prices": (38, 288),
+    "values/returns": (53, 216),
+    "values/wells": (32, 288),
 }
 
 
@@ -41,6 +45,9 @@ def test_an_example_keeps_its_size(smollm2, name):
     layout, _ = place(smollm2, [Loader().read(EXAMPLES / f"{name}.graft").program])
     size = len(layout.layers), layout.shape.width - layout.host.width
     assert size == NEW_LAYERS_AND_COLUMNS[name]
+    weights = Grown(smollm2, layout).new_layers.weights  # it refuses one that 16 bits cannot hold
+    for layer, kind in product(range(len(layout.layers)), ("gate", "up", "down")):
+        assert weights(Role(kind, layer)).any()
 
 
 def test_every_example_that_adds_layers_is_listed():

@@ -1,12 +1,11 @@
 """The scheduler gives each opcode a layer."""
 
-from collections import Counter
-
 import pytest
 
 from graftcore.channels import FLAG
 from graftcore.opcodes import Circuit
-from graftld.grow.schedule import schedule, schedule_faults, tasks_for
+from graftld.grow.schedule import Room, schedule, schedule_faults
+from graftld.grow.tasks import tasks_for
 
 
 def layers_of(banks, room, host):
@@ -18,7 +17,7 @@ def layers_of(banks, room, host):
         for step in range(neurons):
             bank.kink(channels[source] - step, channels[name])
     tasks = tasks_for(circuit, host.shape)
-    schedule(tasks, heads=1, room=Counter(), neurons=room)
+    schedule(tasks, Room(kv_heads=1, neurons=room))
     assert not list(schedule_faults(tasks))
     return [(task.op.name, task.layer) for task in tasks]
 

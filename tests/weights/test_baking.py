@@ -67,6 +67,21 @@ def kl_from_overlay(base, overlay, linked, messages):
         return max_kl(plain, linked, messages)
 
 
+def test_rows_too_large_for_16_bits_are_baked_all_the_same(host, facts):
+    """Those of SmolLM2-360M are, since its state is large."""
+    table, sizes = facts.program.table, []
+    for factor in (1, 2**24):
+        large = replace(facts.program, table=replace(table, rows=table.rows * factor))
+        plan = link([replace(facts, program=large)], host, None)
+        (layer,) = plan.grown.layout.inserted
+        up, down = (
+            plan.tensors[f"model.layers.{layer}.mlp.{kind}_proj.weight"].load().abs().max().item()
+            for kind in ("up", "down")
+        )
+        sizes.append(up * down)
+    assert down < 65504 and sizes[1] == sizes[0] * 2**24
+
+
 PIECES = [*SUBJECTS, "Ada", " ", ". ", "s", "7", "\n", FILLER, "<|im_start|>user\n"]
 
 

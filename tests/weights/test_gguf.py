@@ -2,6 +2,7 @@
 
 import subprocess
 
+import gguf
 import pytest
 import torch
 from helpers import (
@@ -13,20 +14,26 @@ from helpers import (
     QUESTION,
     QUICK,
     Stock,
+    cache,
     chat,
     example,
     needs_llamacpp,
+    run,
 )
-from tiny import INST, save_model
+from tiny import EXAMPLES, INST, save_model
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
+from graftc.api import compile_file
 from graftcert.api import certify, verify
 from graftcert.engines.llamacpp import LlamaCppEngine
+from graftcert.proof.weights import Key, open_weights
 from graftcert.proving import prove
+from graftcert.scoring.prompts import cases_for
 from graftcore.errors import GraftError
 from graftio.models.host import Host
 from graftld.api import link
+from graftrt.simulator import Simulator
 
 pytestmark = needs_llamacpp
 CHATS = [
@@ -50,13 +57,90 @@ def answers(path, chats=CHATS, tokens=70):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"quant": "q8_0"}, {"quant": "Q4_0"}, {"quant": "q4_1", "uniform": True}],
+    [{}, {"quant": "Q4_0", "wide": True}, {"quant": "q4_k_m"}, {"quant": "q4_1", "uniform": True}],
     ids=str,
 )
 @pytest.mark.slow
 def test_grafts_survive_every_type(host, hello, fib4, tmp_path, options):
     link([hello, fib4], host, tmp_path / "m.gguf", **options)
     assert answers(tmp_path / "m.gguf") == ANSWERS
+
+
+def types_in(path):
+    return {tensor.name: tensor.tensor_type.name for tensor in gguf.GGUFReader(path).tensors}
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3"])
+def test_a_file_holds_no_more_than_it_uses(tmp_path, family):
+    host = Host.find(save_model(tmp_path / "base", family, "qwen"))
+    plan = link([example("hello", host)], host, path := tmp_path / "m.gguf", quant="q8_0")
+    link([], host, base := tmp_path / "base.gguf", quant="q8_0")
+    types, tensors = types_in(path), open_weights(path).tensors
+    assert types["token_embd.weight"] == "Q8_0" and "output.weight" not in types
+    new = range(plan.record["host_layers"][0])
+    heads = [tensors[Key("q", n)].shape[0] // 64 if Key("q", n) in tensors else 0 for n in new]
+    assert min(heads) == (family == "qwen3") and max(heads) > host.shape.heads
+    assert "Q8_0" in {types[f"blk.{n}.ffn_gate.weight"] for n in new}
+    assert plan.written.size == path.stat().st_size
+    assert plan.written.base_size == pytest.approx(base.stat().st_size, rel=0.02)
+    assert prove(path).proof.problem is None
+    assert answers(path, [chat(QUESTION)], 30)[0].endswith(GREETING)
+
+
+@pytest.mark.slow
+def test_k_quants_are_real_ones_and_a_matrix_that_cannot_have_one_is_named(tmp_path):
+    """The width of 64 is padded to 256, in the base's file too."""
+    base = save_model(tmp_path / "base", intermediate_size=96, num_hidden_layers=3)
+    example("hello", Host.find(base)).write(tmp_path / "hello.gdelta")
+    line = "hello.gdelta", "-m", base, "-o", "m.gguf", "--quant", "q4_k_m"
+    result = run("graftld", *line, cwd=tmp_path)
+    assert "ffn_down matrices have rows of 96" in result.stderr and "q5_0 or q8_0" in result.stderr
+    assert f"{(tmp_path / 'm.gguf').stat().st_size / 1e6:.1f} MB" in result.stdout
+    *_, last = (kind for name, kind in types_in(tmp_path / "m.gguf").items() if "attn_v" in name)
+    assert last == "Q6_K" and "Q4_K" in types_in(tmp_path / "m.gguf").values()
+    certificate = certify(tmp_path / "m.gguf", QUICK, base=base)
+    assert certificate["conformance"]["level"] == "G3" and certificate["side_effects"]["pass"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("quant", ["q4_k_m", "q4_k_s", "q5_k_m", "q6_k"])
+def test_k_quants_have_llama_cpps_mix_and_no_more_error(tmp_path, quant):
+    base = save_model(
+        tmp_path / "base", hidden_size=256, intermediate_size=256, num_hidden_layers=8
+    )
+    plain, ours, theirs = (tmp_path / f"{name}.gguf" for name in ("plain", "ours", "theirs"))
+    link([], base, plain)
+    link([], base, ours, quant=quant)
+    subprocess.run([QUANTIZE, plain, theirs, quant], capture_output=True, check=True)
+    exact = open_weights(plain).tensors
+
+    def errors(path):
+        found = {key: t for key, t in open_weights(path).tensors.items() if key.layer is not None}
+        squares = (
+            ((t.floats(t.raw()) - exact[key].floats(exact[key].raw())) ** 2).sum()
+            for key, t in found.items()
+        )
+        return {key: t.type for key, t in found.items()}, sum(squares)
+
+    (our_types, our_error), (their_types, their_error) = errors(ours), errors(theirs)
+    assert our_types == their_types and our_error < 1.05 * their_error
+
+
+@pytest.mark.slow
+def test_rounding_to_8_bits_changes_no_answer(quantisable, tmp_path):
+    """Conflicts make attention blend digits, and their columns are then used again."""
+    host = Host.find(quantisable)
+    deltas = [compile_file(EXAMPLES / f"{name}.graft", host) for name in ("bmi", "fib4")]
+    plan = link(deltas, host, tmp_path / "m.gguf", quant="q8_0")
+    texts = [c.chat[-1]["content"] for d in deltas for c in cases_for(d.program, 8, 5)]
+    texts += [f"BMI weight {n} kg, weight 9{n}.87 kg, height 1.{n}9 m" for n in (17, 38)]
+    simulator = Simulator(
+        [d.program for d in deltas], host.checkpoint.vocabulary, assembly=plan.assembly
+    )
+    wanted = {text: said for text in texts if (said := simulator.ask(text).answer)}
+    with LlamaCppEngine(tmp_path / "m.gguf", slots=6, options=cache("q8_0")) as engine:
+        assert engine.answer([*map(chat, wanted)], 70) == [*wanted.values()]
+    assert len(wanted) > 12
 
 
 SCALED = {"rope_theta": 5e5, "factor": 4.0, "original_max_position_embeddings": 512}

@@ -27,6 +27,8 @@ from graftio.formats.delta import parse_delta
 from graftio.models.tensors import weights_digest
 from graftld.api import link
 from graftld.grow.place import check_columns
+from graftld.grow.schedule import Room, schedule
+from graftld.grow.tasks import tasks_for
 
 SUM = """version: 1.0.0
 inputs: {x: {range: [1, 50]}, y: {range: [1, 50]}}
@@ -200,11 +202,13 @@ def test_programs_run_side_by_side_and_curves_are_shared(host):
         return compiled(source(body, f"p{n}", keywords(f"p{n}")), host)
 
     def size(deltas):
-        layers = link(deltas, host, None).grown.layout.layers
-        banks = [bank for layer in layers for bank in layer.banks if bank.name.startswith("table")]
+        """As first scheduled: the linker may then add layers to save columns."""
+        tasks = tasks_for(link(deltas, host, None).grown.layout.circuit, host.shape)
+        schedule(tasks, Room(host.shape.kv_heads, 1500))
         # Settling which program answers takes more heads for more programs, and ends here.
-        verdict = [n for n, x in enumerate(layers) for bank in x.banks if bank.name == "verdict"]
-        return len(layers) - sum(verdict[:1]), sum(len(b.neurons) for b in banks)
+        verdict = max(task.layer for task in tasks if task.op.name == "verdict")
+        depth = max(task.layer for task in tasks) - verdict
+        return depth, sum(task.size for task in tasks if task.op.name.startswith("table"))
 
     deltas = [formula(n) for n in range(6)]
     (depth_of_one, one), (depth_of_six, six) = size(deltas[:1]), size(deltas)
@@ -239,11 +243,15 @@ def test_programs_keep_their_own_labels_and_units(host, tmp_path):
 
 
 def test_the_map_names_owners(host, hello, fib4):
-    text = link_map.render(link([hello, fib4], host, None).record["map"])
-    rows = [line.split() for line in text.splitlines()]
+    found = link([hello, fib4], host, None).record["map"]
+    rows = [line.split() for line in link_map.render(found).splitlines()]
     assert any(row[:1] + row[2:] == ["neurons", "recite", "hello"] for row in rows)
     assert any(row[:1] + row[2:] == ["neurons", "table", "fib4"] for row in rows)
-    assert any(row[2:] == ["register:0", "fib4"] for row in rows)
+    assert any(row[-1:] == ["fib4"] and row[2].startswith("register:") for row in rows)
+    costs = {(own["owner"], own["feature"]): own for own in found["costs"]}
+    assert costs["fib4", "arithmetic"]["columns"] > 50 and costs["hello", "speaking"]["neurons"]
+    runs = [run for layer in found["layers"] for run in layer["neurons"] if run["op"] != "unused"]
+    assert sum(own["neurons"] for own in costs.values()) == sum(run["count"] for run in runs)
 
 
 def test_a_delta_for_another_model_is_refused(hello, tmp_path):

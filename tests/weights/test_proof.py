@@ -132,6 +132,30 @@ def test_a_changed_block_or_setting_of_a_gguf_fails(host, hello, base, tmp_path)
     assert "rope.freq_base is 7" in prove(path, base).proof.problem
 
 
+@pytest.mark.parametrize(
+    ("family", "name", "reason"),
+    [
+        ("llama", "token_embd", "the base has"),
+        ("llama", "blk.1.ffn_down", "it would write to the host"),
+        ("qwen3", "blk.0.attn_qkv", "it would read the host"),
+    ],
+)
+def test_a_changed_byte_of_a_thin_file_fails(tmp_path, family, name, reason):
+    host = Host.find(save_model(tmp_path / "base", family))
+    link([example("hello", host)], host, path := tmp_path / "m.gguf", quant="q4_k_m")
+    tensors = gguf.GGUFReader(path, "r+").tensors
+    next(t for t in tensors if t.name == f"{name}.weight").data[5, :4] = 0, 60, 1, 2
+    assert reason in prove(path).proof.problem
+
+
+def test_heads_cannot_be_hidden_from_the_proof(base, host, hello, tmp_path):
+    """A layer that the settings call headless is run without its attention."""
+    link([hello], host, path := tmp_path / "m.gguf")
+    counts = gguf.GGUFReader(path, "r+").fields["deci.attention.head_count"]
+    counts.parts[counts.data[-1]][0] = 0
+    assert "head_count is" in prove(path, base).proof.problem
+
+
 @pytest.mark.slow
 def test_the_command_needs_no_copy_of_the_base(hello_model, base, tmp_path):
     shutil.copytree(hello_model, tmp_path / "m")
