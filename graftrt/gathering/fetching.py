@@ -72,7 +72,8 @@ class Slots:
             bank.when([1 - present], slot.unread)
             bank.any(too_long, slot.too_long + slot.faults[OUT_OF_RANGE])
             # A default must not stand in for a value that is named but could not be read.
-            bank.any(mention - 32 * present, slot.faults[MISSING])
+            bank.when([1 - present], slot.faults[MISSING])
+            bank.when([1 - present, 1 - mention], -slot.faults[MISSING])
             wiring.gates(f"note conflict {slot.index}").any(conflict, slot.faults[AMBIGUOUS])
             bank = wiring.gates(f"mark input {slot.index}")
             for program, item in slot.users.items():

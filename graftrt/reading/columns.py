@@ -30,6 +30,12 @@ class Columns:
         heads = [Head(tuple(own), ((TRUE, n * _STRETCH),)) for n, own in enumerate(seen, 1)]
         span = At(_STRETCH * (_STRETCHES - 1))
         wiring.ops.append(Fetch("bars", span, ((TRUE, 0),), (bars, goes_on), heads))
+        # A veto would multiply the noise of attention.
+        bank = wiring.gates("settle rows")
+        for own in seen:
+            (is_long,) = wiring.like(f"settled {own[1].channels[0]}", own[1:])
+            bank.when(own[1:], is_long)
+            own[1] = is_long
         column, bank = wiring.channel("column", ChannelType(0, 64)), wiring.gates("count bars")
         ends = ZERO
         for count, is_long in ([bars, goes_on], *seen):

@@ -110,6 +110,7 @@ def test_a_long_phrase_is_relayed_at_full_strength(host):
     assert state["relay asked:0"][-1] == pytest.approx(1, abs=1e-9)
 
 
+@pytest.mark.slow
 def test_a_norm_that_is_a_few_ulp_off(base, host, fib4, tmp_path):
     link([fib4], host, tmp_path / "m")
     linked, noise = Stock(tmp_path / "m", dtype="float32"), torch.Generator().manual_seed(0)

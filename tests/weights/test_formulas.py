@@ -124,6 +124,7 @@ def test_inputs_need_not_be_numbers_nor_be_said(host, tmp_path):
     assert answers == ["Noted.", "No result. Ambiguous: size."]
 
 
+@pytest.mark.slow
 def test_a_function_that_is_written_in_the_language(host, tmp_path):
     body = "inputs: {x: {range: [-50, 50]}}\nlet: {y: tanh(x)}\nsay: '{y:.3f}'"
     link([compiled(source(body), host)], host, tmp_path / "m")

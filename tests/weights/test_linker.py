@@ -180,6 +180,7 @@ def test_an_imported_value_is_the_exporters(host, tmp_path):
     assert Stock(tmp_path / "m").ask("sum x 2, y 5", "twice x 2, y 5") == ["7.08", "14.2"]
 
 
+@pytest.mark.slow
 def test_imports_are_checked_against_the_other_delta(host):
     refit, new = doubling(host, "REFIT"), doubling(host, "NEW")
     coarser, changed = (
@@ -225,6 +226,7 @@ def test_a_delta_whose_types_are_forged_is_refused(fib4):
         parse_delta(forged.to_bytes(), "x.gdelta")
 
 
+@pytest.mark.slow
 def test_programs_keep_their_own_labels_and_units(host, tmp_path):
     def doubler(name, entry):
         return compiled(

@@ -9,6 +9,7 @@ from imitation import ATTENTION_ERROR, Engine, Imitation
 from tiny import source_path
 
 from graftcore.interpreter import Interpreter
+from graftcore.opcodes import Bank, Fetch
 from graftfront.loader import Loader
 from graftld.api import link
 from graftld.grow.place import place
@@ -215,3 +216,18 @@ def test_off_scope_the_host_answers(worldly, model, folder):
     plain, linked = (Stock(f, dtype=torch.float32) for f in (worldly.checkpoint.folder, folder))
     assert max(max_kl(plain, linked, prompt) for prompt in OFF_SCOPE) < 1e-8
     assert max_kl(plain, linked, chat(FIB4, "FIB-4 = 4.85", "And is that high?"), last=12) < 1e-8
+
+
+def test_no_flat_step_multiplies_the_noise_of_attention(layout):
+    """A veto of 32 on a fetched flag would move the step by the whole of its flat part."""
+    ops = layout.circuit.ops
+    fetched = {name for op in ops if isinstance(op, Fetch) for name in op.writes}
+    steps = [
+        (op.name, abs(neuron.gate.terms[name]))
+        for op in ops
+        if isinstance(op, Bank) and not op.analog
+        for neuron in op.neurons
+        if neuron.gate.constant % 0.5
+        for name in fetched.intersection(neuron.gate.terms)
+    ]
+    assert steps and {name for name, weight in steps if weight > 4} == set()
