@@ -78,13 +78,13 @@ class Fitting:
         return best
 
     def _within(self, narrowing: Narrowing, budget: int, layers: int) -> Fit | None:
-        for _ in range(_MAX_CORRECTIONS):
+        for attempt in range(_MAX_CORRECTIONS):
             if not narrowing.fit(budget, layers):
                 break
             if (fit := self._as_it_stands("narrow")).columns.count <= budget:
                 return fit
             for layer, more in Counter(fit.columns.opened[budget:]).items():
-                narrowing.correct(layer, budget + more)
+                narrowing.correct(layer, budget + more + 4 * attempt)  # ever bolder
         return None
 
     def _as_it_stands(self, after: str) -> Fit:
