@@ -23,6 +23,7 @@ from bench import (
     proofs,
     reading,
     scale,
+    shipping,
     understanding,
 )
 from bench.rival import contest
@@ -30,11 +31,14 @@ from bench.values import measures as values
 from bench.workshop import EXAMPLES, Workshop
 from graftio.files import pretty_json
 
+LARGER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
 
 def main() -> None:
     benchmarks: dict[str, Callable[[], dict[str, Any]]] = {
         "builds": lambda: cost.builds(shop),
-        "speed": lambda: cost.speed(shop),
+        "shipping": lambda: shipping.measure(shop),
+        "shipping-1.7b": lambda: shipping.measure(shop.for_model(LARGER, "larger"), ("fib4",)),
         "memory": lambda: cost.memory(shop),
         "certificate": lambda: proofs.certificate(shop),
         "proof": lambda: proofs.proof(shop),
@@ -68,9 +72,7 @@ def main() -> None:
         "vulkan": lambda: engines.vulkan(shop),
         "off-scope": lambda: engines.off_scope_kl(shop, options.prompts // 5),
         "families": lambda: families.measure(shop, options.wheels),
-        "1.7b": lambda: families.answers(
-            "HuggingFaceTB/SmolLM2-1.7B-Instruct", shop.folder / "1.7b"
-        ),
+        "1.7b": lambda: families.answers(LARGER, shop.folder / "1.7b"),
         "nhanes": lambda: nhanes.measure(
             shop, nhanes.people(options.nhanes, options.people), False
         ),

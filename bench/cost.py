@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import json
 import shutil
-import subprocess
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from bench.workshop import EXAMPLES, FORMULAS, Workshop, command
-from graftcert.engines.llamacpp import find_program
+from bench.workshop import EXAMPLES, Workshop, command
 from graftcore.families import LAYER_KINDS, Role
 from graftio.file_names import CONFIG, WEIGHTS
 from graftio.models.checkpoint import find_checkpoint
@@ -44,41 +42,6 @@ def builds(shop: Workshop) -> dict[str, Any]:
             "size": growth(folder),
         }
     return results | {"all examples": growth(shop.everything())}
-
-
-def speed(shop: Workshop) -> dict[str, Any]:
-    """Tokens per second in llama.cpp at q8_0, side by side."""
-    options = ("--quant", "q8_0")
-    files = {
-        "base": shop.linked("base-q8_0.gguf", (), *options),
-        "all examples": shop.everything("q8_0"),
-        "uniform layers": shop.linked(
-            "uniform.gguf", ("hello", *FORMULAS), *options, "--uniform-layers"
-        ),
-    }
-    results = {}
-    for name, path in files.items():
-        line = [
-            find_program("llama-bench"),
-            "-m",
-            str(path),
-            "-p",
-            "128",
-            "-n",
-            "32",
-            "-r",
-            "3",
-            "-o",
-            "json",
-        ]
-        prompt, answer = json.loads(subprocess.run(line, capture_output=True, check=True).stdout)
-        results[name] = {
-            "prompt": round(prompt["avg_ts"], 1),
-            "generation": round(answer["avg_ts"], 1),
-            "parameters": answer["model_n_params"],
-            "bytes": path.stat().st_size,
-        }
-    return results
 
 
 def memory(shop: Workshop) -> dict[str, Any]:

@@ -43,6 +43,10 @@ class Workshop:
     model: str
     folder: Path
 
+    def for_model(self, model: str, folder: str) -> Workshop:
+        (self.folder / folder).mkdir(exist_ok=True)
+        return Workshop(model, self.folder / folder)
+
     def delta_path(self, name: str) -> Path:
         path = self.folder / f"{name}.gdelta"
         if not path.exists():
