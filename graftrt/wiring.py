@@ -121,6 +121,11 @@ class Wiring(Circuit):
     alarms: set[str] = field(default_factory=set)  # zero, or else large enough to shut any gate
     _groups: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def vetoes(self) -> list[str]:
+        """The channels that keep a program's neurons shut while it does not run."""
+        return total([self.idle, *self.running.values()]).channels
+
     def channel(self, name: str, kind: ChannelType = FLAG) -> Linear:
         return self.declare(name, kind, self.instruction)
 

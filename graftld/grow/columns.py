@@ -130,8 +130,7 @@ def _lives(
     end = max(task.time for task in tasks)
     # The neurons that clear a register are vetoed too.
     last = max((used[name] for name in used if name in circuit.registers), default=0)
-    for flag in (circuit.idle, *circuit.running.values()):
-        used |= {name: max(used[name], last) for name in flag.terms if name in used}
+    used |= {name: max(used[name], last) for name in circuit.vetoes if name in used}
     return {
         name: Life(time, min(used[name] | 1, end), tenants[name].programs)
         for name, time in written.items()

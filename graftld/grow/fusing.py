@@ -36,8 +36,7 @@ def fused(circuit: Wiring) -> Wiring:
 def _readers(circuit: Wiring) -> dict[str, dict[int, float]]:
     """Of the whole numbers that only neurons read."""
     found, number = defaultdict[str, dict[int, float]](dict), 0
-    kept = {ONE, *circuit.voice, *circuit.carried}
-    kept.update(name for form in (circuit.idle, *circuit.running.values()) for name in form.terms)
+    kept = {ONE, *circuit.voice, *circuit.carried, *circuit.vetoes}
     kept.update(name for form in circuit.promised for name in form.terms)
     for op in circuit.ops:
         if isinstance(op, Fetch):

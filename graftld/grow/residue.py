@@ -67,7 +67,7 @@ def tenants_of(circuit: Wiring, is_bytewise: bool) -> dict[str, Tenant]:
     tests = (op for op in circuit.ops if isinstance(op, SpreadSums))
     first = {*circuit.tables, *(name for op in tests for name in op.writes)}
     # Vetoes are multiplied by hundreds, so nothing may have been in their columns before.
-    first.update(name for flag in (circuit.idle, *circuit.running.values()) for name in flag.terms)
+    first.update(circuit.vetoes)
 
     def tenant(name: str) -> Tenant:
         size, programs = max(circuit.types[name].largest, 1), circuit.registers.get(name)
