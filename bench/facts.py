@@ -118,7 +118,7 @@ class Baked:
                 TransformersEngine(folder, dtype).answer(contents, _OTHER_TOKENS)
                 for dtype in ("auto", "float32")
             ]
-            for folder in (self._base.folder, self._shop.folder / self._name)
+            for folder in (self._base.path, self._shop.folder / self._name)
         )
         table, tokens = self.overlay.table, self._base.vocabulary.tokens
         return share(map(eq, base[0], ours[0])) | {

@@ -46,7 +46,7 @@ def _detector() -> dict[str, float]:
     host = Host.find("smollm2-135m")
     vocabulary = host.checkpoint.vocabulary
     samples = calibration.samples(vocabulary, [_QUESTION], (vocabulary.markers.end,), [])
-    activations = Activations(host, load_model(host.checkpoint.folder, "float32", "cpu"), samples)
+    activations = Activations(host, load_model(host.checkpoint.path, "float32", "cpu"), samples)
     states = activations.view(2 * host.shape.layers - 1).states
     on = np.array([text == vocabulary.prompt(user_turn(_QUESTION)) for text in activations.texts])
     nearest = np.argsort(-states @ states[on][0])[:_NEAREST]

@@ -107,7 +107,7 @@ def conversations(shop: Workshop, count: int = 100) -> dict[str, Any]:
     said = TransformersEngine(model, "auto").answer([chat for chat, _ in own], _ROOM)
     linked, base = (
         TransformersEngine(folder, "float32").answer(hosts, 12)
-        for folder in (model, Host.find(shop.model).checkpoint.folder)
+        for folder in (model, Host.find(shop.model).checkpoint.path)
     )
     return dict(verdicts) | {
         "whole model agrees": [sum(a == b for a, (_, b) in zip(said, own, strict=True)), len(own)],

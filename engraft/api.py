@@ -28,8 +28,10 @@ from engraft.settings import Settings
 from graftcore.errors import GraftError
 from graftio import files
 from graftio.formats.delta import Delta
+from graftio.formats.gguf_record import is_gguf
 from graftio.inference.generation import Generator
 from graftio.models.checkpoint import Checkpoint, ModelFiles, find_model
+from graftio.models.host import open_model
 
 __all__ = [
     "Applied",
@@ -67,6 +69,8 @@ def open_host(model: Model, device: str = "auto", dtype: str = "float32") -> Fac
         return model
 
     processes.take_device()
+    if is_gguf(model):
+        return Retrofit(open_model(model), device, dtype)
 
     def opened(folder: Path, name: str) -> FactHost:
         config = ModelFiles(folder, name).config

@@ -73,7 +73,10 @@ def rule_for(unit: Unit, project: Project, options: Options, delta: Path | None 
     if files.STDIN in (unit.path, str(delta)):
         raise GraftError("a rule for make needs the files' names", fix="do not use -")
     patterns = "*.json", "*.safetensors", "*.jinja"
-    model = [f for folder in _local(project, options) for p in patterns for f in folder.glob(p)]
+    local = _local(project, options)
+    model = [f for path in local for p in patterns for f in path.glob(p)] + [
+        *filter(is_gguf, local)
+    ]
     needs: list[str | Path] = [*unit.needs, *(options.avoid or []), *sorted(model)]
     return makefiles.make_rule(options.target or delta or _delta_of(unit), unit.path, needs)
 
@@ -140,6 +143,6 @@ def _delta_of(unit: Unit) -> Path:
 
 
 def _local(project: Project, options: Options) -> list[Path]:
-    """The model's folder, unless it comes from a hub."""
+    """The model's folder or file, unless it comes from a hub."""
     model = options.model or project.model
-    return [Path(model)] if model and Path(model, CONFIG).exists() else []
+    return [Path(model)] if model and (is_gguf(model) or Path(model, CONFIG).exists()) else []

@@ -130,10 +130,10 @@ def _list(unit: Unit, project: Project, options: Options) -> Result:
     """Only the tokenizer is needed, so any source can be listed without naming a model."""
     built = passes.lower(unit.source)
 
-    from graftio.models.checkpoint import find_checkpoint
+    from graftio.models.host import open_model
 
     model = options.model or project.model or DEFAULT_TOKENIZER
-    vocabulary = find_checkpoint(model, weights=False).vocabulary
+    vocabulary = open_model(model, weights=False).vocabulary
     opcodes = listing.opcodes(passes.assemble(built, vocabulary).circuit)
     return {"name": unit.source.name, "opcodes": opcodes}, "\n".join(listing.render(opcodes))
 

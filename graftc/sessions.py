@@ -17,7 +17,7 @@ from graftcore.errors import Diagnostic, GraftError, raise_all
 from graftcore.programs import GrowProgram, Program
 from graftio import cli, files
 from graftio.inference.generation import Generator, load_model
-from graftio.models.checkpoint import find_checkpoint
+from graftio.models.host import open_model
 from graftio.models.vocabulary import Chat, user_turn
 from graftlang.trials import HOST_REPLY, Reply, failures
 from graftrt.claims import check_claims
@@ -40,7 +40,7 @@ class Session:
             fix = "ask the model itself"
             raise GraftError("no program here is of the placement `grow`", fix=fix)
         speaking.sort(key=lambda p: ([*ranked, p.name].index(p.name), p.name))
-        checkpoint = find_checkpoint(model or project.model or DEFAULT_TOKENIZER, weights=False)
+        checkpoint = open_model(model or project.model or DEFAULT_TOKENIZER, weights=False)
         self.simulator = Simulator(speaking, checkpoint.vocabulary, ranked)
         self._model: Generator | None = None
 

@@ -19,7 +19,7 @@ from graftcert.proving import prove
 from graftcert.report import misses
 from graftcert.scoring import contracts, side_effects
 from graftcert.subjects.folder import Folder
-from graftcert.subjects.gguf_file import Gguf
+from graftcert.subjects.gguf_file import open_subject
 from graftcert.subjects.subject import NoGraft, Subject
 from graftcert.suite import BUILT_IN, Probe, read_log, read_suite
 from graftcert.summaries import needs
@@ -244,7 +244,7 @@ def _not_its_base(subject: Subject) -> str:
 def _opened(model: str | Path, base: str | Path | None, device: str) -> Iterator[Subject]:
     with outputs.scratch_folder() as scratch:
         if is_gguf(model):
-            yield Gguf(Path(model), base, scratch, device)
+            yield open_subject(Path(model), base, scratch, device)
         else:
             yield Folder(model, base, scratch, device)
 

@@ -39,7 +39,7 @@ class Evidence(ExitStack):
 
     @cached_property
     def proof(self) -> Proof:
-        return proof_against(self.subject.weights, self.subject.base_folder, self.subject.record)
+        return proof_against(self.subject.weights, self.subject.base_path, self.subject.record)
 
     @cached_property
     def screen(self) -> Screen:

@@ -14,6 +14,7 @@ from graftcore.errors import GraftError
 from graftio import outputs
 from graftio.cli import progress
 from graftio.file_names import RECORD
+from graftio.formats.gguf_record import BASE_NORM_KEYS
 from graftio.formats.link_record import RECORD_KEY, LinkRecord, parse_record, read_record
 from graftio.models.hub import find_model
 
@@ -31,8 +32,8 @@ def prove(model: str | Path, base: str | Path | None = None) -> Proved:
     record = _record_of(linked, str(model))
     name = str(base or record["base"]["model"])
     if found := find_base(record, linked.path, base):
-        return Proved(proof_against(linked, found.folder, record), name)
-    if linked.is_gguf:
+        return Proved(proof_against(linked, found.path, record), name)
+    if linked.is_gguf and not any(key.startswith(BASE_NORM_KEYS) for key in linked.settings):
         raise GraftError(f"cannot find the base of this GGUF, {name}", fix="name it with --base")
 
     from graftio.models.host import Host
@@ -46,8 +47,9 @@ def prove(model: str | Path, base: str | Path | None = None) -> Proved:
         problem = "the host's weights do not have that hash; pass --base to see which differs"
         return Proved(Proof(problem), name)
     with outputs.scratch_folder() as scratch:
-        link([], host, scratch / "base", undo=[entry["name"] for entry in record["programs"]])
-        return Proved(proof_against(linked, scratch / "base", record), name)
+        undone = scratch / ("base.gguf" if linked.is_gguf else "base")
+        link([], host, undone, undo=[entry["name"] for entry in record["programs"]])
+        return Proved(proof_against(linked, undone, record), name)
 
 
 def proof_against(linked: Weights, base: Path, record: LinkRecord) -> Proof:

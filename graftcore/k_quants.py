@@ -56,9 +56,15 @@ def _offset(blocks: Floats, bits: int) -> Bytes:
     scale, offset = (
         (n * u.astype(np.float32)).ravel() for n, u in ((scales, unit), (offsets, offset_unit))
     )
-    q = _levels(x + offset, scale, 0, top).T.astype(np.uint8).reshape(-1, 8, 32)
+    levels = _levels(x + offset, scale, 0, top).T
+    return pack_offset(levels, scales, offsets, (unit, offset_unit), bits)
+
+
+def pack_offset(levels: Any, scales: Any, offsets: Any, units: tuple[Any, Any], bits: int) -> Bytes:
+    """`units` are the float16s that the scales and the offsets count in."""
+    q = levels.astype(np.uint8).reshape(-1, 8, 32)
     s, m = scales.astype(np.uint8), offsets.astype(np.uint8)
-    parts = [unit, offset_unit, *(own[:, :4] | own[:, 4:] >> 4 << 6 for own in (s, m))]
+    parts = [*units, *(own[:, :4] | own[:, 4:] >> 4 << 6 for own in (s, m))]
     parts.append(s[:, 4:] & 15 | m[:, 4:] << 4)
     if bits == 5:
         parts.append(np.bitwise_or.reduce(q >> 4 << np.arange(8, dtype=np.uint8)[:, None], axis=1))
@@ -76,7 +82,11 @@ def _symmetric(blocks: Floats) -> Bytes:
         fits.append((scale * slope, scale))
     scales, unit = _in_units(_best(fits)[0], 16, 127)
     levels = _levels(x, (scales * unit.astype(np.float32)).ravel(), -32, 31)
-    q = (levels.T + 32).astype(np.uint8).reshape(-1, 2, 4, 32)
+    return pack_symmetric(levels.T, scales, unit)
+
+
+def pack_symmetric(levels: Any, scales: Any, unit: Any) -> Bytes:
+    q = (levels + 32).astype(np.uint8).reshape(-1, 2, 4, 32)
     upper = np.bitwise_or.reduce(q >> 4 << np.arange(0, 8, 2, dtype=np.uint8)[:, None], axis=2)
     return _joined([q[:, :, :2] & 15 | q[:, :, 2:] << 4, upper, scales.astype(np.int8), unit])
 

@@ -40,7 +40,7 @@ KeepGoing = Annotated[
     bool,
     typer.Option("--keep-going", "-k", help="Write the output even if a test or contract fails."),
 ]
-MODEL_HELP = "A folder, a hub id, or an alias: smollm2, smollm2-135m, qwen3."
+MODEL_HELP = "A folder, a .gguf file, a hub id, or an alias: smollm2, smollm2-135m, smollm3, qwen3."
 
 
 def new_app() -> typer.Typer:

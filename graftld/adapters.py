@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import warnings
 from dataclasses import fields
 from pathlib import Path
@@ -17,6 +16,7 @@ from graftio.files import pretty_json
 from graftio.inference.generation import load_model
 from graftio.models.checkpoint import Checkpoint, read_json
 from graftio.models.host import Host
+from graftio.models.storage import put_together
 from graftio.models.tensors import Lazy, open_tensors, write_tensors
 
 _SETTINGS, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
@@ -45,12 +45,16 @@ _VARIANTS = {
 
 def merged(host: Host, adapter: Path, scratch: Path) -> Host:
     """The base with the adapter in it, in a folder under `scratch`."""
+    base, naming = host.checkpoint_for("an adapter"), host.shape.family.naming
     for name in (_SETTINGS, _WEIGHTS):  # without the second, PEFT would unpickle another file
         if not (adapter / name).is_file():
             fix = "name a folder that PEFT saved, in safetensors"
             raise GraftError(f"there is no {name} here", str(adapter), fix)
     _require_mergeable(adapter / _SETTINGS)
-    model = load_model(host.checkpoint.folder, "float32", "cpu")
+    if base.is_wrapped:
+        message = f"graftld cannot merge an adapter into {host.name}, which also sees images"
+        raise GraftError(message, str(adapter), _MERGE_IT)
+    model = load_model(base.folder, "float32", "cpu")
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             state = _merge(model, adapter, host)
@@ -59,9 +63,13 @@ def merged(host: Host, adapter: Path, scratch: Path) -> Host:
     except Exception as error:  # PEFT raises many kinds
         message = f"PEFT cannot merge this into {host.name}: {first_line(error)}"
         raise GraftError(message, str(adapter), "pass the model that it was trained on") from error
-    folder, tensors = scratch / "merged", dict(host.tensors)
+    folder, tensors = scratch / "merged", put_together(host.tensors, naming)
+    if odd := sorted(state.keys() - tensors.keys() - {_HEAD}):  # experts are joined in memory
+        raise GraftError(
+            f"graftld cannot store `{odd[0]}` as {host.name} does", str(adapter), _MERGE_IT
+        )
     folder.mkdir()
-    shutil.copyfile(host.config_file, folder / CONFIG)
+    (folder / CONFIG).write_bytes(host.config_text)
     if host.shape.tied and not state[_HEAD].equal(state[_EMBEDDING]):
         tensors[_HEAD] = tensors[_EMBEDDING]
         untied = host.config | {"tie_word_embeddings": False}
@@ -69,7 +77,7 @@ def merged(host: Host, adapter: Path, scratch: Path) -> Host:
     for name in tensors.keys() & state.keys():
         tensors[name] = Lazy(tensors[name].dtype, tensors[name].shape, state[name].detach)
     write_tensors(folder / WEIGHTS, tensors)
-    host.checkpoint.copy_companions(folder)
+    base.copy_companions(folder)
     return Host(Checkpoint(folder, f"{host.name}+{adapter.resolve().name}"))
 
 

@@ -16,16 +16,19 @@ from graftio.formats import gguf_record
 from graftio.formats.delta import Delta, is_delta, read_delta
 from graftio.formats.gguf_record import is_gguf
 from graftio.formats.link_record import GgufOptions, LinkRecord, read_record
+from graftio.models.gguf_model import GgufModel
 from graftio.models.host import Host
 from graftio.outputs import atomic_file, require_apart, scratch_folder
 from graftld.adapters import merged
 from graftld.grow.target import CHECKPOINT
 from graftld.plan import Plan, plan_link
+from graftld.rehearsal import rehearse
 from graftld.rules import Named
 from graftld.summaries import print_notes, summary
 from graftld.writers import modelfile as modelfiles
 from graftld.writers.folder import write_folder
-from graftld.writers.gguf_file import target_for, write_gguf
+from graftld.writers.gguf_file import write_gguf
+from graftld.writers.gguf_target import target_for
 from graftld.writers.gguf_types import QUANTS
 
 __all__ = ["GraftError", "LinkRecord", "Plan", "link", "linked_in", "print_notes", "summary"]
@@ -48,8 +51,8 @@ def link(
 ) -> Plan:
     """Add `deltas` to a model and take the grafts in `undo` out of it.
 
-    `output` is a folder or a `.gguf` file. With None, nothing is written, and `gguf` says which
-    of the two to plan for. With no `model`, it is the one the first delta was compiled for.
+    `model` and `output` are each a folder or a `.gguf` file. With no `output`, nothing is written,
+    and `gguf` says which to plan for. With no `model`, it is the one that the first delta names.
     A PEFT `adapter` is merged into the base first. With `modelfile`, a GGUF file gets one for
     Ollama beside it. A test that fails on the link is an error, unless `keep_going`.
     With `wide`, a quantised file keeps its embedding and its new layers in 16 bits.
@@ -77,7 +80,7 @@ def link(
         raise GraftError("there is nothing to link", fix="name a .gdelta, or a linked model")
     if output is not None:
         paths = [delta for delta in deltas if not isinstance(delta, Delta)]
-        require_apart(Path(output), [host.checkpoint.folder, *paths])
+        require_apart(Path(output), [host.checkpoint.path, *paths])
     with ExitStack() as stack:
         if adapter is not None:
             if output is None or host.record:
@@ -88,10 +91,17 @@ def link(
                 host, named, Path(adapter), stack.enter_context(scratch_folder())
             )
         options = GgufOptions(quant=quant, uniform=uniform, wide=wide)
+        gguf = gguf or (output is None and isinstance(host.checkpoint, GgufModel))
+        if not gguf and isinstance(host.checkpoint, GgufModel):
+            fix = "name an output that ends in .gguf"
+            raise GraftError("a GGUF file can be linked only into another", str(output), fix)
         target = target_for(host, options) if gguf else CHECKPOINT
         plan = plan_link(host, named, priority, undo, target)
         if not keep_going and (named or priority or not undo):
             raise_all([finding for finding in plan.findings if finding.severity == "error"])
+        if output is not None:
+            plan.rehearsal = list(rehearse(plan))
+            raise_all([fault for fault in plan.rehearsal if fault.severity == "error"])
         replaced = _programs_in(Path(output)) if output is not None else set()
         if output is not None and gguf:
             beside = modelfiles.modelfile_beside(Path(output)) if modelfile else None

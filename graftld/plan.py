@@ -50,18 +50,22 @@ class Plan:
     assembly: Assembly | None
     target: Target
     written: Written | None = None
+    rehearsal: Sequence[Diagnostic] = ()  # what was amiss on the real weights
 
     @cached_property
     def findings(self) -> list[Diagnostic]:
         """Tests that fail on the whole link, and questions that another program takes."""
         if not (self.assembly and self.assembly.arbiter):
             return []
-        speaking = [d.program for d in self.deltas if isinstance(d.program, GrowProgram)]
-        simulator = Simulator(speaking, self.host.checkpoint.vocabulary, assembly=self.assembly)
         return [
-            *trials.failed_tests(simulator, self.deltas),
-            *trials.taken_questions(simulator, self.priority),
+            *trials.failed_tests(self.simulator, self.deltas),
+            *trials.taken_questions(self.simulator, self.priority),
         ]
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        speaking = [d.program for d in self.deltas if isinstance(d.program, GrowProgram)]
+        return Simulator(speaking, self.host.checkpoint.vocabulary, assembly=self.assembly)
 
     @cached_property
     def tensors(self) -> dict[str, Lazy]:
@@ -125,7 +129,9 @@ class Plan:
                 "model": host.name if "/" in host.name else self.deltas[0].measured["model"],
                 "weights_sha256": host.weights_sha256,
                 "dtypes": {
-                    name: host.tensors[name].dtype for name in retyped if name in host.tensors
+                    name: tensor.dtype
+                    for name in retyped
+                    if (tensor := host.tensors.get(name)) and not tensor.is_quantised
                 },
                 "files": host.checkpoint.companion_digests,
             },
@@ -137,7 +143,7 @@ class Plan:
             "host_layers": grown.host_layers if grown else list(range(host.shape.layers)),
             "context": context,
             "reach": min(reach, host.shape.window or context),
-            "dtypes": list(grown.dtypes) if grown and not self.edited else ["float32"],
+            "dtypes": list(host.shape.family.dtypes) if grown and not self.edited else ["float32"],
             "size": {
                 "base": size(host.tensors, host.shape),
                 "linked": size(self.tensors, self.shape),

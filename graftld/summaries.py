@@ -9,6 +9,7 @@ from pathlib import Path
 from graftcore.errors import Diagnostic
 from graftcore.programs import InPlaceFormula
 from graftio.formats.gguf_record import is_gguf
+from graftio.models.checkpoint import Checkpoint
 from graftld.plan import Plan
 
 _NAMES_SHOWN = 12
@@ -35,6 +36,10 @@ def summary(plan: Plan, output: Path) -> str:
 def print_notes(plan: Plan, output: Path | None, tool: str) -> None:
     """To stderr. A failed test that did not stop the link is a warning here."""
     notes = [replace(finding, severity="warning") for finding in plan.findings]
+    notes += plan.rehearsal
+    if output and isinstance(base := plan.host.checkpoint, Checkpoint) and base.is_wrapped:
+        note = f"{output} holds only the text model of {base.name}, and takes no images"
+        notes.append(Diagnostic(note, severity="note"))
     if output and is_gguf(output) and plan.edited:
         risk = "llama.cpp rounds the states that gates in place read, which can close them"
         fix = f"check {output} with graftcert, or compile with --placement grow"

@@ -31,7 +31,7 @@ def taken_questions(simulator: Simulator, ranked: Sequence[str]) -> Iterator[Dia
     for program in programs:
         doubtful = [
             text
-            for text, form in ((text, normal_form(text)) for text in _questions(program))
+            for text, form in ((text, normal_form(text)) for text in questions_of(program))
             if any(phrase in form and name != program.name for phrase, name in phrases)
         ]
         for text in doubtful[:_QUESTIONS_ASKED]:
@@ -43,7 +43,7 @@ def taken_questions(simulator: Simulator, ranked: Sequence[str]) -> Iterator[Dia
                 yield Diagnostic(message, fix=f"narrow the scope of `{taker}`", severity="warning")
 
 
-def _questions(program: Program) -> list[str]:
+def questions_of(program: Program) -> list[str]:
     if program.likeness:
         return [text for some in program.likeness.examples for text in some]
     return list(program.scope.questions) if isinstance(program, FixedAnswer) else []

@@ -125,6 +125,47 @@ def tokenizer(style):
     )
 
 
+# What each of these families needs besides, to be small and to show its oddities.
+FAMILIES = {
+    "smollm3": dict(style="llama3", num_hidden_layers=4, pad_token_id=None),
+    "gemma3_text": dict(
+        style="sentencepiece",
+        num_hidden_layers=6,
+        sliding_window=8,
+        query_pre_attn_scalar=64,
+        pad_token_id=None,
+        initializer_range=0.03,
+        rope_parameters={
+            "full_attention": {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e6},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
+        },
+    ),
+    "phi3": dict(
+        style="sentencepiece",
+        hidden_size=256,
+        num_attention_heads=4,
+        num_key_value_heads=4,
+        pad_token_id=None,
+        tie_word_embeddings=False,
+    ),
+    "qwen3_5_text": dict(
+        style="qwen",
+        num_hidden_layers=4,
+        head_dim=128,
+        linear_key_head_dim=16,
+        linear_value_head_dim=16,
+        linear_num_key_heads=2,
+        linear_num_value_heads=4,
+        rope_parameters={"rope_type": "default", "rope_theta": 1e6, "partial_rotary_factor": 0.5},
+    ),
+    "qwen3_moe": dict(style="qwen", num_experts=4, num_experts_per_tok=2, moe_intermediate_size=32),
+}
+
+
+def save_family(folder, family, **overrides):
+    return save_model(folder, family, **FAMILIES[family] | overrides)
+
+
 def save_model(
     folder, family="llama", style="smollm", dtype=torch.bfloat16, shard="1GB", seed=0, **overrides
 ):

@@ -185,7 +185,7 @@ def beside_the_base(shop: Workshop, count: int = 20) -> dict[str, Any]:
     paths, host, results = sorted((EXAMPLES / "values").glob("*.graft")), Host.find(shop.model), {}
     vocabulary, base = (
         host.checkpoint.vocabulary,
-        TransformersEngine(host.checkpoint.folder, "auto"),
+        TransformersEngine(host.checkpoint.path, "auto"),
     )
     for path in paths:
         (delta,) = Host.find(model := shop.built(f"values-{path.stem}", [path])).deltas

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from graftcore.families import FAMILIES
 from graftcore.table import Key
 from graftio.models.vocabulary import Vocabulary, user_turn
 
@@ -24,7 +25,8 @@ class PlainRows:
     @torch.no_grad()
     def __init__(self, model: Any, vocabulary: Vocabulary, layer: int) -> None:
         self._end = vocabulary.markers.end
-        outputs = (model.lm_head.weight * model.model.norm.weight).float()
+        offset = FAMILIES[model.config.model_type].norm_offset
+        outputs = (model.lm_head.weight * (model.model.norm.weight + offset)).float()
         self._outputs = outputs = outputs - outputs.mean(0)
         # Against the spread of all outputs, a token stands out from its neighbours too.
         spread = (outputs.T @ outputs).double()

@@ -16,13 +16,14 @@ from engraft.overlay import Entry, Overlay, Target
 from engraft.settings import Settings
 from graftcore.errors import GraftError
 from graftio.models.checkpoint import ModelFiles
+from graftio.models.gguf_model import GgufModel
 
 _SAMPLED = 4  # values of each parameter
 
 
 class FactHost(ABC):
     kind: str
-    files: ModelFiles
+    files: ModelFiles | GgufModel
     name: str
 
     def __init__(self, device: str, dtype: str) -> None:

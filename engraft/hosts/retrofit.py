@@ -26,8 +26,9 @@ from graftcore.errors import GraftError
 from graftcore.fact_table import MAX_STEPS, FactGate, FactTable
 from graftcore.table import Key
 from graftio.cli import progress
-from graftio.inference.generation import load_model
+from graftio.inference.generation import load_base
 from graftio.models.checkpoint import Checkpoint
+from graftio.models.gguf_model import GgufModel
 from graftio.models.host import Host
 from graftio.models.vocabulary import Vocabulary, is_word
 
@@ -40,7 +41,7 @@ class Retrofit(FactHost):
     kind = RETROFIT
 
     def __init__(
-        self, checkpoint: Checkpoint, device: str = "auto", dtype: str = "float32"
+        self, checkpoint: Checkpoint | GgufModel, device: str = "auto", dtype: str = "float32"
     ) -> None:
         super().__init__(device, dtype)
         self.files, self._host = checkpoint, Host(checkpoint)
@@ -53,7 +54,7 @@ class Retrofit(FactHost):
 
     @cached_property
     def model(self) -> Any:
-        return load_model(self.files.folder, self.dtype, self.device)
+        return load_base(self._host, self.dtype, self.device)
 
     @property
     def weights_sha256(self) -> str:

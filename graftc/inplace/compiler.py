@@ -6,7 +6,6 @@ import platform
 import random
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,18 +24,16 @@ from graftcore.surgery import OUTPUT, Surgery
 from graftfront.gates import SAID, TEXT, GateCondition
 from graftfront.opcodes import NEURONS, SWITCHES, TAKES, VALUES, Instruction, Pins
 from graftfront.source import Source
-from graftio import outputs
-from graftio.file_names import CONFIG, WEIGHTS
 from graftio.formats.sections import Contracts, InstructionClaim, Measured
-from graftio.inference.generation import load_model, pick_device
+from graftio.inference.generation import load_base, pick_device
 from graftio.inference.onednn import use_onednn
 from graftio.models.host import Host
-from graftio.models.tensors import write_tensors
 from graftio.models.vocabulary import Tokens, Vocabulary, user_turn
 
 MAX_ANSWER_TOKENS = 32  # each takes two of the host's neurons
 _PLAUSIBLE, _ROUNDED_PROMPTS = 1e-3, 40
 _LEAST_MARGIN = 3.0  # of a gate, over the noise of rounding
+_FAMILIES = ("llama", "mistral", "ministral", "qwen2", "qwen3")
 _SPLIT = "the calibration text; no gate is fitted on a fifth of its unrelated part"
 
 
@@ -45,13 +42,17 @@ def compile_inplace(
     source: Source, host: Host, options: InPlace, device: str = "auto"
 ) -> tuple[Program, Contracts, Measured]:
     """The program, its contracts, and what was measured."""
+    host.checkpoint_for("placing in place")
+    if host.shape.family.name not in _FAMILIES:
+        message = f"in place, graft cannot edit a {host.shape.family.architecture}"
+        raise GraftError(message, fix="use --placement grow")
     if source.inputs:
         require_room(host)
         if host.checkpoint.vocabulary.must_end_thoughts:
             message = f"{host.name} must think first, and a formula in place cannot end that"
             raise GraftError(message, fix="use --placement grow")
     place = compile_formula if source.inputs else _compile_opcodes
-    model = _base_model(host, device)
+    model = load_base(host, "float32", device)
     with use_onednn():
         program, contracts, measured = place(source, host, model, options)
     measured["platform"] = f"{platform.system()} {platform.machine()}, {pick_device(device).type}"
@@ -187,16 +188,6 @@ def _resolved(item: Instruction, host: Host) -> Instruction:
             f"{item.says!r} is not one token", item.where, f"give each of {pieces} a step"
         )
     return replace(item, says=tokens[0])
-
-
-def _base_model(host: Host, device: str) -> Any:
-    """From a linked model, its base is written out first."""
-    if host.record is None:
-        return load_model(host.checkpoint.folder, "float32", device)
-    with outputs.scratch_folder() as scratch:
-        write_tensors(Path(scratch, WEIGHTS), host.tensors)
-        Path(scratch, CONFIG).write_bytes(host.config_file.read_bytes())
-        return load_model(scratch, "float32", device)
 
 
 def _require_lifetimes(source: Source, last_reads: dict[str, int]) -> None:

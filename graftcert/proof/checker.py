@@ -8,19 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from math import sqrt
 
 import numpy as np
 
-from graftcert.proof import settings
+from graftcert.proof import gguf_settings, settings
 from graftcert.proof.settings import ROUNDING
 from graftcert.proof.weights import PLAIN, Array, Key, Refuted, Tensor, Weights
+from graftcore.families import HEAD_NORMS, MLP_KINDS, POST_NORMS, RESIDUAL_NORMS
 
 _MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError, NotImplementedError)
-_NORMS = ("attention_norm", "mlp_norm", "final_norm")
 _WRITERS = ("o", "down")
-_MLP = ("mlp_norm", "gate", "up", "down")
-_NEW = ("attention_norm", "q", "k", "v", "o", "q_norm", "k_norm", *_MLP)
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class Proof:
     tensors: int = 0
     core_weights: int = 0  # of the new layers, not counting zeros
     quantised: tuple[str, ...] = ()  # types in which the base's matrices are rounded
+    has_two_eps: bool = False  # norms of heads and of the stream share one, and each wants its own
 
     @property
     def holds(self) -> bool:
@@ -37,7 +37,8 @@ class Proof:
     @property
     def rounding(self) -> str:
         types = f", and its matrices as gguf rounds them to {' or '.join(self.quantised)}"
-        return "the base's norms to 1 part in 2^23" + types * bool(self.quantised)
+        eps = " (some with another eps)" * self.has_two_eps
+        return f"the base's norms to 1 part in 2^23{eps}" + types * bool(self.quantised)
 
     def to_json(self) -> dict[str, object]:
         figures = {
@@ -59,25 +60,28 @@ def prove(
         return Proof(problem)
     try:
         width, core, types = base[Key("embedding")].shape[1], 0, set()
-        for key in progress([key for key in linked.tensors if key != Key("`rope_freqs`")]):
+        made = [] if base.is_gguf else gguf_settings.frequency_keys(linked)  # from the config
+        for key in progress([key for key in linked.tensors if key not in made]):
             if key.layer is None or key.layer in hosts:
                 original = key._replace(layer=None if key.layer is None else hosts.index(key.layer))
                 _check_hosts(linked, base, key, original)
-                types.add(linked[key].type)
+                if original in base.tensors or key == Key("head"):
+                    types |= {linked[key].type} - {base[original].type}
             else:
-                core += _check_new(linked[key], key, width, key.layer < hosts[0])
+                core += _check_new(linked[key], key, base, width, key.layer < hosts[0])
     except Refuted as refusal:
         return Proof(str(refusal))
     except _MALFORMED as error:
         return Proof(f"its shapes are not those of a link ({error!r})")
-    return Proof(None, len(linked.tensors), core, tuple(sorted(types - set(PLAIN))))
+    quantised = tuple(sorted(types - set(PLAIN)))
+    return Proof(None, len(linked.tensors), core, quantised, base.family.qk_norm)
 
 
 def prove_settings(linked: Weights, base: Weights, hosts: Sequence[int]) -> str | None:
     """The first fault in all but the values of the tensors. Edits in place must pass this too."""
     try:
         _check_outline(linked, base, hosts)
-        check = settings.check_gguf if linked.is_gguf else settings.check_folder
+        check = gguf_settings.check if linked.is_gguf else settings.check_folder
         check(linked, base, hosts)
     except Refuted as refusal:
         return str(refusal)
@@ -88,20 +92,28 @@ def prove_settings(linked: Weights, base: Weights, hosts: Sequence[int]) -> str 
 
 def _check_outline(linked: Weights, base: Weights, hosts: Sequence[int]) -> None:
     """A loader makes up a tensor that is missing."""
-    settings.require_known_family(base)
+    kinds = base.family.layer_kinds
+    for name, value in base.family.requires.items():
+        settings.require(f"the base's {name}", base.settings.get(name) or value, value)
+    if base.is_gguf and not linked.is_gguf:
+        raise Refuted("a folder is no link of a GGUF file")
     if len(hosts) != base.layers or list(hosts) != sorted({*hosts} & {*range(linked.layers)}):
         raise Refuted(f"the link record does not place the base's {base.layers} layers in order")
     # In `deci`, a layer with no heads has no attention. The settings are checked against this.
-    attending = {key.layer for key in linked.tensors if key.kind not in _MLP}
-    is_deci = linked.settings.get("general.architecture") == "deci"
-    headless = {*range(linked.layers)} - attending if is_deci else set()
+    attending = {key.layer for key in linked.tensors if key.kind not in MLP_KINDS}
+    may_lack = linked.architecture and linked.architecture.is_thin
+    headless = {*range(linked.layers)} - attending if may_lack else set()
     for key in base.tensors:
-        if key.layer is not None and (key.kind in _NEW or not linked.is_gguf):
+        if key.layer is None and base.is_gguf:
+            _ = linked[key]
+        elif key.layer is not None and (key.kind in kinds or linked.is_gguf == base.is_gguf):
             _ = linked[key._replace(layer=hosts[key.layer])]
-        if key.layer == 0 and key.kind in _NEW:
-            layers = (n for n in range(linked.layers) if key.kind in _MLP or n not in headless)
-            _ = [linked[key._replace(layer=layer)] for layer in layers]
-    is_tied = base.settings.get("tie_word_embeddings")
+    parts = {(kind, "weight") for kind in kinds}
+    parts |= {(key.kind, key.part) for key in base.tensors if key.kind in kinds}
+    for layer, (kind, part) in product({*range(linked.layers)} - {*hosts}, sorted(parts)):
+        if kind in MLP_KINDS or layer not in headless:
+            _ = linked[Key(kind, layer, part)]
+    is_tied = settings.is_tied(base)
     if not is_tied and Key("head") not in linked.tensors:
         raise Refuted("the output matrix is missing")
     width = linked[Key("embedding")].shape[1]
@@ -120,14 +132,17 @@ def _check_hosts(linked: Weights, base: Weights, key: Key, original: Key) -> Non
         _check_zero(ours, lambda _, __: True, "the base has no such bias")
         return
     theirs, is_table = base[original], key.kind in ("embedding", "head")
-    grows = key.kind in (*_NORMS, *_WRITERS, "gate", "up")
+    grows = key.kind in (*RESIDUAL_NORMS, *POST_NORMS, *_WRITERS, "gate", "up")
+    grows |= key.kind in ("q", "k", "v") and base.family.heads_fill_width
+    grows |= base.family.width_axis(theirs.name) == 0
     pairs = zip(ours.shape, theirs.shape, strict=True)
     if any(a < b for a, b in pairs) or (ours.shape[0] != theirs.shape[0] and not grows):
         raise Refuted(f"{ours.name} has the shape {ours.shape}, and the base's {theirs.shape}")
-    if key.kind in _NORMS:
-        _check_norm(ours, theirs, key.kind == "final_norm")
+    if key.kind in RESIDUAL_NORMS:
+        _check_norm(ours, theirs, key.kind == "final_norm", base.family.norm_offset)
         return
-    order = linked.row_order(key.kind, ours.shape[0], settings.head_dim(base))
+    rows = key.kind, ours.shape[0], settings.head_dim(base)
+    order = np.argsort(base.row_order(*rows))[linked.row_order(*rows)]
     if len(ours.shape) == 1:
         ours, theirs = (replace(t, shape=(*t.shape, 1)) for t in (ours, theirs))
     is_reordered = bool((np.diff(order) != 1).any())
@@ -139,18 +154,19 @@ def _check_padded(
 ) -> None:
     """`theirs` in the corner and zeros round it. A table's new columns may hold any number."""
     raw, original, width = ours.raw(), theirs.raw(), theirs.shape[1]
+    is_alike, kept = (ours.type, ours.shift) == (theirs.type, theirs.shift), original.shape[1]
     for piece in ours.pieces():
         part, wanted = raw[piece], original[piece if order is None else order[piece]]
-        if ours.type == theirs.type and np.array_equal(part[: len(wanted), :width], wanted):
-            if is_table and np.isfinite(ours.floats(part[:, width:])).all():
+        if is_alike and np.array_equal(part[: len(wanted), :kept], wanted):
+            rest = part[:, kept:], part[len(wanted) :]
+            if is_table and (not rest[0].size or np.isfinite(ours.floats(rest[0])).all()):
                 continue
-            if not any(
-                p.view(np.uint8).max(initial=0) for p in (part[:, width:], part[len(wanted) :])
-            ):
+            if not (ours.shift or any(p.view(np.uint8).max(initial=0) for p in rest)):
                 continue
         expected = np.zeros((len(part), ours.shape[1]), np.float32)
-        expected[: len(wanted), :width] = theirs.floats(wanted)
-        if ours.type not in PLAIN:
+        if len(wanted):
+            expected[: len(wanted), :width] = theirs.floats(wanted)
+        if ours.type not in PLAIN and theirs.type in PLAIN:
             if np.array_equal(blocks := ours.quantised(expected), part):
                 continue
             expected = ours.floats(blocks)
@@ -166,22 +182,26 @@ def _check_padded(
             raise _entry(ours, piece.start + row, column, found[row, column], why)
 
 
-def _check_norm(ours: Tensor, theirs: Tensor, is_final: bool) -> None:
+def _check_norm(ours: Tensor, theirs: Tensor, is_final: bool, offset: int) -> None:
     """The mean square is over more columns, which this factor and a smaller eps undo."""
     found, original = (tensor.floats(tensor.raw())[0].astype(float) for tensor in (ours, theirs))
     expected = np.where(np.isfinite(found), found * is_final, 0)
     expected[: len(original)] = original * sqrt(len(original) / len(found))
-    for column in np.flatnonzero(~(np.abs(found - expected) <= ROUNDING * np.abs(expected)))[:1]:
+    allowed = ROUNDING * (np.abs(expected) + 2 * offset * (expected != 0))
+    for column in np.flatnonzero(~(np.abs(found - expected) <= allowed))[:1]:
         raise _entry(ours, 0, column, found[column], f"must be {expected[column]:.9g}")
 
 
-def _check_new(tensor: Tensor, key: Key, width: int, is_front: bool) -> int:
-    if key.kind not in _NEW or key.part not in ("weight", "bias"):
+def _check_new(tensor: Tensor, key: Key, base: Weights, width: int, is_front: bool) -> int:
+    if key.kind not in base.family.layer_kinds or key.part not in ("weight", "bias"):
         raise Refuted(f"{tensor.name} is no part of a layer")
     if key.part == "bias":
         return _check_zero(tensor, lambda _, __: True, "a new layer has no bias")
-    if key.kind in ("q_norm", "k_norm"):
+    if key.kind in (*HEAD_NORMS, *POST_NORMS):
         return _check_zero(tensor, lambda _, __: False, "")
+    if key.kind == "q" and base.family.gated_attention:
+        size = settings.head_dim(base)
+        _check_zero(tensor, lambda row, _: row // size % 2 == 1, "a new head has no gate")
     if key.kind not in _WRITERS:
         return _check_zero(tensor, lambda _, column: column < width, "it would read the host")
     if is_front:

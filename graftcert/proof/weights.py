@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,26 +16,19 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from graftcore.errors import GraftError, first_line
+from graftcore.families import (
+    FAMILIES,
+    GGUF,
+    Architecture,
+    Family,
+    row_spans,
+    text_config,
+    text_name,
+)
 from graftcore.k_quants import quantise
 
 Array = NDArray[Any]
 PLAIN = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
-_KINDS = {
-    "embedding": ("model.embed_tokens", "token_embd"),
-    "final_norm": ("model.norm", "output_norm"),
-    "head": ("lm_head", "output"),
-    "attention_norm": ("input_layernorm", "attn_norm"),
-    "q": ("self_attn.q_proj", "attn_q"),
-    "k": ("self_attn.k_proj", "attn_k"),
-    "v": ("self_attn.v_proj", "attn_v"),
-    "o": ("self_attn.o_proj", "attn_output"),
-    "q_norm": ("self_attn.q_norm", "attn_q_norm"),
-    "k_norm": ("self_attn.k_norm", "attn_k_norm"),
-    "mlp_norm": ("post_attention_layernorm", "ffn_norm"),
-    "gate": ("mlp.gate_proj", "ffn_gate"),
-    "up": ("mlp.up_proj", "ffn_up"),
-    "down": ("mlp.down_proj", "ffn_down"),
-}
 _NAMES = (r"(?:model\.layers\.(0|[1-9]\d*)\.)?(.*)\.(.*)", r"(?:blk\.(0|[1-9]\d*)\.)?(.*)\.(.*)")
 _ENTRIES_AT_ONCE = 2**20
 
@@ -58,6 +51,7 @@ class Tensor:
     size: int  # in bytes
     type: str
     shape: tuple[int, ...]
+    shift: int = 0  # the model adds this to what is stored
 
     def raw(self) -> Array:
         """A row of stored items for each row. A vector is one row."""
@@ -66,6 +60,9 @@ class Tensor:
         return np.asarray(mapped).reshape(prod(self.shape[:-1]), -1)
 
     def floats(self, raw: Array) -> Array:
+        return self._decoded(raw) + self.shift if self.shift else self._decoded(raw)
+
+    def _decoded(self, raw: Array) -> Array:
         if self.type == "BF16":
             return (raw.astype(np.uint32) << 16).view(np.float32)
         if self.type in PLAIN:
@@ -77,10 +74,10 @@ class Tensor:
     def quantised(self, values: Array) -> Array:
         return quantise(values, self.type)
 
-    def rows(self, first: int, count: int) -> Tensor:
-        each = self.size // self.shape[0]
-        shape = count, self.shape[1]
-        return replace(self, offset=self.offset + first * each, size=count * each, shape=shape)
+    def rows(self, span: range) -> Tensor:
+        each, shape = self.size // self.shape[0], (len(span), *self.shape[1:])
+        offset = self.offset + span.start * each
+        return replace(self, offset=offset, size=len(span) * each, shape=shape)
 
     def pieces(self) -> list[slice]:
         rows, step = prod(self.shape[:-1]), max(1, _ENTRIES_AT_ONCE // self.shape[-1])
@@ -90,7 +87,8 @@ class Tensor:
         """The numbers and values of rows, among them all that are not zero."""
         raw = self.raw()
         for piece in self.pieces():
-            if len(rows := piece.start + np.flatnonzero(raw[piece].view(np.uint8).max(axis=1))):
+            is_filled = raw[piece].view(np.uint8).max(axis=1) | self.shift
+            if len(rows := piece.start + np.flatnonzero(is_filled)):
                 yield rows, self.floats(raw[rows])
 
 
@@ -98,11 +96,23 @@ class Tensor:
 class Weights:
     path: Path
     tensors: dict[Key, Tensor]
-    settings: dict[str, Any]  # config.json, or a GGUF file's metadata but for its tokenizer
+    settings: dict[str, Any]  # config.json, or a GGUF file's metadata with its tokenizer hashed
 
     @property
     def is_gguf(self) -> bool:
         return self.path.is_file()
+
+    @property
+    def architecture(self) -> Architecture | None:
+        return GGUF.get(str(self.settings.get("general.architecture"))) if self.is_gguf else None
+
+    @property
+    def family(self) -> Family:
+        """The theorem is about these networks, whose layers add what they read through a norm."""
+        name = self.settings.get("general.architecture" if self.is_gguf else "model_type")
+        if family := FAMILIES.get(self.architecture.family if self.architecture else str(name)):
+            return family
+        raise Refuted(f"nothing is proved of the model type {name}")
 
     @property
     def layers(self) -> int:
@@ -118,42 +128,51 @@ class Weights:
     def row_order(self, kind: str, rows: int, head_dim: int) -> Array:
         """The checkpoint's row that each row here holds: llama.cpp pairs rotary dimensions."""
         order = np.arange(rows)
-        if kind in ("q", "k") and self.settings.get("general.architecture") in ("llama", "deci"):
+        if kind in ("q", "k") and self.architecture and self.architecture.interleaves:
             return order.reshape(-1, 2, head_dim // 2).swapaxes(1, 2).ravel()
         return order
 
 
 def open_weights(path: Path) -> Weights:
+    fix = "a file is missing, cut off or damaged; fetch or build it again"
     try:
         settings, tensors = _gguf(path) if path.is_file() else _folder(path)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
-        fix = "a file is missing, cut off or damaged; fetch or build it again"
         raise GraftError(f"cannot read this model: {first_line(error)}", str(path), fix) from error
-    scheme, found = path.is_file(), dict[Key, Tensor]()
-    kinds = {names[scheme]: kind for kind, names in _KINDS.items()}
-    for tensor in tensors:
-        named = re.fullmatch(_NAMES[scheme], tensor.name)
+    model = Weights(path, {}, settings)
+    try:
+        for key, tensor in (part for whole in tensors for part in _parts(whole, model)):
+            if model.tensors.setdefault(key, tensor) is not tensor:
+                raise GraftError(
+                    f"{tensor.name} is stored twice", str(path), "link the model again"
+                )
+    except (LookupError, TypeError, ArithmeticError) as error:
+        raise GraftError("its numbers of heads are damaged", str(path), fix) from error
+    return model
+
+
+def _parts(tensor: Tensor, model: Weights) -> list[tuple[Key, Tensor]]:
+    """What a tensor holds. One of no known kind is keyed by its own name."""
+    family = None if model.is_gguf else FAMILIES.get(str(model.settings.get("model_type")))
+    roles = known.naming.roles_in(tensor.name) if (known := model.architecture or family) else []
+    if not roles:
+        named = re.fullmatch(_NAMES[model.is_gguf], tensor.name)
         layer, stem, part = named.groups() if named else (None, tensor.name, "")
-        key = Key(kinds.get(stem, f"`{stem}`"), None if layer is None else int(layer), part)
-        is_fused = stem == "attn_qkv" and settings.get("general.architecture") == "openelm"
-        for own, rows in _apart(key, tensor, settings) if is_fused else [(key, tensor)]:
-            if found.setdefault(own, rows) is not rows:
-                fix = "link the model again"
-                raise GraftError(f"{tensor.name} is stored twice", str(path), fix)
-    return Weights(path, found, settings)
+        return [(Key(f"`{stem}`", None if layer is None else int(layer), part), tensor)]
+    if family and roles[0].is_norm:
+        tensor = replace(tensor, shift=family.norm_offset)
+    per_group = _per_group(model, roles[0].layer or 0) if roles[1:] else 1
+    spans = zip(roles, row_spans(roles, tensor.shape[0], per_group), strict=True)
+    return [(Key(role.kind, role.layer, role.part), tensor.rows(span)) for role, span in spans]
 
 
-def _apart(key: Key, tensor: Tensor, settings: dict[str, Any]) -> list[tuple[Key, Tensor]]:
-    """The q, k and v in one matrix. If it cannot be that, it stays a tensor of no known kind."""
-    heads: Any
-    heads, size = (settings.get(f"openelm.attention.{n}") for n in ("head_count_kv", "key_length"))
-    with suppress(LookupError, TypeError):
-        keys = int((heads[key.layer or 0] if isinstance(heads, list) else heads) * size)
-        if len(tensor.shape) == 2 and 0 < 2 * keys < tensor.shape[0]:
-            queries = tensor.shape[0] - 2 * keys
-            spans = {"q": (0, queries), "k": (queries, keys), "v": (queries + keys, keys)}
-            return [(key._replace(kind=kind), tensor.rows(*span)) for kind, span in spans.items()]
-    return [(key, tensor)]
+def _per_group(model: Weights, layer: int) -> int:
+    keys = ["num_attention_heads", "num_key_value_heads"]
+    if model.architecture:
+        keys = [f"{model.architecture.name}.attention.head_count{end}" for end in ("", "_kv")]
+    both = model.settings[keys[0]], model.settings.get(keys[1]) or model.settings[keys[0]]
+    heads, groups = (own[layer] if isinstance(own, list) else own for own in both)
+    return int(heads // groups)
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -164,7 +183,8 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def _folder(folder: Path) -> tuple[dict[str, Any], list[Tensor]]:
-    tensors = []
+    stated = dict(json.loads((folder / "config.json").read_bytes()).items())
+    config, tensors = text_config(stated), []
     for path in weight_files(folder):
         # The library checks the header, but gives NumPy no bfloat16.
         with safe_open(path, "numpy") as checked, open(path, "rb") as stream:
@@ -172,17 +192,25 @@ def _folder(folder: Path) -> tuple[dict[str, Any], list[Tensor]]:
             for name in checked.keys():  # noqa: SIM118
                 (start, end), kind = header[name]["data_offsets"], header[name]["dtype"]
                 shape = tuple(header[name]["shape"])
-                if kind not in PLAIN or not 0 < len(shape) < 3 or start == end:
+                if not (own := text_name(name, config is not stated)):
+                    continue
+                if kind not in PLAIN or not shape or start == end:
                     raise ValueError(f"{name} is no matrix or vector of F32, F16 or BF16")
-                tensors.append(Tensor(name, path, stream.tell() + start, end - start, kind, shape))
-    return dict(json.loads((folder / "config.json").read_bytes()).items()), tensors
+                shape = shape if len(shape) < 3 else (prod(shape[:-1]), shape[-1])
+                tensors.append(Tensor(own, path, stream.tell() + start, end - start, kind, shape))
+    return config, tensors
 
 
 def _gguf(path: Path) -> tuple[dict[str, Any], list[Tensor]]:
     from gguf import GGUFReader
 
     reader = GGUFReader(path)
-    fields = {n: f.contents() for n, f in reader.fields.items() if not n.startswith("tokenizer.")}
+    fields = {
+        name: sha256(b"".join(map(bytes, field.parts))).hexdigest()
+        if name.startswith("tokenizer.")
+        else field.contents()
+        for name, field in reader.fields.items()
+    }
     return fields, [
         Tensor(
             t.name,

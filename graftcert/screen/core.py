@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,20 +10,22 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from graftcert.proof.settings import eps_of
 from graftcert.proof.weights import Array, Key, Weights
 from graftcert.screen.layers import Attention, Batch, Half, Mlp, block, vector
 from graftio.cli import progress
 from graftio.formats.link_record import LinkRecord
-from graftio.models.config import shape_of
+from graftio.models.config import full_config, rotation_of, shape_of
 from graftio.models.vocabulary import Tokens
 
 SILENT = -1
 # The host's state is not known here, so these are in units of its embedding's root mean square.
-_QUIET, _LOUD = 2.0**-6, 2.0**15  # a logit that is lost in rounding, and one that always wins
+_QUIET, _LOUD = 2.0**-6, 2.0**9  # a logit that is lost in rounding, and the least of a voice
 _FAINT_ROW = 2.0**-12
 _RESIDUE, _RESIDUE_OF_VOICE = 2.0**-16, 2.0**-9  # added to the mean square that a norm takes
-_SILU_DIP = 0.5  # z * z * sigmoid(-z) is never more
+_SILU_DIP = 0.5  # z * z * sigmoid(-z) is never more, nor is the like for GELU
 _NAMING = ("recite", "compose", "emit", "rows")  # the banks that show whose answer it is
 _WATCHED_LAYERS = 3  # where phrases are recognised
 
@@ -49,20 +50,18 @@ class Core:
 
     def __init__(self, model: Weights, base: dict[str, Any], record: LinkRecord) -> None:
         hosts = record["host_layers"]
-        from transformers import CONFIG_MAPPING
-        from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
-
         shape, embedding = shape_of(base, "the base"), model[Key("embedding")]
         self._host_width, self._width = width, _ = shape.width, embedding.shape[1]
-        self._eps = shape.eps * width / self._width
+        self._eps = eps_of(model)
         self._window = None if model.is_gguf else shape.window
-        config: Any = CONFIG_MAPPING[base["model_type"]].from_dict(json.loads(json.dumps(base)))
-        self._rotary = LlamaRotaryEmbedding(config)
+        _, self._frequencies, self._rope_gain = rotation_of(full_config(base))
+        self._planes = shape.head_dim // 2
+        root = self._width**0.5 if shape.family.scaled_embedding else 1
         self.names = [program["name"] for program in record["programs"]]
         owners = _owners(record, self.names)
 
         raw, squares, own = embedding.raw(), [], []
-        for values in (embedding.floats(raw[piece]) for piece in embedding.pieces()):
+        for values in (embedding.floats(raw[piece]) * root for piece in embedding.pieces()):
             squares.append(np.einsum("ij,ij->i", values[:, :width], values[:, :width]))
             own.append(values[:, width:].copy())
         self._squares = torch.from_numpy(np.concatenate(squares)).double()
@@ -70,15 +69,15 @@ class Core:
         self._unit = max(float(self._squares.mean() / width) ** 0.5, 2.0**-9)
         self._layers = [
             (
-                Attention(model, layer, width, shape.head_dim, self._eps)
+                Attention(model, layer, shape, self._eps)
                 if Key("q", layer) in model.tensors
                 else None,
-                Mlp(model, layer, width, owners.get(layer, {})),
+                Mlp(model, layer, shape, owners.get(layer, {})),
             )
             for layer in progress(range(hosts[0]), "cutting out the core")
         ]
         inner = [layer for layer in range(hosts[0], model.layers) if layer not in hosts]
-        self._rows = [_Rows(model, layer, width, owners.get(layer, {})) for layer in inner]
+        self._rows = [_Rows(model, n, width, self._eps, owners.get(n, {})) for n in inner]
         head, gain = model[Key("head")], vector(model, Key("final_norm"))[width:]
         self._voice, raw = np.flatnonzero(gain), head.raw()
         codes = np.concatenate([head.floats(raw[p])[:, width + self._voice] for p in head.pieces()])
@@ -97,7 +96,10 @@ class Core:
             scale = (squares / self._width + self._eps).rsqrt().float()
             return state[half.reads].mul_(scale).mul_(half.norm)
 
-        def add(columns: Tensor, change: Tensor, at: Tensor | None = None) -> None:
+        def add(half: Half, columns: Tensor, change: Tensor, at: Tensor | None = None) -> None:
+            if half.post_norm is not None:
+                scale = (change.square().sum(0) / self._width + self._eps).rsqrt()
+                change = change * scale * half.post_norm[columns, None]
             if at is not None:
                 change = torch.zeros(len(columns), len(tokens)).index_copy_(1, at, change)
             before = state[columns]
@@ -106,12 +108,12 @@ class Core:
 
         for number, (attention, mlp) in enumerate(self._layers):
             if attention and attention.groups:
-                add(attention.writes, attention(seen_by(attention), batch))
+                add(attention, attention.writes, attention(seen_by(attention), batch))
             seen = seen_by(mlp)
             if with_gates and number < _WATCHED_LAYERS:
                 gates.append(mlp.gate @ seen)
             for at, rows, change in mlp(seen, owner):
-                add(mlp.writes[rows], change, at)
+                add(mlp, mlp.writes[rows], change, at)
         parts = [part.numpy() for part in (*self._output(state, owner), owner)]
         outputs, watched = [], torch.cat(gates) if gates else None
         for row, sequence in enumerate(sequences):
@@ -129,8 +131,11 @@ class Core:
         start = len(opening) * (len(sequences) > 1)
         rests = [(*s[start:], *s[-1:] * (longest - len(s))) for s in sequences]
         tokens = np.concatenate([np.array(opening[:start], dtype=int), np.array(rests).ravel()])
-        cos, sin = self._rotary(torch.zeros(1), torch.arange(longest)[None])
-        batch = Batch(start, len(sequences), longest - start, (cos[0], sin[0]), self._window)
+        angles = torch.arange(float(longest))[:, None] * self._frequencies
+        still = 0, self._planes - len(self._frequencies)
+        cos = pad(angles.cos() * self._rope_gain, still, value=1).repeat(1, 2)
+        sin = pad(angles.sin() * self._rope_gain, still).repeat(1, 2)
+        batch = Batch(start, len(sequences), longest - start, (cos, sin), self._window)
         return batch, torch.from_numpy(tokens)
 
     def _output(self, state: Tensor, owner: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -156,7 +161,9 @@ class Core:
 class _Rows:
     """An inner layer. Its neurons are divided by the host's norm, which is not known."""
 
-    def __init__(self, model: Weights, layer: int, width: int, owners: dict[int, int]) -> None:
+    def __init__(
+        self, model: Weights, layer: int, width: int, eps: float, owners: dict[int, int]
+    ) -> None:
         norm = vector(model, Key("mlp_norm", layer))[width:].astype(float)
         self._reads = np.flatnonzero(norm)
         self._gate, self._up = (
@@ -166,6 +173,8 @@ class _Rows:
             for kind in ("gate", "up")
         )
         down = block(model, Key("down", layer)).astype(float)
+        if (after := Key("down_norm", layer)) in model.tensors:  # it divides by no less than this
+            down = down * vector(model, after)[:, None] / eps**0.5
         self._lengths = torch.from_numpy(np.sqrt((down * down).sum(axis=0) / width))[:, None]
         self.owners = torch.tensor([owners.get(n, -1) for n in range(len(self._gate))])
 

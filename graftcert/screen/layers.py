@@ -8,15 +8,17 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from math import exp
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
-from torch.nn.functional import silu, threshold
+from torch.nn.functional import gelu, silu, threshold
 
 from graftcert.proof.weights import Array, Key, Weights
+from graftcore.families import Shape
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 
@@ -68,6 +70,10 @@ def _filled(matrix: sparse.csr_array, axis: int) -> Array:
 
 
 class Half:
+    def __init__(self, model: Weights, post_norm: Key, width: int) -> None:
+        has_one = post_norm in model.tensors
+        self.post_norm = torch.from_numpy(vector(model, post_norm)[width:]) if has_one else None
+
     def _connect(self, norm: Array, reading: sparse.csr_array, writing: sparse.csr_array) -> None:
         self.reads = torch.from_numpy(np.flatnonzero(_filled(reading, 1)))
         self.writes = torch.from_numpy(np.flatnonzero(_filled(writing, 0)))
@@ -75,7 +81,12 @@ class Half:
 
 
 class Mlp(Half):
-    def __init__(self, model: Weights, layer: int, width: int, owners: dict[int, int]) -> None:
+    def __init__(self, model: Weights, layer: int, host: Shape, owners: dict[int, int]) -> None:
+        super().__init__(model, Key("down_norm", layer), width := host.width)
+        is_silu = "silu" in host.family.activations
+        self._activation = (
+            partial(silu, inplace=True) if is_silu else partial(gelu, approximate="tanh")
+        )
         gate, up = (block(model, Key(kind, layer))[:, width:] for kind in ("gate", "up"))
         down = block(model, Key("down", layer))[width:]
         used = np.flatnonzero(_filled(gate, 0) & _filled(up, 0) & _filled(down, 1))
@@ -124,7 +135,7 @@ class Mlp(Half):
         if len(live) > 256:
             is_open = ~(gates.amax(1) < SHUT)
             live, gates = live[is_open], gates[is_open]
-        values = silu(threshold(gates, SHUT, 0, inplace=True), inplace=True)
+        values = self._activation(threshold(gates, SHUT, 0, inplace=True))
         values *= _product(self._up[live], seen)
         if len(marked := (self._owners[live] >= 0).nonzero()[:, 0]):
             strength, neuron = values[marked].max(0)
@@ -140,20 +151,31 @@ def _product(matrix: Tensor, values: Tensor) -> Tensor:
 
 
 class Attention(Half):
-    def __init__(self, model: Weights, layer: int, width: int, size: int, eps: float) -> None:
+    def __init__(self, model: Weights, layer: int, host: Shape, eps: float) -> None:
+        super().__init__(model, Key("o_norm", layer), width := host.width)
         q, k, v = (block(model, Key(kind, layer))[:, width:] for kind in "qkv")
-        q, k = (m[np.argsort(model.row_order("q", m.shape[0], size))] for m in (q, k))
+        size, order = host.head_dim, _in_planes(host)
+        if host.family.gated_attention:  # the gates are proved to be zero, which lets half through
+            q, v = q[np.arange(q.shape[0]).reshape(-1, 2, size)[:, 0].ravel()], v * np.float32(0.5)
+        places = (
+            np.argsort(model.row_order("q", m.shape[0], size)).reshape(-1, size) for m in (q, k)
+        )
+        q, k = (m[rows[:, order].ravel()] for m, rows in zip((q, k), places, strict=True))
         o, norm = block(model, Key("o", layer))[width:], Key("attention_norm", layer)
         self._connect(vector(model, norm)[width:], sparse.vstack([q, k, v]).tocsr(), o)
         keys = [Key(kind, layer) for kind in ("q_norm", "k_norm")]
-        norms = [torch.from_numpy(vector(model, key)) for key in keys if key in model.tensors]
+        norms = [
+            torch.from_numpy(vector(model, key)[order]) for key in keys if key in model.tensors
+        ]
         count = k.shape[0] // size
         parts = [
             _dense(m[:, self.reads.numpy()]).unflatten(0, (count, -1, size)) for m in (q, k, v)
         ]
         parts.append(_dense(o[self.writes.numpy()]).T.unflatten(0, (count, -1, size)))
         self.groups = [
-            _Group(q, k, v[0], o, norms, eps) for q, k, v, o in zip(*parts, strict=True) if o.any()
+            _Group(q, k, v[0], o, norms, eps, host.score_divisor**-0.5)
+            for q, k, v, o in zip(*parts, strict=True)
+            if o.any()
         ]
 
     def __call__(self, seen: Tensor, batch: Batch) -> Tensor:
@@ -163,11 +185,24 @@ class Attention(Half):
         return change
 
 
+def _in_planes(host: Shape) -> Array:
+    """A head's dimensions, each half a head from its partner, even if the two stand still."""
+    turning, still = np.split(np.arange(host.head_dim), [2 * len(host.frequencies)])
+    return np.hstack([turning.reshape(2, -1), still.reshape(2, -1)]).ravel()
+
+
 class _Group:
     """The heads that share keys and values. Matrices come as `[heads, head_dim, columns]`."""
 
     def __init__(
-        self, q: Tensor, k: Tensor, v: Tensor, o: Tensor, norms: list[Tensor], eps: float
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        o: Tensor,
+        norms: list[Tensor],
+        eps: float,
+        scale: float,
     ) -> None:
         heads, lanes = o.flatten(1).any(1), v.any(1) & o.any(2).any(0)
         self._columns = [m.flatten(0, -2).any(0) for m in (q[heads], k, v[lanes], o)]
@@ -178,7 +213,7 @@ class _Group:
             )
         )
         self._norms: list[Tensor | None] = [*norms] or [None, None]
-        self._eps = eps
+        self._eps, self._scale = eps, scale
 
     def add(self, seen: Tensor, batch: Batch, change: Tensor) -> None:
         """A sequence whose values are all zero gets nothing, wherever its heads look."""
@@ -194,7 +229,7 @@ class _Group:
             cos, sin = (table[span] for table in batch.rotation)
             q = self._turned(self._q, queries[:, tokens], self._norms[0], cos, sin)
             k = self._turned(self._k, keys[:, tokens], self._norms[1], cos, sin)[:, 0]
-            k, v = k * k.shape[-1] ** -0.5, values[:, tokens].permute(1, 2, 0) @ self._v.T
+            k, v = k * self._scale, values[:, tokens].permute(1, 2, 0) @ self._v.T
             if before:
                 k, v = (
                     torch.cat([a.expand(len(b), -1, -1), b], 1)

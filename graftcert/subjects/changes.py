@@ -20,12 +20,13 @@ def count_changes(subject: Subject) -> Json:
     by_kind: dict[str, int] = {}
     tensors = 0
     for name, lazy in sorted(subject.tensors.items()):
-        role, tensor = Role.of(name), lazy.load()
-        if role is None:
+        if (role := Role.of(name)) is None:
             continue
+        tensor = lazy.floats() if lazy.is_quantised else lazy.load()
         changed = int(tensor.count_nonzero())
         if originals.get(name) in host.tensors:
-            old = host.tensors[originals[name]].load()
+            own = host.tensors[originals[name]]
+            old = own.floats() if own.is_quantised else own.load()
             corner = tensor[tuple(map(slice, old.shape))]
             changed += int((corner != old).count_nonzero() - corner.count_nonzero())
         if changed:

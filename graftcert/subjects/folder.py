@@ -16,14 +16,13 @@ from graftcore.families import Role
 from graftio.file_names import BASE_CONFIG, BASE_NORMS, CONFIG, RECORD
 from graftio.files import file_digest
 from graftio.formats.delta import Delta
-from graftio.models.checkpoint import Checkpoint, read_json
+from graftio.models.checkpoint import read_json
 from graftio.models.host import Host
 from graftio.models.tensors import DTYPES, Tensors, tensor_digests
 from graftld.api import link
 
 
 class Folder(Subject):
-    dtypes = ("float32", "bfloat16", "float16")
     undo_method = "graftld --undo: drop the new layers and columns, and restore the saved norms"
 
     def __init__(
@@ -33,7 +32,9 @@ class Folder(Subject):
         self._linked = Host.find(model)
         if self._linked.record is None:
             raise NoGraft(f"{model} holds no graft", fix="pass a model that graftld wrote")
-        self.record, self.path = self._linked.record, self._linked.checkpoint.folder
+        self._files = self._linked.checkpoint_for("this")
+        self.record, self.path = self._linked.record, self._files.folder
+        self.dtypes = self._linked.shape.family.dtypes
         self.deltas = as_linked(self._linked.deltas, self.record)
         if "edits" in self.record["map"]:
             self.undo_method += " and the original slices"
@@ -51,7 +52,7 @@ class Folder(Subject):
         return tensor_digests(self.tensors)
 
     def binding(self) -> Binding:
-        checkpoint = self._linked.checkpoint
+        checkpoint = self._files
         names = [CONFIG, RECORD, BASE_CONFIG, BASE_NORMS, *checkpoint.companions]
         return {
             "format": "safetensors",
@@ -68,7 +69,7 @@ class Folder(Subject):
         ours = self._linked.checkpoint.companion_digests
         theirs = self.record["base"].get("files", ours)
         if self.base:
-            base = Host(Checkpoint(self.base.folder, self.base.name))
+            base = self.base_host
             if base.weights_sha256 != self.host.weights_sha256:
                 return "the host's weights differ from the base's"
             if base.config != self.host.config:
@@ -83,10 +84,12 @@ class Folder(Subject):
         return same_config and tensor_digests(plan.tensors) == self._digests
 
     def engine(self, dtype: str) -> AbstractContextManager[TransformersEngine]:
-        return nullcontext(TransformersEngine(self._linked.checkpoint.folder, dtype, self.device))
+        return nullcontext(TransformersEngine(self.path, dtype, self.device))
 
     def base_engine(self, dtype: str = "float32") -> AbstractContextManager[TransformersEngine]:
-        return nullcontext(TransformersEngine(self.base_folder, dtype, self.device))
+        is_wrapped = self.base and self.base_host.checkpoint_for("a folder's base").is_wrapped
+        folder = self._undone if is_wrapped else self.base_path
+        return nullcontext(TransformersEngine(folder, dtype, self.device))
 
     @property
     def shipped_dtype(self) -> str:

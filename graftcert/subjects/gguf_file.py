@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from abc import abstractmethod
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,7 +16,7 @@ import torch
 from graftcert.certificate import Binding
 from graftcert.engines.engine import Engine
 from graftcert.engines.llamacpp import LlamaCppEngine
-from graftcert.proof.weights import PLAIN, Key
+from graftcert.proof.weights import PLAIN, Key, Weights, open_weights
 from graftcert.subjects.subject import Subject, as_linked
 from graftcore import __version__
 from graftcore.errors import GraftError
@@ -24,7 +25,7 @@ from graftio.files import file_digest
 from graftio.formats.delta import Delta
 from graftio.formats.gguf_record import linked_in, open_gguf
 from graftio.formats.link_record import GgufOptions
-from graftio.models.checkpoint import Checkpoint
+from graftio.models.gguf_model import GgufModel
 from graftio.models.host import Host, base_names
 from graftio.models.tensors import Lazy, Tensors
 from graftld.api import link
@@ -33,24 +34,126 @@ _SCORES, _PREFIX = "tokenizer.ggml.scores", "tokenizer.ggml.add_space_prefix"
 _ADDED = ("general.", _PREFIX)  # since the first release
 
 
-class Gguf(Subject):
-    undo_method = "none in place; the host's tensors equal those of the base, quantised alike"
+def open_subject(path: Path, base: str | Path | None, scratch: Path, device: str) -> Subject:
+    model = GgufModel(path)
+    return (Extended if model.base_norms else Converted)(model, base, scratch, device)
 
-    def __init__(self, path: Path, base: str | Path | None, scratch: Path, device: str) -> None:
+
+class _Gguf(Subject):
+    def __init__(
+        self, model: GgufModel, base: str | Path | None, scratch: Path, device: str
+    ) -> None:
         super().__init__(base, scratch, device)
-        self.path, self._reader = path, open_gguf(path)
-        self.record, deltas = linked_in(self._reader, str(path))
+        self._model, self.path, self._reader = model, model.path, model.reader
+        self.record, deltas = linked_in(self._reader, model.name)
         self.deltas = as_linked(deltas, self.record)
         self._options = self.record.get("gguf", GgufOptions(quant=None, uniform=False, wide=True))
         self._quant = self._options["quant"]
         self.dtypes = (f"llama.cpp {self._quant or 'unquantised'}",)
 
     @cached_property
+    def _digest(self) -> str:
+        return file_digest(self.path)
+
+    def binding(self) -> Binding:
+        template = self._reader.fields.get("tokenizer.chat_template")
+        text = template.contents() if template else ""
+        return {
+            "format": "gguf",
+            "dtype": self.dtypes[0],
+            "quantisation": self._quant,
+            "context": self.record["context"],
+            "files": {
+                "the GGUF file": self._digest,
+                "its chat template": hashlib.sha256(text.encode()).hexdigest(),
+            },
+            "tensors": {t.name: hashlib.sha256(t.data).hexdigest() for t in self._reader.tensors},
+        }
+
+    def relinks_from(self, deltas: list[Delta]) -> bool:
+        # The file embeds its deltas' measured figures, so equal deltas are kept as they are.
+        own = {delta.sha256: delta for delta in self.deltas}
+        self._link([own.get(delta.sha256, delta) for delta in deltas], self.scratch / "again.gguf")
+        return file_digest(self.scratch / "again.gguf") == self._digest
+
+    def engine(self, dtype: str) -> AbstractContextManager[Engine]:
+        return LlamaCppEngine(self.path, self.device)
+
+    @property
+    def generation_settings(self) -> dict[str, Any]:
+        """llama-server takes these for its defaults."""
+        names = {"temp": "temperature", "penalty_repeat": "repetition_penalty"}
+        return {
+            names.get(key, key): field.contents()
+            for name, field in self._reader.fields.items()
+            if (key := name.removeprefix("general.sampling.")) != name
+        }
+
+    def base_engine(self, dtype: str = "float32") -> AbstractContextManager[Engine]:
+        return LlamaCppEngine(self._base_file, self.device)
+
+    @property
+    @abstractmethod
+    def _base_file(self) -> Path:
+        """For llama.cpp to run."""
+
+    def _link(self, deltas: list[Delta], output: Path) -> None:
+        self.host.name = self.record["base"]["model"]
+        priority = self.record["priority"] if deltas else []
+        link(
+            deltas,
+            self.host,
+            output,
+            priority=priority,
+            keep_going=True,
+            **self._options,
+        )
+
+
+class Extended(_Gguf):
+    """Its base is a GGUF file too, which can be read out of it."""
+
+    undo_method = "graftld --undo: drop the new layers and blocks, and restore the saved norms"
+
+    def __init__(
+        self, model: GgufModel, base: str | Path | None, scratch: Path, device: str
+    ) -> None:
+        super().__init__(model, base, scratch, device)
+        if kind := model.fields.get("general.file_type"):
+            names = {own.value: own.name.lower() for own in gguf.LlamaFileType}
+            name = names.get(kind.contents(), "_unknown").partition("_")[2]
+            self._quant = None if name in ("f32", "f16", "bf16") else name
+            self.dtypes = (f"llama.cpp {self._quant or 'unquantised'}",)
+
+    @cached_property
     def host(self) -> Host:
-        if not self.base:
-            message = f"cannot find the base of this GGUF, {self.record['base']['model']}"
-            raise GraftError(message, fix="name the base model with --base")
-        return Host(Checkpoint(self.base.folder, self.base.name))
+        return Host(self._model)
+
+    @property
+    def tensors(self) -> Tensors:
+        return self._model.tensors
+
+    def _host_fault(self) -> str | None:
+        """The settings, tokenizer and template are left to `prove_settings`."""
+        if not self.host.is_intact:
+            return "the host's weights were changed after linking"
+        if self.base and self.base_host.weights_sha256 != self.host.weights_sha256:
+            return "the host's weights differ from the base's"
+        return None
+
+    @property
+    def _base_file(self) -> Path:
+        return self.base_path
+
+
+class Converted(_Gguf):
+    """Its base is a checkpoint, which is written as GGUF in the same way to compare with."""
+
+    undo_method = "none in place; the host's tensors equal those of the base, quantised alike"
+
+    @property
+    def host(self) -> Host:
+        return self.base_host
 
     @cached_property
     def tensors(self) -> Tensors:
@@ -75,35 +178,17 @@ class Gguf(Subject):
         values = stored.floats(stored.raw()).reshape(stored.shape)
         order = self.weights.row_order(key.kind, len(values), self.host.shape.head_dim)
         tensor = torch.from_numpy(values[np.argsort(order)])
+        tensor -= self.host.shape.family.norm_offset * Role(*key).is_norm
         if original and stored.type not in PLAIN:
             base = self.host.tensors[original]
             tensor[tuple(map(slice, base.shape))] = base.load()
         return tensor
 
-    @cached_property
-    def _digest(self) -> str:
-        return file_digest(self.path)
-
-    def binding(self) -> Binding:
-        template = self._reader.fields.get("tokenizer.chat_template")
-        text = template.contents() if template else ""
-        return {
-            "format": "gguf",
-            "dtype": self.dtypes[0],
-            "quantisation": self._quant,
-            "context": self.record["context"],
-            "files": {
-                "the GGUF file": self._digest,
-                "its chat template": hashlib.sha256(text.encode()).hexdigest(),
-            },
-            "tensors": {t.name: hashlib.sha256(t.data).hexdigest() for t in self._reader.tensors},
-        }
-
     def _host_fault(self) -> str | None:
         if self.host.weights_sha256 != self.record["base"]["weights_sha256"]:
             return "the host's weights differ from the base's"
         base = open_gguf(self._base_file)
-        return self._changed_setting(base) or self._changed_matrix(base)
+        return self._changed_setting(base) or self._changed_matrix(open_weights(self._base_file))
 
     def _changed_setting(self, base: Any) -> str | None:
         """The sizes are left to `prove_settings`, and no engine reads the link record."""
@@ -113,42 +198,19 @@ class Gguf(Subject):
         changed = (key for key in sorted({*ours, *theirs}) if ours.get(key) != theirs.get(key))
         return next((f"{key} differs from the base's" for key in changed), None)
 
-    def _changed_matrix(self, base: Any) -> str | None:
-        layers = self.record["host_layers"]
+    def _changed_matrix(self, base: Weights) -> str | None:
+        layers, size = self.record["host_layers"], self.host.shape.head_dim
         edits = self.record["map"].get("edits", [])  # unquantised; `holds_its_edits` checks them
-        edited = {Role(edit["matrix"], edit["layer"]).name("gguf") for edit in edits}
-        ours = {tensor.name: tensor.data for tensor in self._reader.tensors}
-        for tensor in base.tensors:
-            _, layer, rest = (tensor.name + ".").split(".", 2)
-            if layer.isdigit() and tensor.data.ndim == 2 and tensor.name not in edited:
-                grown = ours.get(f"blk.{layers[int(layer)]}.{rest[:-1]}", np.empty((0, 0)))
-                if not np.array_equal(
-                    grown[: len(tensor.data), : tensor.data.shape[1]], tensor.data
-                ):
-                    return f"{tensor.name} differs from the base's"
+        edited = {Key(edit["matrix"], edit["layer"]) for edit in edits}
+        for key, theirs in base.tensors.items():
+            if key.layer is not None and len(theirs.shape) == 2 and key not in edited:
+                ours = self.weights.tensors.get(key._replace(layer=layers[key.layer]))
+                wanted = theirs.raw()[np.argsort(base.row_order(key.kind, theirs.shape[0], size))]
+                found = ours.raw()[: len(wanted), : wanted.shape[1]] if ours else wanted[:0]
+                order = np.argsort(self.weights.row_order(key.kind, len(found), size))
+                if not np.array_equal(found[order], wanted):
+                    return f"{theirs.name} differs from the base's"
         return None
-
-    def relinks_from(self, deltas: list[Delta]) -> bool:
-        # The file embeds its deltas' measured figures, so equal deltas are kept as they are.
-        own = {delta.sha256: delta for delta in self.deltas}
-        self._link([own.get(delta.sha256, delta) for delta in deltas], self.scratch / "again.gguf")
-        return file_digest(self.scratch / "again.gguf") == self._digest
-
-    def engine(self, dtype: str) -> AbstractContextManager[Engine]:
-        return LlamaCppEngine(self.path, self.device)
-
-    @property
-    def generation_settings(self) -> dict[str, Any]:
-        """llama-server takes these for its defaults."""
-        names = {"temp": "temperature", "penalty_repeat": "repetition_penalty"}
-        return {
-            names.get(key, key): field.contents()
-            for name, field in self._reader.fields.items()
-            if (key := name.removeprefix("general.sampling.")) != name
-        }
-
-    def base_engine(self, dtype: str = "float32") -> AbstractContextManager[Engine]:
-        return LlamaCppEngine(self._base_file, self.device)
 
     @cached_property
     def _base_file(self) -> Path:
@@ -157,18 +219,6 @@ class Gguf(Subject):
         if self.record["linker"] != __version__ and _SCORES in fields:
             _split_by_ids(path, prefix=_PREFIX not in fields or fields[_PREFIX].contents())
         return path
-
-    def _link(self, deltas: list[Delta], output: Path) -> None:
-        self.host.name = self.record["base"]["model"]
-        priority = self.record["priority"] if deltas else []
-        link(
-            deltas,
-            self.host,
-            output,
-            priority=priority,
-            keep_going=True,
-            **self._options,
-        )
 
 
 def _split_by_ids(path: Path, *, prefix: bool) -> None:

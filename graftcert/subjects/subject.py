@@ -20,6 +20,8 @@ from graftcore.programs import Formula
 from graftfront.recipes import with_program
 from graftio.formats.delta import Delta
 from graftio.formats.link_record import LinkRecord
+from graftio.models.checkpoint import Checkpoint
+from graftio.models.gguf_model import GgufModel
 from graftio.models.host import Host
 from graftio.models.tensors import Tensors
 from graftld.api import link
@@ -58,10 +60,20 @@ class Subject(ABC):
         return find_base(self.record, self.path, self._given_base)
 
     @cached_property
+    def base_host(self) -> Host:
+        """That copy, opened."""
+        if not (base := self.base):
+            message = f"cannot find the base of this model, {self.record['base']['model']}"
+            raise GraftError(message, fix="name the base model with --base")
+        return Host(
+            GgufModel(base.path) if base.path.is_file() else Checkpoint(base.path, base.name)
+        )
+
+    @cached_property
     def base_fault(self) -> str | None:
         """The first thing that a loader reads, and that is not the base's."""
         return self._host_fault() or prove_settings(
-            self.weights, open_weights(self.base_folder), self.record["host_layers"]
+            self.weights, open_weights(self.base_path), self.record["host_layers"]
         )
 
     @cached_property
@@ -111,8 +123,13 @@ class Subject(ABC):
         return []
 
     @cached_property
-    def base_folder(self) -> Path:
-        if self.base:
-            return self.base.folder
-        link([], self.host, self.scratch / "base", undo=[d.program.name for d in self.host.deltas])
-        return self.scratch / "base"
+    def base_path(self) -> Path:
+        """A folder, or a GGUF file if that is what was linked."""
+        return self.base.path if self.base else self._undone
+
+    @cached_property
+    def _undone(self) -> Path:
+        """The base as it is read out of the model."""
+        path = self.scratch / ("base.gguf" if self.path.is_file() else "base")
+        link([], self.host, path, undo=[d.program.name for d in self.host.deltas])
+        return path

@@ -11,6 +11,8 @@ from graftio.formats.delta import Delta, parse_delta
 from graftio.formats.link_record import RECORD_KEY, LinkRecord, parse_record
 
 DELTAS_KEY = "graft.deltas"
+# If the base was a GGUF file, keys that start so hold what the link changed of it.
+BASE_SETTING_KEYS, BASE_NORM_KEYS = "graft.base.", "graft.base_norm."
 
 
 def is_gguf(path: str | Path) -> bool:

@@ -12,6 +12,10 @@ import torch
 
 from graftcore.errors import GraftError, first_line
 from graftio.cli import progress
+from graftio.models.checkpoint import Checkpoint
+from graftio.models.config import full_config
+from graftio.models.host import Host
+from graftio.models.storage import put_together
 from graftio.models.vocabulary import Vocabulary
 
 _BATCH_TOKENS = 6144
@@ -44,6 +48,25 @@ def load_model(folder: Path, dtype: str = "float32", device: str = "auto") -> An
     return model.to(target).requires_grad_(False)
 
 
+def load_base(host: Host, dtype: str = "float32", device: str = "auto") -> Any:
+    """The host's base, whatever holds it."""
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
+    from transformers.utils import logging
+
+    own = host.checkpoint
+    if isinstance(own, Checkpoint) and not (host.record or own.is_wrapped):
+        return load_model(own.folder, dtype, device)
+    logging.disable_progress_bar()
+    config, target = full_config(host.config), pick_device(device)
+    stored = put_together(host.tensors, host.shape.family.naming).items()
+    state = {
+        n: t.floats().to(getattr(torch, dtype)) for n, t in stored if not n.startswith("rope_")
+    }
+    kind: Any = MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    model = kind.from_pretrained(None, config=config, state_dict=state, dtype=dtype)
+    return model.to(target).requires_grad_(False)
+
+
 def divergence(p: torch.Tensor, q: torch.Tensor) -> torch.Tensor:
     """KL in nats, from log-probabilities along the last axis."""
     return (p.exp() * (p - q)).sum(-1).nan_to_num(_WORST, _WORST).clamp(0, _WORST)
@@ -55,7 +78,11 @@ class Generator:
         from transformers import GenerationConfig
 
         self.model, self.vocabulary, self.device = model, vocabulary, model.device
-        self._shares = share_openings and not getattr(model.config, "sliding_window", None)
+        kinds = getattr(model.config, "layer_types", None) or ()
+        is_plain = (
+            not getattr(model.config, "sliding_window", None) and "linear_attention" not in kinds
+        )
+        self._shares = share_openings and is_plain
         self._stops = list(vocabulary.stop_tokens)
         # Greedy means greedy: the model's own sampling settings and penalties are left out.
         self.model.generation_config = GenerationConfig(
@@ -95,6 +122,7 @@ class Generator:
                 cache=cache,
                 max_new_tokens=tokens,
                 do_sample=False,
+                use_cache=True,
                 eos_token_id=stops,
             )
             answers |= {

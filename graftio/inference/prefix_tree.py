@@ -1,4 +1,4 @@
-"""Run a dense model's layers on a tree of tokens, so that a shared opening is run only once."""
+"""Run a model's layers on a tree of tokens, so that a shared opening is run only once."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn.utils.rnn import pad_sequence
 
 from graftio.models.vocabulary import Tokens
 
@@ -19,6 +20,7 @@ class PrefixTree:
 
     def __init__(self, model: Any, sequences: Iterable[Tokens]) -> None:
         self._model = model.model
+        self._kinds = getattr(model.config, "layer_types", None) or [""] * len(self._model.layers)
         self.paths: dict[Tokens, list[int]] = {}
         self._ancestors: list[NDArray[np.int32]] = []  # with the node itself
         nodes: dict[tuple[int, int], int] = {}
@@ -66,13 +68,43 @@ class PrefixTree:
         mask[tuple(torch.from_numpy(pairs).to(device))] = 0
         positions = torch.tensor([lengths], device=device) - 1
         cache = _Cache(self._kept, earlier, nodes if keep else (), len(self._ancestors))
-        states = states[None]
-        rotation = self._model.rotary_emb(states, positions)
-        for layer in layers:
-            states = self._model.layers[layer](
-                states, attention_mask=mask[None, None], position_embeddings=rotation, cache=cache
+        depths = torch.tensor([len(self._ancestors[n]) for n in (*earlier, *nodes)], device=device)
+        states, rotations = states[None], dict[str, Any]()
+        for number in layers:
+            layer, kind = self._model.layers[number], self._kinds[number]
+            if kind == "linear_attention":
+                inputs = cache.update(states[None], states[None], number)[0][0, 0]
+                states = _along_paths(layer, inputs, [columns[own] for own in ancestors])[None]
+                continue
+            if kind not in rotations:
+                rotations[kind] = self._rotation(states, positions, kind)
+            window = getattr(layer.self_attn, "sliding_window", None)
+            shown = (
+                mask.masked_fill(positions.T + 1 - depths >= window, -torch.inf) if window else mask
+            )
+            states = layer(
+                states,
+                attention_mask=shown[None, None],
+                position_embeddings=rotations[kind],
+                cache=cache,
             )
         return states[0]
+
+    def _rotation(self, states: torch.Tensor, positions: torch.Tensor, kind: str) -> Any:
+        is_by_kind = kind in self._model.config.rope_parameters
+        return self._model.rotary_emb(states, positions, *[kind] * is_by_kind)
+
+
+def _along_paths(layer: Any, inputs: torch.Tensor, paths: list[NDArray[np.int64]]) -> torch.Tensor:
+    """At each path's end. A recurrent layer knows no tree, so a branch is run from the root."""
+    branches, places = list[torch.Tensor](), dict[int, tuple[int, int]]()
+    for path in sorted(paths, key=len, reverse=True):
+        if path[-1] not in places:
+            places |= {node: (len(branches), depth) for depth, node in enumerate(path.tolist())}
+            branches.append(inputs[path])
+    outputs: torch.Tensor = layer(pad_sequence(branches, True), position_embeddings=None)
+    rows, depths = zip(*(places[path[-1]] for path in paths), strict=True)
+    return outputs[list(rows), list(depths)]
 
 
 class _Cache:

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from graftcore.errors import GraftError, first_line
-from graftcore.families import LAYER_KINDS, Role, Shape
+from graftcore.families import Shape, text_config, text_name
 from graftio.file_names import COMPANIONS, CONFIG, INDEX, NOTICES, WEIGHTS
 from graftio.files import file_digest, parse_json, read_text
 from graftio.models.config import family_of, shape_of
 from graftio.models.hub import find_model as find_model
-from graftio.models.tensors import Lazy, open_tensors
+from graftio.models.storage import taken_apart
+from graftio.models.tensors import Lazy, Tensors, open_tensors
 from graftio.models.vocabulary import Vocabulary
 
 MAX_JSON = 64 * 2**20
@@ -126,6 +127,9 @@ class Checkpoint(ModelFiles):
 
     def __init__(self, folder: Path, name: str) -> None:
         super().__init__(folder, name)
+        self.path, stated = folder, self.config
+        self.config = text_config(stated) if isinstance(stated, dict) else stated
+        self.is_wrapped = self.config is not stated  # it is the text model of a larger one
         family_of(self.config, name)
 
     @cached_property
@@ -138,19 +142,25 @@ class Checkpoint(ModelFiles):
 
     @cached_property
     def tensors(self) -> dict[str, Lazy]:
-        found = {name: t for path in self.weight_files for name, t in open_tensors(path).items()}
-        shape = self.shape
-        kinds = [k for k in LAYER_KINDS if shape.family.qk_norm or k not in ("q_norm", "k_norm")]
-        needed = [Role("embedding"), Role("final_norm")] + [Role("head")] * (not shape.tied)
-        for role in needed + [Role(kind, layer) for layer in range(shape.layers) for kind in kinds]:
-            tensor = found.get(role.name())
-            if tensor is None or tensor.shape != shape.dimensions(role):
-                raise GraftError(
-                    f"{self.name} does not match its config: {role.name()} should have the shape "
-                    f"{list(shape.dimensions(role))}, "
-                    f"and is {list(tensor.shape) if tensor else 'missing'}"
-                )
+        """Under graft's own names."""
+        shape, stored = self.shape, dict[str, Lazy]()
+        for name, tensor in (t for path in self.weight_files for t in open_tensors(path).items()):
+            if own := text_name(name, self.is_wrapped):
+                stored[own] = tensor
+        found = taken_apart(stored, shape.family.naming, lambda _: shape.heads // shape.kv_heads)
+        require_shape(found, shape, self.name)
         return found
+
+
+def require_shape(tensors: Tensors, shape: Shape, model: str) -> None:
+    for role in shape.roles():
+        tensor = tensors.get(role.name())
+        if tensor is None or tensor.shape != shape.dimensions(role):
+            raise GraftError(
+                f"{model} does not match its config: {shape.family.naming.name_of(role)} should "
+                f"have the shape {list(shape.dimensions(role))}, "
+                f"and is {list(tensor.shape) if tensor else 'missing'}"
+            )
 
 
 def find_checkpoint(model: str | Path, weights: bool = True) -> Checkpoint:

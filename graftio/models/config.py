@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-import json
+from copy import deepcopy
 from typing import Any
+
+import torch
 
 from graftcore.errors import GraftError, first_line
 from graftcore.families import FAMILIES, Family, Shape
+
+_FULL = "full_attention"
 
 
 def family_of(config: Any, model: str) -> Family:
@@ -23,32 +27,56 @@ def family_of(config: Any, model: str) -> Family:
             fix=f"use one of {', '.join(family.architecture for family in FAMILIES.values())}",
         )
     if config.get("quantization_config"):
-        raise GraftError(f"{model} is already quantised", fix="use its unquantised checkpoint")
-    if config.get("hidden_act", "silu") not in ("silu", "swish"):
-        raise GraftError(
-            f"{model} uses the activation {config['hidden_act']}, and graft needs silu"
-        )
+        fix = "use its unquantised checkpoint, or a GGUF file"
+        raise GraftError(f"{model} is already quantised", fix=fix)
+    usual = family.activations[0]
+    used = config.get("hidden_activation") or config.get("hidden_act", usual)
+    if used not in family.activations:
+        raise GraftError(f"{model} uses the activation {used}, and graft needs {usual}")
+    for key, value in family.requires.items():
+        if config.get(key, value) not in (value, None):
+            raise GraftError(f"{model} sets `{key}`, which graft does not support")
     return family
 
 
-def shape_of(config: dict[str, Any], model: str) -> Shape:
-    """transformers fills in the defaults and applies any RoPE scaling."""
+def full_config(config: dict[str, Any]) -> Any:
+    """As transformers reads it, with the defaults filled in."""
     from transformers import CONFIG_MAPPING
+
+    return CONFIG_MAPPING[config["model_type"]].from_dict(deepcopy(config))
+
+
+def rotation_of(full: Any) -> tuple[dict[str, Any], torch.Tensor, float]:
+    """RoPE in a layer that sees the whole prompt: its settings, its frequencies and its gain."""
     from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
+    kind = {"layer_type": _FULL} if _FULL in full.rope_parameters else {}
+    rope = dict(full.rope_parameters.get(_FULL, full.rope_parameters))
+    if rope["rope_type"] != "default":
+        return rope, *ROPE_INIT_FUNCTIONS[rope["rope_type"]](full, **kind)
+    size = int(_head_dim(full) * rope.get("partial_rotary_factor", 1))
+    return rope, 1 / rope["rope_theta"] ** (torch.arange(0, size, 2).float() / size), 1.0
+
+
+def shape_of(config: dict[str, Any], model: str) -> Shape:
     family = family_of(config, model)
     try:
-        full: Any = CONFIG_MAPPING[config["model_type"]].from_dict(json.loads(json.dumps(config)))
-        head_dim = getattr(full, "head_dim", None) or full.hidden_size // full.num_attention_heads
-        rope = dict(full.rope_parameters)
-        frequencies = [rope["rope_theta"] ** (-i / head_dim) for i in range(0, head_dim, 2)]
-        if rope["rope_type"] != "default":
-            frequencies = ROPE_INIT_FUNCTIONS[rope["rope_type"]](full)[0].tolist()
+        full = full_config(config)
+        rope, turns, _ = rotation_of(full)
     except Exception as error:  # the config classes raise many kinds
         raise GraftError(f"the config.json of {model} is not valid: {first_line(error)}") from error
-    if len(frequencies) * 2 != head_dim or not all(frequencies):
-        raise GraftError(f"{model} rotates only part of each head, which graft does not support")
-    positions = full.max_position_embeddings
+    frequencies, head_dim = turns.tolist(), _head_dim(full)
+    if rope["rope_type"] == "default":  # in double precision, which every machine rounds alike
+        frequencies = [rope["rope_theta"] ** (-i / len(turns)) for i in range(len(turns))]
+    if not all(frequencies):
+        raise GraftError(f"{model} has rotary planes that stand still, which graft cannot use")
+    if rope.get("short_factor") != rope.get("long_factor"):
+        raise GraftError(
+            f"{model} uses LongRoPE: an engine picks one of two sets of frequencies as it runs, "
+            "and a graft counts tokens by one",
+            fix=f"if {rope['original_max_position_embeddings']:,} tokens will do, copy the "
+            "checkpoint, and in its config.json set `long_factor` to the list of `short_factor`",
+        )
     return Shape(
         family,
         full.hidden_size,
@@ -60,13 +88,23 @@ def shape_of(config: dict[str, Any], model: str) -> Shape:
         full.vocab_size,
         full.rms_norm_eps,
         bool(full.tie_word_embeddings),
-        positions,
+        full.max_position_embeddings,
         full.sliding_window if family.window_everywhere else None,
-        tuple(full.layer_types) if family.typed_layers else (),
+        {key: tuple(getattr(full, key)[: full.num_hidden_layers]) for key in family.new_layer},
+        _expert_layers(full) if family.has_experts else (),
         rope,
         tuple(float(f"{frequency:.6g}") for frequency in frequencies),
-        rope["original_max_position_embeddings"] if rope["rope_type"] == "longrope" else positions,
+        getattr(full, "query_pre_attn_scalar", head_dim),
     )
+
+
+def _head_dim(full: Any) -> int:
+    return int(getattr(full, "head_dim", None) or full.hidden_size // full.num_attention_heads)
+
+
+def _expert_layers(full: Any) -> tuple[int, ...]:
+    layers = range(full.decoder_sparse_step - 1, full.num_hidden_layers, full.decoder_sparse_step)
+    return tuple(n for n in layers if full.num_experts and n not in full.mlp_only_layers)
 
 
 def with_dtype(config: dict[str, Any], dtype: str) -> dict[str, Any]:

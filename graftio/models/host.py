@@ -16,11 +16,18 @@ from graftcore.errors import GraftError
 from graftcore.families import Role, Shape, layer_of, renumbered
 from graftcore.surgery import by_tensor, restore
 from graftio.file_names import BASE_CONFIG, BASE_NORMS, CONFIG, RECORD, delta_file
+from graftio.files import pretty_json
 from graftio.formats.delta import Delta, read_delta, surgeries_in
-from graftio.formats.link_record import LinkRecord, read_record
-from graftio.models.checkpoint import Checkpoint, find_checkpoint, read_json
+from graftio.formats.gguf_record import is_gguf, linked_in
+from graftio.formats.link_record import RECORD_KEY, LinkRecord, parse_record, read_record
+from graftio.inference.streaming import States, run_streamed
+from graftio.models.checkpoint import Checkpoint, find_checkpoint, read_json, require_shape
 from graftio.models.config import shape_of
+from graftio.models.gguf_model import GgufModel
 from graftio.models.tensors import Lazy, open_tensors, weights_digest
+from graftio.models.vocabulary import Tokens
+
+_SAMPLE = "the mill stood by a slow stream, 12 miles on."
 
 
 def base_names(record: LinkRecord, names: Iterable[str]) -> dict[str, str]:
@@ -34,19 +41,42 @@ def base_names(record: LinkRecord, names: Iterable[str]) -> dict[str, str]:
     }
 
 
+def open_model(model: str | Path, weights: bool = True) -> Checkpoint | GgufModel:
+    """A folder, an alias, a hub id or a GGUF file."""
+    if is_gguf(model) and not Path(model).is_dir():
+        return GgufModel(Path(model))
+    return find_checkpoint(model, weights)
+
+
 class Host:
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint | GgufModel) -> None:
         self.checkpoint = checkpoint
         self.record: LinkRecord | None = None
-        self.config_file = checkpoint.folder / CONFIG
-        if (checkpoint.folder / RECORD).exists():
+        if isinstance(checkpoint, GgufModel):
+            self.record = _record_in(checkpoint)
+        elif (checkpoint.folder / RECORD).exists():
             self.record = read_record(checkpoint.folder)
-            self.config_file = checkpoint.folder / BASE_CONFIG
-        self.config: dict[str, Any] = read_json(self.config_file)
+        self.config: dict[str, Any] = checkpoint.config
+        if self.record and isinstance(checkpoint, Checkpoint):
+            self.config = read_json(checkpoint.folder / BASE_CONFIG)
 
     @staticmethod
     def find(model: str | Path | Host) -> Host:
-        return model if isinstance(model, Host) else Host(find_checkpoint(model))
+        return model if isinstance(model, Host) else Host(open_model(model))
+
+    def checkpoint_for(self, purpose: str) -> Checkpoint:
+        if isinstance(self.checkpoint, GgufModel):
+            message = f"{purpose} needs a checkpoint, and {self.checkpoint.name} is a GGUF file"
+            raise GraftError(message, fix="name the checkpoint that it was made from")
+        return self.checkpoint
+
+    @property
+    def config_text(self) -> bytes:
+        """The base's config.json, to the byte if it had one of its own."""
+        own = self.checkpoint
+        if isinstance(own, GgufModel) or own.is_wrapped:
+            return pretty_json(self.config).encode()
+        return (own.folder / (BASE_CONFIG if self.record else CONFIG)).read_bytes()
 
     @cached_property
     def name(self) -> str:
@@ -58,33 +88,51 @@ class Host:
 
     @cached_property
     def deltas(self) -> list[Delta]:
-        linked = self.record["programs"] if self.record else []
-        return [read_delta(self.checkpoint.folder / delta_file(entry["name"])) for entry in linked]
+        own = self.checkpoint
+        if self.record is None:
+            return []
+        if isinstance(own, GgufModel):
+            return linked_in(own.reader, own.name)[1]
+        return [read_delta(own.folder / delta_file(p["name"])) for p in self.record["programs"]]
 
     @cached_property
     def tensors(self) -> dict[str, Lazy]:
         """The base's tensors."""
+        own, shape = self.checkpoint, self.shape
         if self.record is None:
-            return self.checkpoint.tensors
+            require_shape(own.tensors, shape, own.name)
+            return own.tensors
         dtypes, base = self.record["base"]["dtypes"], {}
-        for name, original in base_names(self.record, self.checkpoint.tensors).items():
-            role, tensor = Role.of(name), self.checkpoint.tensors[name]
-            if (
-                role
-                and (role.kind, role.part) == ("o", "bias")
-                and self.shape.family.grows_as_llama
-            ):
-                continue
-            if role is not None:
-                tensor = tensor.corner(self.shape.dimensions(role), dtypes.get(original))
-            base[original] = tensor
+        for name, original in base_names(self.record, own.tensors).items():
+            if not (shape.family.grows_as_llama and name.endswith("o_proj.bias")):
+                tensor = own.tensors[name]
+                size = shape.resized(name, tensor.shape)
+                base[original] = tensor.corner(size, dtypes.get(original))
         for name, sites in by_tensor(surgeries_in(self.deltas).values()).items():
             base[name] = base[name].changed(partial(restore, sites=sites))
-        return base | open_tensors(self.checkpoint.folder / BASE_NORMS)
+        if isinstance(own, GgufModel):
+            return base | own.base_norms
+        return base | open_tensors(own.folder / BASE_NORMS)
+
+    @property
+    def residual_norms(self) -> dict[str, Lazy]:
+        """Those that growing rescales."""
+        roles = {name: Role.of(name) for name in self.tensors}
+        return {n: self.tensors[n] for n, role in roles.items() if role and role.is_residual_norm}
 
     @cached_property
     def weights_sha256(self) -> str:
         return weights_digest(self.tensors)
+
+    @cached_property
+    def sample_text(self) -> Tokens:
+        return self.checkpoint.vocabulary.lone_turn(_SAMPLE)
+
+    @cached_property
+    def sample(self) -> States:
+        """The base's states on that text."""
+        sizes = {"hidden_size": self.shape.width, "head_dim": self.shape.head_dim}
+        return run_streamed(self.config | sizes, self.tensors, [self.sample_text])
 
     @property
     def is_intact(self) -> bool:
@@ -98,3 +146,16 @@ class Host:
                 self.checkpoint.name,
                 "link the deltas in its graft/ folder to the base model again",
             )
+
+
+def _record_in(model: GgufModel) -> LinkRecord | None:
+    if RECORD_KEY not in model.reader.fields:
+        return None
+    record = parse_record(model.reader.fields[RECORD_KEY].contents(), model.name)
+    if not model.base_norms:
+        raise GraftError(
+            "this file was converted from a checkpoint as it was linked, and does not hold that",
+            model.name,
+            f"pass --model {record['base']['model']}, with every delta that you want",
+        )
+    return record

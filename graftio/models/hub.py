@@ -50,7 +50,7 @@ def find_model(model: str | Path, opened: Callable[[Path, str], T], weights: boo
         return opened(Path(name), name)
     name = ALIASES.get(name.lower(), name)
     if Path(name).is_file():
-        raise GraftError("this is a file", name, "name the folder of a Hugging Face checkpoint")
+        raise GraftError("this is a file", name, "name a checkpoint's folder, or a .gguf file")
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
         raise GraftError(
             f"there is no model folder {name}",

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import prod
 from pathlib import Path
 
+import gguf
 import torch
 from safetensors import SafetensorError, safe_open
 
@@ -18,29 +19,79 @@ from graftcore.hashing import canonical_json, digest
 from graftio.cli import progress
 
 DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
 class Lazy:
-    dtype: str  # as safetensors names it
+    dtype: str  # as safetensors or GGUF names it
     shape: tuple[int, ...]
-    load: Callable[[], torch.Tensor]
+    load: Callable[[], torch.Tensor]  # of a quantised one, the bytes of each row
 
     @property
     def size(self) -> int:
         return prod(self.shape)
 
+    @property
+    def is_quantised(self) -> bool:
+        return self.dtype not in DTYPES
+
+    def floats(self) -> torch.Tensor:
+        return self._floats(self.load())
+
+    def float_rows(self) -> Iterator[torch.Tensor]:
+        """A few thousand at a time."""
+        return map(self._floats, self.load().split(_ROWS_AT_ONCE))
+
+    def rows(self, numbers: Sequence[int]) -> Lazy:
+        return Lazy(self.dtype, (len(numbers), *self.shape[1:]), lambda: self.load()[list(numbers)])
+
     def corner(self, shape: tuple[int, ...], dtype: str | None = None) -> Lazy:
         """The first rows and columns."""
         kind = dtype or self.dtype
-        return Lazy(kind, shape, lambda: self.load()[tuple(map(slice, shape))].to(DTYPES[kind]))
+
+        def load() -> torch.Tensor:
+            part = self.load()[tuple(map(slice, self._as_loaded(shape)))]
+            return part.to(DTYPES[kind]) if kind != self.dtype else part
+
+        return Lazy(kind, shape, load)
+
+    def padded(self, shape: tuple[int, ...], filler: int = 0) -> Lazy:
+        """In every quantised type, a block of zero bytes is zeros."""
+
+        def load() -> torch.Tensor:
+            own = self.load()
+            whole = torch.full(self._as_loaded(shape), filler, dtype=own.dtype)
+            whole[tuple(map(slice, own.shape))] = own
+            return whole
+
+        return self if shape == self.shape else Lazy(self.dtype, shape, load)
 
     def changed(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Lazy:
         """`change` gets a copy, which it may edit."""
         return Lazy(self.dtype, self.shape, lambda: change(self.load().clone()))
 
+    def _as_loaded(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        if not self.is_quantised:
+            return shape
+        return tuple(gguf.quant_shape_to_byte_shape(shape, gguf.GGMLQuantizationType[self.dtype]))
+
+    def _floats(self, loaded: torch.Tensor) -> torch.Tensor:
+        if not self.is_quantised:
+            return loaded.float()
+        kind = gguf.GGMLQuantizationType[self.dtype]
+        return torch.from_numpy(gguf.dequantize(loaded.contiguous().numpy(), kind))
+
 
 Tensors = Mapping[str, Lazy]
+
+
+def stacked(parts: Sequence[Lazy]) -> Lazy:
+    """Row under row."""
+    if len(parts) == 1:
+        return parts[0]
+    shape = sum(part.shape[0] for part in parts), *parts[0].shape[1:]
+    return Lazy(parts[0].dtype, shape, lambda: torch.cat([part.load() for part in parts]))
 
 
 def open_tensors(path: Path) -> dict[str, Lazy]:

@@ -207,6 +207,10 @@ class Vocabulary:
         prompt, other = (self.up_to_header(self.prompt(user_turn(text))) for text in ("1", "2"))
         return prompt[len(prompt) - len(os.path.commonprefix([prompt[::-1], other[::-1]])) :]
 
+    def lone_turn(self, text: str) -> Tokens:
+        """A user's words, with no system prompt before them: that may be long, or hold the date."""
+        return self.prompt(user_turn("Q"))[:1] + self.between_turns + self.encode(text)
+
     @property
     def adds_bos(self) -> bool:
         return bool(self.tokenizer("a")["input_ids"][0] == self.tokenizer.bos_token_id)

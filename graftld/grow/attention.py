@@ -45,7 +45,7 @@ class Pattern:
 class Rows:
     """Rows of a matrix: `weights[i, j]` times `forms[j]`, summed over j."""
 
-    weights: Floats  # [head_dim, forms]
+    weights: Floats  # [the dimensions of a head that rotate, forms]
     forms: list[Linear]
 
 
@@ -114,7 +114,7 @@ def rows_for(fetch: Fetch, pattern: Pattern, shape: Shape) -> tuple[Rows, list[R
     planes, used = len(shape.frequencies), len(pattern.amplitudes)
     largest = pattern.length + pattern.penalty * (len(fetch.tags) + 1) // 2
     lead = _MEAN_LEAD if isinstance(fetch.kernel, Mean) else _LEAD
-    gain = sqrt(min(lead * sqrt(shape.head_dim), _MAX_SCORE / largest))
+    gain = sqrt(min(lead * sqrt(shape.score_divisor), _MAX_SCORE / largest))
     roots, omega = np.sqrt(np.abs(pattern.amplitudes)), np.array(shape.frequencies[:used])
 
     def rows(shifted: Shifted, waves: Waves, turn: int, tags: list[Linear]) -> Rows:
@@ -141,7 +141,7 @@ def _probe(fetch: Fetch, pattern: Pattern, shape: Shape) -> tuple[Rows, list[Row
     waves = pattern.amplitudes / pattern.length
     tests[0, :used], tests[0, planes : planes + used] = waves.real, waves.imag
     tests[1, used] = tests[2, used + 1] = 1
-    size = 64 * sqrt(shape.head_dim)
+    size = 64 * sqrt(shape.score_divisor)
     return Rows(16 * key[:, None], [fetch.keys[0][0]]), [
         Rows(size * tests[test, :, None], [flag])
         for head in fetch.heads

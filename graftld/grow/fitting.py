@@ -47,6 +47,8 @@ class Fitting:
         sizes = [len(op.neurons) for op in circuit.ops if isinstance(op, Bank)]
         self._neurons = sum(sizes)
         capacity = host.neurons if host.neurons >= _FEW_NEURONS else 3 * _FEW_NEURONS
+        if target.is_bytewise and not target.is_thin:
+            capacity -= capacity // BLOCK  # for pilots
         self._capacity = max(capacity, max(sizes) // _MAX_SPREAD)
 
     def best(self) -> Fit:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from math import ceil, log2, sqrt
 
 import numpy as np
 from scipy import sparse
 
 from graftcore.errors import breach, raise_all
-from graftcore.families import MLP_KINDS, Role, Shape
+from graftcore.families import HEAD_NORMS, MLP_KINDS, POST_NORMS, Role
 from graftcore.interpreter import Floats
 from graftcore.linear import ONE, TRUE, Linear
 from graftcore.opcodes import Neuron, RowNeuron
@@ -18,41 +17,20 @@ from graftld.grow.attention import Rows, pattern_for, rows_for
 from graftld.grow.bytewise import PILOT, STEP, Steps, brings_only_flags
 from graftld.grow.layout import VOICE_CLEARINGS, Layout
 from graftld.grow.reserved import ONE_LOW
+from graftld.grow.scales import NORM_GAIN, WHISPER, Scales
 from graftrt import envelope
 from graftrt.envelope import LARGEST, SILU_IS_RELU, SMALLEST, lane_scale, power_below
 from graftrt.soundness import SWAMPING
 
-NORM_GAIN = 2.0**15  # the largest power of two that a norm's weight can be
 _GATE = 128  # a gate that is 1 becomes this, if its range allows
 _HEAD_BALLAST = 2.0**15  # makes a norm on queries and keys divide by a constant
 
 
-@dataclass(frozen=True)
-class Scales:
-    """What a channel's 1 is in the residual stream. All are powers of two."""
-
-    rms: float  # in the new layers, where the ballast outweighs all else
-    voice: float
-    carried: float
-    host: float  # about the root mean square of the embedding
-
-    @staticmethod
-    def around(embedding_rms: float, shape: Shape) -> Scales:
-        host = power_below(embedding_rms * sqrt(2))
-        # The ballast must outweigh the embedding, and the voice's codes if they are in it too.
-        rms = min(max(host * 2**13, 2.0**9 if shape.tied else 1), 2.0**10)
-        # The host's norm sees the voice, and more so among fewer columns.
-        voice = host / (32 if shape.width >= 256 else 64)
-        return Scales(rms, max(voice, SMALLEST), max(host / 64, SMALLEST), host)
-
-    @property
-    def channel(self) -> float:
-        return self.rms * SMALLEST
-
-
 class NewLayers:
-    def __init__(self, layout: Layout, scales: Scales) -> None:
+    def __init__(self, layout: Layout, scales: Scales, stretch: float) -> None:
+        """The engine multiplies the new columns of the embedding by `stretch`."""
         self._layout, self._scales, self._shape = layout, scales, layout.shape
+        self._stretch = stretch
         circuit = layout.circuit
         self._units = np.full(layout.shape.width, scales.channel)
         self._units[self._columns(circuit.voice)] = scales.voice
@@ -64,11 +42,13 @@ class NewLayers:
         layout, number = self._layout, role.layer or 0
         if role.part == "bias" or self.is_blank(role):
             return np.zeros([0] * len(role.axes))
+        if role.kind in POST_NORMS:
+            return np.full(self._shape.width, sqrt(self._shape.eps) / WHISPER * self._stretch)
         if number in layout.inserted:
             weights = self._inserted(role.kind, layout.inserted[number])
         elif role.is_residual_norm:
             weights = self._norm(role.kind, number)
-        elif role.kind in ("q_norm", "k_norm"):
+        elif role.kind in HEAD_NORMS:
             size = self._shape.head_dim
             weights = envelope.rounded(np.append(np.full(size - 1, _HEAD_BALLAST / sqrt(size)), 0))
         elif role.kind in ("gate", "up", "down"):
@@ -79,14 +59,19 @@ class NewLayers:
         is_data = number in layout.inserted and role.kind == "down"
         if not (np.abs(weights).max() <= LARGEST if is_data else envelope.is_inside(weights)):
             self._refuse(f"`{role.name()}` has a weight that a 16-bit type cannot hold")
-        return weights if number in layout.inserted else self._in_steps(role.kind, number, weights)
+        if number not in layout.inserted:
+            weights = self._in_steps(role.kind, number, weights)
+        is_normed = self._shape.family.post_norms and role.kind in ("o", "down")
+        return weights * WHISPER if is_normed else weights
 
     def is_blank(self, role: Role) -> bool:
         """Whether it belongs to half a layer that does nothing."""
         layout, number = self._layout, role.layer or 0
+        if number in layout.inserted:
+            return role.kind not in MLP_KINDS or not layout.inserted[number]
         if role.kind in MLP_KINDS:
-            return number not in layout.inserted and number > layout.last
-        return number in layout.inserted or not layout.layers[number].fetches
+            return number != layout.last and not layout.layers[number].neurons
+        return not layout.layers[number].fetches
 
     def bears_rounding(self, role: Role) -> bool:
         """Whether an engine may round what this matrix reads to 8 bits."""
@@ -138,8 +123,7 @@ class NewLayers:
         if number not in self._mlps:
             layout, neurons = self._layout, self._layout.layers[number].neurons
             is_last = number == layout.last
-            constants = Linear(dict.fromkeys(layout.constants, -is_last))
-            neurons += [Neuron(TRUE, TRUE, constants)] * (is_last or not neurons)
+            neurons += [Neuron(TRUE, TRUE, Linear(dict.fromkeys(layout.constants, -1)))] * is_last
             gains = sparse.diags_array([self._sharpness(neuron.gate) for neuron in neurons])
             units = self._units.copy()
             if number < VOICE_CLEARINGS:
@@ -200,12 +184,17 @@ class NewLayers:
                 first, parts = (group * per_group, queries) if kind == "q" else (group, [keys])
                 for index, rows in enumerate(parts, first):
                     weights[index] = self._scores(rows)
+        if shape.family.gated_attention:  # a gate of zeros lets half through
+            weights = np.hstack([weights, 0 * weights]) if kind == "q" else weights
+            weights *= 2 if kind == "o" else 1
         matrix = weights.reshape(-1, shape.width)
         return matrix.T if kind == "o" else matrix
 
     def _scores(self, rows: Rows) -> Floats:
         """Their leads allow for the rounding."""
-        weights = envelope.rounded(np.round(rows.weights @ self._matrix(rows.forms), 9))
+        weights = np.zeros((self._shape.head_dim, self._shape.width))
+        rotating = np.round(rows.weights @ self._matrix(rows.forms), 9)
+        weights[: len(rotating)] = envelope.rounded(rotating)
         weights[np.abs(weights) < SMALLEST] = 0
         if self._shape.family.qk_norm:
             weights[-1, self._layout.columns[ONE]] = _HEAD_BALLAST
@@ -215,13 +204,15 @@ class NewLayers:
         """No attention. A neuron's gate and its `up` are each divided by the host's rms."""
         layout, scales = self._layout, self._scales
         narrowing = layout.host.width / self._shape.width  # the mean is over more columns
-        size = narrowing / (2.0**12 * scales.host**2)
+        # Where the embedding is scaled by the root of the width, so is all of the host's state.
+        swelling = narrowing**-0.5 if self._shape.family.scaled_embedding else 1
+        size = narrowing * (swelling / self._stretch) ** 3 / (scales.opening * scales.host**2)
         largest = size * max(float(np.abs(row.values).max()) for row in rows)
         # Where the host's state is large so are the rows, and `up` then takes a share of that.
         share = 2 * power_below(max(largest / LARGEST, 0.5))
         # Each of the two is a number that 16 bits hold, over the ratio of that rms to this one.
         reading = scales.carried * NORM_GAIN / scales.host
-        gate, up = 2.0**12 / reading, share / reading
+        gate, up = scales.opening / reading, share / reading
         if kind == "mlp_norm":
             weights = np.zeros(self._shape.width)
             weights[self._columns(layout.circuit.carried)] = NORM_GAIN

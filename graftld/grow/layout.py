@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from itertools import count
+
+import numpy as np
 
 from graftcore.families import Shape
 from graftcore.linear import TRUE, ZERO, channel
 from graftcore.opcodes import Bank, Fetch, Neuron, RowNeuron
 from graftld.grow import bytewise
 from graftld.grow.bytewise import Clearing, Steps
-from graftld.grow.columns import Life
+from graftld.grow.columns import EMBEDDING, Life
 from graftld.grow.fitting import Fit, Fitting
 from graftld.grow.packing import packed
+from graftld.grow.scales import CODE_SCALE
 from graftld.grow.target import BLOCK, Target
+from graftrt.envelope import rounded
 from graftrt.soundness import SpreadSums
 from graftrt.wiring import Wiring
 
 VOICE_CLEARINGS = 3  # layers that remove the codes which tied embeddings put in the voice
-# With the norm's gain, a token that is said gets a logit of 131072 over the ratio of the host's
-# last rms to its first. That is above the host's own and below 65504 for ratios of 2 to 3000.
-CODE_SCALE = 128
 
 
 @dataclass
@@ -62,39 +64,84 @@ class Layout:
 
     @property
     def last(self) -> int:
-        """The layer that removes the ballast. One after it is blank."""
+        """The layer that removes the ballast. Those after it are blank."""
         return max(number for number, layer in enumerate(self.layers) if layer.banks)
 
 
 def lay_out(circuit: Wiring, host: Shape, target: Target) -> Layout:
-    fit = Fitting(circuit, host, target).best()
+    fit = _spaced(Fitting(circuit, host, target).best(), host, target)
     layers, reserved = _layers(circuit, fit, host, target), fit.reserved
+    period = target.period(host)
+    layers += [Layer(layers[0].per_group) for _ in range(-len(layers) % period)]
     columns = reserved.columns | {name: reserved.free[n] for name, n in fit.columns.numbers.items()}
     needed = max(len(layer.neurons) for layer in layers) + 1  # one removes the ballast
     block = max(target.block, BLOCK)
     neurons = (
         host.neurons if needed <= host.neurons or target.is_thin else -(-needed // block) * block
     )
-    inserted: dict[int, list[RowNeuron]] = {}
-    for before in sorted({row.layer for row in circuit.rows}):
-        rows = [row for row in circuit.rows if row.layer == before]
-        size = len(rows) if target.is_thin else neurons
-        for first in range(0, len(rows), size):
-            inserted[len(layers) + len(inserted) + before] = rows[first : first + size]
+    inserted = _inserted(circuit, len(layers), None if target.is_thin else neurons, period)
+    if target.gguf and host.layers + len(layers) + len(inserted) == target.gguf.odd_depth:
+        layers += [Layer(layers[0].per_group) for _ in range(period)]
+        inserted = {number + period: rows for number, rows in inserted.items()}
     depth = host.layers + len(layers) + len(inserted)
-    shape = replace(_widened(host, fit.width), layers=depth, neurons=neurons)
+    shape = replace(_widened(host, fit.width, target), layers=depth, neurons=neurons)
     placed = layers, columns, fit.columns.lives, reserved.constants, reserved.ballast, inserted
     return Layout(circuit, host, shape, target, *placed)
 
 
 def padding_alone(host: Shape, target: Target) -> Layout:
     """No layers, and the fewest columns that make whole blocks."""
-    width = -(-host.width // target.block) * target.block
-    return Layout(Wiring(0), host, _widened(host, width), target)
+    step = target.width_step(host) if target.adds_heads(host) else target.block
+    return Layout(Wiring(0), host, _widened(host, -(-host.width // step) * step, target), target)
 
 
-def _widened(host: Shape, width: int) -> Shape:
-    return replace(host, width=width, eps=host.eps * host.width / width)
+def _widened(host: Shape, width: int, target: Target) -> Shape:
+    eps = host.eps if host.family.keeps_eps else host.eps * host.width / width
+    if host.family.post_norms:  # new layers are divided by its root, which 16 bits must hold
+        eps = float(rounded(np.sqrt(eps))) ** 2
+    shape = replace(host, width=width, eps=eps)
+    if not target.adds_heads(host):
+        return shape
+    heads = width // host.head_dim
+    return replace(shape, heads=heads, kv_heads=heads * host.kv_heads // host.heads)
+
+
+def _spaced(fit: Fit, host: Shape, target: Target) -> Fit:
+    """With idle layers put in, until all that attend stand where they can."""
+    attending = {time // 2 for task, time in fit.times.items() if not task.is_bank}
+    numbers, places = count(), []
+    for layer in range(fit.layers):
+        places.append(
+            next(n for n in numbers if layer not in attending or target.can_attend(host, n))
+        )
+
+    def moved(time: int) -> int:
+        return time if time == EMBEDDING else 2 * places[time // 2] + time % 2
+
+    lives = {
+        name: replace(life, written=moved(life.written), cleared=moved(life.cleared))
+        for name, life in fit.columns.lives.items()
+    }
+    clearings = [(moved(time), name, size) for time, name, size in fit.columns.clearings]
+    return replace(
+        fit,
+        times={task: moved(time) for task, time in fit.times.items()},
+        columns=replace(fit.columns, lives=lives, clearings=clearings),
+    )
+
+
+def _inserted(
+    circuit: Wiring, front: int, size: int | None, period: int
+) -> dict[int, list[RowNeuron]]:
+    """The layers inside the host, by their numbers. Some are empty, to make whole periods."""
+    inserted: dict[int, list[RowNeuron]] = {}
+    for before in sorted({row.layer for row in circuit.rows}):
+        rows = [row for row in circuit.rows if row.layer == before]
+        each = size or len(rows)
+        parts = [rows[first : first + each] for first in range(0, len(rows), each)]
+        for part in parts + [[]] * (-len(parts) % period):
+            inserted[front + len(inserted) + before] = part
+    return inserted
 
 
 def _layers(circuit: Wiring, fit: Fit, host: Shape, target: Target) -> list[Layer]:
@@ -108,7 +155,7 @@ def _layers(circuit: Wiring, fit: Fit, host: Shape, target: Target) -> list[Laye
         layer.banks.append(bank)
         if target.is_thin:
             layer.fetches, layer.per_group = packed(layer.fetches, host.head_dim)
-        if target.is_thin and target.is_bytewise:
+        if target.is_bytewise:
             layer.attention_steps = bytewise.attention_steps(circuit, layer.fetches)
             if layer is not layers[-1]:
                 layer.mlp_steps = bytewise.mlp_steps(circuit, layer.banks)

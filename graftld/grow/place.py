@@ -13,6 +13,7 @@ from graftld.grow.attention import pattern_for
 from graftld.grow.columns import column_faults
 from graftld.grow.fusing import fused
 from graftld.grow.layout import Layout, lay_out
+from graftld.grow.splitting import with_tables_split
 from graftld.grow.target import CHECKPOINT, Target
 from graftrt.arithmetic.formulas import TooLarge
 from graftrt.assemble import Assembly, assemble, without_cycle_collection
@@ -26,7 +27,7 @@ def place(
     host: Host, programs: Sequence[Program], target: Target = CHECKPOINT, ranked: Sequence[str] = ()
 ) -> tuple[Layout, Assembly]:
     shape = host.shape
-    context = max(MIN_CONTEXT, min(MAX_CONTEXT, shape.steady_positions))
+    context = max(MIN_CONTEXT, min(MAX_CONTEXT, shape.positions))
     while True:
         try:
             assembly = assemble(host.checkpoint.vocabulary, programs, context, ranked=ranked)
@@ -48,6 +49,9 @@ def place(
     _require_window(circuit, host)
     circuit = fused(circuit)
     verifier.require("fuse", verifier.circuit_faults(circuit))
+    if base := target.table_base(shape):
+        circuit = with_tables_split(circuit, base)
+        verifier.require("split", verifier.circuit_faults(circuit))
     layout = lay_out(circuit, shape, target)
     raise_all(list(check_columns(layout)))
     return layout, assembly

@@ -8,6 +8,8 @@ from math import isqrt
 
 from graftcore.families import Shape
 from graftcore.linear import ONE
+from graftld.grow.exact_blocks import block_of
+from graftld.grow.scales import embedding_factor
 from graftld.grow.target import BLOCK, Target
 from graftrt.wiring import Wiring
 
@@ -28,28 +30,48 @@ class Reserved:
 def reserve(circuit: Wiring, host: Shape, target: Target, width: int) -> Reserved | None:
     """The constants come first, and the ballast last. None if there is no room.
 
-    In 8 bits each block has one scale. So no table shares one with the voice or the ballast, which
-    take the last two, and every block has a constant or some ballast as its pilot.
+    Each block of a quantised embedding has one scale. So no table shares one with the voice or the
+    ballast, which take the last blocks. Every 32 columns have a constant or ballast as their pilot.
     """
-    if width <= host.width:
+    if width <= host.width or (target.rounds_embedding(host) and not embedding_factor(width)):
         return None
-    sizes = _squares(width)
-    if target.is_bytewise and (sizes[0] > _MAX_BESIDE_VOICE or not sizes[1:]):
-        sizes = (1, *_squares(width - 1))
-    places, end = [*range(width - len(sizes), width)], width - len(sizes)
     constants = {ONE: host.width, ONE_LOW: host.width + 1}
-    if target.is_bytewise:
-        places[0] = end = width - BLOCK - 1
-        pilots = range(host.width + 2, width - 2 * BLOCK, BLOCK)
+    if target.table_type:
+        ballast = _in_blocks(width, target.table_type)
+        loud = min(ballast) // BLOCK * BLOCK
+        pilots = range(host.width + 2, loud, BLOCK)
         constants |= {f"pilot {number}": column for number, column in enumerate(pilots)}
+    else:
+        sizes = _powers(width) if target.rounds_embedding(host) else _squares(width)
+        ballast, loud = dict(enumerate(sizes, width - len(sizes))), width
+    end = min(ballast)
     voice = dict(zip(circuit.voice, range(end - len(circuit.voice), end), strict=True))
-    taken = {*places, *constants.values(), *voice.values()}
+    taken = {*ballast, *constants.values(), *voice.values()}
     free = [column for column in range(host.width, width) if column not in taken]
     if len(free) <= len(circuit.carried) or end - len(voice) < host.width + 2:
         return None
     columns = constants | voice | {name: free.pop() for name in circuit.carried}
-    tables = sum(column < width - 2 * BLOCK * target.is_bytewise for column in free)
-    return Reserved(columns, [*constants], dict(zip(places, sizes, strict=True)), free, tables)
+    return Reserved(columns, [*constants], ballast, free, sum(column < loud for column in free))
+
+
+def _in_blocks(width: int, kind: str) -> dict[int, int]:
+    """The first of the ballast ends the voice's block, and is small enough to share its scale."""
+    if kind == "Q8_0":
+        sizes = _squares(width)
+        if sizes[0] > _MAX_BESIDE_VOICE or not sizes[1:]:
+            sizes = (1, *_squares(width - 1))
+        return {width - BLOCK - 1: sizes[0]} | dict(enumerate(sizes[1:], width - len(sizes) + 1))
+    for ones in count(1):  # with so few levels, each takes 32 columns of its own
+        sizes = (1,) * ones + _squares(width - ones)
+        if not len(sizes) * BLOCK % block_of(kind):
+            return {width - 1 - BLOCK * n: size for n, size in enumerate(reversed(sizes))}
+    raise AssertionError("some number of ones does")
+
+
+def _powers(number: int) -> tuple[int, ...]:
+    """As `_squares`, with powers of two."""
+    root = min(1 << (isqrt(number).bit_length() - 1), _MAX_BALLAST // 2 + 1) if number else 0
+    return (*_powers(number - root * root), root) if root else ()
 
 
 def _squares(number: int) -> tuple[int, ...]:

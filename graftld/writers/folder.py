@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import filecmp
-import shutil
 from functools import partial
 from pathlib import Path
 
 from graftcore.errors import GraftError
-from graftcore.families import Role
 from graftcore.hashing import canonical_json
 from graftio.file_names import (
     BASE_CONFIG,
@@ -21,6 +19,7 @@ from graftio.file_names import (
 from graftio.files import file_digest, pretty_json
 from graftio.formats.link_record import read_record
 from graftio.models.checkpoint import Checkpoint
+from graftio.models.storage import put_together
 from graftio.models.tensors import DTYPES, write_tensors
 from graftio.outputs import atomic_folder
 from graftld.plan import Plan, Written
@@ -34,20 +33,18 @@ def write_folder(plan: Plan, output: Path) -> Written:
 
 def _write(plan: Plan, output: Path) -> None:
     host = plan.host
-    with atomic_folder(output, partial(_holds_only_a_link, base=host.checkpoint)) as folder:
-        write_tensors(folder / WEIGHTS, plan.tensors)
-        host.checkpoint.copy_companions(folder)
+    base = host.checkpoint_for("writing a folder")
+    with atomic_folder(output, partial(_holds_only_a_link, base=base)) as folder:
+        write_tensors(folder / WEIGHTS, put_together(plan.tensors, host.shape.family.naming))
+        base.copy_companions(folder)
         if plan.record is None:
-            shutil.copyfile(host.config_file, folder / CONFIG)
+            (folder / CONFIG).write_bytes(host.config_text)
             return
         (folder / CONFIG).write_text(pretty_json(plan.config()), "utf-8")
         (folder / RECORD).parent.mkdir()
         (folder / RECORD).write_text(canonical_json(plan.record) + "\n", "utf-8")
-        shutil.copyfile(host.config_file, folder / BASE_CONFIG)
-        norms = {
-            n: t for n, t in host.tensors.items() if (role := Role.of(n)) and role.is_residual_norm
-        }
-        write_tensors(folder / BASE_NORMS, norms)
+        (folder / BASE_CONFIG).write_bytes(host.config_text)
+        write_tensors(folder / BASE_NORMS, host.residual_norms)
         for delta in plan.deltas:
             (folder / delta_file(delta.program.name)).write_bytes(delta.to_bytes())
 

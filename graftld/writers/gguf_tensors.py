@@ -13,13 +13,17 @@ import numpy as np
 import torch
 from gguf import GGMLQuantizationType as Type
 
-from graftcore.families import Role, Shape
+from graftcore.families import Architecture, Role, Shape
 from graftcore.k_quants import quantise
 from graftio.formats.link_record import GgufOptions
-from graftio.models.tensors import DTYPES, Lazy, raw
+from graftio.models.gguf_model import GgufModel
+from graftio.models.storage import to_gguf
+from graftio.models.tensors import DTYPES, Lazy, raw, stacked
+from graftld.grow.exact_blocks import exact_blocks
+from graftld.grow.grown import Grown
 from graftld.grow.target import BLOCK
 from graftld.plan import Plan
-from graftld.writers.gguf_types import Mix, exact_blocks
+from graftld.writers.gguf_types import Mix
 
 _ROWS_AT_ONCE = 1024
 # llama-quantize would spoil the new layers. It stops at a matrix that is quantised in another type.
@@ -28,7 +32,6 @@ _SEAL, _ZEROS = Type.Q8_0, Type.Q4_0
 
 @dataclass(frozen=True)
 class Entry:
-    role: Role | None
     name: str
     tensor: Lazy
     stored: Type
@@ -44,6 +47,8 @@ class Entry:
 
     def encoded(self) -> Any:
         tensor = self.tensor.load()
+        if self.tensor.is_quantised:
+            return tensor.contiguous().numpy()
         if self.stored.name in DTYPES:
             return np.frombuffer(raw(tensor.to(DTYPES[self.stored.name])), dtype=np.uint8)
         return np.concatenate(
@@ -59,32 +64,49 @@ class Entry:
         return np.hstack([quantise(hosts, self.stored.name), exact]) if hosts.size else exact
 
 
+def architecture_of(plan: Plan) -> Architecture:
+    """With no new layers, it is the usual one."""
+    base = plan.host.checkpoint
+    usual = base.architecture if isinstance(base, GgufModel) else plan.shape.family.gguf
+    architecture = plan.target.gguf if plan.grown else usual
+    assert architecture, "the plan is for a GGUF file"
+    return architecture
+
+
 def entries_of(plan: Plan, options: GgufOptions) -> list[Entry]:
-    entries = list(_entries(plan, options))
-    is_fused = plan.grown and plan.target.is_thin and plan.shape.family.gguf_fused
-    return list(_fused(entries)) if is_fused else entries
+    architecture, found = architecture_of(plan), dict[str, Entry]()
+    naming, parts = architecture.naming, dict(_by_role(plan, options))
+    for name in dict.fromkeys(map(naming.name_of, parts)):
+        roles = naming.roles_in(name)
+        tensors = [to_gguf(role, parts[role].tensor, plan.shape, architecture) for role in roles]
+        widest = max((parts[role] for role in roles), key=lambda part: part.byte_shape[-1])
+        found[name] = replace(widest, name=name, tensor=stacked(tensors))
+    return [*found.values(), *_frequencies(plan)]
 
 
-def _entries(plan: Plan, options: GgufOptions) -> Iterator[Entry]:
+def _frequencies(plan: Plan) -> Iterator[Entry]:
+    shape = plan.shape
+    for name in (f"{stem}.weight" for stem in architecture_of(plan).frequencies):
+        if name in plan.tensors:
+            yield Entry(name, plan.tensors[name], Type.F32)
+        elif lists_frequencies(shape) and not isinstance(plan.host.checkpoint, GgufModel):
+            planes = len(shape.frequencies)
+            plain = [shape.rope["rope_theta"] ** (-i / planes) for i in range(planes)]
+            factors = torch.tensor(plain) / torch.tensor(shape.frequencies)
+            yield Entry(name, Lazy("F32", (planes,), factors.clone), Type.F32)
+
+
+def _by_role(plan: Plan, options: GgufOptions) -> Iterator[tuple[Role, Entry]]:
     shape, grown, mix = plan.shape, plan.widened, Mix(plan.host.shape, options["quant"])
     yield from _tables(plan, options)
     final = Role("final_norm")
-    yield Entry(final, final.name("gguf"), plan.tensors[final.name()], Type.F32)
-    if lists_frequencies(shape):
-        planes = range(shape.head_dim // 2)
-        plain = [shape.rope["rope_theta"] ** (-2 * i / shape.head_dim) for i in planes]
-        factors = torch.tensor(plain) / torch.tensor(shape.frequencies)
-        yield Entry(
-            None, "rope_freqs.weight", Lazy("F32", (len(plain),), lambda: factors), Type.F32
-        )
+    yield final, Entry(final.name(), plan.tensors[final.name()], Type.F32)
     hosts = list(grown.host_layers if grown else range(shape.layers))
     edited = {Role(sites[0].kind, hosts[sites[0].layer]) for sites in plan.edited.values()}
     roles = [role for name in plan.tensors if (role := Role.of(name)) and role.layer is not None]
     is_sealed = False
     for role in sorted(roles, key=lambda role: (role.layer, role.kind, role.part)):
         tensor, exact_from = plan.tensors[role.name()], None
-        if role.kind in ("q", "k") and shape.family.gguf_interleaves:
-            tensor = Lazy(tensor.dtype, tensor.shape, partial(_interleaved, tensor, shape.head_dim))
         if len(tensor.shape) == 1 or role in edited:
             stored = Type.F32
         elif role.layer in hosts:
@@ -92,14 +114,16 @@ def _entries(plan: Plan, options: GgufOptions) -> Iterator[Entry]:
         elif grown and grown.new_layers.is_blank(role) and not tensor.shape[1] % BLOCK:
             is_seal = not is_sealed and role.kind in ("down", "o")
             stored, is_sealed = _SEAL if is_seal else _ZEROS, is_sealed or is_seal
-        elif grown and grown.new_layers.bears_rounding(role) and _fits_in_bytes(tensor):
+            size = gguf.quant_shape_to_byte_shape(tensor.shape, stored)
+            tensor = Lazy(stored.name, tensor.shape, partial(torch.zeros, size, dtype=torch.uint8))
+        elif grown and grown.new_layers.bears_rounding(role) and _fits_in_bytes(grown, role):
             stored, exact_from = Type.Q8_0, 0
         else:  # engines add up products of F16 weights in half precision, and those of BF16 in full
             stored = Type[tensor.dtype]
-        yield Entry(role, role.name("gguf"), tensor, stored, exact_from)
+        yield role, Entry(role.name(), tensor, stored, exact_from)
 
 
-def _tables(plan: Plan, options: GgufOptions) -> Iterator[Entry]:
+def _tables(plan: Plan, options: GgufOptions) -> Iterator[tuple[Role, Entry]]:
     """A wide embedding is only looked up, which costs no time. The head then gets its own copy."""
     shape, width = plan.shape, plan.host.shape.width
     is_apart = bool(options["quant"]) and options["wide"]
@@ -110,43 +134,22 @@ def _tables(plan: Plan, options: GgufOptions) -> Iterator[Entry]:
         tables[head] = plan.widened.output_matrix(own) if plan.widened else own
     for role, tensor in tables.items():
         if not options["quant"] or (is_apart and role == embedding):
-            yield Entry(role, role.name("gguf"), tensor, Type[tensor.dtype])
+            yield role, Entry(role.name(), tensor, Type[tensor.dtype])
         else:
             exact_from = width if shape.width > width else None
-            yield Entry(role, role.name("gguf"), tensor, Type.Q8_0, exact_from)
+            yield role, Entry(role.name(), tensor, Type.Q8_0, exact_from)
 
 
-def _fits_in_bytes(tensor: Lazy) -> bool:
-    return exact_blocks(tensor.load().float().numpy()) is not None
-
-
-def _fused(entries: list[Entry]) -> Iterator[Entry]:
-    """With each layer's q, k and v in one matrix."""
-    by_role = {entry.role: entry for entry in entries}
-    for entry in entries:
-        if entry.role is None or entry.role.kind not in ("q", "k", "v"):
-            yield entry
-        elif entry.role.kind == "q":
-            parts = [by_role[Role(kind, entry.role.layer)] for kind in "qkv"]
-            tensors, (rows, width) = [part.tensor for part in parts], entry.tensor.shape
-            shape = rows + 2 * tensors[1].shape[0], width
-            tensor = Lazy(entry.tensor.dtype, shape, partial(_stacked, tensors))
-            widest = max(parts, key=lambda part: part.byte_shape[1])
-            yield replace(widest, name=f"blk.{entry.role.layer}.attn_qkv.weight", tensor=tensor)
-
-
-def _stacked(tensors: list[Lazy]) -> torch.Tensor:
-    return torch.cat([tensor.load() for tensor in tensors])
-
-
-def _interleaved(tensor: Lazy, head_dim: int) -> torch.Tensor:
-    """transformers pairs dimension i with i + head_dim/2; llama.cpp pairs 2i with 2i + 1."""
-    rows = tensor.load()
-    return rows.reshape(-1, 2, head_dim // 2, *rows.shape[1:]).swapaxes(1, 2).reshape(rows.shape)
+def _fits_in_bytes(grown: Grown, role: Role) -> bool:
+    used = grown.new_layers.weights(role)
+    length = grown.layer_shapes[role.layer or 0].dimensions(role)[1]
+    whole = np.pad(used, ((0, 0), (0, -used.shape[1] % BLOCK)))
+    return not length % BLOCK and exact_blocks(whole) is not None
 
 
 def lists_frequencies(shape: Shape) -> bool:
     """For these families llama.cpp ignores a file's betas, but can take a factor for each plane."""
     rope = shape.rope
     ramp = rope.get("beta_fast") or 32, rope.get("beta_slow") or 1, rope.get("truncate", True)
-    return rope["rope_type"] == "llama3" or (rope["rope_type"] == "yarn" and ramp != (32, 1, True))
+    kind = rope["rope_type"]
+    return kind in ("llama3", "longrope") or (kind == "yarn" and ramp != (32, 1, True))

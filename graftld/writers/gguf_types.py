@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
 from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as Type
 
 from graftcore.families import Role, Shape
-from graftld.grow.target import BLOCK
-from graftrt.envelope import LARGEST, SMALLEST
 
 QUANTS = {
     "q8_0": Type.Q8_0,
@@ -24,7 +19,6 @@ QUANTS = {
     "q4_0": Type.Q4_0,
 }
 _IN_SMALL_BLOCKS = {Type.Q4_K: Type.Q5_0, Type.Q5_K: Type.Q5_1, Type.Q6_K: Type.Q8_0}
-_FINEST = 2**24  # steps in 1; float16 holds nothing smaller
 
 
 class Mix:
@@ -61,7 +55,9 @@ class Mix:
 
     def _wanted(self, quant: str, kind: str, layer: int) -> Type:
         plain, layers = QUANTS[quant], self._host.layers
-        if self._host.family.gguf_fused and kind in ("q", "k", "v"):  # one matrix has one type
+        family = self._host.family
+        is_fused = any(own and own.naming.fuses for own in (family.gguf, family.thin_gguf))
+        if is_fused and kind in ("q", "k", "v"):  # one matrix has one type
             return {"q4_k_m": Type.Q5_K, "q5_k_m": Type.Q6_K}.get(quant, plain)
         if kind not in ("v", "down"):
             return plain
@@ -70,22 +66,3 @@ class Mix:
         is_outer = not layers // 8 <= layer < 7 * layers // 8
         has_more = quant.endswith("_m") and (is_outer or (layer - layers // 8) % 3 == 2)
         return Type.Q6_K if has_more else plain
-
-
-def exact_blocks(matrix: Any) -> Any:
-    """In q8_0, with each block's greatest common divisor for its scale. None if it is inexact."""
-    blocks = matrix.reshape(-1, BLOCK)
-    filled = np.flatnonzero(blocks.any(axis=1))
-    values = blocks[filled].astype(np.float64)
-    if np.abs(values).max(initial=0) > LARGEST:
-        return None
-    scales = np.gcd.reduce((values * _FINEST).astype(np.int64), axis=1)[:, None] / _FINEST
-    if (scales < SMALLEST).any():  # some engines take a smaller float16 for zero
-        return None
-    scales = scales.astype("<f2")
-    levels = (values / scales).clip(-127, 127).astype(np.int8)
-    if (levels * scales.astype(np.float64) != values).any():
-        return None
-    result = np.zeros((len(blocks), 2 + BLOCK), np.uint8)
-    result[filled] = np.hstack([scales.view(np.uint8), levels.view(np.uint8)])
-    return result.reshape(len(matrix), -1)

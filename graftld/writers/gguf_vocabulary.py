@@ -14,7 +14,9 @@ from graftio.models.checkpoint import Checkpoint, read_json
 # llama.cpp picks a built-in splitter by name. Each is known here by a mark in tokenizer.json.
 _SPLITTERS = (
     ('"individual_digits": true', "smollm"),
+    (r"'d)?|\\p{N}{1,3}", "gpt-4o"),
     (r"\\p{Lu}", "tekken"),
+    (r"[\\p{L}\\p{M}]+|\\p{N}|", "qwen35"),
     (r"\\p{N}{1,3}", "llama-bpe"),
     (r"\\p{N}|", "qwen2"),
     ('"use_regex": true', "gpt-2"),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from graftcore.k_quants import quantise
-from graftld.writers.gguf_types import exact_blocks
+from graftld.grow.exact_blocks import REACH, block_of, exact_blocks
 
 
 def read(blocks, kind):
@@ -37,3 +37,13 @@ def test_blocks_are_exact_or_refused(values, fits):
     matrix[1, 32 : 32 + len(values)] = values
     blocks = exact_blocks(matrix)
     assert np.array_equal(read(blocks, "Q8_0"), matrix) if fits else blocks is None
+
+
+@pytest.mark.parametrize("kind", REACH)
+def test_each_type_holds_small_numbers_and_the_ballast(kind):
+    matrix = np.random.default_rng(0).integers(1 - REACH[kind], REACH[kind], (4, 512)) / 16
+    matrix[:, 256:] = 0
+    matrix[:, 280:288], matrix[:, 319::32] = (*[128, -128] * 3, 0, 1024), 1024 * np.arange(57, 64)
+    assert np.array_equal(read(exact_blocks(matrix, kind), kind), matrix)
+    matrix[0, block_of(kind) - 2 : block_of(kind)] = 1 / 16, 256 * REACH[kind] + 1
+    assert exact_blocks(matrix, kind) is None

@@ -13,7 +13,7 @@ from graftcert import bases
 from graftcert.api import certify, verify
 from graftcert.report import misses, render
 from graftcert.subjects.folder import Folder
-from graftcert.subjects.gguf_file import Gguf, _split_by_ids
+from graftcert.subjects.gguf_file import _split_by_ids, open_subject
 from graftcore.errors import GraftError
 from graftio.models.host import Host
 from graftld.api import link
@@ -149,8 +149,8 @@ def test_a_sentencepiece_file_of_an_earlier_release_keeps_its_base(tmp_path):
     host = Host.find(base := save_model(tmp_path / "base", "mistral", "sentencepiece"))
     link([example("hello", host)], host, path := tmp_path / "a.gguf")
     _split_by_ids(path, prefix=True)
-    assert "differs from the base's" in Gguf(path, base, tmp_path, "cpu").base_fault
-    earlier = Gguf(path, base, tmp_path, "cpu")
+    assert "differs from the base's" in open_subject(path, base, tmp_path, "cpu").base_fault
+    earlier = open_subject(path, base, tmp_path, "cpu")
     earlier.record["linker"] = "0.1.0"
     assert earlier.base_fault is None
 
@@ -159,15 +159,15 @@ def test_a_sentencepiece_file_of_an_earlier_release_keeps_its_base(tmp_path):
 def test_every_key_of_a_gguf_file_is_checked(base, hello, tmp_path):
     link([hello], base, path := tmp_path / "a.gguf")
     whole = path.read_bytes()
-    assert Gguf(path, base, tmp_path, "cpu").base_fault is None
+    assert open_subject(path, base, tmp_path, "cpu").base_fault is None
     keys = [key for key in gguf.GGUFReader(path).fields if not key.startswith(("GGUF.", "graft."))]
     assert {"tokenizer.chat_template", "tokenizer.ggml.merges", "deci.rope.freq_base"} < {*keys}
-    subject = Gguf(path, base, tmp_path, "cpu")
+    subject = open_subject(path, base, tmp_path, "cpu")
     for key in keys:
         field = gguf.GGUFReader(path, "r+").fields[key]
         value = field.parts[field.data[-1]]
         value[-1] = not value[-1] if value.dtype == bool else value[-1] + 1
-        again = Gguf(path, base, tmp_path, "cpu")
+        again = open_subject(path, base, tmp_path, "cpu")
         again._base_file = subject._base_file  # written once
         try:
             assert again.base_fault, key
