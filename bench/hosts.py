@@ -13,9 +13,9 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-import torch
 
 from bench.facts import corpus_of, fitted
+from bench.families import largest_kl
 from bench.people import invented_facts
 from bench.workshop import Workshop, command
 from graftcert.engines.llamacpp import LlamaCppEngine, find_program
@@ -23,8 +23,6 @@ from graftcert.engines.transformers import TransformersEngine
 from graftcert.proof.weights import open_weights
 from graftcert.proving import prove
 from graftcore.programs import FixedAnswer
-from graftio.inference.generation import divergence
-from graftio.inference.streaming import run_streamed
 from graftio.models.checkpoint import find_checkpoint
 from graftio.models.host import Host
 from graftio.models.vocabulary import END_THINK, user_turn
@@ -148,20 +146,12 @@ def _folder(shop: Workshop, cases: dict[str, str]) -> dict[str, Any]:
         del engine, ask
     sizes = [sum(p.stat().st_size for p in own.glob("*.safetensors")) for own in (linked, base)]
     results |= _compared(asides[0], asides[1], sizes)
-    results |= {"tokens_a_second": speeds, "float32_kl": _largest_kl(linked, base)}
+    results |= {
+        "tokens_a_second": speeds,
+        "float32_kl": largest_kl(base, linked, " ".join(OFF_SCOPE)),
+    }
     shutil.rmtree(linked)
     return results
-
-
-def _largest_kl(*folders: Path) -> float:
-    """Neither model fits in memory in float32, so each is run a layer at a time."""
-    found = []
-    for model in map(find_checkpoint, folders):
-        text = model.vocabulary.prompt(user_turn(" ".join(OFF_SCOPE)))
-        states = run_streamed(model.config, model.tensors, [text]).normed[0]
-        head = model.tensors["model.embed_tokens.weight"].float_rows()
-        found.append(torch.hstack([states @ rows.T for rows in head]).double().log_softmax(1))
-    return float(f"{divergence(found[1], found[0]).max():.2g}")
 
 
 def _converted(shop: Workshop, cases: dict[str, str]) -> dict[str, Any]:

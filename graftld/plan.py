@@ -97,7 +97,9 @@ class Plan:
 
     def config(self) -> dict[str, Any]:
         config = self.grown.config() if self.grown else self.host.config
-        return with_dtype(config, "float32") if self.edited else config
+        is_half = "float16" in (config.get("dtype"), config.get("torch_dtype"))
+        is_unfit = self.grown and is_half and "float16" not in self.shape.family.dtypes
+        return with_dtype(config, "float32") if self.edited or is_unfit else config
 
     @cached_property
     def record(self) -> LinkRecord | None:

@@ -11,7 +11,7 @@ import torch
 from graftcore.errors import Diagnostic
 from graftcore.families import Role
 from graftcore.programs import GrowProgram
-from graftio.inference.streaming import run_streamed
+from graftio.models.streaming import run_streamed
 from graftio.models.vocabulary import Tokens, user_turn
 from graftld.grow.grown import as_llama
 from graftld.plan import Plan

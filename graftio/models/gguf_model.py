@@ -88,7 +88,8 @@ class GgufModel:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         values = {k: field.contents() for k, field in _under(self.fields, "tokenizer.").items()}
-        return vocabulary_in(values, self.name)
+        title = self.fields.get("general.name")
+        return vocabulary_in(values, str(title.contents()) if title else "", self.name)
 
     @cached_property
     def companion_digests(self) -> dict[str, str]:

@@ -11,17 +11,30 @@ from graftio.models.vocabulary import Vocabulary
 
 _SPECIAL = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
 _WHOLE_WORDS = ("llama3", "llama-v3", "llama-bpe", "tekken")  # a word that is a token is not merged
+_NEVER_STRIP = ("<unk>", "<s>", "<|endoftext|>")
 # llama.cpp ends a turn at these, whatever the file says.
 _ENDS = ("<|eot_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<|endoftext|>")
 
 
-def vocabulary_in(settings: dict[str, Any], model: str) -> Vocabulary:
-    """`settings` are the file's under `tokenizer.`."""
+def strips_spaces(title: str) -> bool:
+    """Whether llama.cpp drops the white space after a control token. It goes by `general.name`."""
+    return "phi-3" in title.lower() or "phi3" in title.lower()
+
+
+def vocabulary_in(settings: dict[str, Any], title: str, model: str) -> Vocabulary:
+    """`settings` are the file's under `tokenizer.`, and `title` is its `general.name`."""
+    from tokenizers import AddedToken
     from transformers import PreTrainedTokenizerFast
 
     own = {key.removeprefix("ggml."): value for key, value in settings.items()}
     try:
         tokens, backend = own["tokens"], _backend(own, model)
+        if strips_spaces(title):
+            added = backend.get_added_tokens_decoder().values()
+            names = (t.content for t in added if t.special and t.content not in _NEVER_STRIP)
+            backend.add_special_tokens(
+                [AddedToken(n, rstrip=True, normalized=False) for n in names]
+            )
         ids = {name: own.get(f"{key}_token_id") for name, key in _SPECIAL.items()}
         fast: Any = PreTrainedTokenizerFast
         tokenizer = fast(

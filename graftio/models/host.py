@@ -20,10 +20,10 @@ from graftio.files import pretty_json
 from graftio.formats.delta import Delta, read_delta, surgeries_in
 from graftio.formats.gguf_record import is_gguf, linked_in
 from graftio.formats.link_record import RECORD_KEY, LinkRecord, parse_record, read_record
-from graftio.inference.streaming import States, run_streamed
 from graftio.models.checkpoint import Checkpoint, find_checkpoint, read_json, require_shape
 from graftio.models.config import shape_of
 from graftio.models.gguf_model import GgufModel
+from graftio.models.streaming import States, run_streamed
 from graftio.models.tensors import Lazy, open_tensors, weights_digest
 from graftio.models.vocabulary import Tokens
 

@@ -76,7 +76,8 @@ class Vocabulary:
         self.size = size
         self.name = name
         self.stop_tokens = stop_tokens
-        self._added = set(tokenizer.added_tokens_decoder)
+        added = tokenizer.added_tokens_decoder.items()  # Gemma's line breaks are among them
+        self._added = {number for number, token in added if token.content.strip("▁ \t\n")}
         self._encoded: dict[str, Tokens] = {}
 
     @cached_property

@@ -33,11 +33,10 @@ def write_gguf(plan: Plan, output: Path, options: GgufOptions) -> Written:
             if isinstance(base, GgufModel):
                 copy_settings(writer, plan, base)
             else:
-                writer.add_name(plan.host.name)
                 add_sizes(writer, plan)
                 add_network(writer, plan)
                 add_vocabulary(writer, base)
-                add_settings(writer, base)
+                add_settings(writer, base, plan.host.name)
                 kind = quant or entries[0].stored.name
                 writer.add_file_type(
                     gguf.LlamaFileType["ALL_F32" if kind == "F32" else f"MOSTLY_{kind.upper()}"]

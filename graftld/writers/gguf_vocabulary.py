@@ -10,6 +10,7 @@ import gguf
 
 from graftcore.errors import GraftError
 from graftio.models.checkpoint import Checkpoint, read_json
+from graftio.models.gguf_tokenizer import strips_spaces
 
 # llama.cpp picks a built-in splitter by name. Each is known here by a mark in tokenizer.json.
 _SPLITTERS = (
@@ -48,7 +49,13 @@ def add_vocabulary(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
     numbers = range(vocabulary.size)
     writer.add_tokenizer_model("gpt2" if byte_level else "llama")
     writer.add_tokenizer_pre(splitter if byte_level and splitter else "default")
-    writer.add_token_list([pieces.get(number, f"[PAD{number}]") for number in numbers])
+    # llama.cpp looks for an added token in the text as it was typed.
+    typed = {
+        n: token.content.replace("▁", " ")
+        for n, token in added.items()
+        if not token.content.strip("▁")
+    }
+    writer.add_token_list([typed.get(n) or pieces.get(n, f"[PAD{n}]") for n in numbers])
     writer.add_token_types([kind(number) for number in numbers])
     if not byte_level:
         ranks = _merge_ranks(json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"])
@@ -69,14 +76,18 @@ def _merge_ranks(merges: list[list[str]]) -> dict[str | None, int]:
     return {piece: rank for rank, piece in enumerate(dict.fromkeys(map("".join, merges)))}
 
 
-def add_settings(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
-    """The base's licence and sampling settings, and whether a text starts with a space."""
+def add_settings(writer: gguf.GGUFWriter, checkpoint: Checkpoint, name: str) -> None:
+    """The base's name, licence and sampling settings, and where its texts get or lose spaces."""
     metadata = gguf.Metadata.load(model_path=checkpoint.folder)
     kept = {k: v for k, v in vars(metadata).items() if k.startswith(("license", "sampling"))}
-    name = writer.kv_data[0].pop(gguf.Keys.General.NAME).value
+    vocabulary = checkpoint.vocabulary
+    added = vocabulary.tokenizer.added_tokens_decoder
+    if any(added[n].rstrip for n in vocabulary.stop_tokens if n in added) and not strips_spaces(
+        name
+    ):
+        name += " (Phi-3)"
     gguf.Metadata(name=name, **kept).set_gguf_meta_model(writer)
     writer.add_type(gguf.GGUFType.MODEL)
-    vocabulary = checkpoint.vocabulary
     # llama.cpp has one setting for the start of a text and for what follows each control token.
     # Where the two differ, chats matter more than raw text.
     tokenizer = vocabulary.tokenizer

@@ -213,6 +213,12 @@ def test_what_cannot_be_done_is_refused_by_name(tmp_path, family, settings, mess
         link([example("hello", base := save_family(tmp_path, family, **settings))], base, None)
 
 
+def test_a_gemma_that_was_saved_in_float16_is_not_loaded_in_it(tmp_path):
+    base = save_family(tmp_path / "base", "gemma3_text", dtype=torch.float16)
+    link([example("hello", base)], base, tmp_path / "linked")
+    assert Stock(tmp_path / "linked").ask(QUESTION) == [GREETING]
+
+
 def test_in_place_is_refused_for_these(model):
     with pytest.raises(GraftError, match="in place, graft cannot edit a"):
         compile_file(source_path("hello"), model, inplace=InPlace())
