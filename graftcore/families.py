@@ -173,6 +173,11 @@ class Family:
         return Naming("name", self.tensors)
 
     @property
+    def heading(self) -> dict[str, Any]:
+        """The keys by which a config names it."""
+        return {"model_type": self.name, "architectures": [self.architecture]}
+
+    @property
     def layer_kinds(self) -> list[str]:
         """The tensors of a new layer."""
         absent = HEAD_NORMS * (not self.qk_norm) + POST_NORMS * (not self.post_norms)
@@ -214,7 +219,7 @@ def text_config(config: dict[str, Any]) -> dict[str, Any]:
     if family is None or not isinstance(inner, dict):
         return config
     shared = {key: config[key] for key in _SHARED if key in config}
-    return inner | shared | {"model_type": family.name, "architectures": [family.architecture]}
+    return inner | shared | family.heading
 
 
 def text_name(name: str, is_wrapped: bool) -> str | None:
@@ -243,6 +248,7 @@ class Shape:
     expert_layers: tuple[int, ...]
     rope: dict[str, Any]  # of the layers that see the whole prompt
     frequencies: tuple[float, ...]  # one per rotary plane, fastest first
+    rope_gain: float  # by which it lengthens queries and keys
     score_divisor: float  # attention divides its scores by the root of this
 
     def dimensions(self, role: Role) -> tuple[int, ...]:

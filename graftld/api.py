@@ -18,6 +18,7 @@ from graftio.formats.gguf_record import is_gguf
 from graftio.formats.link_record import GgufOptions, LinkRecord, read_record
 from graftio.models.gguf_model import GgufModel
 from graftio.models.host import Host
+from graftio.models.thin_host import for_thin_layers
 from graftio.outputs import atomic_file, require_apart, scratch_folder
 from graftld.adapters import merged
 from graftld.grow.target import CHECKPOINT
@@ -95,6 +96,8 @@ def link(
         if not gguf and isinstance(host.checkpoint, GgufModel):
             fix = "name an output that ends in .gguf"
             raise GraftError("a GGUF file can be linked only into another", str(output), fix)
+        if gguf and not uniform and (named or {d.program.name for d in host.deltas} - {*undo}):
+            host = for_thin_layers(host)
         target = target_for(host, options) if gguf else CHECKPOINT
         plan = plan_link(host, named, priority, undo, target)
         if not keep_going and (named or priority or not undo):

@@ -147,7 +147,7 @@ class Plan:
             "reach": min(reach, host.shape.window or context),
             "dtypes": list(host.shape.family.dtypes) if grown and not self.edited else ["float32"],
             "size": {
-                "base": size(host.tensors, host.shape),
+                "base": size(host.as_stored.tensors, host.shape),
                 "linked": size(self.tensors, self.shape),
             },
             "map": link_map,

@@ -9,11 +9,10 @@ from itertools import islice
 import torch
 
 from graftcore.errors import Diagnostic
-from graftcore.families import Role
+from graftcore.families import FAMILIES, Role
 from graftcore.programs import GrowProgram
 from graftio.models.streaming import run_streamed
 from graftio.models.vocabulary import Tokens, user_turn
-from graftld.grow.grown import as_llama
 from graftld.plan import Plan
 from graftld.trials import questions_of
 
@@ -37,7 +36,7 @@ def rehearse(plan: Plan) -> Iterator[Diagnostic]:
     spoken = list(islice(_spoken(plan), 1))
     lines = spoken or list(islice(_taught(plan), _FACTS_TRIED))
     if plan.target.is_thin and host.shape.family.naming.fuses:
-        config = config | as_llama()
+        config = config | FAMILIES["llama"].heading
     texts = [host.sample_text, *(line.prompt + line.answer for line in lines)]
     (ours, *others), theirs = (
         run_streamed(config, plan.tensors, texts).normed,

@@ -14,6 +14,7 @@ from math import sqrt
 import numpy as np
 
 from graftcert.proof import gguf_settings, settings
+from graftcert.proof.restating import restated
 from graftcert.proof.settings import ROUNDING
 from graftcert.proof.weights import PLAIN, Array, Key, Refuted, Tensor, Weights
 from graftcore.families import HEAD_NORMS, MLP_KINDS, POST_NORMS, RESIDUAL_NORMS
@@ -59,6 +60,7 @@ def prove(
     if problem := prove_settings(linked, base, hosts):
         return Proof(problem)
     try:
+        base = restated(base, linked)
         width, core, types = base[Key("embedding")].shape[1], 0, set()
         made = [] if base.is_gguf else gguf_settings.frequency_keys(linked)  # from the config
         for key in progress([key for key in linked.tensors if key not in made]):
@@ -80,6 +82,7 @@ def prove(
 def prove_settings(linked: Weights, base: Weights, hosts: Sequence[int]) -> str | None:
     """The first fault in all but the values of the tensors. Edits in place must pass this too."""
     try:
+        base = restated(base, linked)
         _check_outline(linked, base, hosts)
         check = gguf_settings.check if linked.is_gguf else settings.check_folder
         check(linked, base, hosts)

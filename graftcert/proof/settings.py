@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from graftcert.proof.weights import Key, Refuted, Weights, weight_files
+from graftcore.families import FAMILIES
 
 ROUNDING = 2.0**-23  # of a rescaled norm, and of its eps, which are stored in float32
 _POST_NORM_EPS = 2.0**-7  # there the root of eps is rounded to 8 bits
@@ -57,8 +58,7 @@ def check_folder(linked: Weights, base: Weights, hosts: Sequence[int]) -> None:
         # Llama with biases is the same network, if no layer slides.
         require("config.json: layer_types", ["full_attention"] * base.layers, lists["layer_types"])
         wanted = {key: value for key, value in wanted.items() if key not in _WINDOW}
-        wanted |= {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}
-        wanted["attention_bias"] = True
+        wanted |= FAMILIES["llama"].heading | {"attention_bias": True}
     elif hosts[0]:
         wanted |= _with_new_layers(base, hosts, linked.layers)
     if "rope_theta" in wanted.get("rope_parameters", ()):  # the same again, under the older keys

@@ -28,6 +28,7 @@ from graftio.formats.link_record import GgufOptions
 from graftio.models.gguf_model import GgufModel
 from graftio.models.host import Host, base_names
 from graftio.models.tensors import Lazy, Tensors
+from graftio.models.thin_host import for_thin_layers
 from graftld.api import link
 
 _SCORES, _PREFIX = "tokenizer.ggml.scores", "tokenizer.ggml.add_space_prefix"
@@ -151,9 +152,10 @@ class Converted(_Gguf):
 
     undo_method = "none in place; the host's tensors equal those of the base, quantised alike"
 
-    @property
+    @cached_property
     def host(self) -> Host:
-        return self.base_host
+        is_thin = self.weights.architecture and self.weights.architecture.is_thin
+        return for_thin_layers(self.base_host) if is_thin else self.base_host
 
     @cached_property
     def tensors(self) -> Tensors:

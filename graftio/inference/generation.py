@@ -84,6 +84,8 @@ class Generator:
         )
         self._shares = share_openings and is_plain
         self._stops = list(vocabulary.stop_tokens)
+        # Given a slice of the states, PyTorch would copy a frozen matrix for each prompt.
+        model.lm_head.register_forward_pre_hook(lambda _, states: states[0].contiguous())
         # Greedy means greedy: the model's own sampling settings and penalties are left out.
         self.model.generation_config = GenerationConfig(
             eos_token_id=self._stops, pad_token_id=self._stops[0]

@@ -62,7 +62,7 @@ def shape_of(config: dict[str, Any], model: str) -> Shape:
     family = family_of(config, model)
     try:
         full = full_config(config)
-        rope, turns, _ = rotation_of(full)
+        rope, turns, gain = rotation_of(full)
     except Exception as error:  # the config classes raise many kinds
         raise GraftError(f"the config.json of {model} is not valid: {first_line(error)}") from error
     frequencies, head_dim = turns.tolist(), _head_dim(full)
@@ -94,6 +94,7 @@ def shape_of(config: dict[str, Any], model: str) -> Shape:
         _expert_layers(full) if family.has_experts else (),
         rope,
         tuple(float(f"{frequency:.6g}") for frequency in frequencies),
+        gain,
         getattr(full, "query_pre_attn_scalar", head_dim),
     )
 

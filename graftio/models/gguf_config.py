@@ -41,8 +41,7 @@ def config_of(
     heads, width = config["num_attention_heads"], config["hidden_size"]
     size = settings.get("attention.key_length", width // heads)
     config |= {
-        "model_type": family.name,
-        "architectures": [family.architecture],
+        **family.heading,
         "vocab_size": stored[embedding].shape[0],
         "num_key_value_heads": settings.get("attention.head_count_kv", heads),
         "head_dim": size,

@@ -64,6 +64,11 @@ class Host:
     def find(model: str | Path | Host) -> Host:
         return model if isinstance(model, Host) else Host(open_model(model))
 
+    @property
+    def as_stored(self) -> Host:
+        """Itself, unless it stands for another in a different form."""
+        return self
+
     def checkpoint_for(self, purpose: str) -> Checkpoint:
         if isinstance(self.checkpoint, GgufModel):
             message = f"{purpose} needs a checkpoint, and {self.checkpoint.name} is a GGUF file"

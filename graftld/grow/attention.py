@@ -114,7 +114,7 @@ def rows_for(fetch: Fetch, pattern: Pattern, shape: Shape) -> tuple[Rows, list[R
     planes, used = len(shape.frequencies), len(pattern.amplitudes)
     largest = pattern.length + pattern.penalty * (len(fetch.tags) + 1) // 2
     lead = _MEAN_LEAD if isinstance(fetch.kernel, Mean) else _LEAD
-    gain = sqrt(min(lead * sqrt(shape.score_divisor), _MAX_SCORE / largest))
+    gain = sqrt(min(lead * sqrt(shape.score_divisor), _MAX_SCORE / largest)) / shape.rope_gain
     roots, omega = np.sqrt(np.abs(pattern.amplitudes)), np.array(shape.frequencies[:used])
 
     def rows(shifted: Shifted, waves: Waves, turn: int, tags: list[Linear]) -> Rows:

@@ -122,7 +122,7 @@ class Grown:
             config |= {} if shape.rope["rope_type"] == "default" else {"rope_scaling": rope}
         if self._is_written_as_llama:
             config = {key: value for key, value in config.items() if key not in _WINDOW_KEYS}
-            return config | as_llama() | {"attention_bias": True}
+            return config | FAMILIES["llama"].heading | {"attention_bias": True}
         for key, values in shape.layer_lists.items():
             own, new = dict(zip(self.host_layers, values, strict=True)), shape.family.new_layer[key]
             config[key] = [own.get(layer, new) for layer in range(shape.layers)]
@@ -207,7 +207,3 @@ class Grown:
             return weights - offset if offset else weights
 
         return {role.name(): Lazy(dtype, shape, load)}
-
-
-def as_llama() -> dict[str, Any]:
-    return {"model_type": "llama", "architectures": [FAMILIES["llama"].architecture]}

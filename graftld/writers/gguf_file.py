@@ -57,7 +57,7 @@ def write_gguf(plan: Plan, output: Path, options: GgufOptions) -> Written:
                 writer.write_tensor_data(entry.encoded())
         finally:
             writer.close()
-    size, plain = output.stat().st_size, Plan(plan.host, [], [], None, None, plan.target)
+    size, plain = output.stat().st_size, Plan(plan.host.as_stored, [], [], None, None, plan.target)
     settings = size - sum(entry.size for entry in entries) - sum(map(len, (record, *deltas)))
     base_size = settings + sum(entry.size for entry in entries_of(plain, options))
     return Written(size, base_size, Mix(plan.host.shape, quant).notes())

@@ -26,6 +26,7 @@ from graftc.api import compile_file
 from graftc.inplace.options import InPlace
 from graftcert.api import certify
 from graftcert.engines.llamacpp import LlamaCppEngine
+from graftcert.proof.weights import open_weights
 from graftcert.proving import prove
 from graftcore.errors import GraftError
 from graftio.inference.generation import load_model
@@ -132,6 +133,21 @@ def test_in_llama_cpp_it_answers_or_is_refused_by_name(model, tmp_path):
             top = engine.call("completion", request)["completion_probabilities"][0]["top_logprobs"]
             assert all(abs(own["logprob"] - wanted[own["id"]].log()) < error for own in top)
             assert engine.answer([chat(QUESTION)], 20)[0].endswith(GREETING) == (file == path)
+
+
+@needs_llamacpp
+@pytest.mark.slow
+@pytest.mark.parametrize(("uniform", "architecture"), [(False, "deci"), (True, "smollm3")])
+def test_smollm3_is_certified_in_both_architectures(tmp_path, uniform, architecture):
+    base, path = save_family(tmp_path / "base", "smollm3"), tmp_path / "m.gguf"
+    link([example("hello", base)], base, path, quant="q8_0", uniform=uniform)
+    assert open_weights(path).architecture.name == architecture
+    certificate = certify(path, QUICK, base=base)
+    assert certificate["conformance"]["level"] == "G3" and not certificate["doubts"]
+    assert certificate["side_effects"]["pass"] and certificate["contracts"]["program"]["pass"]
+    config = json.loads((base / "config.json").read_text())
+    (base / "config.json").write_text(json.dumps(config | {"no_rope_layers": [1, 0, 1, 0]}))
+    assert prove(path, base).proof.problem
 
 
 @pytest.mark.parametrize(
