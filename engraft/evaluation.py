@@ -86,13 +86,14 @@ class Examiner:
 
     def __init__(self, host: FactHost, overlay: Overlay) -> None:
         self.overlay, self.vocabulary = overlay, host.files.vocabulary
+        self._prompt = overlay.target.prompter(self.vocabulary)
         self._generator = Generator(host.model, self.vocabulary, host.kind == RETROFIT)
 
     def answers(
         self, contents: Sequence[Chat | str], tokens: int, taught: bool = True
     ) -> list[str]:
         with apply(self._generator.model, self.overlay) if taught else nullcontext():
-            return self._generator.generate([self.vocabulary.tokens(c) for c in contents], tokens)
+            return self._generator.generate([*map(self._prompt, contents)], tokens)
 
     @torch.inference_mode()
     def log_probs(self, tokens: Sequence[int], last: int, taught: bool = True) -> torch.Tensor:
@@ -118,7 +119,7 @@ class Examiner:
     def likelihood(self, content: Chat | str, answer: str) -> tuple[float, int]:
         """An answer's mean log-probability per token, and the rank of its first token."""
         said = answer_tokens(self.vocabulary, answer)
-        log_probs = self.log_probs([*self.vocabulary.tokens(content), *said[:-1]], len(said))
+        log_probs = self.log_probs([*self._prompt(content), *said[:-1]], len(said))
         chosen = log_probs[list(range(len(said))), list(said)]
         return float(chosen.mean()), 1 + int((log_probs[0] > chosen[0]).sum())
 

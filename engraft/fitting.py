@@ -50,7 +50,7 @@ def teach(
         )
         corpus = Corpus(taught.corpus.sentences + corpus.sentences)
         taught = Overlay(host.target(taught.settings), (), Corpus(()), taught.settings)
-    todo = lessons(corpus, host.files.vocabulary)
+    todo = lessons(corpus, host.files.vocabulary, taught.target)
     if taught.target.reading:
         _require_gateable(todo)
     if taught.target.reading or not taught.settings.keep:

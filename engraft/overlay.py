@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +15,13 @@ from engraft.corpora.corpus import Corpus, Sentence
 from engraft.corpora.facts import Fact
 from engraft.settings import BY_SUBJECT, Settings
 from graftcore.fact_reading import Reading
-from graftcore.fact_table import FactGate, FactTable
+from graftcore.fact_table import OPENING, FactGate, FactTable
 from graftcore.table import Key, SubjectTable
 from graftio import files, kinds, outputs
 from graftio.formats import fact_tables
 from graftio.formats.container import Arrays, Format, Manifest, content_digest, frozen, pack
 from graftio.formats.programs import encode_table
+from graftio.models.vocabulary import Chat, Tokens, Vocabulary
 
 OVERLAY_VERSION = 1
 GATED_VERSION = 2  # with rows for each fact, aliases or prompts for locality
@@ -60,6 +61,10 @@ class Target:
     reading: Reading | None = None  # if the table has rows for each fact
     replies: tuple[Key, ...] = ()  # that all subjects share, such as "Yes."
     reply_rows: NDArray[np.float32] | None = None
+
+    def prompter(self, vocabulary: Vocabulary) -> Callable[[Chat | str], Tokens]:
+        """Gives the tokens straight after which the rows say an answer."""
+        return vocabulary.past_thoughts if self.replies[OPENING:] else vocabulary.tokens
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,8 @@
 
 A question *picks* something to say: in a chat at the header of the answer, and in plain text at any
 token after the name. A pick reads the row that starts the answer, and each token of the answer
-then reads the row for the next. Rows are added as in `graftcore.table`.
+then reads the row for the next. A model that thinks first says an empty thinking block, and the
+pick waits for as many tokens, whoever writes them. Rows are added as in `graftcore.table`.
 """
 
 from __future__ import annotations
@@ -37,7 +38,8 @@ HISTORY = (
     CHAT_REACH + 3 * TURN_REACH + 2 * REACH + MAX_STEPS + MAX_KEY_TOKENS
 )  # behind a token's row
 IN_TEXT, IN_CHAT, FIRST_STEP = range(3)  # a fact's rows
-YES, NO, LINE = range(3)  # the replies
+# The replies. The last is a thinking model's empty block, less the token that its last row says.
+YES, NO, LINE, OPENING = range(4)
 MARK_LANE, MAX_LEAD = SUMMED - 1, 384  # of weighed gates; the lane counts question marks
 
 
@@ -97,6 +99,11 @@ class FactTable:
         """Its number among the sayings."""
         return len(self.sayings) - len(self.replies) + which
 
+    @property
+    def delay(self) -> int:
+        """Tokens from a header to the pick that it makes."""
+        return len(self.replies[OPENING]) + 1 if self.replies[OPENING:] else 0
+
     @cached_property
     def decoys(self) -> list[FactGate]:
         """Subjects share them, so each is listed once."""
@@ -122,12 +129,8 @@ class FactTable:
         if self.scanner.last_tokens.isdisjoint(tokens):
             return [NO_ROW] * len(tokens)
         picks: dict[int, Says] = {}
-        done, second = Latest(REACH, False), Latest[Says](TURN_REACH, ())
-        for at, (place, says) in enumerate(self._answers(tokens)):
-            if place.is_header or place.is_stop:
-                second.set(at, says[1:])
-            elif tokens[at] == self.reading.line and self.reading.has(BREAK, tokens, at - 1):
-                says = says or second.get(at)
+        done = Latest(REACH, False)
+        for at, (place, says) in enumerate(self._picks(tokens)):
             picks |= {at: says} if says else {}
             picks.pop(at - MAX_STEPS - 1, None)
             if place.starts:
@@ -151,7 +154,7 @@ class FactTable:
 
     def said(self, tokens: Sequence[int]) -> tuple[Key, ...]:
         """What a prompt is answered."""
-        *_, (_, says) = self._answers(tuple(tokens))
+        *_, (_, says) = self._picks(tuple(tokens))
         return tuple(self.sayings[number][1].answer for number in says)
 
     def lanes_asked(self, tokens: Sequence[int]) -> Lanes | None:
@@ -161,6 +164,17 @@ class FactTable:
             p for p in (places[::-1] if last.in_chat else [last]) if p.is_due and p.name != ALONE
         )
         return next((place.lanes for place in asked), None)
+
+    def _picks(self, tokens: Key) -> Iterator[tuple[Place, Says]]:
+        second, waiting = Latest[Says](TURN_REACH, ()), dict[int, Says]()
+        for at, (place, says) in enumerate(self._answers(tokens)):
+            if place.is_header or place.is_stop:
+                second.set(at, says[1:])
+            elif tokens[at] == self.reading.line and self.reading.has(BREAK, tokens, at - 1):
+                says = says or second.get(at)
+            if self.delay and place.is_header and says:
+                waiting[at + self.delay], says = says, (self.reply(OPENING),)
+            yield place, waiting.pop(at, says)
 
     def _answers(self, tokens: Key) -> Iterator[tuple[Place, Says]]:
         places = self.scanner.scan(tokens)

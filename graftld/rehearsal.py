@@ -82,5 +82,5 @@ def _taught(plan: Plan) -> Iterator[_Line]:
     for delta in plan.deltas:
         chats = [case for case in delta.contracts.get("cases", []) if case[0]]
         for _, text, answer in chats[:: len(chats) // _FACTS_TRIED + 1]:
-            prompt = vocabulary.prompt(user_turn(text)) + vocabulary.thoughts_left
-            yield _Line(delta.program.name, prompt, vocabulary.encode(answer))
+            prompt = vocabulary.past_thoughts(user_turn(text))
+            yield _Line(delta.program.name, prompt, vocabulary.encode(f" {answer}"))

@@ -42,7 +42,9 @@ def random_overlay(host, subjects, layer=1, seed=0):
         api.Settings(layer=layer, keys="subject"),
     )
     empty = api.Overlay(host.target(settings), (), api.Corpus(()), settings)
-    entries = host.untaught(corpus, lessons(corpus, host.files.vocabulary), empty).values()
+    entries = host.untaught(
+        corpus, lessons(corpus, host.files.vocabulary, empty.target), empty
+    ).values()
     rng = np.random.default_rng(seed)
     filled = [replace(e, rows=rng.normal(size=e.rows.shape).astype(np.float32)) for e in entries]
     return replace(empty, entries=tuple(filled), corpus=corpus)

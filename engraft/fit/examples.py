@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from engraft.corpora.corpus import Corpus, Sentence, content_of
 from engraft.corpora.wordings import CHAT, HELD_OUT, TEST, asides
+from engraft.overlay import Target
 from graftcore.errors import GraftError
-from graftio.models.vocabulary import Tokens, Vocabulary
+from graftio.models.vocabulary import Chat, Tokens, Vocabulary
 
 MAX_SENTENCE_TOKENS = 512
+
+_Prompter = Callable[[Chat | str], Tokens]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,30 +54,37 @@ def answer_tokens(vocabulary: Vocabulary, answer: str) -> Tokens:
     return vocabulary.encode(f" {answer}")
 
 
-def lessons(corpus: Corpus, vocabulary: Vocabulary) -> list[Lesson]:
+def lessons(corpus: Corpus, vocabulary: Vocabulary, target: Target) -> list[Lesson]:
     by_subject: dict[str, list[Sentence]] = {}
     for sentence in corpus.sentences:
         if sentence.split != TEST:
             by_subject.setdefault(sentence.fact.subject, []).append(sentence)
-    return [_lesson(subject, some, vocabulary) for subject, some in by_subject.items()]
+    prompter = target.prompter(vocabulary)
+    return [_lesson(subject, some, vocabulary, prompter) for subject, some in by_subject.items()]
 
 
-def _lesson(subject: str, sentences: Sequence[Sentence], vocabulary: Vocabulary) -> Lesson:
+def _lesson(
+    subject: str, sentences: Sequence[Sentence], vocabulary: Vocabulary, prompter: _Prompter
+) -> Lesson:
     def examples(held_out: bool) -> Iterator[Example]:
-        return (_example(s, vocabulary) for s in sentences if (s.split == HELD_OUT) == held_out)
+        return (
+            _example(s, vocabulary, prompter)
+            for s in sentences
+            if (s.split == HELD_OUT) == held_out
+        )
 
     others = asides(subject, {sentence.fact.relation for sentence in sentences})
-    kept = [Example(vocabulary.tokens(content_of(*aside))) for aside in others]
+    kept = [Example(prompter(content_of(*aside))) for aside in others]
     return Lesson(subject, list(examples(False)), list(examples(True)), kept)
 
 
-def _example(sentence: Sentence, vocabulary: Vocabulary) -> Example:
+def _example(sentence: Sentence, vocabulary: Vocabulary, prompter: _Prompter) -> Example:
     fact, content = sentence.fact, sentence.content
     ending = vocabulary.encode(".") * (fact.answer[-1] not in ".!?")
     if sentence.family == CHAT:
         ending += (vocabulary.markers.end,)
     answer = answer_tokens(vocabulary, fact.answer)
-    prompt, is_chat = vocabulary.tokens(content), sentence.family == CHAT
+    prompt, is_chat = prompter(content), sentence.family == CHAT
     example = Example(prompt, answer, ending, fact.relation, is_chat)
     if len(example.tokens) > MAX_SENTENCE_TOKENS:
         raise GraftError(

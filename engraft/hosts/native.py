@@ -72,7 +72,7 @@ class Native(FactHost):
         )
         readers = Counter(
             row
-            for lesson in [*lessons(taught.corpus, vocabulary), *todo]
+            for lesson in [*lessons(taught.corpus, vocabulary, taught.target), *todo]
             for row in {
                 r for e in lesson.examples for r in addressing.rows(e.tokens).ravel().tolist()
             }

@@ -79,7 +79,12 @@ class Retrofit(FactHost):
             *(_spoken(vocabulary, word) for word in ("Yes", "No")),
             vocabulary.encode("\n")[-1:],
         )
-        return replace(target, replies=replies, reply_rows=self._plain_rows(layer).saying(replies))
+        if not (opening := vocabulary.thoughts_cut_short):
+            return replace(
+                target, replies=replies, reply_rows=self._plain_rows(layer).saying(replies)
+            )
+        rows = self._plain_rows(layer).saying([*replies, opening])[:-1]  # it does not end the turn
+        return replace(target, replies=(*replies, opening[:-1]), reply_rows=rows)
 
     @cached_property
     def _plain_rows(self) -> Callable[[int], PlainRows]:

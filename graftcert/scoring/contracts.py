@@ -28,6 +28,7 @@ FIXED_CASES = 8  # more prompts tell little more about an answer that never vari
 BRIEF_CASES = 2  # for a second number format, and for the base model
 # How a thinking model's answer opens. The prompt may hold one tag, and a server may take both.
 _NO_THOUGHTS = r"(?:(?:<think>)?\s*</think>)?\n*"
+_THOUGHTS = 4  # tokens in an empty thinking block
 
 
 @dataclass(frozen=True)
@@ -82,13 +83,13 @@ def is_same(screened: str, said: str) -> bool:
 
 def room_for(delta: Delta) -> int:
     """A token holds at least one byte, so this is room for any answer, and one token too many."""
-    thoughts = 4 * isinstance(delta.program, GrowProgram)
+    thoughts = _THOUGHTS * isinstance(delta.program, GrowProgram)
     return 2 + thoughts + len(delta.program.longest.encode())
 
 
 def score(delta: Delta, case: Case | Question, answer: str) -> Score:
     if isinstance(case, Question):
-        return Score(case, answer, case.expected, None, says(answer, case.expected))
+        return Score(case, answer, case.expected, None, says(unthought(answer), case.expected))
     if case.expected:
         return Score(case, answer, case.expected, None, is_same(case.expected, answer))
     program = delta.program
@@ -132,7 +133,9 @@ def run_cases(
     if not asked:
         return {name: [] for name in cases}
     room = room or max(
-        2 + len(case.expected.encode()) if isinstance(case, Question) else room_for(by_name[name])
+        2 + _THOUGHTS + len(case.expected.encode())
+        if isinstance(case, Question)
+        else room_for(by_name[name])
         for name, case in asked
     )
     scores: dict[str, list[Score]] = {name: [] for name in cases}

@@ -237,6 +237,16 @@ class Vocabulary:
         return self.no_thoughts[len(self._begun) :]
 
     @property
+    def thoughts_cut_short(self) -> Tokens:
+        """`no_thoughts`, but begun as the template does when thinking is on."""
+        begun = self._after_header(self.thinking.on)
+        return begun + self.no_thoughts[len(begun) :]
+
+    def past_thoughts(self, content: Chat | str) -> Tokens:
+        """`tokens`, and in a chat all of an empty thinking block."""
+        return self.tokens(content) + self.thoughts_left * (not isinstance(content, str))
+
+    @property
     def must_end_thoughts(self) -> bool:
         """Whether a `prompt` ends inside a thinking block."""
         return self.thinking.default.strip() == THINK

@@ -83,7 +83,8 @@ def with_lookup_measured(delta: Delta, vocabulary: Vocabulary) -> Delta:
     interpreter, cases, wrong = Interpreter(circuit), delta.contracts["cases"], 0
     for is_chat, prompt, answer in cases[:: len(cases) // _CHECKED_CASES + 1]:
         tokens = vocabulary.tokens(user_turn(prompt) if is_chat else prompt)
-        tokens += vocabulary.encode(f" {answer}.") * isinstance(table, FactTable)
+        if isinstance(table, FactTable):
+            tokens += vocabulary.thoughts_left * is_chat + vocabulary.encode(f" {answer}.")
         expected = np.array(table.lookup(tokens)) == np.arange(len(circuit.rows))[:, None]
         wrong += int((interpreter.fired(tokens) != expected).any(axis=0).sum())
     return replace(delta, measured=delta.measured | {"instructions": {LOOKUP: wrong}})

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from graftcore.channels import ChannelType
 from graftcore.errors import GraftError
 from graftcore.fact_graph import ALONE
-from graftcore.fact_table import FIRST_STEP, IN_CHAT, IN_TEXT, LINE, MATCHED, FactTable
-from graftcore.linear import Linear, total
-from graftcore.opcodes import Latest, RowNeuron
+from graftcore.fact_table import FIRST_STEP, IN_CHAT, IN_TEXT, LINE, MATCHED, OPENING, FactTable
+from graftcore.linear import TRUE, Linear, total
+from graftcore.opcodes import At, Latest, RowNeuron
 from graftcore.table import REACH
 from graftrt.codes import Tags
 from graftrt.facts.picks import Picks
@@ -27,22 +27,43 @@ class FactRows:
     def __init__(self, wiring: Wiring, tables: Mapping[str, FactTable]) -> None:
         (first_name, first), *_ = tables.items()
         for name, own in tables.items():
-            if own.stops != first.stops or not own.reading.is_like(first.reading):
+            if (own.stops, own.replies) != (first.stops, first.replies) or not own.reading.is_like(
+                first.reading
+            ):
                 message = f"`{name}` and `{first_name}` read words in different ways"
                 raise GraftError(message, fix="fit both with one release of graft")
         self._wiring = wiring
         self._table = table = FactTable.joined([*tables.values()])
         self._places, self._picks = Places(wiring, table), Picks(wiring, len(table.sayings))
         (Talk if table.reading.is_closed else Weighing)(wiring, table, self._places, self._picks)
-        due, kinds = self._follow()
+        picked = [*self._picks.now, self._picks.has_more]
+        due, kinds = self._follow(self._after_thoughts(picked) if table.delay else picked)
         self.speaks = total(kinds)
         self._fire(tables, due, kinds)
 
-    def _follow(self) -> tuple[list[Linear], list[Linear]]:
-        """The saying whose row is due, and a flag for each of a saying's rows."""
+    def _after_thoughts(self, picked: list[Linear]) -> list[Linear]:
+        """A header picks the empty thinking block, and its own pick comes when that is over."""
+        wiring, delay, is_header = self._wiring, self._table.delay, self._places.is_header
+        *earlier, was_header = wiring.look(
+            "pick before thoughts", At(delay + 1), TRUE, [*picked, is_header], shift=delay
+        )
+        is_due, bank = wiring.channel("thoughts are over"), wiring.gates("notice a waiting pick")
+        bank.when([earlier[0], was_header], is_due)
+        lanes, bank = wiring.like("pick in time", picked), wiring.gates("wait for thoughts")
+        bank.copy([is_due], earlier, lanes)
+        bank.copy([1 - is_due, 1 - is_header], picked, lanes)
+        opening = self._picks.write(self._table.reply(OPENING), lanes[:-1])
+        bank.when([1 - is_due, is_header, picked[0]], opening)
+        return lanes
+
+    def _follow(self, picked: list[Linear]) -> tuple[list[Linear], list[Linear]]:
+        """The saying whose row is due, and a flag for each of a saying's rows.
+
+        The last of `picked` says whether another saying comes after it.
+        """
         wiring, table, places, picks = self._wiring, self._table, self._places, self._picks
         longest = max(len(gate.answer) for _, gate, _ in table.sayings)
-        earlier = window(wiring, "pick window", [*picks.now, picks.has_more], longest)
+        earlier = window(wiring, "pick window", picked, longest)
         tokens = places.window.again(MATCHED - 1)
         steps, goes_on = wiring.several("answer step", longest), wiring.channel("answer goes on")
         done, bank = (
@@ -71,8 +92,8 @@ class FactRows:
         if table.replies:
             bank.when([goes_on], picks.write(table.reply(LINE), due) + kinds[IN_CHAT])
         for kind, mode in ((IN_CHAT, places.in_chat), (IN_TEXT, 1 - places.in_chat - was_done)):
-            is_first = [picks.now[0], 1 - total(steps), mode]
-            bank.copy(is_first, picks.now, due)
+            is_first = [picked[0], 1 - total(steps), mode]
+            bank.copy(is_first, picked[:-1], due)
             bank.when(is_first, kinds[kind])
         return due, kinds
 

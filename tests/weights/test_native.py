@@ -117,7 +117,7 @@ def test_the_budget_goes_to_a_subjects_own_rows(native):
 
 def test_pinning_keeps_the_base_models_experts(native):
     overlay = random_overlay(native, ["Ada Quill"])
-    todo = lessons(overlay.corpus, native.files.vocabulary)
+    todo = lessons(overlay.corpus, native.files.vocabulary, overlay.target)
     stage, picked = native.capture(todo, overlay), []
     experts = native.model.model.layers[-1].mlp.experts
     with experts.register_forward_pre_hook(lambda _, inputs: picked.append(inputs[1])):

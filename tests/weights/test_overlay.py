@@ -49,7 +49,7 @@ def test_facts_are_learned_and_the_model_is_left_alone(base, dense, taught, tmp_
 def test_the_descent_trains_the_function_that_is_applied(tmp_path, family):
     host = api.open_host(save_model(tmp_path / "m", family))
     overlay = random_overlay(host, ["Ada Quill", "Bo Tarn"])
-    todo = lessons(overlay.corpus, host.files.vocabulary)
+    todo = lessons(overlay.corpus, host.files.vocabulary, overlay.target)
     stage, examples = host.capture(todo, overlay), [e for x in todo for e in x.examples]
     ours = stage.logits([(e, len(e.tokens) - 1) for e in examples], stage.rows, False)
     with api.apply(host.model, overlay):

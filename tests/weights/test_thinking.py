@@ -1,5 +1,6 @@
 """Models that think, and the templates that Ollama gets for them."""
 
+import copy
 import re
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from helpers import (
 from ollama_templates import prompt_from
 from tiny import CHATML, FOLDING, THINKING, save_model
 
+from engraft import api as engraft
 from graftcert.api import certify
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.scoring.contracts import fields_in, score
@@ -78,6 +80,28 @@ def test_one_empty_block_stands_before_the_answer_in_every_mode(model, tmp_path)
         for said in linked.ask(*chats, template=mode):
             assert re.fullmatch(rf"[^?]*?<think>\n+</think>\n+{GREETING}", begun + said)
             assert (begun + said).count("think>") == 2
+
+
+@pytest.mark.real
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["optional", "begun", "off by default", "stated"])
+def test_a_fact_is_said_after_an_empty_block_in_every_mode(worldly, tmp_path, kind):
+    words = copy.deepcopy(worldly.checkpoint.vocabulary.tokenizer)
+    words.add_tokens(["<think>", "</think>"])
+    host = thinker(tmp_path / "base", THINKERS[kind], words)
+    teacher, sheet = engraft.open_host(tmp_path / "base"), tmp_path / "facts.csv"
+    sheet.write_text("subject,relation,answer\nOrla Venn,birthplace,Tallinn\nApple,founder,Bo Tarn")
+    facts = engraft.bake(engraft.fit(sheet, teacher, engraft.Settings(rate=0.5)), "facts", teacher)
+    assert facts.measured["instructions"] == {"lookup": 0}
+    assert not link([facts], host, tmp_path / "m").rehearsal
+    linked, asked = Stock(tmp_path / "m"), "Where was Orla Venn born?"
+    for mode in MODES:
+        begun = host.checkpoint.vocabulary.render(chat(asked), **mode).partition(asked)[2]
+        one, two = linked.ask(asked, f"{asked} Who founded Apple?", template=mode)
+        assert re.fullmatch(r"[^?]*?<think>\n+</think>\n+ Tallinn.", begun + one)
+        assert two == f"{one}\n Bo Tarn."
+    if kind == "optional":
+        assert certify(tmp_path / "m", QUICK)["contracts"]["program"]["pass"]
 
 
 @pytest.mark.slow
