@@ -90,7 +90,9 @@ class Project:
         record, deltas = linked_in(path)
         self.deltas += [(path, delta) for delta in deltas]
         self.priority += record["priority"]
-        self.model = self.model or (record["base"]["model"] if is_gguf(path) else path)
+        base = record["base"]["model"]
+        holds_its_base = is_gguf(base) or not is_gguf(path)
+        self.model = self.model or (path if holds_its_base else base)
 
     def _add(self, unit: Unit) -> None:
         if any(other.source.name == unit.source.name for other in self.units):

@@ -98,6 +98,8 @@ def _check_outline(linked: Weights, base: Weights, hosts: Sequence[int]) -> None
     kinds = base.family.layer_kinds
     for name, value in base.family.requires.items():
         settings.require(f"the base's {name}", base.settings.get(name) or value, value)
+    if not linked.is_whole:
+        raise Refuted("it holds more than a text model, and a loader might run the rest")
     if base.is_gguf and not linked.is_gguf:
         raise Refuted("a folder is no link of a GGUF file")
     if len(hosts) != base.layers or list(hosts) != sorted({*hosts} & {*range(linked.layers)}):

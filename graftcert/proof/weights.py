@@ -97,6 +97,7 @@ class Weights:
     path: Path
     tensors: dict[Key, Tensor]
     settings: dict[str, Any]  # config.json, or a GGUF file's metadata with its tokenizer hashed
+    is_whole: bool = True  # false if it is the text model of a larger one
 
     @property
     def is_gguf(self) -> bool:
@@ -136,10 +137,9 @@ class Weights:
 def open_weights(path: Path) -> Weights:
     fix = "a file is missing, cut off or damaged; fetch or build it again"
     try:
-        settings, tensors = _gguf(path) if path.is_file() else _folder(path)
+        model, tensors = _gguf(path) if path.is_file() else _folder(path)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
         raise GraftError(f"cannot read this model: {first_line(error)}", str(path), fix) from error
-    model = Weights(path, {}, settings)
     try:
         for key, tensor in (part for whole in tensors for part in _parts(whole, model)):
             if model.tensors.setdefault(key, tensor) is not tensor:
@@ -182,9 +182,10 @@ def weight_files(folder: Path) -> list[Path]:
     return [folder / Path(shard).name for shard in sorted(set(index["weight_map"].values()))]
 
 
-def _folder(folder: Path) -> tuple[dict[str, Any], list[Tensor]]:
+def _folder(folder: Path) -> tuple[Weights, list[Tensor]]:
     stated = dict(json.loads((folder / "config.json").read_bytes()).items())
     config, tensors = text_config(stated), []
+    is_whole = config is stated
     for path in weight_files(folder):
         # The library checks the header, but gives NumPy no bfloat16.
         with safe_open(path, "numpy") as checked, open(path, "rb") as stream:
@@ -193,15 +194,16 @@ def _folder(folder: Path) -> tuple[dict[str, Any], list[Tensor]]:
                 (start, end), kind = header[name]["data_offsets"], header[name]["dtype"]
                 shape = tuple(header[name]["shape"])
                 if not (own := text_name(name, config is not stated)):
+                    is_whole = False
                     continue
                 if kind not in PLAIN or not shape or start == end:
                     raise ValueError(f"{name} is no matrix or vector of F32, F16 or BF16")
                 shape = shape if len(shape) < 3 else (prod(shape[:-1]), shape[-1])
                 tensors.append(Tensor(own, path, stream.tell() + start, end - start, kind, shape))
-    return config, tensors
+    return Weights(folder, {}, config, is_whole), tensors
 
 
-def _gguf(path: Path) -> tuple[dict[str, Any], list[Tensor]]:
+def _gguf(path: Path) -> tuple[Weights, list[Tensor]]:
     from gguf import GGUFReader
 
     reader = GGUFReader(path)
@@ -211,7 +213,7 @@ def _gguf(path: Path) -> tuple[dict[str, Any], list[Tensor]]:
         else field.contents()
         for name, field in reader.fields.items()
     }
-    return fields, [
+    return Weights(path, {}, fields), [
         Tensor(
             t.name,
             path,

@@ -70,13 +70,6 @@ def shape_of(config: dict[str, Any], model: str) -> Shape:
         frequencies = [rope["rope_theta"] ** (-i / len(turns)) for i in range(len(turns))]
     if not all(frequencies):
         raise GraftError(f"{model} has rotary planes that stand still, which graft cannot use")
-    if rope.get("short_factor") != rope.get("long_factor"):
-        raise GraftError(
-            f"{model} uses LongRoPE: an engine picks one of two sets of frequencies as it runs, "
-            "and a graft counts tokens by one",
-            fix=f"if {rope['original_max_position_embeddings']:,} tokens will do, copy the "
-            "checkpoint, and in its config.json set `long_factor` to the list of `short_factor`",
-        )
     return Shape(
         family,
         full.hidden_size,
@@ -97,6 +90,16 @@ def shape_of(config: dict[str, Any], model: str) -> Shape:
         gain,
         getattr(full, "query_pre_attn_scalar", head_dim),
     )
+
+
+def require_steady_rope(shape: Shape, model: str) -> None:
+    if shape.rope.get("short_factor") != shape.rope.get("long_factor"):
+        raise GraftError(
+            f"{model} uses LongRoPE: an engine picks one of two sets of frequencies as it runs, "
+            "and a graft counts tokens by one",
+            fix=f"if {shape.rope['original_max_position_embeddings']:,} tokens will do, copy the "
+            "checkpoint, and in its config.json set `long_factor` to the list of `short_factor`",
+        )
 
 
 def _head_dim(full: Any) -> int:

@@ -8,6 +8,7 @@ from graftcore import verifier
 from graftcore.errors import Diagnostic, GraftError, breach, raise_all
 from graftcore.opcodes import At, Circuit, Fetch
 from graftcore.programs import Program
+from graftio.models.config import require_steady_rope
 from graftio.models.host import Host
 from graftld.grow.attention import pattern_for
 from graftld.grow.columns import column_faults
@@ -27,6 +28,7 @@ def place(
     host: Host, programs: Sequence[Program], target: Target = CHECKPOINT, ranked: Sequence[str] = ()
 ) -> tuple[Layout, Assembly]:
     shape = host.shape
+    require_steady_rope(shape, host.name)
     context = max(MIN_CONTEXT, min(MAX_CONTEXT, shape.positions))
     while True:
         try:

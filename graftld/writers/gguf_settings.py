@@ -11,7 +11,7 @@ import gguf
 
 from graftcore.errors import GraftError
 from graftio.formats.gguf_record import BASE_NORM_KEYS, BASE_SETTING_KEYS
-from graftio.models.config import full_config
+from graftio.models.config import full_config, require_steady_rope
 from graftio.models.gguf_model import ARCHITECTURE_KEY, GgufModel
 from graftio.models.tensors import raw
 from graftld.plan import Plan
@@ -84,6 +84,7 @@ def _add_scaling(writer: gguf.GGUFWriter, plan: Plan) -> None:
         writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
         writer.add_rope_scaling_factor(factor)
     elif kind == "longrope":
+        require_steady_rope(shape, plan.host.name)
         gain = rope.get("attention_factor") or sqrt(1 + log(max(factor, 1)) / log(length))
     elif kind == "yarn":
         gain = _yarn_gain(rope, factor)

@@ -190,6 +190,8 @@ def test_one_command_does_it_and_never_overwrites_the_host(theirs, tmp_path):
     source, before = EXAMPLES / "faq.csv", theirs.read_bytes()
     result = run("graftc", source, "--model", theirs, "-o", "mine.gguf", cwd=tmp_path)
     assert result.returncode == 0 and "mine.gguf: faq" in result.stdout
+    assert run("graftc", "mine.gguf", "-o", "again.gguf", cwd=tmp_path).returncode == 0
+    assert contents(tmp_path / "again.gguf") == contents(tmp_path / "mine.gguf")
     assert_one_error(run("graftc", source, "--model", theirs, "-o", theirs), 1, "input")
     (cut := tmp_path / "cut.gguf").write_bytes(before[: len(before) // 2])
     assert_one_error(run("graftc", source, "--model", cut, "-o", "x.gguf"), 1, "whole GGUF file")

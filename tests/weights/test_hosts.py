@@ -2,6 +2,7 @@
 
 import json
 
+import gguf
 import pytest
 import torch
 from helpers import (
@@ -145,6 +146,12 @@ def test_smollm3_is_certified_in_both_architectures(tmp_path, uniform, architect
     certificate = certify(path, QUICK, base=base)
     assert certificate["conformance"]["level"] == "G3" and not certificate["doubts"]
     assert certificate["side_effects"]["pass"] and certificate["contracts"]["program"]["pass"]
+    if uniform:
+        tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(path, "r+").tensors}
+        block = tensors["blk.3.attn_output.weight"].data[-1]
+        block[:2] = 1
+        assert "layer 3 attends" in prove(path, base).proof.problem
+        block[:2] = 0
     config = json.loads((base / "config.json").read_text())
     (base / "config.json").write_text(json.dumps(config | {"no_rope_layers": [1, 0, 1, 0]}))
     assert prove(path, base).proof.problem
@@ -157,6 +164,7 @@ def test_smollm3_is_certified_in_both_architectures(tmp_path, uniform, architect
         ("qwen3_5_text", "qwen3_5", "model.language_model."),
     ],
 )
+@pytest.mark.slow
 def test_of_a_model_that_sees_images_the_text_model_is_linked(tmp_path, family, wrapper, prefix):
     text, whole = (save_family(tmp_path / name, family) for name in ("text", "whole"))
     tensors = {name.replace("model.", prefix, 1): t for name, t in tensors_in(text).items()}
@@ -169,6 +177,9 @@ def test_of_a_model_that_sees_images_the_text_model_is_linked(tmp_path, family, 
     assert prove(tmp_path / "linked", whole).proof.problem is None
     link([], tmp_path / "linked", tmp_path / "undone", undo=["hello"])
     assert_same_tensors(tmp_path / "undone", text)
+    config["text_config"] = json.loads((tmp_path / "linked/config.json").read_text())
+    (tmp_path / "linked/config.json").write_text(json.dumps(config))
+    assert "more than a text model" in prove(tmp_path / "linked", whole).proof.problem
 
 
 @pytest.mark.parametrize(
@@ -229,6 +240,7 @@ def test_what_cannot_be_done_is_refused_by_name(tmp_path, family, settings, mess
         link([example("hello", base := save_family(tmp_path, family, **settings))], base, None)
 
 
+@pytest.mark.slow
 def test_a_gemma_that_was_saved_in_float16_is_not_loaded_in_it(tmp_path):
     base = save_family(tmp_path / "base", "gemma3_text", dtype=torch.float16)
     link([example("hello", base)], base, tmp_path / "linked")
