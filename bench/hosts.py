@@ -8,6 +8,8 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
+from operator import eq
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -166,12 +168,7 @@ def _served(linked: Path, base: Path, cases: dict[str, str]) -> dict[str, Any]:
     results, asides, speeds = dict[str, Any](), [], {}
     for path in (linked, base):
         with LlamaCppEngine(path) as engine:
-
-            def ask(
-                texts: Sequence[str], thinks: bool, tokens: int, own: Any = engine
-            ) -> list[str]:
-                return [_chat(own, text, thinks, tokens) for text in texts]
-
+            ask = partial(_chats, engine)
             results |= _scores(ask, cases, thinks) if path == linked else {}
             asides.append(_aside(ask, thinks))
             requests = (
@@ -184,7 +181,19 @@ def _served(linked: Path, base: Path, cases: dict[str, str]) -> dict[str, Any]:
             for stage, key in (("prompt", "prompt"), ("generation", "predicted"))
         }
     sizes = [path.stat().st_size for path in (linked, base)]
+    results["rounding"] = _rounding(base, thinks, asides[1])
     return results | _compared(asides[0], asides[1], sizes) | {"tokens_a_second": speeds}
+
+
+def _rounding(base: Path, thinks: Sequence[bool], usual: list[str]) -> str:
+    """For scale: the answers that the base keeps when llama.cpp only adds up in another order."""
+    with LlamaCppEngine(base, options=["--flash-attn", "off"]) as engine:
+        said = _aside(partial(_chats, engine), thinks)
+    return f"{sum(map(eq, said, usual))} of {len(said)}"
+
+
+def _chats(engine: LlamaCppEngine, texts: Sequence[str], thinks: bool, tokens: int) -> list[str]:
+    return [_chat(engine, text, thinks, tokens) for text in texts]
 
 
 def _chat(engine: LlamaCppEngine, text: str, thinks: bool, tokens: int) -> str:
