@@ -81,7 +81,9 @@ def _cases(shop: Workshop) -> dict[str, str]:
     """The twenty questions that the two sheets list, ten weights and heights, and ten facts."""
     if not (delta := shop.folder / "facts.gdelta").exists():
         fitted(shop, "facts", corpus_of(_FACTS))
-        command("engraft", "bake", shop.folder / "facts.overlay", "-o", delta)
+        command(
+            "engraft", "bake", shop.folder / "facts.overlay", "--model", shop.model, "-o", delta
+        )
     cases, rng = dict[str, str](), random.Random(0)
     for program in (shop.delta(name).program for name in PROGRAMS[:2]):
         assert isinstance(program, FixedAnswer) and program.likeness

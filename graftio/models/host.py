@@ -43,7 +43,9 @@ def base_names(record: LinkRecord, names: Iterable[str]) -> dict[str, str]:
 
 def open_model(model: str | Path, weights: bool = True) -> Checkpoint | GgufModel:
     """A folder, an alias, a hub id or a GGUF file."""
-    if is_gguf(model) and not Path(model).is_dir():
+    if is_gguf(model) and not Path(model).exists():
+        raise GraftError(f"there is no model file {model}", fix="give its path with --model")
+    if is_gguf(model) and Path(model).is_file():
         return GgufModel(Path(model))
     return find_checkpoint(model, weights)
 
