@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
@@ -39,6 +41,19 @@ def family_of(config: Any, model: str) -> Family:
     return family
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """transformers gives advice on kernels and on configs, which is not for our user."""
+    from transformers.utils import logging
+
+    before = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(before)
+
+
 def full_config(config: dict[str, Any]) -> Any:
     """As transformers reads it, with the defaults filled in."""
     from transformers import CONFIG_MAPPING
@@ -58,6 +73,7 @@ def rotation_of(full: Any) -> tuple[dict[str, Any], torch.Tensor, float]:
     return rope, 1 / rope["rope_theta"] ** (torch.arange(0, size, 2).float() / size), 1.0
 
 
+@quietly()
 def shape_of(config: dict[str, Any], model: str) -> Shape:
     family = family_of(config, model)
     try:

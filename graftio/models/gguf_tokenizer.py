@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from gguf import TokenType
-
 from graftcore.errors import GraftError, first_line
 from graftio.models.vocabulary import Vocabulary
 
@@ -65,9 +63,6 @@ def _backend(own: dict[str, Any], model: str) -> Any:
         message = f"graft cannot split text as the tokenizer of {model} does ({kind}, {splitter})"
         raise GraftError(message, fix="use its checkpoint")
     parts = own | {"tokenizer_type": kind, "pre_tokenizer_type": splitter}
-    # A spare row has a made-up name, which is no text.
-    kinds = own.get("token_type", ())
-    parts["token_type"] = [TokenType.CONTROL if k == TokenType.UNUSED else k for k in kinds]
     backend: Any = convert_gguf_tokenizer("llama", parts)[0]
     backend.model.ignore_merges = splitter in _WHOLE_WORDS
     if splitter == "smollm":

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from graftcore.errors import GraftError
 from graftcore.families import FAMILIES, Role
-from graftio.models.config import full_config
+from graftio.models.config import full_config, quietly
 from graftio.models.storage import put_together
 from graftio.models.tensors import Tensors
 from graftio.models.vocabulary import Tokens
@@ -28,6 +27,7 @@ class States:
 
 
 @torch.inference_mode()
+@quietly()
 def run_streamed(config: dict[str, Any], tensors: Tensors, sequences: Sequence[Tokens]) -> States:
     """In float32. A layer may have any number of heads and neurons."""
     decoder = _without_weights(config)
@@ -44,22 +44,8 @@ def run_streamed(config: dict[str, Any], tensors: Tensors, sequences: Sequence[T
         part.register_forward_hook(_unload)
     seen: list[torch.Tensor] = []
     decoder.norm.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    with _quietly():
-        normed = decoder(torch.arange(ids.numel()).view_as(ids), use_cache=False).last_hidden_state
+    normed = decoder(torch.arange(ids.numel()).view_as(ids), use_cache=False).last_hidden_state
     return States(seen[0], normed)
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """transformers recommends kernels for a GPU."""
-    from transformers.utils import logging
-
-    before = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(before)
 
 
 def _without_weights(config: dict[str, Any]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,9 @@ QUOTES = "\"'`“”‘’«»„"
 OPENING_QUOTES = "\"'`“‘«"
 _CLOSERS = QUOTES + ")]}.,:;*?!"
 _MARKER_TOKENS = 12
+_PLACEHOLDER = re.compile(
+    r"</?[a-z]+\d+>|\[PAD\d+\]"
+)  # such as <unused0>, whose digit is no number
 THINK, END_THINK = "<think>", "</think>"
 
 
@@ -88,6 +92,7 @@ class Vocabulary:
         skip = len(backend.decode([anchor]))
         pairs = backend.decode_batch([[anchor, i] for i in range(known)], skip_special_tokens=False)
         texts = ["" if i in self._added else pair[skip:] for i, pair in enumerate(pairs)]
+        texts = ["" if _PLACEHOLDER.fullmatch(text) else text for text in texts]
         return texts + [""] * (self.size - known)
 
     @cached_property

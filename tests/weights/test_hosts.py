@@ -21,6 +21,7 @@ from helpers import (
 from safetensors.torch import save_file
 from teaching import random_overlay
 from tiny import FAMILIES, save_family, save_model, source_path
+from transformers import AutoTokenizer
 
 from engraft import api as engraft
 from graftc.api import compile_file
@@ -35,6 +36,7 @@ from graftio.inference.prefix_tree import PrefixTree
 from graftio.models.host import Host
 from graftld.api import link
 from graftld.grow import grown, scales
+from graftrt.text.lexer import digits_per_token
 
 BRIEF = {"enable_thinking": False}
 OFF_SCOPE = "Who maintains this road? It is 12 km long, and full of holes."
@@ -245,6 +247,20 @@ def test_a_gemma_that_was_saved_in_float16_is_not_loaded_in_it(tmp_path):
     base = save_family(tmp_path / "base", "gemma3_text", dtype=torch.float16)
     link([example("hello", base)], base, tmp_path / "linked")
     assert Stock(tmp_path / "linked").ask(QUESTION) == [GREETING]
+
+
+def test_placeholders_are_no_numbers_and_added_line_breaks_are_text(tmp_path):
+    path = save_family(tmp_path, "gemma3_text") / "tokenizer.json"
+    spec = json.loads(path.read_text())
+    pieces = spec["model"]["vocab"]
+    pieces |= {"<unused0>": len(pieces), "[PAD2001]": len(pieces) + 1}
+    path.write_text(json.dumps(spec))
+    words = AutoTokenizer.from_pretrained(tmp_path)
+    words.add_tokens(["\n\n"])
+    words.save_pretrained(tmp_path)
+    vocabulary = Host.find(tmp_path).checkpoint.vocabulary
+    assert digits_per_token(vocabulary) == 1
+    assert vocabulary.classes[vocabulary.encode("\n\n")[-1]] == "\n"
 
 
 def test_in_place_is_refused_for_these(model):
