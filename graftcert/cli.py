@@ -201,6 +201,8 @@ def prove(model: Linked, base: Base = None, as_json: cli.Json = False) -> None:
     proved = proving.prove(model, base)
     proof = proved.proof
     lines = [f"{model}: not proved against {proved.base}", f"  {proof.problem}"]
+    if proved.named and Path(proved.named).name != Path(proved.base).name:
+        lines.append(f"  it says that it was linked into {proved.named}")
     if proof.holds:
         lines = [
             f"{model}: proved to be {proved.base} wherever the graft's output is zero",

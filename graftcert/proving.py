@@ -23,6 +23,7 @@ from graftio.models.hub import find_model
 class Proved:
     proof: Proof
     base: str  # which one, for a reader
+    named: str = ""  # the base that the model itself names, if a copy was used
 
 
 def prove(model: str | Path, base: str | Path | None = None) -> Proved:
@@ -32,7 +33,7 @@ def prove(model: str | Path, base: str | Path | None = None) -> Proved:
     record = _record_of(linked, str(model))
     name = str(base or record["base"]["model"])
     if found := find_base(record, linked.path, base):
-        return Proved(proof_against(linked, found.path, record), name)
+        return Proved(proof_against(linked, found.path, record), name, record["base"]["model"])
     if linked.is_gguf and not any(key.startswith(BASE_NORM_KEYS) for key in linked.settings):
         raise GraftError(f"cannot find the base of this GGUF, {name}", fix="name it with --base")
 

@@ -25,7 +25,7 @@ _FORMAT = Format(
     "gdelta",
     "delta",
     DELTA_VERSION,
-    "compile the source with graftc, and pass the .gdelta that it writes",
+    "pass the .gdelta that graftc writes for a source, or engraft bake for an overlay",
     "compile it again with graftc, or bake it again with engraft",
 )
 

@@ -6,7 +6,7 @@ import base64
 from pathlib import Path
 from typing import Any
 
-from graftcore.errors import GraftError, first_line
+from graftcore.errors import GraftError
 from graftio.formats.delta import Delta, parse_delta
 from graftio.formats.link_record import RECORD_KEY, LinkRecord, parse_record
 
@@ -29,10 +29,11 @@ def open_gguf(path: Path) -> Any:
 
     try:
         return GGUFReader(path)
-    except (OSError, ValueError, IndexError, KeyError) as error:
-        raise GraftError(
-            f"cannot read this as a whole GGUF file: {first_line(error)}", str(path)
-        ) from error
+    except OSError as error:
+        raise GraftError(f"cannot read this file: {error.strerror}", str(path)) from error
+    except (ValueError, IndexError, KeyError) as error:
+        message = "this is not a whole GGUF file: it is cut off, damaged, or of another kind"
+        raise GraftError(message, str(path), "fetch or build it again") from error
 
 
 def linked_in(reader: Any, name: str) -> tuple[LinkRecord, list[Delta]]:

@@ -9,6 +9,7 @@ from itertools import count
 import numpy as np
 
 from graftcore.families import Shape
+from graftcore.k_quants import SUPER_BLOCK
 from graftcore.linear import TRUE, ZERO, channel
 from graftcore.opcodes import Bank, Fetch, Neuron, RowNeuron
 from graftld.grow import bytewise
@@ -75,7 +76,8 @@ def lay_out(circuit: Wiring, host: Shape, target: Target) -> Layout:
     layers += [Layer(layers[0].per_group) for _ in range(-len(layers) % period)]
     columns = reserved.columns | {name: reserved.free[n] for name, n in fit.columns.numbers.items()}
     needed = max(len(layer.neurons) for layer in layers) + 1  # one removes the ballast
-    block = max(target.block, BLOCK)
+    may_be_k_quant = target.is_gguf and not host.neurons % SUPER_BLOCK
+    block = SUPER_BLOCK if may_be_k_quant else max(target.block, BLOCK)
     neurons = (
         host.neurons if needed <= host.neurons or target.is_thin else -(-needed // block) * block
     )

@@ -54,7 +54,7 @@ def _fits(host: Host, thin: Architecture, options: GgufOptions) -> bool:
 
 
 def _own_types(host: Host, options: GgufOptions) -> tuple[int, str | None]:
-    """Of a GGUF host: its largest block, and its embedding's type if that is quantised."""
+    """Of a GGUF host: the largest block in rows that grow, and its embedding's type if that is quantised."""
     if options["quant"] or options["wide"]:
         message = "a GGUF host keeps its own types, so --quant and --wide do not apply"
         raise GraftError(message, fix="for another type, run llama-quantize before you link")
@@ -67,6 +67,8 @@ def _own_types(host: Host, options: GgufOptions) -> tuple[int, str | None]:
                 host.checkpoint.name,
                 "quantise it with --token-embedding-type q4_k --output-tensor-type q6_k",
             )
-    return max(map(block_of, quantised.values()), default=0), quantised.get(
-        Role("embedding").name()
+    widened = (
+        t for t in host.tensors.values() if t.is_quantised and t.shape[-1] == host.shape.width
     )
+    block = max((block_of(tensor.dtype) for tensor in widened), default=0)
+    return block, quantised.get(Role("embedding").name())

@@ -104,12 +104,16 @@ def test_its_blocks_are_kept_it_answers_and_undo_gives_it_back(mine, theirs):
         ("q4_k_m", None, dict(family="smollm3")),
         ("q4_k_m", None, dict(family="gemma3_text")),
         ("f16", None, {}),
+        # As in SmolLM2-135M, only rows that do not grow are K-quants.
+        ("q4_k_m", None, dict(hidden_size=96)),
+        ("q4_k_m", None, dict(hidden_size=96, family="smollm3", intermediate_size=256)),
     ],
     ids=str,
 )
 def test_other_types_and_families(tmp_path, kind, table, settings):
     base = quantised(tmp_path, kind, *["--token-embedding-type", table] * bool(table), **settings)
-    link([example("hello", base)], base, tmp_path / "mine.gguf")
+    plan = link([example("hello", base)], base, tmp_path / "mine.gguf")
+    assert plan.written.base_size == pytest.approx(base.stat().st_size, rel=0.03)
     assert_extends(tmp_path / "mine.gguf", base, [QUESTION], [GREETING])
 
 
