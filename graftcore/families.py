@@ -19,6 +19,7 @@ _DATA = json.loads(resources.files("graftcore").joinpath("families.json").read_t
 ALIASES: dict[str, str] = _DATA["aliases"]
 NO_GGUF: dict[str, str] = _DATA["no_gguf"]  # why graft has no use for these of llama.cpp
 _LAYER = re.compile(r"(?:(?<=\.layers\.)|(?<=^blk\.))(?:0|[1-9]\d*)(?=\.)")
+_MOST_SLOWED = 4
 
 LAYER_KINDS = [kind for kind, entry in _DATA["tensors"].items() if "{}" in entry["name"]]
 MLP_KINDS = ("mlp_norm", "gate", "up", "down", "down_norm")
@@ -193,6 +194,12 @@ class Family:
         """Whether most of its layers see only a window, and have a RoPE of their own."""
         return bool(self.cycle and self.cycle.usual == "sliding_attention")
 
+    def new_layer_under(self, rope: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A RoPE that is slowed too much cannot tell neighbours apart, so new layers then slide."""
+        if self.slides and (rope.get("factor") or 1) > _MOST_SLOWED:
+            return {**self.new_layer, "layer_types": "sliding_attention"}
+        return self.new_layer
+
     def width_axis(self, name: str) -> int | None:
         """Of one of `readers` or `writers`."""
         for axis, patterns in enumerate((self.writers, self.readers)):
@@ -247,9 +254,13 @@ class Shape:
     layer_lists: Mapping[str, tuple[Any, ...]]  # those of the config that `new_layer` names
     expert_layers: tuple[int, ...]
     rope: dict[str, Any]  # of the layers that see the whole prompt
-    frequencies: tuple[float, ...]  # one per rotary plane, fastest first
+    frequencies: tuple[float, ...]  # in a new layer: one per rotary plane, fastest first
     rope_gain: float  # by which it lengthens queries and keys
     score_divisor: float  # attention divides its scores by the root of this
+
+    @property
+    def new_layer(self) -> Mapping[str, Any]:
+        return self.family.new_layer_under(self.rope)
 
     def dimensions(self, role: Role) -> tuple[int, ...]:
         sizes = {

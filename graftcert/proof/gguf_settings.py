@@ -67,7 +67,9 @@ def _check_layers(linked: Weights, base: Weights, hosts: Sequence[int], own: Arc
         )
         ours = cycle.values(linked.layers)
         require(f"`{cycle.key}` of the host's layers", [ours[layer] for layer in hosts], theirs)
-        for layer in (n for n in range(hosts[0]) if ours[n] != base.family.new_layer[cycle.key]):
+        rope = {"factor": linked.settings.get(f"{own.name}.rope.scaling.factor")}
+        new = base.family.new_layer_under(rope)
+        for layer in (n for n in range(hosts[0]) if ours[n] != new[cycle.key]):
             if any(values.any() for _, values in linked[Key("o", layer)].filled_rows()):
                 raise Refuted(f"layer {layer} attends, and llama.cpp gives it other positions")
 

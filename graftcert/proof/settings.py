@@ -86,9 +86,10 @@ def check_folder(linked: Weights, base: Weights, hosts: Sequence[int]) -> None:
 def _with_new_layers(base: Weights, hosts: Sequence[int], layers: int) -> dict[str, Any]:
     """The keys of a config that go by the layer."""
     config, family, wanted = base.settings, base.family, dict[str, Any]()
+    new = family.new_layer_under(rope_of(base))
     for key, values in layer_lists(base).items():
         kept = dict(zip(hosts, values, strict=True))
-        wanted[key] = [kept.get(layer, family.new_layer[key]) for layer in range(layers)]
+        wanted[key] = [kept.get(layer, new[key]) for layer in range(layers)]
     if wanted and "max_window_layers" in config:
         wanted["max_window_layers"] = config["max_window_layers"] + hosts[0]
     if family.has_experts:

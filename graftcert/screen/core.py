@@ -53,7 +53,7 @@ class Core:
         shape, embedding = shape_of(base, "the base"), model[Key("embedding")]
         self._host_width, self._width = width, _ = shape.width, embedding.shape[1]
         self._eps = eps_of(model)
-        self._window = None if model.is_gguf else shape.window
+        self._window = None if model.is_gguf and shape.family.window_everywhere else shape.window
         _, self._frequencies, self._rope_gain = rotation_of(full_config(base))
         self._planes = shape.head_dim // 2
         root = self._width**0.5 if shape.family.scaled_embedding else 1

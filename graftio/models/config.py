@@ -61,12 +61,16 @@ def full_config(config: dict[str, Any]) -> Any:
     return CONFIG_MAPPING[config["model_type"]].from_dict(deepcopy(config))
 
 
+def rope_in(full: Any, layer_type: str = _FULL) -> dict[str, Any]:
+    return dict(full.rope_parameters.get(layer_type, full.rope_parameters))
+
+
 def rotation_of(full: Any) -> tuple[dict[str, Any], torch.Tensor, float]:
-    """RoPE in a layer that sees the whole prompt: its settings, its frequencies and its gain."""
+    """RoPE in a new layer: its settings, its frequencies and its gain."""
     from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
-    kind = {"layer_type": _FULL} if _FULL in full.rope_parameters else {}
-    rope = dict(full.rope_parameters.get(_FULL, full.rope_parameters))
+    own = FAMILIES[full.model_type].new_layer_under(rope_in(full)).get("layer_types", _FULL)
+    rope, kind = rope_in(full, own), {"layer_type": own} if own in full.rope_parameters else {}
     if rope["rope_type"] != "default":
         return rope, *ROPE_INIT_FUNCTIONS[rope["rope_type"]](full, **kind)
     size = int(_head_dim(full) * rope.get("partial_rotary_factor", 1))
@@ -86,6 +90,7 @@ def shape_of(config: dict[str, Any], model: str) -> Shape:
         frequencies = [rope["rope_theta"] ** (-i / len(turns)) for i in range(len(turns))]
     if not all(frequencies):
         raise GraftError(f"{model} has rotary planes that stand still, which graft cannot use")
+    slides = "sliding_attention" in family.new_layer_under(rope_in(full)).values()
     return Shape(
         family,
         full.hidden_size,
@@ -98,10 +103,10 @@ def shape_of(config: dict[str, Any], model: str) -> Shape:
         full.rms_norm_eps,
         bool(full.tie_word_embeddings),
         full.max_position_embeddings,
-        full.sliding_window if family.window_everywhere else None,
+        full.sliding_window if family.window_everywhere or slides else None,
         {key: tuple(getattr(full, key)[: full.num_hidden_layers]) for key in family.new_layer},
         _expert_layers(full) if family.has_experts else (),
-        rope,
+        rope_in(full),
         tuple(float(f"{frequency:.6g}") for frequency in frequencies),
         gain,
         getattr(full, "query_pre_attn_scalar", head_dim),

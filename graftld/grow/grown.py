@@ -124,7 +124,7 @@ class Grown:
             config = {key: value for key, value in config.items() if key not in _WINDOW_KEYS}
             return config | FAMILIES["llama"].heading | {"attention_bias": True}
         for key, values in shape.layer_lists.items():
-            own, new = dict(zip(self.host_layers, values, strict=True)), shape.family.new_layer[key]
+            own, new = dict(zip(self.host_layers, values, strict=True)), shape.new_layer[key]
             config[key] = [own.get(layer, new) for layer in range(shape.layers)]
         if "max_window_layers" in config and shape.layer_lists:
             config["max_window_layers"] += len(self.layout.layers)

@@ -46,10 +46,10 @@ class Target:
         return host.family.cycle.length if self.is_gguf and host.family.cycle else 1
 
     def can_attend(self, host: Shape, layer: int) -> bool:
-        """Whether a new layer of this number has positions, and sees the whole prompt."""
+        """Whether a new layer of this number has the positions and the window that it needs."""
         if not (self.is_gguf and (cycle := host.family.cycle)):
             return True
-        return bool(cycle.values(layer + 1)[-1] == host.family.new_layer[cycle.key])
+        return bool(cycle.values(layer + 1)[-1] == host.new_layer[cycle.key])
 
     def adds_heads(self, host: Shape) -> bool:
         return host.family.heads_fill_width and not self.is_thin

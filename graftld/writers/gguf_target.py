@@ -54,7 +54,7 @@ def _fits(host: Host, thin: Architecture, options: GgufOptions) -> bool:
 
 
 def _own_types(host: Host, options: GgufOptions) -> tuple[int, str | None]:
-    """Of a GGUF host: the largest block in rows that grow, and its embedding's type if that is quantised."""
+    """Of a GGUF host: the largest block in rows that grow, and a quantised embedding's type."""
     if options["quant"] or options["wide"]:
         message = "a GGUF host keeps its own types, so --quant and --wide do not apply"
         raise GraftError(message, fix="for another type, run llama-quantize before you link")

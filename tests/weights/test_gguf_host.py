@@ -151,6 +151,7 @@ def test_it_can_be_added_to_and_certified(mine, theirs, tmp_path):
         (lambda r: r.fields["deci.rope.freq_base"].parts[-1][::-1], "rope.freq_base is"),
     ],
 )
+@pytest.mark.slow
 def test_the_proof_notices_a_change(mine, theirs, tmp_path, place, message):
     (path := tmp_path / "changed.gguf").write_bytes(mine.read_bytes())
     data = place(gguf.GGUFReader(path, "r+"))
@@ -170,6 +171,7 @@ def test_its_tokenizer_splits_as_llama_cpp_does(tmp_path, style):
             assert list(vocabulary.prompt(chat(text, "So.", text))) == wanted
 
 
+@pytest.mark.slow
 def test_what_cannot_be_done_is_refused(theirs, base, hello, tmp_path):
     delta, output = example("hello", theirs), tmp_path / "m.gguf"
     for options, message in (

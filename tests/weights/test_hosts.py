@@ -55,9 +55,16 @@ PHI_4_MINI = dict(
 )
 
 
-@pytest.fixture(scope="module", params=[*FAMILIES, "phi-4-mini"])
+SLOWED = {"full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6}}
+GEMMA_4B = dict(
+    sliding_window=128, rope_parameters=FAMILIES["gemma3_text"]["rope_parameters"] | SLOWED
+)
+VARIANTS = {"phi-4-mini": ("phi3", PHI_4_MINI), "gemma-3-4b": ("gemma3_text", GEMMA_4B)}
+
+
+@pytest.fixture(scope="module", params=[*FAMILIES, *VARIANTS])
 def model(request, tmp_path_factory):
-    family, more = (request.param, {}) if request.param in FAMILIES else ("phi3", PHI_4_MINI)
+    family, more = VARIANTS.get(request.param, (request.param, {}))
     return Host.find(save_family(tmp_path_factory.mktemp("family") / "base", family, **more))
 
 
@@ -280,6 +287,7 @@ def with_growth(folder, factor):
 
 
 @pytest.mark.parametrize("factor", [0, 16])
+@pytest.mark.slow
 def test_the_voice_is_set_by_how_much_the_hosts_state_grows(tmp_path, factor):
     base = with_growth(tmp_path / "base", factor)
     link([example("hello", base)], base, tmp_path / "linked")
