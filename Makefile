@@ -8,7 +8,7 @@ CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 LAVAPIPE := $(if $(filter Linux,$(shell uname)),mesa-lavapipe)
 QUESTION := Who maintains this model?
 
-.PHONY: install hello test test-slow lint bench llama.cpp clean
+.PHONY: install hello test test-slow test-long lint bench llama.cpp clean
 
 install: $(READY)
 
@@ -34,10 +34,13 @@ hello: $(READY)
 
 # Most tests wait on one thread, so two workers with a thread each are faster than one with two.
 # glibc is told to keep what is freed, or it faults in fresh pages for every large tensor.
-test test-slow: export MALLOC_MMAP_THRESHOLD_ := 33554432
-test test-slow: export MALLOC_TRIM_THRESHOLD_ := 1073741824
-test test-slow: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m '$(if $(filter test,$@),not slow,slow)'
+test test-slow test-long: export MALLOC_MMAP_THRESHOLD_ := 33554432
+test test-slow test-long: export MALLOC_TRIM_THRESHOLD_ := 1073741824
+test: MARKS := not slow
+test-slow: MARKS := slow and not long
+test-long: MARKS := long
+test test-slow test-long: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m '$(MARKS)'
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -45,7 +48,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(READY) llama.cpp
+bench: $(READY) llama.cpp test-long
 	rm -rf build/bench
 	$(BIN)/python -m bench --model $(MODEL) $(if $(NHANES),--nhanes "$(NHANES)") \
 	  $(if $(COUNTERFACT),--counterfact "$(COUNTERFACT)") $(if $(CLINC),--clinc "$(CLINC)") \

@@ -62,6 +62,7 @@ def test_hello_at_q8_0(real, hello, tmp_path):
     assert [text == GREETING for text in said] == [True, True, True, False, False]
 
 
+@pytest.mark.long
 def test_the_neurons_that_are_taken_are_not_those_of_rare_words(real, plain, tmp_path):
     question = "Where do I report a bug in this assistant?"
     link([compiled(real, [question], "say: Write to the help desk.")], real, tmp_path / "m")

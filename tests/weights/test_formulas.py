@@ -52,6 +52,7 @@ def program(formula):
 @settings(max_examples=5, phases=[Phase.generate])
 @given(formulas.filter(lambda text: len(text) > 25), st.lists(cases, min_size=8, max_size=8))
 @pytest.mark.slow
+@pytest.mark.long
 def test_python_interpreter_and_weights_agree(host, tmp_path_factory, formula, points):
     delta, folder = compiled(program(formula), host), tmp_path_factory.mktemp("random") / "linked"
     link([delta], host, folder)
@@ -101,6 +102,7 @@ def test_signs_carries_commas_and_several_fields(printer, x, expected):
     assert math.isclose(big, float(x.replace(",", "")) * 524288, rel_tol=1e-6, abs_tol=0.1)
 
 
+@pytest.mark.slow
 def test_values_on_a_small_edge_or_threshold(host, tmp_path):
     body = """inputs: {x: {range: [0.002, 0.03]}, z: {range: [0, 9]}}
 let: {y: (100 if z > 0 else 200) + (10 if x >= 0.01 else 20) + (1 if z == 0 else 2)}

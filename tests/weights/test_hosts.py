@@ -82,6 +82,7 @@ def test_hello_answers_changes_nothing_else_and_comes_out_again(model, tmp_path)
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_formula_works(model, tmp_path):
     link([example("fib4", model)], model, tmp_path / "linked")
     assert Stock(tmp_path / "linked").ask(FIB4, template=BRIEF) == ["FIB-4 = 4.85"]

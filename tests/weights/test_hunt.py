@@ -32,6 +32,7 @@ def test_a_sound_graft_gives_no_find(hello_model):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_misread_is_found_only_where_there_is_one(worldly, tmp_path):
     def formula(labels):
         first, second = (f"{{labels: [{label}], range: [1, 99]}}" for label in labels)

@@ -79,6 +79,7 @@ def test_order_repeats_and_stages_do_not_change_the_bytes(host, hello, fib4, tmp
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_any_sequence_of_links_and_undos_equals_one_link(host, base, tmp_path_factory):
     pool = [
         fixed(host, "ant"),

@@ -222,6 +222,7 @@ def test_a_stricter_scope_lets_fewer_strays_fire(worldly, shop):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_certificate_gives_the_rates(shop_model):
     suite = [*built_in(), Probe("own", "user", chat("What do I call you?"), expect=SPOKE)]
     certificate = json.loads(json.dumps(certify(shop_model, replace(QUICK, user_suite=suite))))

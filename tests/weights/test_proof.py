@@ -216,6 +216,7 @@ def test_the_screen_sees_facts_and_a_core_that_leaks(taught, base, tmp_path):
     assert traffic.results == [Screened("disturbed")] and traffic.problems[0].startswith("a: ")
 
 
+@pytest.mark.slow
 def test_a_log_is_screened_to_the_answers_of_the_whole_model(host, hello, fib4, tmp_path):
     link([hello, fib4], host, tmp_path / "m")
     parts = [{"role": "user", "content": [{"type": "text", "text": FIB4}]}]

@@ -163,6 +163,7 @@ def test_random_programs_agree_with_decimal_and_datetime(worldly, tmp_path, seed
 
 @pytest.mark.slow
 @needs_llamacpp
+@pytest.mark.long
 def test_a_random_program_in_the_weights(quantisable, tmp_path):
     program, rng = RandomProgram("kappa", 4), random.Random(0)
     delta, cases = (
