@@ -147,6 +147,7 @@ def test_the_link_map_is_verified_if_a_certificate_has_one(certificate, hello_mo
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.slow
 def test_an_installed_graft_runs_outside_the_checkout(
     base, hello, certificate, tmp_path, monkeypatch, origin
 ):

@@ -78,6 +78,7 @@ def test_facts_are_linked_again_with_the_same_effect(release, tmp_path):
     assert (new - old).abs().max() < 0.01 * (old - base).abs().max()
 
 
+@pytest.mark.slow
 def test_the_deltas_of_a_gguf_file_link(release):
     plan = link(linked_in(release / "formula.gguf")[1], release / "base", None, gguf=True)
     assert [program["name"] for program in plan.record["programs"]] == ["hello", "sum"]

@@ -117,6 +117,7 @@ def test_the_baked_model_is_the_overlay(tmp_path, family, style, layer):
     assert_same_tensors(tmp_path / "undone", base)
 
 
+@pytest.mark.slow
 def test_facts_run_beside_programs_and_leave_without_a_trace(
     base, host, overlay, facts, hello, fib4, hello_model, tmp_path
 ):

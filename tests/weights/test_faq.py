@@ -45,6 +45,7 @@ def parsed(name, scope, body=""):
     return Loader().parse(source(body or f"say: {name}", name, scope, 0.3), "a.graft").program
 
 
+@pytest.mark.slow
 def test_no_known_case_is_stated_a_wrong_answer(worldly):
     @cache
     def simulator(name):

@@ -124,6 +124,7 @@ def test_the_linker_names_the_flag_that_keeps_a_formula_in_float32(roomy, north,
         assert ("--dtype float32" in capsys.readouterr().err) == (program is formula)
 
 
+@pytest.mark.slow
 def test_its_certificate_reaches_g3(north, north_model):
     certificate = certify(north_model, QUICK)
     assert (
@@ -212,6 +213,7 @@ instructions:
 """
 
 
+@pytest.mark.slow
 def test_a_switch_that_q_k_norm_leaves_too_weak_is_refused(tmp_path):
     with pytest.raises(
         GraftError, match=r"sample.graft:\d+:\d+: error: under its q/k norm, `query`"
