@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from bench.workshop import EXAMPLES, Workshop, command
-from graftcore.families import LAYER_KINDS, Role
 from graftio.file_names import CONFIG, WEIGHTS
 from graftio.models.checkpoint import find_checkpoint
 from graftio.models.config import shape_of
@@ -59,13 +58,7 @@ def memory(shop: Workshop) -> dict[str, Any]:
     for name in base.companions:
         shutil.copyfile(base.folder / name, folder / name)
     shape = shape_of(config, "large")
-    roles = [Role("embedding"), Role("final_norm")]
-    roles += [
-        Role(k, layer)
-        for layer in range(shape.layers)
-        for k in LAYER_KINDS
-        if k not in ("q_norm", "k_norm")
-    ]
+    roles = shape.roles()
 
     def noise(size: tuple[int, ...]) -> Lazy:
         return Lazy("BF16", size, lambda: torch.rand(size).sub_(0.5).mul_(0.07))

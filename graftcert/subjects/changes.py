@@ -22,11 +22,10 @@ def count_changes(subject: Subject) -> Json:
     for name, lazy in sorted(subject.tensors.items()):
         if (role := Role.of(name)) is None:
             continue
-        tensor = lazy.floats() if lazy.is_quantised else lazy.load()
+        tensor = lazy.floats()
         changed = int(tensor.count_nonzero())
         if originals.get(name) in host.tensors:
-            own = host.tensors[originals[name]]
-            old = own.floats() if own.is_quantised else own.load()
+            old = host.tensors[originals[name]].floats()
             corner = tensor[tuple(map(slice, old.shape))]
             changed += int((corner != old).count_nonzero() - corner.count_nonzero())
         if changed:

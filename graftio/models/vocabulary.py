@@ -20,9 +20,8 @@ QUOTES = "\"'`“”‘’«»„"
 OPENING_QUOTES = "\"'`“‘«"
 _CLOSERS = QUOTES + ")]}.,:;*?!"
 _MARKER_TOKENS = 12
-_PLACEHOLDER = re.compile(
-    r"</?[a-z]+\d+>|\[PAD\d+\]"
-)  # such as <unused0>, whose digit is no number
+# Such as <unused0>, whose digit is no number.
+_PLACEHOLDER = re.compile(r"</?[a-z]+\d+>|\[PAD\d+\]")
 THINK, END_THINK = "<think>", "</think>"
 
 

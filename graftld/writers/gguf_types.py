@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as Type
 
 from graftcore.families import Role, Shape
+from graftld.grow.exact_blocks import block_of
 
 QUANTS = {
     "q8_0": Type.Q8_0,
@@ -33,13 +33,13 @@ class Mix:
             return None
         wanted, length = self._wanted(self._quant, kind, layer), self._row_length(kind)
         options = (wanted, _IN_SMALL_BLOCKS.get(wanted, wanted))
-        return next((own for own in options if not length % GGML_QUANT_SIZES[own][0]), None)
+        return next((own for own in options if not length % block_of(own.name)), None)
 
     def notes(self) -> list[str]:
         """For each kind of matrix that cannot have its type."""
         notes = []
         for kind in ("o", "down") if self._quant else ():
-            block = GGML_QUANT_SIZES[QUANTS[self._quant or ""]][0]
+            block = block_of(QUANTS[self._quant or ""].name)
             if (length := self._row_length(kind)) % block:
                 types = (self.type_of(kind, layer) for layer in range(self._host.layers))
                 used = " or ".join(sorted({t.name.lower() if t else "unquantised" for t in types}))
