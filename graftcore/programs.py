@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ MAX_PHRASE_TOKENS = 200
 MAX_WHOLE_DIGITS = 12
 MAX_DECIMALS = 6
 MAX_CELL_TOKENS = 99  # of a text that is looked up
+MAX_TEXT_TOKENS = 64  # of a text that is copied from the turn
+EMAIL, NAME, QUOTED = "email", "name", "quoted"  # the patterns of a text that have names
 FIRST_YEAR, LAST_YEAR = 1900, 2100  # of a date that is read
 MARKS = (",", ".")  # between groups of digits, and before the decimals
 NO_RESULT = "No result."
@@ -78,10 +81,13 @@ class Kind(StrEnum):
     DIGITS = "digits"
     FLAG = "flag"
     ROW = "row"
+    TEXT = "text"
+    EXPRESSION = "expression"
 
 
 NUMERALS = Kind.NUMBER, Kind.INTEGER
-WHOLES = Kind.DATE, Kind.DIGITS, Kind.FLAG, Kind.ROW  # each is held as one whole number
+# Each is held as one whole number.
+WHOLES = Kind.DATE, Kind.DIGITS, Kind.FLAG, Kind.ROW, Kind.EXPRESSION
 
 
 @dataclass(frozen=True)
@@ -111,6 +117,13 @@ class Input:
     is_labelled: bool = False  # its source lists labels
     names: tuple[tuple[str, ...], ...] = ()  # of each row, or of each month
     order: str = ""  # of a date in numbers alone, "dmy" or "mdy", if a locale settles that
+
+    # Of a text. Its labels may be "add {} to", which also ends it, or "* that", after a name.
+    pattern: str = ""  # a named one, or a regular expression; with none, a label finds it
+    default_text: str = ""  # its `default` is then 0
+
+    # A call leaves it out if it is not given. Its `default` is then only a value in range.
+    is_optional: bool = False
 
     @property
     def spoken_name(self) -> str:
@@ -149,11 +162,14 @@ class Field(Generic[E]):
     words: tuple[str, ...] = ()  # of a text, whose value is the place of one
     width: int = 0  # that zeros fill
     directive: str = ""  # such as %Y, if it is a part of a date
+    trims: bool = False  # zeros at the end of its decimals are not said, nor then the point
+    copies: int | None = None  # the slot of a text that is copied; `expr` is then 0
+    escapes: bool = False  # that text stands in a string of JSON
 
     @property
     def spec(self) -> str:
         """The format as Python writes it."""
-        if self.words:
+        if self.words or self.copies is not None:
             return "s"
         zeros = f"0{self.width}" * bool(self.width)
         style = f"{'+' * self.plus}{zeros}{',' * self.commas}"
@@ -245,12 +261,45 @@ class Branch:
 
 
 @dataclass(frozen=True)
+class Argument:
+    key: str
+    value: Say  # as JSON, with the quotation marks of a string
+    optional: int | None = None  # the slot of an input without which it is left out
+
+    @property
+    def lead(self) -> str:
+        return f"{json.dumps(self.key, ensure_ascii=False)}: "
+
+
+@dataclass(frozen=True)
+class Call:
+    """Of a tool. The host's chat template decides what stands round its arguments."""
+
+    name: str
+    arguments: tuple[Argument, ...]  # the optional ones come last
+    question: str  # asked if the turn may not be a request for it; "yes" then makes the call
+
+    @property
+    def say(self) -> Say:
+        """All its arguments, as an object of JSON."""
+        parts = (
+            part
+            for n, own in enumerate(self.arguments)
+            for part in (", " * bool(n) + own.lead, *own.value)
+        )
+        return "{", *parts, "}"
+
+
+@dataclass(frozen=True)
 class Formula(GrowProgram):
-    say: Say  # if no branch holds
+    """One that reads inputs, or calls a tool."""
+
+    say: Say  # if no branch holds; of a call, its own `say`
     definitions: tuple[tuple[str, Expression], ...] = ()
     refusal: str = field(default="", kw_only=True)  # with PROBLEMS in it; or else the usual one
     marks: tuple[str, str] = field(default=MARKS, kw_only=True)
     branches: tuple[Branch, ...] = field(default=(), kw_only=True)
+    call: Call | None = field(default=None, kw_only=True)
     converses: bool = field(default=True, kw_only=True)  # it asks for inputs, and remembers them
     # Names of fields. One that only shows an input is held to its last digit, and not to the
     # contract's bound. An exact one must also be right to the letter.
