@@ -205,7 +205,7 @@ class Lexicon:
 @cache
 def known_words() -> frozenset[str]:
     lists = (*word_lists(), *_spelled_numbers())
-    return frozenset(text.lower() for own in lists for text in own.phrases)
+    return frozenset(x.lower() for own in lists if own.section != "requests" for x in own.phrases)
 
 
 def endings_of(pattern: Pattern, among: Mapping[Pattern, object]) -> Iterator[Pattern]:

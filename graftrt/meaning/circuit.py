@@ -9,7 +9,7 @@ import numpy as np
 
 from graftcore.channels import ChannelType, signed
 from graftcore.interpreter import Floats
-from graftcore.linear import TRUE, Linear, total
+from graftcore.linear import TRUE, ZERO, Linear, total
 from graftcore.opcodes import Latest
 from graftcore.programs import Program
 from graftrt.codes import Code
@@ -30,7 +30,10 @@ _STEEP, _PRESENT = 128, 0.625  # a key is there if its mean is above this share 
 class Meaning:
     """`meant` holds whether the match is sure, and an answer's number, at the answer's header."""
 
-    def __init__(self, lexer: Lexer, turns: Turns, programs: Sequence[Program]) -> None:
+    def __init__(
+        self, lexer: Lexer, turns: Turns, programs: Sequence[Program], hidden: Linear = ZERO
+    ) -> None:
+        """`hidden` is on at the tokens of texts that are copied, which say nothing of the request."""
         self._wiring = wiring = lexer.wiring
         self._turns = turns
         self.gate = gate = gate_for(lexer.vocabulary, tuple(map(Topic.of, programs)))

@@ -54,6 +54,11 @@ def value_role(program: str) -> str:
     return f"GIVES {program}"
 
 
+def keyword_role(program: str) -> str:
+    """Of a word that makes a probable match with the program's examples a sure one."""
+    return f"MEANS {program}"
+
+
 class Entries:
     def __init__(
         self, vocabulary: Vocabulary, programs: Sequence[Formula], quantities: Quantities
@@ -70,6 +75,7 @@ class Entries:
         self._add_mentions()
         self._add_wholes()
         self._add_topics()
+        self._add_keywords()
         # "59 yo F" is a choice, and still an age.
         for pattern, entry in self._own.items():
             starts = (pattern[:end] for end in range(len(pattern) - 1, 0, -1))
@@ -86,6 +92,7 @@ class Entries:
         facts = {
             "WHOLES": any(item.kind in (Kind.DATE, Kind.DIGITS) for item in inputs),
             "NUMBERED_NAMES": any(name.isdigit() for name in names),
+            "CALLS": any(program.call for program in self._programs),
         }
         return frozenset(role for role, holds in facts.items() if holds)
 
@@ -100,6 +107,7 @@ class Entries:
             "findings": Kind.FLAG in kinds,
             "dates": Kind.DATE in kinds,
             "tables": Kind.ROW in kinds,
+            "requests": any(program.call for program in self._programs),
         }
         return frozenset(section for section, is_needed in needed.items() if is_needed)
 
@@ -249,6 +257,26 @@ class Entries:
         for texts, role in ((phrases, "TOPIC_WORD"), (said, "PLAIN")):
             words = {word.lower() for text in texts for word in re.findall(r"[^\W\d_]{3,}", text)}
             self._add_words(sorted(words - known), role, gives_way=True)
+
+    def _add_keywords(self) -> None:
+        for program in (p for p in self._programs if p.call and p.likeness):
+            examples = [
+                {*re.findall(r"[^\W\d_]{3,}", x.lower())} for x in program.likeness.examples[0]
+            ]
+            common = {
+                w
+                for w in set().union(*examples)
+                if 2 * sum(w in x for x in examples) >= len(examples)
+            }
+            words = [
+                form
+                for word in sorted(common - known_words())
+                for form in (word, *inflections(word))
+            ]
+            self._add(
+                patterns_of(self._vocabulary, words),
+                Entry(frozenset(["WORD", keyword_role(program.name)])),
+            )
 
     def _add_words(self, words: Iterable[str], role: str, gives_way: bool = False) -> None:
         cases = (case for w in words for case in (w, w.lower(), w.capitalize(), w.upper()))
