@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from fractions import Fraction
 
-from graftcore.linear import ZERO
-from graftcore.programs import MAX_DECIMALS, Kind
+from graftcore.linear import ZERO, Linear
+from graftcore.programs import MAX_DECIMALS, NUMERALS, Kind
 from graftlang import units
 from graftlang.analysis import exactly
 from graftrt.arithmetic.machine import Machine
@@ -36,6 +36,18 @@ class Operand:
         limbs = tuple((place, Limb(forms[place], 0, 9)) for place in sorted(forms))
         return Number(limbs, max(min(ends), -max(ends), 0), max(map(abs, ends)))
 
+    @property
+    def is_as_written(self) -> bool:
+        """It is a number that no unit converts."""
+        return self._item.kind in NUMERALS and set(self._factors) == {1}
+
+    @property
+    def negative(self) -> Linear:
+        item, marks = self._item, self._slot.marks
+        if item.range[0] >= 0:
+            return ZERO
+        return marks.negative + marks.defaulted * ((item.default or 0) < 0)
+
     def digits(self, first: int, count: int) -> Number:
         """Of an input that is held as a whole number."""
         held, default = list(self._slot.digits.values()), int(self._item.default or 0)
@@ -52,11 +64,10 @@ class Operand:
 
     def value(self, scale: float, budget: float) -> Number:
         """`scale` times the input, in its base unit."""
-        machine, item, marks, number = self._machine, self._item, self._slot.marks, self.written
+        machine, item, number = self._machine, self._item, self.written
         factor = self.by_unit(lambda f: f * Fraction(scale), budget / 3 / (number.largest or 1))
         number = number.truncated(budget / 3 / (factor.largest or 1))
-        if item.range[0] < 0:
-            negative = marks.negative + marks.defaulted * ((item.default or 0) < 0)
+        if negative := self.negative:
             number = machine.choose([(negative, -number), (1 - negative, number)])
         low, high = sorted(scale * end for end in item.range)
         slack = 2e-6 * (len(self._factors) > 1)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from graftcore.expressions import Expression
 from graftcore.linear import TRUE, ZERO, Linear, total
 from graftcore.programs import Field
 from graftlang.algebra import Unbounded
+from graftlang.analysis import INPUT
 from graftrt.arithmetic.machine import Machine
 from graftrt.arithmetic.numbers import Number, exact, literal
+from graftrt.arithmetic.operands import Operand
 
 MAX_DIGITS = 12
+MAX_EXACT_DIGITS = 45
 
 
 @dataclass(frozen=True)
@@ -50,9 +53,14 @@ def plain_digits(number: Number) -> list[Linear]:
 
 
 def bare(pieces: Sequence[Piece], marks: tuple[str, str]) -> list[Piece]:
-    """A field with no thousands marked, and with a point."""
+    """A field with no thousands marked, and with a point.
+
+    A model finds its place in a bare number from the tokens that it sees, so a long one has none.
+    """
+    if sum(not piece.text for piece in pieces) > MAX_DIGITS:
+        return []
     kept = (piece for piece in pieces if piece.text not in ("+", "%", marks[0]))
-    return [Piece(".") if piece.text == marks[1] else piece for piece in kept]
+    return [replace(piece, text=".") if piece.text == marks[1] else piece for piece in kept]
 
 
 def spell(
@@ -62,10 +70,10 @@ def spell(
     units = number.shifted(field.decimals + 2 * field.percent)
     most = int(units.largest / (1 + 2e-5) + units.worst + 0.5)
     count = max(len(str(most)), field.decimals + 1)
-    if count > MAX_DIGITS:
+    if count > (limit := MAX_DIGITS if number.error else MAX_EXACT_DIGITS):
         raise Unbounded(
             f"`{field.name}` can reach {number.largest:.3g}, which is {count} digits "
-            f"as printed, and the limit is {MAX_DIGITS}"
+            f"as printed, and the limit is {limit}"
         )
     count = max(len(str(int(units.largest + units.worst + 0.5))), count)
     half, negative = literal(Fraction(1, 2), is_plain=True), ZERO
@@ -75,7 +83,40 @@ def spell(
         sizes = (size, machine.plain(half - units))
         whole = [exact((p, limb) for p, limb in n.limbs if p >= 0) for n in sizes]
         size = machine.choose([(1 - negative, whole[0]), (negative, whole[1])])
+    return _pieces(machine, field, size, count, negative, marks)
+
+
+def spell_input(
+    machine: Machine, operand: Operand, field: Field[Expression], marks: tuple[str, str]
+) -> list[Piece] | None:
+    """In one layer, if the field shows the input with every digit that it was written with."""
+    if field.expr.op != INPUT or not operand.is_as_written:
+        return None
+    size = operand.written.shifted(field.decimals + 2 * field.percent)
+    if min(size.digits) < 0:
+        return None
+    negative = operand.negative
+    negative -= machine.all_of(negative, 1 - total(limb.form for _, limb in size.limbs))
+    return _pieces(machine, field, size, max(size.digits) + 1, negative, marks)
+
+
+def _pieces(
+    machine: Machine,
+    field: Field[Expression],
+    size: Number,
+    count: int,
+    negative: Linear,
+    marks: tuple[str, str],
+) -> list[Piece]:
+    """`size` has `count` plain digits, in units of the last one that is printed."""
     digits = {place: limb.form for place, limb in size.digits.items()}
+
+    def has_tail(place: int) -> Linear:
+        """A zero at the end of the decimals is trimmed, as one in front of the number is."""
+        if not field.trims:
+            return TRUE
+        return 1 - machine.all_of(1 - total(form for p, form in digits.items() if 0 <= p <= place))
+
     pieces = [Piece("-", shown=negative)] if negative else []
     if field.plus:
         pieces.append(Piece("+", shown=1 - negative))
@@ -87,9 +128,11 @@ def spell(
         if field.decimals < place < filled:  # a minus sign takes the first of them
             is_lost = place == filled - 1 and not field.plus
             shown = 1 - machine.all_of(1 - leading, negative) if is_lost else TRUE
+        if place < field.decimals:
+            shown = has_tail(place)
         pieces.append(Piece("", digits.get(place, ZERO), shown))
         if field.commas and place > field.decimals and (place - field.decimals) % 3 == 0:
             pieces.append(Piece(marks[0], shown=shown))
         if place == field.decimals > 0:
-            pieces.append(Piece(marks[1]))
+            pieces.append(Piece(marks[1], shown=has_tail(place - 1)))
     return [piece for piece in pieces if piece.shown] + [Piece("%")] * field.percent
