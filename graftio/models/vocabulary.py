@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from graftcore.errors import GraftError, first_line
+from graftio.models.calling import Calling
 
 Tokens = tuple[int, ...]
 Chat = list[dict[str, str]]
@@ -198,6 +199,11 @@ class Vocabulary:
         opener = self._marker(self._rendered(text[: text.index(first)].rstrip()))
         users = {user, opener} if opener and opener[0] in self._added else {user}
         return Markers(frozenset(users), frozenset(answers), self._end(self._rendered(between)))
+
+    @cached_property
+    def calling(self) -> Calling:
+        header = self.render(user_turn("Quserq")).rpartition("Quserq")[2]
+        return Calling(self, header.removesuffix(self.thinking.default))
 
     @cached_property
     def between_turns(self) -> Tokens:

@@ -15,25 +15,26 @@ from typing import Any
 
 from graftcore.errors import GraftError
 from graftio import kinds
+from graftio.models.calling import (
+    AGAIN,
+    ANSWER,
+    ARGUMENTS,
+    ASK,
+    FIRST,
+    NAMES,
+    REPLY,
+    RESULTS,
+    TOOLS,
+    Message,
+    between,
+)
 from graftio.models.vocabulary import END_THINK, THINK, Vocabulary
 from graftio.outputs import require_kind
 
-Message = dict[str, Any]
 Render = Callable[[Sequence[Message]], str]
 
-_SYSTEM, _FIRST, _REPLY, _SECOND = "Qsystemq", "Qfirstq", "Qreplyq", "Qsecondq"
-_NAMES, _RESULTS = ("Qonetoolq", "Qothertoolq"), ("Qoneresultq", "Qotherresultq")
-_ARGUMENTS = {"Qkeyq": "Qvalueq"}
-_CALL_ID = "call00001"  # Mistral's template insists on nine characters
-_TOOLS = [
-    {"type": "function", "function": {"name": name, "description": "Q", "parameters": {}}}
-    for name in _NAMES
-]
+_SYSTEM = "Qsystemq"
 _SPELLINGS: tuple[Callable[[Any], str], ...] = (json.dumps, partial(json.dumps, indent=4), str)
-_ASK, _ANSWER, _AGAIN = (
-    {"role": role, "content": text}
-    for role, text in (("user", _FIRST), ("assistant", _REPLY), ("user", _SECOND))
-)
 _THINKS = "or $.Think (not $.IsThinkSet)"
 
 
@@ -69,7 +70,7 @@ class _Template:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary, self._thinking = vocabulary, vocabulary.thinking
         self._thinks = END_THINK in self._thinking.off
-        self._header = self._header_after([_ASK], _FIRST)
+        self._header = self._header_after([ASK], FIRST)
         self._tools = self._calling()
 
     def text(self) -> str:
@@ -89,24 +90,24 @@ class _Template:
 
         def lead(start: str | None, chat: Sequence[Message]) -> str:
             def gap(chat: Sequence[Message], end: str) -> str:
-                return self._cases(lambda render: _between(render(chat), start, end))
+                return self._cases(lambda render: between(render(chat), start, end))
 
             last = gap(chat, chat[-1]["content"])
-            earlier = gap([*chat, _ANSWER, _AGAIN], chat[-1]["content"])
+            earlier = gap([*chat, ANSWER, AGAIN], chat[-1]["content"])
             return _when("eq $i $lastUser", last, earlier)
 
         unanswered = _when('eq $before "user" "tool"', self._to_header())
-        later = unanswered + lead(_REPLY, [_ASK, _ANSWER, _AGAIN])
-        return _when("$before", later, lead(None, [_ASK])) + '{{ .Content }}{{ $before = "user" }}'
+        later = unanswered + lead(REPLY, [ASK, ANSWER, AGAIN])
+        return _when("$before", later, lead(None, [ASK])) + '{{ .Content }}{{ $before = "user" }}'
 
     def _assistant(self) -> str:
         def greeting(render: Render) -> str:
-            if _REPLY in (text := render([_ANSWER, _AGAIN])):
-                return _between(text, None, _REPLY)
-            return _between(render([_ASK]), None, _FIRST) + self._header
+            if REPLY in (text := render([ANSWER, AGAIN])):
+                return between(text, None, REPLY)
+            return between(render([ASK]), None, FIRST) + self._header
 
         def earlier(render: Render) -> str:
-            return _between(render([_ASK, _ANSWER, _AGAIN]), _FIRST, _REPLY)[len(self._header) :]
+            return between(render([ASK, ANSWER, AGAIN]), FIRST, REPLY)[len(self._header) :]
 
         lead = _when(".Content", self._cases(earlier))
         if self._thinks:
@@ -126,40 +127,24 @@ class _Template:
 
     def _calling(self) -> _Calling | None:
         """None if the template has no tools, or has calls that Ollama could not read."""
-        render, arguments = partial(self._render, tools=_TOOLS), json.dumps(_ARGUMENTS)
-        if "{{ range" not in _filled(offer := render([_ASK])):
+        render, calling = partial(self._render, tools=TOOLS), self._vocabulary.calling
+        form, exchange, (name, other) = calling.own_form, calling.exchange, NAMES
+        if not (form and _is_raw(form.opening) and "{{ range" in _filled(render([ASK]))):
             return None
-
-        def exchange(count: int, said: str = "") -> list[Message]:
-            calls = [{"name": f"{name}call", "arguments": _ARGUMENTS} for name in _NAMES[:count]]
-            wrapped = [{"type": "function", "id": _CALL_ID, "function": call} for call in calls]
-            asking: Message = {"role": "assistant", "content": said, "tool_calls": wrapped}
-            if arguments not in render([_ASK, asking]) and "<tool_call>" in offer:
-                # SmolLM3's template describes the form of a call, and leaves it to the client.
-                texts = [f"<tool_call>\n{json.dumps(call)}\n</tool_call>" for call in calls]
-                asking = {"role": "assistant", "content": "\n".join([said] * bool(said) + texts)}
-            results = [{"role": "tool", "tool_call_id": _CALL_ID, "content": r} for r in _RESULTS]
-            return [_ASK, asking, *results[:count]]
-
-        name, other = (f"{name}call" for name in _NAMES)
-        one, two, both = (render(exchange(*case)) for case in ((1,), (2,), (1, _REPLY)))
-        opening = _between(one, _FIRST, name).removeprefix(self._header)
-        if not all(part in one for part in (name, arguments, _RESULTS[0])) or not _is_raw(opening):
+        one, two, both = (render(exchange(*case)) for case in ((1,), (2,), (1, REPLY)))
+        if RESULTS[0] not in one:
             return None
-        closing = _between(one, arguments, _RESULTS[0])
-        end = self._vocabulary.tokenizer.decode(self._vocabulary.markers.end)
-        closing, ended, to_result = closing.partition(end)
-        to_next = _text(
-            _between(two, arguments, other) if other in two else f"{closing}\n{opening}"
-        )
-        after_words = _between(both, _REPLY, name).removesuffix(opening) if _REPLY in both else ""
-        call = "{{ .Function.Name }}" + _text(_between(one, name, arguments))
+        opening, closing = form.opening, form.closing
+        to_result = between(one, ARGUMENTS + closing, RESULTS[0])
+        to_next = _text(between(two, ARGUMENTS, other) if other in two else f"{closing}\n{opening}")
+        after_words = between(both, REPLY, name).removesuffix(opening) if REPLY in both else ""
+        call = "{{ .Function.Name }}" + _text(form.middle)
         call += "{{ json .Function.Arguments }}"
         # Ollama knows a call in the model's answer by the first plain text under `.ToolCalls`.
         calls = opening + "{{ range $n, $call := .ToolCalls }}" + _when("$n", to_next) + call
-        header = self._header_after(exchange(1), _RESULTS[0], tools=_TOOLS)
-        again = _between(two, *_RESULTS) if _RESULTS[1] in two else header + ended + to_result
-        result = _when('eq $before "tool"', _text(again), _text(ended + to_result))
+        header = self._header_after(exchange(1), RESULTS[0], tools=TOOLS)
+        again = between(two, *RESULTS) if RESULTS[1] in two else header + to_result
+        result = _when('eq $before "tool"', _text(again), _text(to_result))
         return _Calling(
             "{{ $calls := .ToolCalls }}"
             + _when("and .Content $calls", _text(after_words))
@@ -184,7 +169,7 @@ class _Template:
 
         def by_tools(**options: Any) -> str:
             plain = by_system(**options)
-            offered = by_system(tools=_TOOLS, **options) if self._tools else plain
+            offered = by_system(tools=TOOLS, **options) if self._tools else plain
             return _when("$.Tools", offered, plain)
 
         return self._by_mode(by_tools(enable_thinking=True), by_tools(enable_thinking=False))
@@ -193,7 +178,7 @@ class _Template:
         return _when(_THINKS if self._thinking.default == self._thinking.on else "$.Think", on, off)
 
     def _header_after(self, chat: Sequence[Message], mark: str, **options: Any) -> str:
-        text = _between(self._render(chat, **options), mark, None)
+        text = between(self._render(chat, **options), mark, None)
         return text.removesuffix(self._thinking.default)
 
     def _render(self, chat: Sequence[Message], **options: Any) -> str:
@@ -206,18 +191,13 @@ class _Template:
         return text.removeprefix(vocabulary.tokenizer.bos_token) if vocabulary.adds_bos else text
 
 
-def _between(text: str, start: str | None, end: str | None) -> str:
-    text = text.partition(start)[2] if start else text
-    return text.partition(end)[0] if end else text
-
-
 def _filled(text: str) -> str:
     """With the request's system prompt and tools in place of the marked ones."""
-    for first, second in (map(spell, _TOOLS) for spell in _SPELLINGS):
+    for first, second in (map(spell, TOOLS) for spell in _SPELLINGS):
         if first in text and second in text:
-            each = _when("$n", _text(_between(text, first, second))) + "{{ json $tool }}"
+            each = _when("$n", _text(between(text, first, second))) + "{{ json $tool }}"
             listed = "{{ range $n, $tool := $.Tools }}" + each + "{{ end }}"
-            before, after = _between(text, None, first), _between(text, second, None)
+            before, after = between(text, None, first), between(text, second, None)
             return _filled(before) + listed + _filled(after)
     return "{{ $.System }}".join(map(_text, text.split(_SYSTEM)))
 
