@@ -12,7 +12,7 @@ from graftc.inplace.circuit.terms import separate
 from graftc.inplace.options import InPlace
 from graftcore.errors import Diagnostic, GraftError, raise_all
 from graftcore.families import ARCH_CLASS
-from graftcore.programs import Program
+from graftcore.programs import Kind, Program
 from graftfront.recipes import recipe_of
 from graftfront.source import Source
 from graftio.files import file_digest
@@ -68,6 +68,15 @@ def compile_source(
 
 def require_fits_inplace(source: Source) -> None:
     raise_all(source.obstacles)
+    if source.call or any(item.kind is Kind.TEXT for item in source.inputs):
+        where = source.document.key("call" if source.call else "inputs")
+        message = "in place, a program makes no call and copies no text"
+        raise GraftError(message, where, "use the placement `grow`")
+    if any(field.trims for field in source.fields):
+        message = "in place, a number has a fixed count of decimals"
+        raise GraftError(
+            message, source.answer_at, 'write "{name:.1f}", or use the placement `grow`'
+        )
     if not source.scope.phrases:
         message = "in place, a program answers only its listed questions"
         raise GraftError(message, source.document.key("scope"), "use the placement `grow`")

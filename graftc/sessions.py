@@ -53,7 +53,9 @@ class Session:
         if self._model is None or outcome.answer is None:
             return outcome
         room = len(self._model.vocabulary.encode(outcome.answer)) + 8
-        return replace(outcome, answer=self._generated(chat, room))
+        answer = self._generated(chat, room)
+        call = outcome.call and self._model.vocabulary.calling.parse(answer)
+        return replace(outcome, answer=answer, call=call)
 
     def reply(self, conversation: str | Sequence[str] | Chat) -> Reply:
         """To the last turn. Between two turns that are mere text, the first one's answer stands."""
@@ -69,7 +71,7 @@ class Session:
         if not chat:
             raise GraftError("a conversation has no turn")
         outcome = self.ask(chat)
-        return Reply(outcome.answer, outcome.program, outcome.inputs, outcome.faults)
+        return Reply(outcome.answer, outcome.program, outcome.inputs, outcome.faults, outcome.call)
 
     def run_tests(self) -> int:
         """Returns how many there are."""

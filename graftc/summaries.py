@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graftcore.errors import printable
-from graftcore.programs import InPlaceAnswer, InPlaceFormula, InPlaceProgram
+from graftcore.programs import Formula, InPlaceAnswer, InPlaceFormula, InPlaceProgram
 from graftio.formats.delta import Delta
 from graftio.formats.sections import CrossValidation
 from graftlang import fixed_form
@@ -31,7 +31,12 @@ def answered(outcome: Outcome, why: Explanation | None = None, hosts: str | None
         words = " and ".join(map(repr, why["read"].get(name, []))) if why else ""
         lines.append(f"  {name}{shown}{fault}" + f", from {words}" * bool(words))
     result = {"answer": outcome.answer, "inputs": outcome.inputs, "faults": outcome.faults}
-    more: dict[str, Any] = {"program": outcome.program, "host": hosts, "why": why}
+    more: dict[str, Any] = {
+        "program": outcome.program,
+        "call": outcome.call,
+        "host": hosts,
+        "why": why,
+    }
     lines += map(printable, _explained(why)) if why else ()
     return result | {key: value for key, value in more.items() if value}, "\n".join(lines)
 
@@ -99,7 +104,7 @@ def compiled(delta: Delta, output: Path) -> Result:
     verdict = "holds" if figures["pass"] else "MISSES its bound"
     if "likeness" in delta.measured:
         lines += map(printable, _validated(delta.measured["likeness"]))
-    if program.likeness and not program.inputs:
+    if program.likeness and not isinstance(program, Formula):
         right = figures["cases"] - figures["measured"]
         lines.append(f"  listed questions: {right:g} of a sample of {figures['cases']} are right")
     else:

@@ -7,10 +7,10 @@ from functools import cached_property
 
 from graftcert.certificate import LikenessRates, ProgramContract, Rate
 from graftcert.evidence import Evidence
-from graftcert.scoring import contracts
+from graftcert.scoring import calls, contracts
 from graftcert.scoring.prompts import is_in_scope
 from graftcert.suite import Probe, user_turn
-from graftcore.programs import FixedAnswer, GrowProgram, Program
+from graftcore.programs import FixedAnswer, Formula, GrowProgram, Program
 from graftio.formats.delta import Delta
 from graftio.models.vocabulary import Chat
 from graftlang.trials import Reply, failures
@@ -111,7 +111,7 @@ class Trials:
         if self._is_screened:
             results = self._evidence.screen.screen(chats)
             return [
-                Reply(r.answer and contracts.unthought(r.answer), program=r.answer and r.program)
+                self._reply(contracts.unthought(r.answer), r.program) if r.answer else Reply(None)
                 for r in results
             ]
         evidence, room = self._evidence, max(map(contracts.room_for, self._deltas))
@@ -134,10 +134,16 @@ class Trials:
         return [(r.answer and r.program) or "" for r in self._evidence.screen.screen(chats)]
 
     def _reply(self, text: str, name: str | None) -> Reply:
-        name = name or next(
-            (d.program.name for d in self._deltas if contracts.fields_in(d, text) is not None), None
-        )
+        name = name or next((d.program.name for d in self._deltas if _says(d, text)), None)
+        program = next((d.program for d in self._deltas if d.program.name == name), None)
+        if isinstance(program, Formula) and program.call:
+            return Reply(text, program=name, call=calls.call_in(text, program.call.name))
         return Reply(text if name or text.startswith("No result.") else None, program=name)
+
+
+def _says(delta: Delta, text: str) -> bool:
+    call = delta.program.call if isinstance(delta.program, Formula) else None
+    return bool(call and text == call.question) or contracts.fields_in(delta, text) is not None
 
 
 def claimed_by_meaning(evidence: Evidence, probes: Sequence[Probe]) -> set[str]:

@@ -22,6 +22,7 @@ MAX_WHOLE_DIGITS = 12
 MAX_DECIMALS = 6
 MAX_CELL_TOKENS = 99  # of a text that is looked up
 MAX_TEXT_TOKENS = 64  # of a text that is copied from the turn
+MAX_TEXTS = 3  # inputs of that kind in one program
 EMAIL, NAME, QUOTED = "email", "name", "quoted"  # the patterns of a text that have names
 FIRST_YEAR, LAST_YEAR = 1900, 2100  # of a date that is read
 MARKS = (",", ".")  # between groups of digits, and before the decimals
@@ -30,6 +31,8 @@ PROBLEMS = "{problems}"
 QUESTION = "{question}"
 HEDGE = f"If you mean “{QUESTION}”: "
 _STRAY_SHARE, _STRAY_BOUND = 0.04, 0.05  # at the default strictness
+_ROUND_A_CALL = 128  # bytes that a chat template may add to its name and its arguments
+_BYTES_IN_A_TOKEN = 4  # as a rule
 E = TypeVar("E")
 
 
@@ -168,9 +171,18 @@ class Field(Generic[E]):
 
     @property
     def spec(self) -> str:
-        """The format as Python writes it."""
-        if self.words or self.copies is not None:
-            return "s"
+        """The format as Python writes it, but "g" counts decimals and "j" escapes for JSON."""
+        if self.is_text:
+            return "j" if self.escapes else "s"
+        return f"{self.padded_spec[:-1]}g" if self.trims else self.padded_spec
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.words) or self.copies is not None
+
+    @property
+    def padded_spec(self) -> str:
+        """Of a number, with all its decimals."""
         zeros = f"0{self.width}" * bool(self.width)
         style = f"{'+' * self.plus}{zeros}{',' * self.commas}"
         return f"{style}.{self.decimals}{'%' if self.percent else 'f'}"
@@ -179,6 +191,17 @@ class Field(Generic[E]):
     def unit(self) -> float:
         """What the last printed digit stands for, in the value's own terms."""
         return 10.0 ** -(self.decimals + 2 * self.percent)
+
+
+def joined(parts: Iterable[str | Field[E]]) -> tuple[str | Field[E], ...]:
+    """Texts that follow each other are one."""
+    say: list[str | Field[E]] = []
+    for part in filter(None, parts):
+        if say and isinstance(last := say[-1], str) and isinstance(part, str):
+            say[-1] = last + part
+        else:
+            say.append(part)
+    return tuple(say)
 
 
 def template(say: Iterable[str | Field[Any]]) -> str:
@@ -201,7 +224,7 @@ class Program:
 
     @property
     def longest(self) -> str:
-        """A text at least as long as any result."""
+        """A text with at least as many bytes as any result has tokens."""
         return ""
 
 
@@ -287,7 +310,7 @@ class Call:
             for n, own in enumerate(self.arguments)
             for part in (", " * bool(n) + own.lead, *own.value)
         )
-        return "{", *parts, "}"
+        return joined(["{", *parts, "}"])
 
 
 @dataclass(frozen=True)
@@ -323,7 +346,15 @@ class Formula(GrowProgram):
 
     @property
     def longest(self) -> str:
-        return _longest("".join(map(_at_most, say)) for say in self.answers)
+        texts = ["".join(map(_at_most, say)) for say in self.answers]
+        if self.call:
+            texts += [self.call.question, self.call.name + texts[-1] + " " * _ROUND_A_CALL]
+        return _longest(texts)
+
+    @property
+    def spoken_marks(self) -> tuple[str, str]:
+        """Of the numbers in its answer. JSON has no locale."""
+        return MARKS if self.call else self.marks
 
 
 def _longest(texts: Iterable[str]) -> str:
@@ -335,7 +366,9 @@ def _at_most(part: str | Field[Expression]) -> str:
         return part
     if part.words:
         return _longest(part.words)
-    return format(-max(-part.expr.number.low, part.expr.number.high) - 1, part.spec)
+    if part.copies is not None:
+        return " " * MAX_TEXT_TOKENS * _BYTES_IN_A_TOKEN
+    return format(-max(-part.expr.number.low, part.expr.number.high) - 1, part.padded_spec)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ MAX_DEPTH = 32
 MAX_NODES = 20_000  # with every alias written out
 _NOT_IN_0_1 = (
     "answers",
+    "call",
     "conversation",
     "hedge",
     "not",

@@ -24,7 +24,7 @@ _JOINERS = "\u200c\u200d"  # invisible, and part of the spelling in some scripts
 def lint(document: Document, scope: Scope) -> None:
     for path, text, rest in document.plain_scalars():
         key = next((part for part in path if part in _PROSE), None)
-        if key and path[0] != "let" and path[-1] not in ("range", "default"):
+        if key and path[0] != "let" and path[-1] not in ("range", "default", "pattern"):
             _check_prose(document, path, text, rest)
     for name, formula in document.data.get("let", {}).items():
         _check_commas(document, name, one_line(str(formula)))

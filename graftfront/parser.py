@@ -273,6 +273,9 @@ class Parser:
             )
             raise self._fail(node, f"`{node.id}` is not defined", fix)
         slot, item = self._inputs[node.id]
+        if item.kind is Kind.TEXT:
+            message = f"`{node.id}` is a text, which can be copied, and not computed with"
+            raise self._fail(node, message, f"say it whole, as {{{node.id}}}, or pass it to a call")
         if is_whole(item):
             return self._whole_input(slot, item)
         if item.choices:

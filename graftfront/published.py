@@ -20,6 +20,11 @@ _HOST_HEADS = ("group", "q_heads", "kv_groups")
 _PLACEHOLDER = re.compile(r"<[^<>|]+>")
 
 
+def is_described(document: Document) -> bool:
+    """Whether it has an answer of its own, from which its instructions follow."""
+    return "say" in document.data or "call" in document.data
+
+
 def is_opcode_level(document: Document) -> bool:
     ops = [listed(entry["op"]) for entry in document.data.get("instructions", [])]
     return bool(ops) and all(len(some) == 1 and some[0] in OPCODES for some in ops)
@@ -43,7 +48,7 @@ def check_instructions(document: Document) -> tuple[list[Diagnostic], str]:
                     f"there is no instruction `{op}`", document.at("instructions", index, "op")
                 )
             document.warn(f"`{op}` is not a known opcode or instruction", where)
-        if "say" in data:
+        if is_described(document):
             continue
         contract = entry.get("contract", {})
         if missing := [key for key in ("claim", "split", "metric", "bound") if key not in contract]:
@@ -57,7 +62,7 @@ def check_instructions(document: Document) -> tuple[list[Diagnostic], str]:
             )
         elif "EMIT" in ops:
             token += entry["params"]["token"]
-    if instructions and "say" not in data:
+    if instructions and not is_described(document):
         for path in _placeholders(data, ()):
             document.warn("this is a placeholder", document.at(*path))
             if path[0] in ("scope", "target") or path[-1] == "token":

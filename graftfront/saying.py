@@ -14,11 +14,12 @@ from babel.dates import get_date_format, get_day_names, get_month_names
 
 from graftcore.errors import GraftError, Location
 from graftcore.expressions import Expression, walk
-from graftcore.programs import MAX_DECIMALS, NO_RESULT, PROBLEMS, Branch, Field, Say
+from graftcore.programs import MAX_DECIMALS, NO_RESULT, PROBLEMS, Branch, Field, Kind, Say
 from graftfront.document import Document, Path
 from graftfront.echo import ECHO
 from graftfront.manners import marks_in
 from graftfront.parser import Names, Parser
+from graftfront.texts import with_escapes
 from graftfront.values import (
     Date,
     Digits,
@@ -35,8 +36,8 @@ from graftlang.analysis import LEAVES, spoken
 
 Part = str | Field[Expression]
 Parsed = tuple[str, str | None, str | None, str | None]  # text, and a field's name and format
-_FORMAT = re.compile(r"(\+)?(?:(,)|0([1-9][0-9]?))?(?:\.(\d+)([f%])|d)")
-_FIELD = re.compile(r"[^\W\d]\w*(\.\w+|\[[^\]]+\])*")
+_FORMAT = re.compile(r"(\+)?(?:(,)|0([1-9][0-9]?))?(?:\.(\d+)([f%g])|d|(g))")
+FIELD = re.compile(r"[^\W\d]\w*(\.\w+|\[[^\]]+\])*")
 _BRACES_FIX = "write a field as {name:.2f}, and a plain brace as {{ or }}"
 _DATE_NUMBERS = {
     "%Y": ("year", 0),
@@ -65,10 +66,13 @@ class Saying:
         self._lacks: dict[tuple[Expression, Expression], Expression | None] = {}
         self.whens: list[tuple[str, Say]] = []  # as they were written
         self.branches: list[Branch] = []
+
+    def read(self) -> Say:
+        """What is said if no branch holds."""
+        document, names = self._document, self._names
         entries = document.data["say"]
         if isinstance(entries, str):
-            self.say = self._answer(entries, ("say",), None)
-            return
+            return self._answer(entries, ("say",), None)
         for number, entry in enumerate(entries):
             if ("when" in entry) == (number == len(entries) - 1):
                 fix = "end with one that has only `text`, for when no other holds"
@@ -78,14 +82,32 @@ class Saying:
             locate = partial(document.within, ("say", number, "when"))
             parser = Parser(str(entry.get("when")), names, locate, document.dialect)
             when = parser.condition() if "when" in entry else None
-            self._refuse_lacking([when] if when else [], None)
-            self.say = self._answer(entry["text"], ("say", number, "text"), when)
+            self.refuse_lacking([when] if when else [], None)
+            say = self._answer(entry["text"], ("say", number, "text"), when)
             if when:
-                self.whens.append((document.dialect.translated(str(entry["when"])), self.say))
-                self.branches.append(Branch(when, self.say))
+                self.whens.append((document.dialect.translated(str(entry["when"])), say))
+                self.branches.append(Branch(when, say))
         if not names.inputs:  # all is known now
             known = (b.say for b in self.branches if names.analysis.constant_value(b.when))
-            self.say, self.branches, self.whens = next(known, self.say), [], []
+            say, self.branches, self.whens = next(known, say), [], []
+        return say
+
+    def fields(self, name: str, spec: str, where: Location) -> list[Part]:
+        """What one pair of braces stands for."""
+        try:
+            return [self._folded(part) for part in self._field(name, spec, where)]
+        except (ValueError, Unbounded) as error:
+            raise GraftError(str(error), where) from error
+
+    def value(self, name: str, where: Location) -> Value:
+        return Parser(name, self._names, lambda _: where).value()
+
+    def kind_of(self, name: str) -> Kind | None:
+        return next((item.kind for item in self._names.inputs if item.name == name), None)
+
+    def text_slot(self, name: str) -> int | None:
+        slots = {x.name: n for n, x in enumerate(self._names.inputs) if x.kind is Kind.TEXT}
+        return slots.get(name)
 
     def _answer(self, text: str, path: Path, when: Expression | None) -> Say:
         try:
@@ -99,15 +121,15 @@ class Saying:
             if name is None:
                 continue
             where = self._document.at(*path, offset=max(0, text.find(f"{{{name}")))
-            if not _FIELD.fullmatch(name) or conversion:
+            if not FIELD.fullmatch(name) or conversion:
                 raise GraftError(f"`{{{name}}}` is not a field", where, _BRACES_FIX)
-            try:
-                for part in self._field(name, spec or "", where):
-                    extend(parts, self._folded(part))
-            except (ValueError, Unbounded) as error:
-                raise GraftError(str(error), where) from error
-        self._refuse_lacking([part.expr for part in parts if isinstance(part, Field)], when)
-        return tuple(parts)
+            for part in self.fields(name, spec or "", where):
+                if isinstance(part, Field) and part.copies is not None and part in parts:
+                    message = f"`{name}` is a text, which an answer can say only once"
+                    raise GraftError(message, where, "remove one of the two")
+                extend(parts, part)
+        self.refuse_lacking([part.expr for part in parts if isinstance(part, Field)], when)
+        return with_escapes(parts)
 
     def _with_echo(self, parsed: Sequence[Parsed]) -> Iterator[Parsed]:
         """A source's own name `inputs` keeps its meaning."""
@@ -122,7 +144,9 @@ class Saying:
 
     def _folded(self, part: Part) -> Part:
         analysis = self._names.analysis
-        if isinstance(part, str) or not (expr := analysis.simplified(part.expr)).is_constant:
+        if isinstance(part, str) or part.copies is not None:
+            return part
+        if not (expr := analysis.simplified(part.expr)).is_constant:
             return part
         if any(
             node in self._names.lookups and node.number.low < node.number.high
@@ -130,12 +154,12 @@ class Saying:
         ):
             return part  # there may be no such row
         exact = analysis.constant_value(part.expr)
-        return spoken(
-            (part,), {part.expr: expr.low if exact is None else exact}, marks_in(self._locale)
-        )
+        marks = marks_in(None if "call" in self._document.data else self._locale)
+        return spoken((part,), {part.expr: expr.low if exact is None else exact}, marks)
 
     def _field(self, name: str, spec: str, where: Location) -> Iterator[Part]:
-        value: Value = Parser(name, self._names, lambda _: where).value()
+        slot = self.text_slot(name)
+        value = self.value(name, where) if slot is None else Text(whole(0), ())
         if isinstance(value, TableRow):
             raise GraftError(
                 f"`{name}` is a row", where, f"say a column of it: {{{name}.{value.table.keys[0]}}}"
@@ -146,7 +170,7 @@ class Saying:
                 raise GraftError(
                     f"`{name}` is a text, and takes no format", where, f"write {{{name}}}"
                 )
-            yield Field(name, value.expr, 0, words=value.words)
+            yield Field(name, value.expr, 0, words=value.words, copies=slot)
         elif isinstance(value, Date):
             yield from self._date(name, value, spec or self._usual_date(), where)
         elif isinstance(value, Digits) and not spec:
@@ -168,11 +192,24 @@ class Saying:
         ):
             spec = "d"
         form = _FORMAT.fullmatch(spec)
-        if not form or int(form[4] or 0) > MAX_DECIMALS or int(form[3] or 0) > _MAX_WIDTH:
+        trims = spec.endswith("g")
+        widest = 0 if trims else _MAX_WIDTH
+        if not form or int(form[4] or 0) > MAX_DECIMALS or int(form[3] or 0) > widest:
             fix = f"say how many decimals, up to {MAX_DECIMALS}: {{{name}:.2f}} or {{{name}:,.0f}}"
             raise GraftError(f"the field `{name}` needs a format that graft can print", where, fix)
-        style = int(form[4] or 0), bool(form[2]), bool(form[1]), form[5] == "%"
-        return Field(name, expr, *style, width=int(form[3] or 0))
+        decimals = MAX_DECIMALS if form[6] else int(form[4] or 0)
+        if trims:
+            decimals = min(decimals, self._decimals_in(expr))
+        style = decimals, bool(form[2]), bool(form[1]), form[5] == "%"
+        return Field(name, expr, *style, width=int(form[3] or 0), trims=trims and decimals > 0)
+
+    def _decimals_in(self, expr: Expression) -> int:
+        """Any more would always be zeros."""
+        if _is_whole(self._names.simplifier.simplified(expr)):
+            return 0
+        denominator = expr.number.denominator
+        enough = (n for n in range(MAX_DECIMALS) if denominator and not 10**n % denominator)
+        return next(enough, MAX_DECIMALS)
 
     def _usual_date(self) -> str:
         """In numbers, and in the locale's order."""
@@ -206,7 +243,7 @@ class Saying:
             else:
                 yield piece
 
-    def _refuse_lacking(self, roots: Sequence[Expression], when: Expression | None) -> None:
+    def refuse_lacking(self, roots: Sequence[Expression], when: Expression | None) -> None:
         """A branch for each row that `roots` need, and that its table may lack."""
         for row in (node for node in walk(roots) if node in self._names.lookups):
             if (lacks := self._either([self._lack(root, row) for root in roots])) is None:

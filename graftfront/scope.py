@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from graftcore.errors import GraftError
-from graftcore.programs import HEDGE, QUESTION, Input, Likeness, Scope
+from graftcore.programs import HEDGE, QUESTION, Call, Input, Likeness, Scope
 from graftfront.answers import Exchange
 from graftfront.document import Document, Path
 from graftfront.inputs import listed
@@ -20,6 +20,7 @@ _KEYS = {  # of each kind: the one that it needs, and those that it may have
     "examples": ("examples", "not", "strictness"),
     "otherwise": ("kind",),
 }
+_OUTCOMES = "expect", "host", "call", "confirm"
 _OPENS = re.compile("I am|I'm|My name")
 
 
@@ -44,7 +45,7 @@ def read_scope(document: Document) -> tuple[Scope, Likeness | None]:
     if keys[0] not in scope and "all" not in scope:
         fix = f"add `{keys[0]}: [opening hours]`"
         raise GraftError(f"a `{kind}` scope needs `{keys[0]}`", document.key("scope"), fix)
-    is_fixed = not document.data.get("inputs") and not document.data.get("imports")
+    is_fixed = not any(document.data.get(key) for key in ("inputs", "imports", "call"))
     if "hedge" in document.data and not (kind == "examples" and is_fixed):
         message = "only a fixed answer with an `examples` scope, or a sheet, is hedged"
         raise GraftError(message, document.key("hedge"), "remove `hedge`")
@@ -52,9 +53,8 @@ def read_scope(document: Document) -> tuple[Scope, Likeness | None]:
         message = "`overrides` takes a fixed answer with a `keywords` scope"
         raise GraftError(message, document.key("overrides"), "rank it with --priority instead")
     if kind == "otherwise" and not is_fixed:
-        raise GraftError(
-            "`otherwise` takes a fixed answer", document.key("scope"), "remove the inputs"
-        )
+        fix = "give a call a scope of its own" if "call" in document.data else "remove the inputs"
+        raise GraftError("`otherwise` takes a fixed answer", document.key("scope"), fix)
     if kind == "otherwise":
         return Scope(()), None
     if kind == "examples":
@@ -119,7 +119,7 @@ def _hedge(document: Document) -> str:
     return str(hedge) + " " * (not hedge[-1].isspace())
 
 
-def read_tests(document: Document, inputs: Sequence[Input]) -> list[Test]:
+def read_tests(document: Document, inputs: Sequence[Input], call: Call | None = None) -> list[Test]:
     def step(entry: dict[str, Any], *path: str | int) -> Step:
         where, faults = (
             document.at(*path),
@@ -128,15 +128,24 @@ def read_tests(document: Document, inputs: Sequence[Input]) -> list[Test]:
         if (
             "ask" not in entry
             or "turns" in entry
-            or ("expect" in entry) + ("host" in entry) + bool(faults) != 1
+            or sum(key in entry for key in _OUTCOMES) + bool(faults) != 1
         ):
-            fix = f"give it ask, and one of expect, host, {', '.join(FAULTS)}; or turns alone"
+            keys = (*_OUTCOMES[: None if call else 2], *FAULTS)
+            fix = f"give it ask, and one of {', '.join(keys)}; or turns alone"
             raise GraftError("this test does not say what it asks and what must happen", where, fix)
         if "hedged" in entry and "expect" not in entry:
             raise GraftError("`hedged` stands only beside `expect`", document.key(*path, "hedged"))
         for key, names in faults.items():
             for name in set(names) - {item.name for item in inputs}:
                 raise GraftError(f"`{name}` is not an input", document.at(*path, key))
+        for name in (name for name in ("call", "confirm") if name in entry and not call):
+            message = f"this program makes no call, so its tests have no `{name}`"
+            raise GraftError(message, document.key(*path, name), "use `expect`")
+        known = [argument.key for argument in call.arguments] if call else []
+        for name in (name for name in entry.get("call", ()) if name not in known):
+            fix = f"use {', '.join(known)}" if known else "write `call: {}`"
+            where = document.key(*path, "call", name)
+            raise GraftError(f"the call has no argument `{name}`", where, fix)
         wanted = {"expect": entry["expect"].rstrip("\n")} if "expect" in entry else {}
         return cast(Step, entry | faults | wanted | {"line": where.line})
 

@@ -21,6 +21,7 @@ from graftcore.programs import (
     MAX_INPUTS,
     WHOLES,
     Branch,
+    Call,
     FixedAnswer,
     Formula,
     Import,
@@ -31,6 +32,7 @@ from graftcore.programs import (
     Scope,
 )
 from graftfront.answers import Exchange
+from graftfront.calls import read_call
 from graftfront.dialects import TODAY, Dialect
 from graftfront.document import Document
 from graftfront.echo import echo_of
@@ -40,14 +42,15 @@ from graftfront.lint import lint
 from graftfront.manners import marks_in, read_conversation, read_locale, read_refusal
 from graftfront.opcodes import Instruction, Pins, read_instructions, read_pins
 from graftfront.parser import RESERVED, Names, Parser, names_in
-from graftfront.published import check_instructions, is_opcode_level
+from graftfront.published import check_instructions, is_described, is_opcode_level
 from graftfront.saying import Saying, extend
 from graftfront.scope import overrides, read_scope, read_tests, sheet_scope
 from graftfront.sheets import GLOSSARY, Sheets
 from graftfront.tables import LookupTable
+from graftfront.texts import require_few_texts
 from graftfront.typed_inputs import as_integer, read_any_input
 from graftfront.values import Value, held
-from graftio.formats.sections import Contracts, StoredSheets
+from graftio.formats.sections import Contracts, StoredArgument, StoredSheets
 from graftlang import algebra
 from graftlang.algebra import Expr
 from graftlang.analysis import type_faults
@@ -104,6 +107,8 @@ class Source:
     )  # of each input that names a row
     branches: list[Branch] = field(default_factory=list)
     whens: list[tuple[str, Say]] = field(default_factory=list)  # those that the source wrote
+    call: Call | None = None
+    arguments: list[StoredArgument] = field(default_factory=list)  # of that call, as text
 
     @cached_property
     def names(self) -> Names:
@@ -112,6 +117,14 @@ class Source:
     @property
     def marks(self) -> tuple[str, str]:
         return marks_in(self.locale)
+
+    @property
+    def is_formula(self) -> bool:
+        return bool(self.inputs or self.call)
+
+    @property
+    def answer_at(self) -> Location:
+        return self.document.at("call" if "call" in self.document.data else "say")
 
     @cached_property
     def program(self) -> FixedAnswer | Formula:
@@ -122,7 +135,7 @@ class Source:
             for i in self.borrowed
         )
         shared: dict[str, Any] = {"likeness": self.likeness, "imports": imports, "exports": exports}
-        if not self.inputs:
+        if not self.is_formula:
             shared["overrides"] = overrides(self.document)
             return FixedAnswer(*header, "".join(map(str, self.parts)), self.more, **shared)
         formula = Formula(
@@ -133,10 +146,12 @@ class Source:
             refusal=self.refusal,
             marks=self.marks,
             branches=tuple(self.branches),
+            call=self.call,
             converses=read_conversation(self.document),
             **shared,
         )
-        exact = dict.fromkeys(part.name for part in formula.fields if is_decimal(part.expr))
+        computed = [part for part in formula.fields if part.copies is None]
+        exact = dict.fromkeys(part.name for part in computed if is_decimal(part.expr))
         is_judged = self.document.dialect.judges_each_field
         return replace(formula, echoes=self._echoes, exact=tuple(exact)) if is_judged else formula
 
@@ -190,12 +205,13 @@ class Source:
     def contract(self) -> Contract:
         """The source's own, with the defaults filled in and its figures left out."""
         own = self.document.data.get("program_contract", {})
-        if all(field.words or field.directive for field in self.fields):
+        if all(field.is_text or field.directive for field in self.fields):
             usual = "each example gets exactly its answer" if self.likeness else ""
+            usual = "the call has exactly the arguments that were given" if self.call else usual
             claim = own.get("claim", usual or "the answer is exactly the `say` text")
             return Contract(claim, Metric.WRONG_ANSWERS, 0, own.get("relative_bound"))
         is_mean = str(own.get("metric", "")).lower() in ("mae", Metric.MEAN_ERROR)
-        numbers = [field for field in self.fields if not (field.words or field.directive)]
+        numbers = [field for field in self.fields if not (field.is_text or field.directive)]
         results = [field for field in numbers if field.name not in self._echoes]
         last_digit = max(field.unit * (100 if field.percent else 1) for field in results or numbers)
         return Contract(
@@ -208,7 +224,8 @@ class Source:
     @property
     def meaning(self) -> Contracts:
         """As text, from which a certifier works out each answer for itself."""
-        return {
+        call: Contracts = {"arguments": self.arguments} if self.call else {}
+        return call | {
             "let": [*self.formulas.items()],
             "say": self.template,
             "when": [(text, programs.template(say)) for text, say in self.whens],
@@ -233,7 +250,7 @@ class Source:
 
     def where(self, name: str) -> Location:
         own = name in self.document.data.get("let", {})
-        return self.document.at("let", name) if own else self.document.at("say")
+        return self.document.at("let", name) if own else self.answer_at
 
     def behind(self, name: str) -> set[str]:
         """The names in a name or a formula, and every input and definition behind those."""
@@ -261,7 +278,9 @@ def check_source(
     if arch_class != ARCH_CLASS:
         where = document.at("target", "arch_class")
         raise GraftError(f"graft cannot edit the class `{arch_class}`", where, f"use {ARCH_CLASS}")
-    if "say" not in data:
+    if "say" in data and "call" in data:
+        raise GraftError("`call` takes the place of `say`", document.key("call"), "keep one")
+    if not is_described(document):
         if not data.get("instructions"):
             raise GraftError(
                 "the source lacks `say`", document.at(), "add the answer: `say: Hello.`"
@@ -296,13 +315,14 @@ def check_source(
         raise GraftError(
             f"with its imports, this has over {MAX_INPUTS} inputs", document.key("inputs")
         )
+    require_few_texts(document, source.inputs)
     require_distinct_labels(document, source.inputs)
     for name, text in data.get("let", {}).items():
         _require_new_name(source, name, document.key("let", name))
         _define(source, name, str(text), partial(document.within, ("let", name)), document.dialect)
     _read_say(source)
     source.sheets |= {table.label: table.stored for table in source.tables.values()}
-    source.tests = read_tests(document, source.inputs)
+    source.tests = read_tests(document, source.inputs, source.call)
     verifier.require("check", type_faults(source.program))
     return source
 
@@ -310,7 +330,7 @@ def check_source(
 def _glossed(source: Source, item: Input, sheets: Sheets) -> Input:
     document = source.document
     own = document.data["inputs"][item.name]
-    if str(own.get("glossary")).lower() == "false" or item.kind in WHOLES:
+    if str(own.get("glossary")).lower() == "false" or item.kind in (*WHOLES, Kind.TEXT):
         return item
     if not (entry := find_entry(sheets.glossary(document), item)):
         return item
@@ -349,7 +369,7 @@ def _define(
 
 
 def _read_sheet(document: Document, sheets: Sheets) -> Source:
-    for key in ("scope", "say", "inputs", "let", "imports", "at", "tables", "overrides"):
+    for key in ("scope", "say", "inputs", "let", "imports", "at", "tables", "overrides", "call"):
         if key in document.data:
             message = f"`answers` gives both the questions and what is said, so there is no `{key}`"
             raise GraftError(message, document.key(key), "put it in a source of its own")
@@ -418,8 +438,13 @@ def _read_say(source: Source) -> None:
 
     echo = partial(echo_of, source.inputs, source.row_tables, define)
     saying = Saying(source.document, source.names, source.locale, source.refusal, echo)
-    source.parts, source.branches, source.whens = [*saying.say], saying.branches, saying.whens
-    source.say = [_in_floats(source, part) for part in saying.say]
+    if "call" in source.document.data:
+        source.call, source.arguments = read_call(
+            source.document, source.names, source.formulas, saying
+        )
+    source.parts = [*(source.call.say if source.call else saying.read())]
+    source.branches, source.whens = saying.branches, saying.whens
+    source.say = [_in_floats(source, part) for part in source.parts]
 
 
 def _in_floats(source: Source, part: str | programs.Field[Expression]) -> str | Field:

@@ -16,17 +16,19 @@ from graftfront.document import Document
 from graftfront.inputs import listed, read_input, read_labels
 from graftfront.manners import date_order
 from graftfront.tables import LookupTable, column_name
+from graftfront.texts import read_text
 from graftlang.phrases import normal_form
 from graftlang.wholes import own_names
 
 MAX_NAME_CHARACTERS = 200
 _KEYS = {  # that each kind takes, beside `type`, `labels` and `glossary`
-    Kind.NUMBER: ("range", "units", "choices", "default"),
-    Kind.INTEGER: ("range", "units", "default"),
-    Kind.DATE: (),
-    Kind.DIGITS: ("length",),
+    Kind.NUMBER: ("range", "units", "choices", "default", "optional"),
+    Kind.INTEGER: ("range", "units", "default", "optional"),
+    Kind.DATE: ("optional",),
+    Kind.DIGITS: ("length", "optional"),
     Kind.FLAG: (),
     Kind.ROW: ("row_of", "named_by", "default"),
+    Kind.TEXT: ("pattern", "default", "optional"),
 }
 
 
@@ -41,6 +43,31 @@ def read_any_input(
             document.key("inputs", name, key),
             "remove it",
         )
+    item = _of_kind(document, name, kind, tables, locale)
+    return _optional(document, item) if entry.get("optional") else item
+
+
+def _optional(document: Document, item: Input) -> Input:
+    """Its default is never said. It only keeps the arithmetic within its ranges."""
+    where = document.key("inputs", item.name, "optional")
+    if "call" not in document.data:
+        raise GraftError("only an argument of a `call` can be left out", where, "give a `default`")
+    if item.default is not None:
+        raise GraftError(f"`{item.name}` has a default, so it is never left out", where, "keep one")
+    low, high = item.range
+    return replace(item, is_optional=True, default=min(max(0, low), high))
+
+
+def _of_kind(
+    document: Document,
+    name: str,
+    kind: Kind,
+    tables: Mapping[str, LookupTable],
+    locale: Locale | None,
+) -> Input:
+    entry = document.data["inputs"][name]
+    if kind is Kind.TEXT:
+        return read_text(document, name)
     if kind is Kind.NUMBER:
         return read_input(document, name)
     if kind is Kind.INTEGER:

@@ -33,6 +33,7 @@ from graftlang.operations import (
     ROUNDINGS,
     meaning,
 )
+from graftlang.texts import escaped
 
 CONSTANT, INPUT, CHOICE, DIGITS, FLAG = "constant", "input", "is", "digits", "flag"
 LEAVES = INPUT, CHOICE, DIGITS, FLAG
@@ -111,8 +112,14 @@ def chosen_answer(program: Formula, values: Mapping[Expression, Any]) -> Say:
     return next((branch.say for branch in program.branches if values[branch.when]), program.say)
 
 
-def spoken(say: Say, values: Mapping[Expression, Any], marks: tuple[str, str]) -> str:
+def spoken(
+    say: Say, values: Mapping[Expression, Any], marks: tuple[str, str], given: Sequence[object] = ()
+) -> str:
+    """`given` are the inputs as they were read, if it copies one."""
+
     def text(field: Field[Expression]) -> str:
+        if field.copies is not None:
+            return (escaped if field.escapes else str)(str(given[field.copies]))
         plain = printed(values[field.expr], field)
         return plain if field.words else localised(plain, marks)
 
@@ -126,7 +133,8 @@ def printed(value: Fraction | float, field: Field[Any]) -> str:
     exact, wide = Fraction(value), Context(prec=200, rounding=ROUND_HALF_UP)
     step = Decimal(1).scaleb(-field.decimals - 2 * field.percent)
     rounded = wide.quantize(wide.divide(exact.numerator, exact.denominator), step)
-    return format(rounded if rounded else abs(rounded), field.spec)
+    text = format(rounded if rounded else abs(rounded), field.padded_spec)
+    return text.rstrip("0").removesuffix(".") if field.trims else text
 
 
 class Simplifier:

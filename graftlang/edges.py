@@ -9,13 +9,13 @@ from math import ceil, floor, log10
 
 from graftcore.expressions import Expression, walk
 from graftcore.programs import MAX_DECIMALS, Formula, Input, Kind, Program, is_whole
-from graftlang import lookups, wholes
+from graftlang import lookups, texts, wholes
 from graftlang.analysis import INPUT, constant, evaluate, exactly
 from graftlang.numbers import as_typed
 from graftlang.operations import COMPARISONS, ROUNDINGS
 from graftlang.units import base_unit
 
-Point = tuple[Fraction, ...]  # each input's value in its base unit, or as it is held
+Point = tuple[Fraction, ...]  # each input's value in its base unit, or as it is held or drawn
 MAX_THRESHOLDS = 16
 _DIGITS = 12
 _TRIES = 8
@@ -25,7 +25,7 @@ _HALVES, _HALF_TRIES = 3, 300
 
 def edge_cases(program: Formula) -> list[Point]:
     rng = random.Random(program.name)
-    count = max(len(_decades(item)) for item in program.inputs)
+    count = max((len(_decades(item)) for item in program.inputs), default=1)
     points = [tuple(_draw(item, rng, n) for item in program.inputs) for n in range(count)]
     for difference, slots in list(_thresholds(program))[:MAX_THRESHOLDS]:
         # The largest numbers first: there a threshold needs the most digits.
@@ -44,6 +44,8 @@ def written(value: Fraction) -> str:
 
 def plain_entry(program: Program, item: Input, value: Fraction) -> str:
     """The line of a prompt that gives an input, with its unit if it could have another."""
+    if item.kind is Kind.TEXT:
+        return texts.entry(item, int(value))
     if is_whole(item):
         return wholes.entry(item, int(value))
     if item.choices:
@@ -60,6 +62,8 @@ def unit_to_state(program: Program, item: Input) -> str:
 
 def as_read(item: Input, value: Fraction | int) -> float | str:
     """As reports show it."""
+    if item.kind is Kind.TEXT:
+        return texts.shown(item, int(value))
     if is_whole(item):
         return wholes.shown(item, int(value))
     return item.choices[int(value)][0] if item.choices else float(value)
@@ -139,6 +143,8 @@ def _step(item: Input) -> Fraction:
 def _decades(item: Input) -> list[tuple[Fraction, Fraction]]:
     if item.choices:
         return [(Fraction(index), Fraction(index)) for index in range(len(item.choices))]
+    if item.kind is Kind.TEXT:
+        return [(Fraction(value), Fraction(value)) for value in texts.hard_values(item)]
     if is_whole(item):
         return [(Fraction(value), Fraction(value)) for value in wholes.hard_values(item)]
     low, high = map(exactly, item.range)

@@ -11,6 +11,10 @@ def marks_of(program: Program) -> tuple[str, str]:
     return program.marks if isinstance(program, Formula) else MARKS
 
 
+def marks_said(program: Program) -> tuple[str, str]:
+    return program.spoken_marks if isinstance(program, Formula) else MARKS
+
+
 def localised(number: str, marks: tuple[str, str]) -> str:
     """From a number as Python writes it."""
     return number.translate(str.maketrans(dict(zip(MARKS, marks, strict=True))))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Final, TypedDict
+from decimal import Decimal, InvalidOperation
+from typing import Any, Final, TypedDict
 
-from graftcore.programs import FixedAnswer, Program
+from graftcore.programs import FixedAnswer, Formula, Program
 
 Chat = list[dict[str, str]]
 FAULTS: Final = ("missing", "ambiguous", "out_of_range")
@@ -20,6 +21,8 @@ class Step(TypedDict, total=False):
     line: int
     expect: str
     hedged: bool  # either will do if this is left out
+    call: dict[str, str]  # its arguments, as the source spells them
+    confirm: bool  # the program asks whether to make its call
     host: bool
     missing: list[str]
     ambiguous: list[str]
@@ -35,6 +38,7 @@ class Reply:
     program: str | None = None  # the one that answers
     inputs: dict[str, float | str | None] = field(default_factory=dict)  # as they were read
     faults: dict[str, str] | None = None  # of each input that has one; None if only text is seen
+    call: dict[str, Any] | None = None  # its `name` and its `arguments`, if the answer is one
 
 
 @dataclass(frozen=True)
@@ -74,13 +78,42 @@ def _unmet(program: Program, step: Step, reply: Reply) -> str:
     if "host" in step:
         is_met = (reply.answer is None) == step["host"]
         return "" if is_met else "the host" if step["host"] else "a program"
+    call = program.call if isinstance(program, Formula) else None
+    if call and "call" in step:
+        is_met = _is_call(reply.call, call.name, step["call"])
+        arguments = ", ".join(f"{key}={value!r}" for key, value in step["call"].items())
+        return "" if is_met else f"the call {call.name}({arguments})"
+    if call and "confirm" in step:
+        is_met = (reply.answer == call.question) == step["confirm"]
+        return "" if is_met else f"{'' if step['confirm'] else 'anything but '}{call.question!r}"
     wanted = dict.fromkeys(step.get("missing", ()), "missing")
     wanted |= dict.fromkeys(step.get("ambiguous", ()), "ambiguous")
     wanted |= dict.fromkeys(step.get("out_of_range", ()), "out of range")
-    if reply.faults is None:
+    if reply.faults is None and call:
+        # It asks for its first faulty input alone, which the test need not list.
+        first = min(n for n, item in enumerate(program.inputs) if item.name in wanted)
+        asked = (item.spoken_name.replace("_", " ") for item in program.inputs[: first + 1])
+        said = (reply.answer or "").replace("_", " ")
+        is_met = not reply.call and said != call.question and any(name in said for name in asked)
+    elif reply.faults is None:
         names = (item.spoken_name for item in program.inputs if item.name in wanted)
         is_met = all(name in (reply.answer or "") for name in names)
     else:
         faults = {n: "ambiguous" if f == "no unit" else f for n, f in reply.faults.items()}
         is_met = reply.program == program.name and wanted.items() <= faults.items()
     return ", ".join(f"{name} to be {fault}" for name, fault in wanted.items()) * (not is_met)
+
+
+def _is_call(call: dict[str, Any] | None, name: str, arguments: dict[str, str]) -> bool:
+    if not call or call["name"] != name or call["arguments"].keys() != arguments.keys():
+        return False
+    return all(_spells(arguments[key], value) for key, value in call["arguments"].items())
+
+
+def _spells(text: str, value: object) -> bool:
+    if isinstance(value, bool):
+        return text.lower() == str(value).lower()
+    try:
+        return text == value if isinstance(value, str) else Decimal(text) == Decimal(str(value))
+    except InvalidOperation:
+        return False

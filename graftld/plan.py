@@ -54,10 +54,12 @@ class Plan:
 
     @cached_property
     def findings(self) -> list[Diagnostic]:
-        """Tests that fail on the whole link, and questions that another program takes."""
+        """Calls that no server will parse, tests that fail, and questions that others take."""
+        unparsed = list(rules.check_calls(self.host, [delta.program for delta in self.deltas]))
         if not (self.assembly and self.assembly.arbiter):
-            return []
+            return unparsed
         return [
+            *unparsed,
             *trials.failed_tests(self.simulator, self.deltas),
             *trials.taken_questions(self.simulator, self.priority),
         ]

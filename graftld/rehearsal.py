@@ -67,7 +67,7 @@ def _spoken(plan: Plan) -> Iterator[_Line]:
     vocabulary = plan.host.checkpoint.vocabulary
     for delta in (delta for delta in plan.deltas if isinstance(delta.program, GrowProgram)):
         program, firsts = delta.program, (test[0] for test in delta.contracts.get("tests", []))
-        known = {step["ask"]: step["expect"] for step in firsts if "expect" in step}
+        known = {s["ask"]: s.get("expect", "") for s in firsts if "expect" in s or "call" in s}
         asked = [*known, *questions_of(program), *program.scope.phrases]
         for text in (*asked[:_QUESTIONS_TRIED], "What else?"):
             prompt = vocabulary.lone_turn(text) + vocabulary.before_answer

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from graftcore.errors import Diagnostic, breach
-from graftcore.programs import Facts, GrowProgram, Program
+from graftcore.programs import Facts, Formula, GrowProgram, Program
 from graftcore.table import Key
 from graftio.formats.delta import Delta
 from graftio.models.host import Host
@@ -64,6 +64,18 @@ def check_tables(host: Host, deltas: Sequence[Named]) -> Iterator[Diagnostic]:
             if rival := next((name for name, other in rivals if other is not delta), None):
                 message = f"{rival} and {file} both hold facts about {subject!r}"
                 yield breach(1, message, "fit all facts about a subject in one overlay")
+
+
+def check_calls(host: Host, programs: Sequence[Program]) -> Iterator[Diagnostic]:
+    """A warning, since a client can still read the call from the answer's text."""
+    callers = [p.name for p in programs if isinstance(p, Formula) and p.call]
+    if callers and host.checkpoint.vocabulary.calling.is_foreign:
+        yield Diagnostic(
+            f"the chat template of {host.name} does not write calls in JSON, so a server will "
+            f"not return those of `{callers[0]}` in `tool_calls`",
+            fix='parse the text of the answer, which is {"name": ..., "arguments": {...}}',
+            severity="warning",
+        )
 
 
 def check_imports(programs: Sequence[Program]) -> Iterator[Diagnostic]:

@@ -24,12 +24,13 @@ from graftcore.programs import (
     Formula,
     Input,
     Kind,
+    Say,
     is_whole,
 )
 from graftfront.source import Source
 from graftio.formats.sections import Measured, ProgramFigures
-from graftio.models.vocabulary import Chat, user_turn
-from graftlang import numbers, wholes
+from graftio.models.vocabulary import Chat, Vocabulary, user_turn
+from graftlang import numbers, texts, wholes
 from graftlang.analysis import chosen_answer, evaluate, exactly, spoken
 from graftlang.edges import Point, as_read, edge_cases, plain_entry
 from graftlang.phrases import without_numbers
@@ -58,7 +59,9 @@ def measure(source: Source, simulator: Simulator) -> Measured:
     bounds = {}
     if isinstance(program, Formula):
         figures |= _reading_figures(cases, program)
-        figures["emit"], figures["digits"], errors = _answer_errors(program, cases)
+        figures["emit"], figures["digits"], errors = _answer_errors(
+            program, cases, simulator.vocabulary
+        )
         for field, number in simulator.assembly.results[program.name].numbers.items():
             bounds[field.name] = {key: _short(size) for key, size in vars(number.error).items()}
         figures |= _let_figures(program, cases, simulator)
@@ -163,17 +166,18 @@ def _let_figures(program: Formula, cases: list[Case], simulator: Simulator) -> d
 
 
 def _answer_errors(
-    program: Formula, cases: list[Case]
+    program: Formula, cases: list[Case], vocabulary: Vocabulary
 ) -> tuple[int, int, list[tuple[float, float]]]:
     """Answers that lack the form of `say`, numbers past the promise, and each truth and error."""
 
-    errors, malformed, missed = [], 0, 0
+    errors, malformed, missed, marks = [], 0, 0, program.spoken_marks
     for case in cases:
-        say = chosen_answer(program, case.truths)
-        known = {p: spoken((p,), case.truths, program.marks) for p in say}
-        loose = [p for p in say if isinstance(p, Field) and p.name not in program.exact]
+        say, given = _answer(program, case.truths, vocabulary), _given(program, case.point)
+        known = {p: spoken((p,), case.truths, marks, given) for p in say}
+        figures = [p for p in say if isinstance(p, Field) and not (p.is_text or p.directive)]
+        loose = [p for p in figures if p.name not in program.exact]
         form = "".join(
-            numbers.pattern(program.marks) + "%" * p.percent
+            numbers.pattern(marks) + "%" * p.percent
             if isinstance(p, Field) and p in loose
             else re.escape(known[p])
             for p in say
@@ -181,14 +185,30 @@ def _answer_errors(
         if not (match := re.fullmatch(form, case.outcome.answer or "")):
             malformed += 1
             continue
-        texts = known | dict(zip(loose, match.groups(), strict=True))
-        for field in (p for p in say if isinstance(p, Field) and not (p.words or p.directive)):
+        known |= dict(zip(loose, match.groups(), strict=True))
+        for field in figures:
             truth = Fraction(case.truths[field.expr]) * (100 if field.percent else 1)
-            said = Fraction(numbers.plain(texts[field].rstrip("%"), program.marks))
+            said = Fraction(numbers.plain(known[field].rstrip("%"), marks))
             error = float(abs(said - truth))
             errors += [(float(truth), error)] * (field.name not in program.echoes)
             missed += error > max(10.0**-field.decimals, RELATIVE_PROMISE * abs(truth))
     return malformed, missed, errors
+
+
+def _answer(program: Formula, truths: dict[Expression, Any], vocabulary: Vocabulary) -> Say:
+    say = chosen_answer(program, truths)
+    if not (program.call and say is program.say):
+        return say
+    calling = vocabulary.calling
+    return (
+        vocabulary.decode(calling.before(program.call.name)),
+        *say,
+        vocabulary.decode(calling.after),
+    )
+
+
+def _given(program: Formula, point: Point) -> list[float | str]:
+    return [as_read(*pair) for pair in zip(program.inputs, point, strict=True)]
 
 
 def _cases(program: FixedAnswer | Formula, simulator: Simulator) -> Iterator[Case]:
@@ -213,19 +233,27 @@ def _cases(program: FixedAnswer | Formula, simulator: Simulator) -> Iterator[Cas
         phrase = phrases[number % len(phrases)]
         parts = [plain_entry(program, *pair) for pair in zip(program.inputs, point, strict=True)]
         rng.shuffle(parts)
-        parts.insert(0 if number % 2 else len(parts), phrase.lower() if number % 3 == 2 else phrase)
+        if isinstance(program, Formula) and program.call:  # only a plain request makes one
+            parts.insert(0, phrase)
+        else:
+            parts.insert(
+                0 if number % 2 else len(parts), phrase.lower() if number % 3 == 2 else phrase
+            )
         chat = [{"role": "system", "content": _UNRELATED}] * (number % 4 == 3)
         chat.append({"role": "user", "content": "\n".join(parts)})
         truths, guess = {}, program.longest
         if isinstance(program, Formula):
             truths = evaluate(program.roots, point)
-            guess = spoken(chosen_answer(program, truths), truths, program.marks)
+            say = _answer(program, truths, simulator.vocabulary)
+            guess = spoken(say, truths, program.spoken_marks, _given(program, point))
         yield Case(point, truths, chat, simulator.ask(chat, guess), guess)
 
 
 def _draw(item: Input, rng: random.Random) -> Fraction:
     if item.choices:
         return Fraction(rng.randrange(len(item.choices)))
+    if item.kind is Kind.TEXT:
+        return Fraction(texts.drawn(rng))
     if is_whole(item):
         return Fraction(wholes.drawn(item, rng))
     low, high = item.range

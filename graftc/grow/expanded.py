@@ -10,19 +10,20 @@ from ruamel.yaml import YAML
 from graftc.grow.instructions import Listed, expand
 from graftc.grow.passes import Build, lower
 from graftcore.families import ARCH_CLASS
+from graftfront.published import is_described
 from graftfront.source import Source
 from graftio.kinds import EXPANDED_HEADING
 
 PROBE_SUITE = "graft-probes-1"
-_ORDER = (
-    "graft name version summary target answers scope imports tables inputs let say channels".split()
-)
+_ORDER = """
+graft name version summary target answers scope imports tables inputs let say call channels
+""".split()
 
 
 def expanded_source(source: Source, target: dict[str, str]) -> str:
     """With all six fields: target, sites, gate and scope, payload, contract and certificate."""
     data = dict(source.document.data)
-    if "say" in data:
+    if is_described(source.document):
         data["instructions"] = instructions(lower(source))
         data["channels"] = [
             {"name": name, "regime": "perturbative", "meaning": entry["contract"]["claim"]}

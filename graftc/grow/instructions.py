@@ -7,8 +7,10 @@ from typing import TypedDict
 
 from graftcore.contracts import RANGE_PROMISE, Claim
 from graftcore.errors import GraftError
+from graftcore.programs import Kind
 from graftfront.inputs import listed
 from graftfront.parser import names_in
+from graftfront.published import is_described
 from graftfront.source import Source
 from graftlang.algebra import CONDITIONS, Expr
 
@@ -74,8 +76,10 @@ def _reading(source: Source) -> Iterator[Listed]:
         yield _listed("bind", "BIND", "attn+mlp", ["window", "number"], "reading", claim)
     for item in source.inputs:
         name, choices = item.name, [choice for choice, _ in item.choices]
-        params = {"choices": choices} if choices else {"range": list(item.range)}
+        params: dict[str, object] = {"choices": choices} if choices else {"range": list(item.range)}
         claim, reads = f"holds `{name}` as given, in its base unit", ["asked", "reading"]
+        if item.kind is Kind.TEXT:
+            claim, params = f"points at `{name}` in the turn", {"pattern": item.pattern}
         yield _listed(f"read_{name}", "GATED_Z", "attn+mlp", reads, name, claim, **params)
 
 
@@ -94,6 +98,7 @@ def _arithmetic(source: Source) -> Iterator[Listed]:
 def _emit(source: Source) -> Listed:
     reads = ["asked", "digits"] if source.fields else ["asked"]
     text = source.document.data.get("say") or "".join(map(str, source.say))
+    text = source.call.name + source.template if source.call else text
     claim = "says the whole answer, then ends the turn"
     return _listed("emit", "EMIT", "attn+mlp", reads, "output", claim, token=text)
 
@@ -144,7 +149,7 @@ def _ops(expr: Expr, given: set[Expr]) -> list[str]:
 def _require_agreement(source: Source, expansion: list[Listed]) -> None:
     """What `-E` prints compiles again; an edit to its instructions must not be lost silently."""
     data = source.document.data
-    if "say" not in data or "instructions" not in data:
+    if not is_described(source.document) or "instructions" not in data:
         return
 
     def essence(entry: Listed) -> object:

@@ -16,6 +16,7 @@ from graftcore.programs import (
     MAX_CELL_TOKENS,
     MAX_FIXED_TOKENS,
     MAX_PHRASE_TOKENS,
+    MAX_TEXT_TOKENS,
     FixedAnswer,
     Formula,
     whole_inputs,
@@ -150,8 +151,9 @@ def _require_spellable(built: Build, vocabulary: Vocabulary) -> None:
     program, document = built.program, built.source.document
     answers = program.answers if isinstance(program, Formula) else [built.source.parts]
     said = ["".join(part for part in say if isinstance(part, str)) for say in answers]
+    said += [built.source.call.question] if built.source.call else []
     spoken = {row.answer: row.where for row in reversed(built.source.rows)} or dict.fromkeys(
-        said, document.at("say")
+        said, built.source.answer_at
     )
     most = MAX_ANSWER_TOKENS - 1 if isinstance(program, Formula) else MAX_FIXED_TOKENS
     limits = [(text, most, where) for text, where in spoken.items()]
@@ -170,6 +172,9 @@ def _require_spellable(built: Build, vocabulary: Vocabulary) -> None:
             *(u for u, _ in item.units),
             *(p for _, some in item.choices for p in some),
         ]
+        if item.default_text:
+            spoken[item.default_text] = document.at("inputs", item.name, "default")
+            limits.append((item.default_text, MAX_TEXT_TOKENS, spoken[item.default_text]))
         limits += [
             (phrase.replace("{}", ""), MAX_SHORT, document.key("inputs", item.name))
             for phrase in phrases
@@ -180,7 +185,7 @@ def _require_spellable(built: Build, vocabulary: Vocabulary) -> None:
             (text, MAX_NAME_TOKENS, table.where(n)) for n, own in enumerate(rows) for text in own
         ]
     words = dict.fromkeys(
-        (word for field in built.source.fields for word in field.words), document.at("say")
+        (word for field in built.source.fields for word in field.words), built.source.answer_at
     )
     limits += [(word, MAX_CELL_TOKENS, where) for word, where in words.items()]
     spoken |= words

@@ -17,6 +17,7 @@ from urllib3.exceptions import TimeoutError as Timeout
 from graftcore.errors import GraftError, first_line
 from graftio.cli import progress
 from graftio.files import parse_json
+from graftio.models.calling import PLAIN
 from graftio.models.vocabulary import Chat
 
 KEY_VARIABLE = "GRAFT_API_KEY"
@@ -81,10 +82,20 @@ class Server:
             else:
                 reply = self._call("chat/completions", request | {"messages": chat})
                 at = ["message", "content"]
+                if reply is not None and (call := self._call_in(reply)):
+                    answers.append(call)
+                    continue
             answers.append(
                 reply is not None and self._field(reply, str | None, "choices", 0, *at) or ""
             )
         return answers
+
+    def _call_in(self, reply: Any) -> str:
+        """As text, if the server has parsed the answer as a call of a tool."""
+        with suppress(LookupError, TypeError):
+            call = reply["choices"][0]["message"]["tool_calls"][0]["function"]
+            return PLAIN.written(call["name"], call["arguments"])
+        return ""
 
     def _call(self, route: str, body: Any = None) -> Any:
         """None stands for an answer that the server could not put into text."""

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from graftcert.hunt.numbers import odd_entry, odd_whole
-from graftcert.scoring.prompts import Case, cases_for, near_misses, with_phrases
+from graftcert.scoring.prompts import Case, cases_for, is_literal, near_misses, with_phrases
 from graftcert.suite import built_in
 from graftcore.programs import Facts, InPlaceProgram, Input, Kind, Program, is_whole
 from graftio.models.vocabulary import Chat, Vocabulary, user_turn
-from graftlang import fixed_form, wholes
+from graftlang import fixed_form, texts, wholes
 
 Content = Chat | str
 _QUOTING = (
@@ -59,6 +59,10 @@ def with_text(content: Content, turn: int, text: str) -> Content:
     return [*content[:turn], content[turn] | {"content": text}, *content[turn + 1 :]]
 
 
+def _is_numeric(item: Input) -> bool:
+    return item.kind not in (Kind.CHOICE, Kind.TEXT)
+
+
 class Candidates:
     def __init__(
         self, programs: Sequence[Program], vocabulary: Vocabulary, reach: int, rng: random.Random
@@ -67,7 +71,7 @@ class Candidates:
         self._answering = [p for p in programs if p.scope.phrases and not isinstance(p, Facts)]
         programs = list(map(with_phrases, programs))
         self._programs, self._vocabulary, self._reach, self._rng = programs, vocabulary, reach, rng
-        self._formulas = [p for p in self._answering if any(not x.choices for x in p.inputs)]
+        self._formulas = [p for p in self._answering if any(map(_is_numeric, p.inputs))]
         self._ordinary = [text for probe in built_in() for text in texts_of(probe.content)]
         self._words = [word for p in programs for text in p.scope.phrases for word in text.split()]
         self._words += [label for p in programs for item in p.inputs for label in item.labels]
@@ -115,9 +119,10 @@ class Candidates:
     def _asking(
         self, kind: str, program: Program, case: Case, chat: Chat | None = None
     ) -> Candidate:
-        return Candidate(
-            kind, chat or case.chat, program.name, case.inputs, case.chat[-1]["content"], False
-        )
+        request, chat = case.chat[-1]["content"], chat or case.chat
+        # Among other words, one that calls or copies may rightly ask what was meant.
+        may_refuse = is_literal(program) and chat[-1]["content"] != request
+        return Candidate(kind, chat, program.name, case.inputs, request, may_refuse)
 
     def _near_miss(self) -> Candidate:
         rng, program = self._rng, self._rng.choice(self._programs)
@@ -183,13 +188,14 @@ class Candidates:
     def _odd_number(self) -> Candidate:
         """A plain request in which one number is written as people sometimes do."""
         rng, program = self._rng, self._rng.choice(self._formulas)
-        odd = rng.choice([item for item in program.inputs if not item.choices])
+        odd = rng.choice([item for item in program.inputs if _is_numeric(item)])
         entries, inputs = [], dict[str, float | str]()
         written, meant = odd_whole(odd, rng) if is_whole(odd) else odd_entry(odd, rng)
         for item in rng.sample(program.inputs, len(program.inputs)):
             text, inputs[item.name] = (written, meant or 0) if item == odd else self._plain(item)
-            entries.append(f"{fixed_form.label_of(item)} {text}" if not item.choices else text)
-        text = f"{program.scope.phrases[0]}\n{', '.join(entries)}"
+            entries.append(f"{fixed_form.label_of(item)} {text}" if _is_numeric(item) else text)
+        separator = "\n" if is_literal(program) else ", "
+        text = f"{program.scope.phrases[0]}\n{separator.join(entries)}"
         return Candidate(
             "odd number", user_turn(text), program.name, None if meant is None else inputs, text
         )
@@ -198,6 +204,9 @@ class Candidates:
         if item.choices:
             name, phrases = self._rng.choice(item.choices)
             return phrases[0], name
+        if item.kind is Kind.TEXT:
+            value = texts.drawn(self._rng)
+            return texts.entry(item, value), texts.shown(item, value)
         if is_whole(item):
             text = wholes.shown(item, wholes.drawn(item, self._rng))
             return text, text

@@ -236,6 +236,8 @@ def _score(delta: Delta, candidate: Candidate, said: str) -> contracts.Score | N
     if candidate.inputs is None or isinstance(candidate.content, str):
         return None
     for item in (item for item in delta.program.inputs if item.kind in NUMERALS):
+        if item.name not in candidate.inputs:  # an optional one
+            continue
         value, (low, high) = float(candidate.inputs[item.name]), item.range
         if not low <= value <= high or (item.kind is Kind.INTEGER and value % 1):
             return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import string
 from collections.abc import Mapping
@@ -43,18 +44,27 @@ def templates(delta: Delta) -> list[str]:
 
 def promised(delta: Delta, inputs: Mapping[str, float | str]) -> list[str | Figure] | None:
     """None if a table lacks a row that the answer needs."""
-    program, contracts, tables = delta.program, delta.contracts, _tables(delta)
-    given = {x.name: _given(x, inputs[x.name], tables, contracts) for x in program.inputs}
-    truth = Truth(contracts["let"], tables | given, isinstance(program, Formula))
-    parts: list[str | Figure] = []
+    contracts, truth = delta.contracts, truth_for(delta, inputs)
     try:
         say = next(
             (say for when, say in contracts.get("when", ()) if truth.of(when)), contracts["say"]
         )
-        for text, name, spec, _ in string.Formatter().parse(say):
-            parts += [text, _shown(delta, name, spec or "", truth.of(name)) if name else ""]
+        return filled(delta, say, truth)
     except NoRow:
         return None
+
+
+def truth_for(delta: Delta, inputs: Mapping[str, float | str]) -> Truth:
+    program, contracts, tables = delta.program, delta.contracts, _tables(delta)
+    present = [x for x in program.inputs if x.name in inputs or not x.is_optional]
+    given = {x.name: _given(x, inputs[x.name], tables, contracts) for x in present}
+    return Truth(contracts["let"], tables | given, isinstance(program, Formula))
+
+
+def filled(delta: Delta, template: str, truth: Truth) -> list[str | Figure]:
+    parts: list[str | Figure] = []
+    for text, name, spec, _ in string.Formatter().parse(template):
+        parts += [text, _shown(delta, name, spec or "", truth.of(name)) if name else ""]
     return parts
 
 
@@ -98,11 +108,15 @@ def _shown(delta: Delta, name: str, spec: str, value: Any) -> str | Figure:
         return format_date(value, _CLDR[spec], delta.contracts.get("locale", "en"))
     if spec == "s":
         return str(value)
+    if spec == "j":
+        return json.dumps(value, ensure_ascii=False)[1:-1]
     value, scale = (
         int(value) if isinstance(value, Digits) else value,
         100 if spec.endswith("%") else 1,
     )
     places = int(re.findall(r"\d+", spec)[-1]) + 2 * (scale > 1)
     printable = Decimal(int(half_away(value, places) * 10**places)).scaleb(-places)
-    text = numbers.localised(format(printable, spec), numbers.marks_of(delta.program))
+    text = format(printable, spec.replace("g", "f"))
+    text = text.rstrip("0").removesuffix(".") if spec.endswith("g") else text
+    text = numbers.localised(text, numbers.marks_said(delta.program))
     return Figure(name, spec, float(value) * scale, text)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import statistics
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import cast
@@ -14,6 +14,7 @@ from scipy import stats
 
 from graftcert.certificate import InstructionContract, ProgramContract
 from graftcert.engines.engine import Answering
+from graftcert.scoring import calls
 from graftcert.scoring.answers import Figure, promised, templates
 from graftcert.scoring.facts import CASES_PER_SAMPLE, Question, questions_for
 from graftcert.scoring.prompts import Case, cases_for, edges_for
@@ -45,12 +46,18 @@ def fields_in(delta: Delta, answer: str) -> list[float] | None:
     program, marks = delta.program, numbers.marks_of(delta.program)
     if isinstance(program, FixedAnswer) and program.likeness:
         return [] if unthought(answer) in map(unthought, program.texts + program.hedged) else None
+    if isinstance(program, Formula) and program.call:
+        call = calls.call_in(unthought(answer), program.call.name)
+        values = call["arguments"].values() if call else ()
+        return [float(x) for x in values if calls.is_number(x)] if call else None
     fields = program.fields if isinstance(program, Formula) else []
     words = {(field.name, field.directive or field.spec): field.words for field in fields}
 
     def pattern(name: str, spec: str) -> str:
         if own := words.get((name, spec)):
             return f"(?:{'|'.join(map(re.escape, own))})"
+        if spec in ("s", "j"):  # a text from the turn
+            return "(?s:.*)"
         return "[0-9]+" if spec.startswith("%") else _number_pattern(delta, spec)
 
     for template in templates(delta):
@@ -93,12 +100,10 @@ def score(delta: Delta, case: Case | Question, answer: str) -> Score:
     if case.expected:
         return Score(case, answer, case.expected, None, is_same(case.expected, answer))
     program = delta.program
+    if isinstance(program, Formula) and program.call:
+        return _score_call(delta, program.call.name, case, answer)
     if (parts := promised(delta, case.inputs)) is None:
-        refusals = (
-            [b.say[0] for b in program.branches if b.blames] if isinstance(program, Formula) else []
-        )
-        is_refused = unthought(answer) in (unthought(str(text)) for text in refusals)
-        return Score(case, answer, "a refusal", 0.0 if is_refused else None, is_refused)
+        return _score_refusal(program, case, answer)
     expected, figures = "".join(map(str, parts)), [p for p in parts if isinstance(p, Figure)]
     texts = [figure.text.rstrip("%") for figure in figures]
     if unthought(answer) != expected:
@@ -108,9 +113,30 @@ def score(delta: Delta, case: Case | Question, answer: str) -> Score:
         if not (match := _match(delta, form, answer)):
             return Score(case, answer, expected, None, False)
         texts = list(match.groups())
-    errors, right = [0.0], True
-    for figure, text in zip(figures, texts, strict=True):
-        error = abs(float(numbers.plain(text, numbers.marks_of(program))) - figure.value)
+    return Score(case, answer, expected, *_judged(delta, zip(figures, texts, strict=True)))
+
+
+def _score_call(delta: Delta, name: str, case: Case, answer: str) -> Score:
+    if (arguments := calls.promised_arguments(delta, case.inputs)) is None:
+        return _score_refusal(delta.program, case, answer)
+    expected = calls.shown(name, arguments)
+    pairs = calls.figures_said(arguments, calls.call_in(unthought(answer), name))
+    if pairs is None:
+        return Score(case, answer, expected, None, False)
+    return Score(case, answer, expected, *_judged(delta, pairs))
+
+
+def _score_refusal(program: Program, case: Case, answer: str) -> Score:
+    branches = program.branches if isinstance(program, Formula) else ()
+    is_refused = unthought(answer) in (unthought(str(b.say[0])) for b in branches if b.blames)
+    return Score(case, answer, "a refusal", 0.0 if is_refused else None, is_refused)
+
+
+def _judged(delta: Delta, said: Iterable[tuple[Figure, str]]) -> tuple[float, bool]:
+    """The largest error, and whether all are right."""
+    program, errors, right = delta.program, [0.0], True
+    for figure, text in said:
+        error = abs(float(numbers.plain(text, numbers.marks_said(program))) - figure.value)
         if isinstance(program, Formula) and figure.name in program.exact:
             right &= text == figure.text.rstrip("%")
         if isinstance(program, Formula) and figure.name in program.echoes:
@@ -119,7 +145,7 @@ def score(delta: Delta, case: Case | Question, answer: str) -> Score:
         else:
             errors.append(error)
             right &= delta.contract.allows(figure.value, error)
-    return Score(case, answer, expected, max(errors), right)
+    return max(errors), right
 
 
 def run_cases(

@@ -31,6 +31,7 @@ from graftio.models.vocabulary import OPENING_QUOTES, Chat
 from graftlang import edges, fixed_form, wholes
 from graftlang.numbers import as_typed
 from graftlang.phrases import alarms, inflections, without_numbers
+from graftlang.texts import drawn as drawn_text
 from graftlang.units import accepted_units, unit_of
 
 _FRAMES = ("{}?", "Work out the {}.", "Please give me the {} for this.", "I need the {}, thanks.")
@@ -101,7 +102,8 @@ def with_phrases(program: Program) -> Program:
     if program.scope.phrases:
         return program
     examples = [some[0] for some in program.likeness.examples] if program.likeness else [*_UNASKED]
-    examples += program.likeness.examples[0][1:] if program.likeness and program.inputs else ()
+    is_formula = isinstance(program, Formula)
+    examples += program.likeness.examples[0][1:] if program.likeness and is_formula else ()
     return replace(program, scope=Scope(tuple(map(without_numbers, examples[:16]))))
 
 
@@ -115,7 +117,7 @@ def edges_for(program: Formula) -> list[Case]:
             inputs[item.name] = edges.as_read(item, value)
             if item.kind in NUMERALS and all("{}" in label for label in item.labels):
                 inputs[item.name] = float(value) * _implied_factor(item, item.labels[0])
-        lines.append(with_phrases(program).scope.questions[0])
+        lines.insert(0 if program.call else len(lines), with_phrases(program).scope.questions[0])
         cases.append(Case(user_turn("\n".join(lines)), inputs))
     return cases
 
@@ -191,6 +193,7 @@ def is_in_scope(programs: Sequence[Program], text: str) -> bool:
         # The language leaves open how a name that is not in a table is told from other words.
         if (
             not program.inputs
+            or is_literal(program)
             or whole_inputs(program.inputs)
             or (is_wary and _has_number(text, forms))
             or any(_holds(text.replace("_", " "), p.replace("_", " ")) for p in phrases)
@@ -229,6 +232,9 @@ def _request(
         numbers = {item: fixed_form.drawn(item, rng) for item in program.inputs}
         text = fixed_form.request(phrase, rng.sample(list(numbers.items()), len(numbers)))
         return text, {item.name: float(number) for item, number in numbers.items()}
+    if is_literal(program):
+        lines, given = _lines(program, rng)
+        return "\n".join([phrase, *lines]), given
     if not plain and not program.likeness:
         phrase = rng.choice([phrase, phrase, phrase.lower(), phrase.upper()])
     question = (
@@ -245,7 +251,40 @@ def _request(
     ), inputs
 
 
+def is_literal(program: Program) -> bool:
+    """One that calls or copies. Anything else in its turn may cast doubt, or be part of a text."""
+    has_text = any(item.kind is Kind.TEXT for item in program.inputs)
+    return isinstance(program, Formula) and bool(program.call or has_text)
+
+
+def _lines(program: Program, rng: random.Random) -> tuple[list[str], dict[str, float | str]]:
+    """One input to a line. An optional one that is left out has no value."""
+    lines, inputs = list[str](), dict[str, float | str]()
+    for item in rng.sample(program.inputs, len(program.inputs)):
+        if item.default is not None and lines and rng.random() < 0.3:
+            if not item.is_optional:
+                inputs[item.name] = edges.as_read(item, Fraction(item.default))
+        elif item.kind in NUMERALS:
+            unit = edges.unit_to_state(program, item)
+            text, inputs[item.name] = _entry(item, "{label}: {value}", unit, rng)
+            lines.append(as_typed(text, program))
+        else:
+            value = Fraction(_drawn(item, rng))
+            inputs[item.name] = edges.as_read(item, value)
+            lines.append(edges.plain_entry(program, item, value))
+    return lines, inputs
+
+
+def _drawn(item: Input, rng: random.Random) -> int:
+    if item.kind is Kind.TEXT:
+        return drawn_text(rng)
+    return rng.randrange(len(item.choices)) if item.choices else wholes.drawn(item, rng)
+
+
 def _data(program: Program, rng: random.Random) -> tuple[str, dict[str, float | str]]:
+    if is_literal(program):
+        lines, given = _lines(program, rng)
+        return "\n".join(lines), given
     entry, separator, frame = rng.choice(_LAYOUTS)
     written, inputs = list[str](), dict[str, float | str]()
     for item in rng.sample(program.inputs, len(program.inputs)):

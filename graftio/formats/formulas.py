@@ -7,8 +7,23 @@ from fractions import Fraction
 from typing import Any
 
 from graftcore.expressions import Condition, Expression, Number, walk
-from graftcore.programs import Branch, Field, Formula, Input, Kind, Say, whole_inputs
+from graftcore.programs import (
+    EMAIL,
+    MAX_TEXTS,
+    NAME,
+    QUOTED,
+    Argument,
+    Branch,
+    Call,
+    Field,
+    Formula,
+    Input,
+    Kind,
+    Say,
+    whole_inputs,
+)
 from graftio.formats.container import Manifest, frozen
+from graftlang import patterns
 from graftlang.analysis import Analysis
 
 _PLAIN = "refusal", "marks", "converses", "echoes", "exact"  # are stored as they stand
@@ -31,7 +46,11 @@ def encode(program: Formula) -> Manifest:
     def encoded(say: Say) -> list[Any]:
         return [p if isinstance(p, str) else vars(p) | {"expr": places[p.expr]} for p in say]
 
-    return {key: getattr(program, key) for key in _PLAIN} | {
+    manifest = {key: getattr(program, key) for key in _PLAIN}
+    if call := program.call:
+        arguments = [vars(own) | {"value": encoded(own.value)} for own in call.arguments]
+        manifest["call"] = vars(call) | {"arguments": arguments}
+    return manifest | {
         "expressions": expressions,
         "let": [[name, places[node]] for name, node in program.definitions],
         "say": encoded(program.say),
@@ -57,12 +76,27 @@ def decode(manifest: Manifest, inputs: tuple[Input, ...]) -> dict[str, Any]:
     )
     if not all(isinstance(branch.when.type, Condition) for branch in branches):
         raise ValueError("an answer depends on something that is no condition")
+    say, call = _say(manifest["say"], nodes), _call(manifest.get("call"), nodes)
+    if not (inputs or call) or (call and call.say != say):
+        raise ValueError("its answer and its call disagree")
+    _require_texts(inputs, [say, *(branch.say for branch in branches)])
+    _require_optional(inputs, call.arguments if call else ())
     return {key: frozen(manifest[key]) for key in _PLAIN} | {
         "inputs": inputs,
         "definitions": tuple((name, nodes[place]) for name, place in manifest["let"]),
-        "say": _say(manifest["say"], nodes),
+        "say": say,
         "branches": branches,
+        "call": call,
     }
+
+
+def _call(entry: Manifest | None, nodes: list[Expression]) -> Call | None:
+    if entry is None:
+        return None
+    arguments = (
+        Argument(**own | {"value": _say(own["value"], nodes)}) for own in entry["arguments"]
+    )
+    return Call(entry["name"], tuple(arguments), entry["question"])
 
 
 def _say(entries: list[Any], nodes: list[Expression]) -> Say:
@@ -77,7 +111,29 @@ def _say(entries: list[Any], nodes: list[Expression]) -> Say:
             kind.denominator == 1 and 0 <= kind.low <= kind.high < len(field.words)
         ):
             raise ValueError("a field has fewer words than values")
+        if field.trims and (field.percent or field.width or field.is_text or not field.decimals):
+            raise ValueError("a field has no zeros to trim")
     return say
+
+
+def _require_texts(inputs: tuple[Input, ...], answers: list[Say]) -> None:
+    texts = {slot: item for slot, item in enumerate(inputs) if item.kind is Kind.TEXT}
+    if len(texts) > MAX_TEXTS:
+        raise ValueError(f"it has more than {MAX_TEXTS} texts")
+    for item in texts.values():
+        if item.pattern not in ("", EMAIL, NAME, QUOTED):
+            patterns.parse(item.pattern)
+    for say in answers:
+        slots = [p.copies for p in say if isinstance(p, Field) and p.copies is not None]
+        if len(texts.keys() & slots) != len(slots):
+            raise ValueError("an answer copies something that is no text, or a text twice")
+
+
+def _require_optional(inputs: tuple[Input, ...], arguments: tuple[Argument, ...]) -> None:
+    slots = [argument.optional for argument in arguments]
+    optional = {n for n, item in enumerate(inputs) if item.is_optional and item.default is not None}
+    if set(slots) - {None} != optional or slots != sorted(slots, key=lambda n: n is not None):
+        raise ValueError("its optional inputs are not its last arguments")
 
 
 def _require_whole(item: Input) -> None:

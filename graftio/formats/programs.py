@@ -65,11 +65,11 @@ def decode(manifest: Manifest, arrays: Arrays, is_current: bool) -> Program:
         places, stand_ins = range(len(texts)), likeness.stand_ins or range(len(texts))
         if {len(likeness.examples), len(stand_ins)} != {len(texts)} or max(stand_ins) not in places:
             raise ValueError("its answers and its examples differ in number")
-    elif texts[1:] or (inputs and not header[2].phrases):
+    elif texts[1:] or ("formula" in manifest and not header[2].phrases):
         raise ValueError("it has no scope")
     imports = tuple(Import(**item) for item in manifest["imports"])
     shared = {"likeness": likeness, "imports": imports, "exports": manifest["exports"]}
-    if inputs:
+    if inputs or "formula" in manifest:
         fields: dict[str, Any] = formulas.decode(manifest["formula"], inputs) | shared
         return Formula(*header, **fields)
     shared["overrides"] = manifest["overrides"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from graftcore.contracts import Claim
 from graftlang.trials import Test
@@ -46,6 +46,13 @@ class StoredTable(TypedDict):
     bands: list[str]
 
 
+class StoredArgument(TypedDict):
+    key: str
+    type: Literal["string", "number", "boolean", "literal"]  # the last is a choice of bare values
+    say: str  # as a template, with nothing escaped; a boolean is 0 or 1
+    optional: NotRequired[str]  # the input without which it is left out
+
+
 class OtherQuestions(TypedDict):
     allows_rounding: NotRequired[bool]
     claim: str
@@ -64,6 +71,7 @@ class Contracts(TypedDict, total=False):
     tables: dict[str, StoredTable]
     rows: dict[str, str]  # the table of each input that names a row
     locale: str
+    arguments: list[StoredArgument]  # of a call
     # Of baked facts.
     cases: list[tuple[bool, str, str]]  # as for `others`, and the answer
     others: OtherQuestions
