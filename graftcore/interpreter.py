@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -77,11 +78,18 @@ class Interpreter:
     def predict(self, tokens: Sequence[int]) -> list[int]:
         """The token that the graft says after each token, or `SILENT`."""
         state = self.run(tokens)
-        codes = np.array(list(self.circuit.voice.values()))  # [channels, vocabulary]
-        sayable = np.flatnonzero(codes.any(axis=0))
-        scores = np.array([state[name] for name in self.circuit.voice]).T @ codes[:, sayable]
-        said = np.where(scores.max(axis=1) > 0.5, sayable[scores.argmax(axis=1)], SILENT)
+        voice, (sayable, codes) = np.array([state[x] for x in self.circuit.voice]), self._codes
+        heard, said = np.flatnonzero(voice.any(axis=0)), np.full(len(tokens), SILENT)
+        scores = voice[:, heard].T.astype(np.float32) @ codes
+        said[heard] = np.where(scores.max(axis=1) > 0.5, sayable[scores.argmax(axis=1)], SILENT)
         return [int(token) for token in said]
+
+    @cached_property
+    def _codes(self) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+        """The tokens that have one, and [channels, those tokens]."""
+        codes = np.array(list(self.circuit.voice.values()))
+        sayable = np.flatnonzero(codes.any(axis=0))
+        return sayable, codes[:, sayable]
 
     def generate(
         self, prompt: Sequence[int], end: int, guess: Sequence[int] = ()

@@ -10,12 +10,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from graftcore.channels import ChannelType
-from graftcore.linear import ZERO, Linear, total
-from graftcore.programs import FixedAnswer, Formula
+from graftcore.linear import TRUE, ZERO, Linear, total
+from graftcore.programs import FixedAnswer, Formula, Kind, whole_inputs
 from graftrt.codes import Code
 from graftrt.gathering.memory import Memory
 from graftrt.meaning.circuit import Meaning
 from graftrt.reader import Reader
+from graftrt.requests import Requests, tool_replied
 from graftrt.text.lexer import Lexer
 from graftrt.text.overrides import Overrides
 from graftrt.text.scope import UNLATCHED_LENGTH, Phrases
@@ -34,8 +35,10 @@ class Arbiter:
         programs: Sequence[FixedAnswer | Formula],
         ranked: Sequence[str],
         length: int,
+        hidden: Linear,
     ) -> None:
-        """`length` is that of the longest fixed answer."""
+        """`length` is that of the longest fixed answer. `hidden` is on inside a copied text."""
+        self._formulas = {p.name: p for p in programs if isinstance(p, Formula)}
         self._wiring = wiring = lexer.wiring
         self._turns, self._programs, self._length = turns, programs, length
         rules = [p for p in programs if isinstance(p, FixedAnswer) and p.overrides]
@@ -49,7 +52,7 @@ class Arbiter:
         plain = [
             p.name
             for p in phrased
-            if not (p.inputs or p.scope.unless or p.scope.also or p.name in self._ranked)
+            if not (p.scope.unless or p.scope.also or p.name in (*self._formulas, *self._ranked))
         ]
         self._is_latched = length > UNLATCHED_LENGTH or len(plain) < len(programs)
         self.phrases = self.meaning = self.rules = None
@@ -60,14 +63,17 @@ class Arbiter:
         if phrased:
             self.phrases = Phrases(lexer, turns, phrased, plain, length * (not self._is_latched))
         if alike := [program for program in programs if program.likeness]:
-            self.meaning = Meaning(lexer, turns, alike)
+            self.meaning = Meaning(lexer, turns, alike, hidden)
         wiring.instruction = "flag"
         self._meant = self._mark_meant(
-            [p.name for p in alike if p.name in self._ranked or p.inputs]
+            [p.name for p in alike if p.name in (*self._formulas, *self._ranked)]
         )
-        self._wary = [p.name for p in phrased if not p.inputs and p.name not in plain]
+        self._wary = [p.name for p in phrased if p.name not in (*self._formulas, *plain)]
         # These are on only at the header of the answer.
-        self.on = {p.name: wiring.channel(f"on {p.name}") for p in programs if p.inputs}
+        self.on = {name: wiring.channel(f"on {name}") for name in self._formulas}
+        self._calls = [program for program in self._formulas.values() if program.call]
+        self.replied = tool_replied(lexer, turns) if self._calls else ZERO
+        self.consent = ZERO  # to the call that is on
         wiring.exclusive(self.on.values())
         self._given: Mapping[str, Linear] = {}
 
@@ -77,21 +83,28 @@ class Arbiter:
         A number or a near name is enough for a formula that is named, if no other program answers.
         """
         given, hinted, keeps = self._weigh(reader)
+        requests = Requests(self._turns, reader, self._calls) if self._calls else None
+        sure = {
+            p.name: self.meaning.meant[0] if self.meaning and p.likeness else TRUE
+            for p in self._calls
+        }
+        is_about = given | self._requested(requests, sure, given)
         phrases, meaning, contest = self.phrases, self.meaning, _Contest(self._wiring, "formula")
         asks: dict[str, Conditions] = {}
         self._given = given
-        conversing = [p.name for p in self._programs if isinstance(p, Formula) and p.converses]
+        conversing = [name for name, program in self._formulas.items() if program.converses]
         on = {n: self._wiring.channel(f"named {n}") for n in self.on} if conversing else self.on
         if phrases:
             phrases.is_quoted = phrases.is_quoted or reader.signs["quotes"]
-            asks = {n: [*phrases.asks(n), given[n]] for n in self.on if n in phrases.named}
+            asks = {n: [*phrases.asks(n), is_about[n]] for n in self.on if n in phrases.named}
         alike, outranked = (
             [name for name in self.on if name not in asks],
             self._wiring.channel("outranked"),
         )
+        contest.tier([([self.replied], outranked)] * bool(self.replied))
         for name in self._ranked:
             if name in asks or name in alike:
-                contest.tier([(asks.get(name) or [self._meant[name], given[name]], on[name])])
+                contest.tier([(asks.get(name) or [self._meant[name], is_about[name]], on[name])])
             elif conditions := self._claim_of(name):
                 contest.tier([(conditions, outranked)])
         if phrases:
@@ -106,24 +119,37 @@ class Arbiter:
         for conditions, _ in self._fixed_by_phrase():
             contest.tier([(conditions, ZERO)])
         if meaning:
-            sure = meaning.meant[0]
-            contest.tier([([self._meant[name], given[name]], on[name]) for name in alike])
-            contest.tier([([self._meant[name], sure, hinted[name]], on[name]) for name in alike])
-            contest.tier([([sure, 1 - total(self._meant[name] for name in alike)], ZERO)])
+            is_sure = meaning.meant[0]
+            contest.tier([([self._meant[name], is_about[name]], on[name]) for name in alike])
+            contest.tier([([self._meant[name], is_sure, hinted[name]], on[name]) for name in alike])
+            contest.tier([([is_sure, 1 - total(self._meant[name] for name in alike)], ZERO)])
         for name, conditions in asks.items():
             contest.tier([([*conditions[:-1], hinted[name]], on[name])])
         contest.rest(write=(unclaimed := self._wiring.channel("unclaimed")))
         contest.close()
         if conversing:
-            follows = {
-                name: [
-                    [*own, 1 - outranked - (phrases.stops(name) if phrases else ZERO)]
-                    for own in ([given[name]], [1 - given[name], keeps[name], unclaimed])
+            follows = {}
+            for name in conversing:
+                stops = outranked + (phrases.stops(name) if phrases else ZERO)
+                more = requests.follows() if requests and name in sure else []
+                options = [given[name]], [1 - given[name], keeps[name], unclaimed]
+                follows[name] = [
+                    [*x, *more, 1 - stops - reader.signs["withdrawn"]] for x in options
                 ]
-                for name in conversing
-            }
             Memory(self._turns).carry_on(on, follows, self.on)
+        self.consent = requests.consent(on, sure) if requests else ZERO
         return on
+
+    def _requested(
+        self, requests: Requests | None, sure: Mapping[str, Linear], given: Mapping[str, Linear]
+    ) -> dict[str, Linear]:
+        """For each call, whether a turn in its scope may be a request for it."""
+        flags = {name: self._wiring.channel(f"requested {name}") for name in sure}
+        bank = self._wiring.gates("find requests", late=True)
+        for name, flag in flags.items():
+            for conditions in requests.naming(name, sure[name], given[name]) if requests else ():
+                bank.when(conditions, flag)
+        return flags
 
     def _weigh(self, reader: Reader) -> list[dict[str, Linear]]:
         """For each formula: the turn holds an input, may hold one, or is about its last answer."""
@@ -141,9 +167,19 @@ class Arbiter:
             named, valued, maybe = (
                 own[name] for own in (reader.named, reader.valued, reader.maybe)
             )
+            program = self._formulas[name]
+            texts = [flag for use, flag in reader.has_text.items() if use.program == name]
+            gives = [[flag, 1 - total(texts[:n])] for n, flag in enumerate(texts)]
+            gives += [[*x, 1 - total(texts)] for x in ([valued], [1 - valued, named, number])]
+            hints = [[number], [1 - number, maybe]] * (not program.call)
+            if whole_inputs(program.inputs, Kind.EXPRESSION):  # "I called 3 times 2 days in a row"
+                is_reply, is_known = signs["is_reply"], 1 - signs["unknown"]
+                gives, hints = [[valued, is_known], [valued, 1 - is_known, is_reply]], []
+            agrees = signs["consents"] if program.call else ZERO
             for flag, options in (
-                (given[name], [[valued], [1 - valued, named, number]]),
-                (hinted[name], [[number], [1 - number, maybe]]),
+                (given[name], gives),
+                (hinted[name], hints),
+                (keeps[name], [[agrees, is_short, 1 - cue - named - number]]),
                 (keeps[name], [[is_short, cue], [is_short, 1 - cue, named]]),
                 (keeps[name], [[is_short, 1 - cue - named, number, 1 - signs["unknown"]]]),
             ):
@@ -183,7 +219,7 @@ class Arbiter:
                 for name, flag in flags.items():
                     conditions = [flag, *[is_wanted] * (flags is self.rules.raised)]
                     contest.tier([(conditions, code.write(name, lanes["own"]))])
-        contest.yield_to(formula_speaks)
+        contest.yield_to(formula_speaks + self.replied)
         for name in (name for name in self._ranked if self._claim_of(name)):
             write = code.write(name, lanes["own"]) if name in named else ZERO
             contest.tier([(self._claim_of(name), write)], to_meant * (name not in named))

@@ -21,10 +21,14 @@ from graftrt.gathering.slots import Slot, whole_digits
 from graftrt.reader import Reader
 from graftrt.reading.numerals import Notation
 from graftrt.speech.answers import Answers
+from graftrt.speech.copying import Copier
 from graftrt.speech.emitter import Emitter
 from graftrt.text.lexer import Lexer
 from graftrt.text.scope import UNLATCHED_LENGTH
 from graftrt.text.turns import MAX_CONTEXT, Turns
+from graftrt.texts.finding import Texts
+from graftrt.texts.reach import reach_of_answers
+from graftrt.texts.wanted import texts_of
 from graftrt.wiring import Wiring
 
 _MIN_WHOLE_DIGITS = 6
@@ -102,15 +106,18 @@ def _add_answers(
     wiring.instruction = "anchor"
     lexer = Lexer(wiring, vocabulary)
     turns, longest = Turns(wiring, lexer), max(lengths, default=UNLATCHED_LENGTH)
-    assembly.arbiter = arbiter = Arbiter(lexer, turns, programs, ranked, longest)
+    texts_found = Texts(lexer, turns, wanted) if (wanted := texts_of(formulas)) else None
+    wiring.instruction, hidden = "anchor", texts_found.inside if texts_found else ZERO
+    assembly.arbiter = arbiter = Arbiter(lexer, turns, programs, ranked, longest, hidden)
     scripts, formula_speaks = [], ZERO
     if formulas:
         lexer.soundness.test_sums()
         quotes = arbiter.phrases.quotes if arbiter.phrases else ZERO
-        assembly.reader = Reader(lexer, turns, formulas, _notation(formulas), quotes)
+        assembly.reader = Reader(lexer, turns, formulas, _notation(formulas), quotes, texts_found)
         wiring.instruction = "read"
         slots = Slots(turns, assembly.reader, arbiter.on, formulas)
-        slots.fetch(arbiter.choose_formula(assembly.reader))
+        named = arbiter.choose_formula(assembly.reader)
+        slots.fetch(named, arbiter.consent)
         check_ranges(wiring, slots.all, arbiter.on, assembly.reader.signs["stray_unit"])
         answers = Answers(lexer, turns, arbiter.on, slots, formulas, keeps_values, arbiter.alarm)
         assembly.slots, assembly.results, scripts = slots.all, answers.results, answers.scripts
@@ -127,7 +134,8 @@ def _add_answers(
     wiring.instruction = "emit"
     said = [*recited.values(), *(t for s in scripts for own in s.segments for t in own.texts)]
     tokens = [token for sequence in said for token in sequence]
-    emitter = Emitter(lexer, turns, tokens, length, bool(formulas), lengths)
+    copier = texts_found and Copier(lexer, texts_found, reach_of_answers(turns))
+    emitter = Emitter(lexer, turns, tokens, length, bool(formulas), lengths, copier)
     emitter.recite([(answer[0], text, chosen[answer]) for answer, text in recited.items()])
     if formulas:
         answers.say(emitter, lexer.soundness.unfit, length)
@@ -136,5 +144,5 @@ def _add_answers(
 
 
 def _notation(programs: Sequence[Formula]) -> Notation:
-    most = max(_MIN_WHOLE_DIGITS, *(whole_digits(item) for p in programs for item in p.inputs))
+    most = max([_MIN_WHOLE_DIGITS, *(whole_digits(item) for p in programs for item in p.inputs)])
     return Notation(most + most % 2, {program.marks[1] for program in programs})

@@ -11,17 +11,21 @@ from graftrt.grammar.lexicon import Use
 from graftrt.grammar.marks import Marks
 from graftrt.grammar.syntax import both, either, grammar, negation
 from graftrt.grammar.words import Words
-from graftrt.reading.entries import Entries, label_role, own_role, value_role
+from graftrt.reading.entries import Entries, keyword_role, label_role, own_role, value_role
 from graftrt.reading.mentions import Votes, read_mentions
 from graftrt.reading.numerals import Notation
 from graftrt.reading.quantities import Quantities
 from graftrt.reading.readings import Readings
 from graftrt.text.lexer import Lexer
 from graftrt.text.turns import Turns
+from graftrt.texts.finding import Texts
 from graftrt.values.whole_inputs import read_wholes
 
+# Of a text: it is in doubt, a long one began, it holds another text, or a word of another input.
+DOUBTED, BEGUN, SWALLOWS, OVERLAPS = "doubted", "begun", "swallows", "overlaps"
 _EARLY = "has_number", "unknown", "cue"  # these decide who answers
 _LATE = "new_case", "is_reply", "leftover", "stray_unit", "sweeps", "name_unsure", "moves_date"
+_REQUESTS = "retracts", "wavers", "narrates", "orders", "enquires", "consents"
 
 
 class Reader:
@@ -34,8 +38,10 @@ class Reader:
         programs: Sequence[Formula],
         notation: Notation,
         quotes: Linear,
+        texts: Texts | None,
     ) -> None:
         self._wiring, self._turns, self._stages = lexer.wiring, turns, 0
+        self.texts, self._hidden = texts, set[Linear]()
         self.quantities = quantities = Quantities(lexer.vocabulary, programs)
         self.entries = entries = Entries(lexer.vocabulary, programs, quantities)
         lexer.wiring.instruction = "bits"
@@ -55,6 +61,14 @@ class Reader:
             for rules in (_EARLY, _LATE)
         )
         early["quotes"] = quotes
+        calls = [program.name for program in programs if program.call]
+        requests = {
+            rule: total(marks(rule, d) for d in words.delays) for rule in _REQUESTS * bool(calls)
+        }
+        keywords = {name: words.where(keyword_role(name), 0) for name in calls}
+        self._hidden.update([*requests.values(), *keywords.values()])
+        if calls:  # a reply names a tool less easily
+            early["is_reply"] = late.pop("is_reply", ZERO)
         is_word = either(negation("SHY"), "AFTER_DIGIT")
         named = {p.name: words.where(both(own_role(p.name), is_word), 0) for p in programs}
         valued = {p.name: words.where(value_role(p.name), 0) for p in programs}
@@ -66,21 +80,45 @@ class Reader:
         }
         sides = {(use, n): x for use, own in votes.items() for n, x in enumerate(sum(own, ()))}
         tags = self.readings.reading.tags if self.readings else []
-        marks.close([*tags, *sides.values(), *early.values()])
+        marks.close([*tags, *sides.values(), *early.values(), *requests.values()])
         maybe = dict.fromkeys(valued, ZERO)
         for name, seen in self.sightings:
             valued[name] += seen.gives
             maybe[name] += seen.found.maybe
             first = Use(name, next(iter(seen.wanted)))
             unread[first] = unread.get(first, ZERO) + seen.found.nearly + seen.found.maybe
+        found, doubted = self._text_signs(named, valued)
+        early |= requests | {"withdrawn": texts.withdrawn if texts else ZERO}
         # The turn holds a value of each program, may name one, and names an input.
-        self.signs, self.named, self.valued, self.maybe = self._in_turn(early, named, valued, maybe)
-        found, voted, self.mentioned = self._in_turn(late, sides, unread)
-        self.signs = dict.fromkeys((*_EARLY, *_LATE), ZERO) | self.signs | found
+        self.signs, self.named, self.valued, self.maybe, self.keywords, self.has_text = (
+            self._in_turn(early, named, valued, maybe, keywords, found)
+        )
+        self.signs["retracts"] = self.signs.get("retracts", ZERO) + self.signs["withdrawn"]
+        rest, voted, self.mentioned, self.text_signs = self._in_turn(late, sides, unread, doubted)
+        self.signs = dict.fromkeys((*_EARLY, *_LATE), ZERO) | self.signs | rest
         self.votes: dict[Use, Votes] = {
             use: [(voted[use, 2 * bit], voted[use, 2 * bit + 1]) for bit in range(len(own))]
             for use, own in votes.items()
         }
+
+    def _text_signs(
+        self, named: Mapping[str, Linear], valued: Mapping[str, Linear]
+    ) -> tuple[dict[Use, Linear], dict[tuple[Use, str], Linear]]:
+        """Where each text is found, and what may be wrong with it."""
+        found, doubted = {}, {}
+        for text, own in self.texts.findings.items() if self.texts else ():
+            use, name = text.use, text.use.program
+            found[use], doubted[use, DOUBTED] = own.found, own.doubts
+            doubted[use, BEGUN], doubted[use, SWALLOWS] = total(own.chunks[:1]), own.swallows
+            if own.is_prose and (word := named[name] * self._has_numbers(name) + valued[name]):
+                doubted[use, OVERLAPS] = flag = self._wiring.channel(f"overlap {name} {use.slot}")
+                bank = self._wiring.gates("note overlaps")
+                bank.when([own.is_in], flag)
+                bank.when([own.is_in, 1 - word], -flag)
+        return found, doubted
+
+    def _has_numbers(self, program: str) -> bool:
+        return any(use.program == program for use in self.quantities.inputs)
 
     def _needed(self, rules: Sequence[str], programs: Sequence[Formula]) -> list[str]:
         """Each takes a head, so a link has only those that it reads."""
@@ -104,8 +142,9 @@ class Reader:
         key, *flags = wiring.several(f"sign {self._stages}", len(counts) + 1)
         bank = wiring.gates(f"note signs {self._stages}")
         for count, flag in zip([total(counts), *counts], [key, *flags], strict=True):
-            bank.when([1 - self._turns.user], flag)
-            bank.when([1 - self._turns.user, 1 - count], -flag)
+            is_hidden = self.texts.inside * (count in self._hidden) if self.texts else ZERO
+            bank.when([1 - self._turns.user - is_hidden], flag)
+            bank.when([1 - self._turns.user - is_hidden, 1 - count], -flag)
         seen = self._turns.any_of(f"in turn {self._stages}", key, flags)
         found = {ZERO: ZERO} | dict(zip(counts, seen, strict=True))
         return [{name: found[count] for name, count in own.items()} for own in groups]

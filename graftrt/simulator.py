@@ -9,7 +9,7 @@ from fractions import Fraction
 from graftcore.errors import GraftError
 from graftcore.interpreter import Floats, Interpreter
 from graftcore.linear import Linear
-from graftcore.programs import WHOLES, Formula, Input, Program
+from graftcore.programs import WHOLES, Formula, Input, Kind, Program
 from graftio.models.vocabulary import Chat, Tokens, Vocabulary, user_turn
 from graftlang.analysis import exactly
 from graftlang.edges import as_read
@@ -17,6 +17,7 @@ from graftlang.trials import Reply
 from graftrt.arithmetic.numbers import Number
 from graftrt.assemble import Assembly, assemble
 from graftrt.gathering.slots import OUT_OF_RANGE, Slot
+from graftrt.grammar.lexicon import Use
 from graftrt.text.turns import MAX_CONTEXT
 
 
@@ -74,17 +75,35 @@ class Simulator:
         speakers = self.assembly.speakers.items()
         name = next((name for (name, _), conditions in speakers if outcome.holds(conditions)), None)
         outcome = replace(outcome, answer=vocabulary.decode(said[len(opening) :]), program=name)
+        program = self.programs.get(name or "")
+        if isinstance(program, Formula) and program.call:
+            outcome = replace(outcome, call=vocabulary.calling.parse(outcome.answer or ""))
         for item, slot in zip(
             self.programs[name].inputs if name else (), self.assembly.slots, strict=False
         ):
             _report(outcome, item, slot)
-        if isinstance(program := self.programs.get(name or ""), Formula) and not outcome.faults:
+            is_given = item.name not in outcome.faults and not outcome.read(slot.marks.defaulted)
+            if item.kind is Kind.TEXT and is_given:
+                outcome.inputs[item.name] = self._text(outcome, Use(name or "", slot.index))
+        if isinstance(program, Formula) and not outcome.faults:
             answers = zip(
                 program.branches, self.assembly.results[program.name].answers, strict=False
             )
             blamed = next((b.blames for b, (flag, _) in answers if outcome.holds([flag])), ())
             outcome.faults.update(dict.fromkeys(blamed, OUT_OF_RANGE.lower()))
         return outcome
+
+    def _text(self, outcome: Outcome, use: Use) -> str:
+        """The latest that was found for an input."""
+        assert self.assembly.reader and (texts := self.assembly.reader.texts)
+        found = next(own.found for text, own in texts.findings.items() if text.use == use)
+        places, edges = range(len(outcome.prompt)), texts.pieces.edge_texts
+        end = max(n for n in places if outcome.read(found, n))
+        first = max(n for n in places[:end] if outcome.read(texts.opens, n))
+        tokens = outcome.prompt[first : end - outcome.read(texts.skips, end)]
+        lead = len(self.vocabulary.texts[tokens[0]]) - len(edges[tokens[0]] or "")
+        tail = (edges[outcome.prompt[end]] or "") * outcome.read(texts.has_tail, end)
+        return self.vocabulary.decode(tokens)[lead:] + tail
 
 
 def _report(outcome: Outcome, item: Input, slot: Slot) -> None:
@@ -95,6 +114,10 @@ def _report(outcome: Outcome, item: Input, slot: Slot) -> None:
         outcome.faults[item.name] = fault.lower()
     if fault not in (None, OUT_OF_RANGE) or read(slot.too_long):
         outcome.inputs[item.name] = None
+    elif item.is_optional and read(marks.defaulted):
+        return
+    elif item.kind is Kind.TEXT:
+        outcome.inputs[item.name] = item.default_text
     elif item.choices:
         chosen = next((n for n, flag in enumerate(marks.choices) if read(flag)), 0)
         outcome.inputs[item.name] = as_read(item, chosen)

@@ -13,12 +13,13 @@ from graftrt.gathering.conflicts import conflicts, number_conflicts
 from graftrt.gathering.memory import Memory, Remembered, Terms
 from graftrt.gathering.slots import AMBIGUOUS, BAD_UNIT, MISSING, OUT_OF_RANGE, Slot, slots_for
 from graftrt.grammar.lexicon import Use
-from graftrt.reader import Reader
+from graftrt.reader import BEGUN, DOUBTED, OVERLAPS, SWALLOWS, Reader
 from graftrt.reading.lanes import Unit
 from graftrt.reading.mentions import bits_for
 from graftrt.reading.quantities import OTHER_SCALE
 from graftrt.reading.readings import Readings
 from graftrt.text.turns import Turns
+from graftrt.texts.reach import latest_texts
 from graftrt.wiring import DIGIT, TRIT, Gates
 
 _EXCESS = ChannelType(
@@ -52,15 +53,22 @@ class Slots:
         self.all = slots_for(self._wiring, programs)
         # A follow-up that changes nothing, or has a number or a unit that no input took.
         self.unclear = self._wiring.channel("not followed") * bool(self._conversing)
+        self._is_call = total(on[program.name] for program in programs if program.call)
+        self.unconfirmed = self._wiring.channel("not confirmed") * bool(self._is_call)
 
-    def fetch(self, named: Mapping[str, Linear]) -> None:
+    def fetch(self, named: Mapping[str, Linear], consent: Linear) -> None:
         wiring, lanes = self._wiring, [self._lanes(slot) for slot in self.all]
+        self._consent = consent
         if self._reader.readings:
             self._fetch_numbers(self._reader.readings, lanes)
         self._fetch_wholes(lanes)
         self._note_words(lanes)
+        self._note_texts(lanes)
         if self._conversing:
             lanes = self._remembered(lanes, named)
+        conditions = [self._is_call, 1 - self._consent - self.unclear]
+        wiring.gates("doubt call").when(conditions, self.unconfirmed)
+        self._measure_texts(lanes)
         for slot, own in zip(self.all, lanes, strict=True):
             (present, negative, *_), (too_long, conflict, mention) = own.marks, own.notes
             bank = wiring.gates(f"restore input {slot.index}")
@@ -162,6 +170,34 @@ class Slots:
                     bank.when([on, one, zero], conflict)
                 bank.when([on, votes[0][1], signs["sweeps"] * (not item.choices)], conflict)
 
+    def _note_texts(self, lanes: list[_Lanes]) -> None:
+        """A word of another input inside a text may belong to either."""
+        reader, bank = self._reader, self._wiring.gates("note texts")
+        for use, has_text in reader.has_text.items():
+            on, own = self._when_on(use.program), lanes[use.slot]
+            doubted, begun, swallows, overlaps = (
+                reader.text_signs.get((use, sign), ZERO)
+                for sign in (DOUBTED, BEGUN, SWALLOWS, OVERLAPS)
+            )
+            bank.when([on, has_text], own.marks[0])
+            doubts = [[doubted], [begun, 1 - has_text]]
+            for other, item, theirs in self._inputs(lanes):
+                if other.program == use.program and item.kind is not Kind.TEXT:
+                    bank.when([on, has_text, overlaps], theirs.notes[1] + theirs.notes[2])
+                elif other.program == use.program and other != use:
+                    doubts.append([swallows, 1 - reader.has_text[other]])
+            for conditions in doubts:
+                bank.when([on, *conditions], own.notes[1] + own.notes[2])
+
+    def _measure_texts(self, lanes: list[_Lanes]) -> None:
+        """One that is too far back for the answer to reach is asked for again."""
+        latest = latest_texts(self._turns, self._reader.texts) if self._reader.texts else {}
+        bank = self._wiring.gates("miss far texts")
+        for (name, index), own in ((text.use, own) for text, own in latest.items()):
+            self.all[index].text_lengths[name] = own.length
+            conditions = [self._on[name], lanes[index].marks[0], 1 - own.is_near]
+            bank.when(conditions, self.all[index].faults[MISSING])
+
     def _inputs(self, lanes: list[_Lanes]) -> Iterator[tuple[Use, Input, _Lanes]]:
         for slot, own in zip(self.all, lanes, strict=True):
             yield from ((Use(name, slot.index), item, own) for name, item in slot.users.items())
@@ -198,8 +234,11 @@ class Slots:
             wanted += [Remembered(value, given, has_default=has_default)]
             wanted += [Remembered([own.notes[1]], given, is_late=True)]
             wanted += [Remembered(own.unit, own.marks[2] if has_choice else given)]
+        if consent := self._consent:
+            wanted.append(Remembered([consent], consent + self._reader.signs["wavers"]))
         on = [*self._on.values()]
         found = Memory(self._turns).recall(on, self._case_goes_on(lanes, named), wanted)
+        self._consent = consent and found[consent]
         return [_Lanes(*([x and found[x] for x in group] for group in own.groups)) for own in lanes]
 
     def _case_goes_on(self, lanes: list[_Lanes], named: Mapping[str, Linear]) -> Terms:
@@ -208,7 +247,8 @@ class Slots:
         is_reply, is_same = signs["is_reply"], 1 - signs["new_case"]
         converses = total(self._on[program.name] for program in self._conversing)
         terms: Terms = [([is_same, 1 - is_named], 1)]
-        for known in ([is_reply], [1 - is_reply, 1 - signs["unknown"] - signs["leftover"]]):
+        is_known = 1 - signs["unknown"] - signs["leftover"] - self._is_call
+        for known in ([is_reply], [1 - is_reply, is_known]):
             terms.append(([is_same, is_named, *known], 1))
             for program in self._conversing:
                 pairs = zip(lanes, program.inputs, strict=False)
@@ -225,6 +265,7 @@ class Slots:
                 [1 - is_named, unasked, is_same, signs["unknown"], own.marks[0]], own.notes[1]
             )
         follows = [total(self._on.values()) - is_named, is_same]
+        follows.append(1 - self._consent - total(self._reader.has_text.values()))
         is_clear = 1 - signs["leftover"] - signs["stray_unit"]
         nothing = 1 - total(own.marks[0] + own.notes[2] for own in lanes)
         bank.when(follows, self.unclear)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import floor, log10
 
 from graftcore.channels import ChannelType
@@ -66,6 +66,8 @@ class Slot:
     early: Marks
     marks: Marks  # the same once settled, with no trace of noise
     faults: dict[str, Linear]  # counts
+    # Of each program's text: the digits of its latest one's length, which may be of another case.
+    text_lengths: dict[str, list[Linear]] = field(default_factory=dict)
 
 
 def slots_for(wiring: Wiring, programs: Sequence[Program]) -> list[Slot]:

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import groupby
 
 from graftcore.channels import FLAG, ChannelType
 from graftcore.linear import TRUE, ZERO, Linear, dot, total
-from graftcore.programs import Formula
-from graftrt.arithmetic.formulas import give_to_programs, lower_formula
+from graftcore.programs import NO_RESULT, Formula
+from graftrt.arithmetic.formulas import AnyPiece, Copied, give_to_programs, lower_formula
 from graftrt.arithmetic.machine import Machine
-from graftrt.arithmetic.printing import Lookup, Piece, plain_digits
+from graftrt.arithmetic.printing import Piece, plain_digits
 from graftrt.gathering.fetching import Slots
 from graftrt.gathering.slots import FAULTS
+from graftrt.grammar.lexicon import Use
 from graftrt.soundness import sums_are_whole
+from graftrt.speech.copying import Copy
 from graftrt.speech.emitter import Column, Emitter, Segment
 from graftrt.speech.refusals import TOO_LONG, UNCLEAR, refusal
 from graftrt.speech.straying import NO_NUMBER, REACH, Straying
 from graftrt.text.lexer import Lexer
 from graftrt.text.turns import Turns
+from graftrt.texts.wanted import texts_of
 from graftrt.wiring import DIGIT, Gates
 
 _STATUS = ChannelType(0, len(FAULTS))  # 0, or which of the faults an input has
@@ -58,6 +61,7 @@ class Answers:
         self.speaks = self._wiring.channel("formula speaks")
         self._is_fit = sums_are_whole(self._wiring)
         self._is_alone = len(programs) == 1
+        self._texts_of = {text.use: text for text in texts_of(programs)}
         self._judge(on, slots, programs, [1 - muted])
         machine = Machine(self._wiring)
         self.results = {p.name: lower_formula(machine, p, slots.all) for p in programs}
@@ -72,7 +76,7 @@ class Answers:
         ]
         self._said: dict[str, list[Linear]] = {}  # what each program's answers read
         for program in programs:
-            self.scripts += [*self._results(program.name), self._refusal(program)]
+            self.scripts += [*self._results(program), *self._refusals(program)]
             self._said[program.name] += self.results[program.name].limbs * keeps_values
         speaks = total(self._lanes[lane][1] for lane in shared)
         speaks += total(self._speaks(program.name) for program in programs)
@@ -134,7 +138,9 @@ class Answers:
         bank.when(
             [slots.unclear, turns.is_whole, *may], self._lane("unclear") if slots.unclear else ZERO
         )
-        sound = 1 - total(count for slot in slots.all for count in slot.faults.values())
+        faults = total(count for slot in slots.all for count in slot.faults.values())
+        sound = 1 - faults - slots.unconfirmed
+        bank.when([slots.unconfirmed], self._lane("unconfirmed") if slots.unconfirmed else ZERO)
         bank.when([total(on.values()), 1 - turns.is_whole, self._is_fit, *may], self._lane("long"))
         bank.when([*asked, turns.is_whole, sound], self._lane("result"))
         running = {name: wiring.channel(f"running {name}") for name in on}
@@ -151,7 +157,7 @@ class Answers:
             bank.when([asked[0], 1 - total(counts)], -len(counts) * status)
             self._faults.append((status, wiring.several(f"fault {slot.index}", len(FAULTS))))
             wiring.exclusive(self._faults[-1][1])
-        if any(program.converses or program.refusal for program in programs):
+        if slots.all and any(p.converses or p.refusal for p in programs):
             self._find_first(bank, asked[0], slots)
         wiring.idle, wiring.running = wiring.channel("idle"), running
         wiring.exclusive([wiring.idle, *running.values()])
@@ -168,8 +174,9 @@ class Answers:
         self._wiring.exclusive(self._first)
         self._faults.append((first, self._first))
 
-    def _results(self, name: str) -> list[Script]:
+    def _results(self, program: Formula) -> list[Script]:
         """Programs share the lanes of their digits, since only one of them runs."""
+        name = program.name
         wiring, bank = self._wiring, self._wiring.gates(f"output {name}")
         lanes: dict[tuple[Linear, ChannelType], Linear] = {}
 
@@ -185,7 +192,10 @@ class Answers:
                 lanes[form, kind] = self._lanes[lane][1]
             return lanes[form, kind]
 
-        def segment(piece: Piece | Lookup) -> Segment:
+        def segment(piece: AnyPiece) -> Segment:
+            if isinstance(piece, Copied):
+                size = dot([held(x, DIGIT) for x in piece.forms], [1, 10][: len(piece.forms)])
+                return Segment(copy=Copy(self._texts_of[Use(name, piece.slot)], size))
             if isinstance(piece, Piece):
                 tokens = self._vocabulary.encode(piece.text) if piece.text else ()
                 return Segment(tokens, held(piece.digit, DIGIT), held(piece.shown, FLAG))
@@ -209,17 +219,28 @@ class Answers:
             ]
             spare = sum(sum(own) - max(own) for own in sizes)
             conditions = [self._speaks(name), self._lanes["result"][1], held(flag, FLAG)]
+            if program.call and pieces is result.answers[-1][1]:
+                calling = self._vocabulary.calling
+                around = calling.before(program.call.name), calling.after
+                segments = [Segment(around[0]), *segments, *[Segment(around[1])] * bool(around[1])]
             scripts.append(self._script(name, conditions, segments, spare))
             scripts.append(self._bare(name, conditions, [*map(segment, number)]))
         bank.neurons = wiring.only_for(frozenset([name]), bank.neurons)
         self._said[name] = [form for form, _ in lanes]
         return scripts
 
-    def _refusal(self, program: Formula) -> Script:
+    def _refusals(self, program: Formula) -> Iterator[Script]:
+        """Nothing is asked about the arguments of a call that may not be wanted."""
         conditions = [self._speaks(program.name), 1 - self._lanes["result"][1]]
+        if program.call:
+            is_unsure = self._lanes["unconfirmed"][1]
+            text = program.call.question if program.converses else NO_RESULT
+            yield self._script(program.name, [conditions[0], is_unsure], [self._text(text)])
+            conditions.append(1 - is_unsure)
         faults = [flags for _, flags in self._faults]
-        said = refusal(self._vocabulary, program, faults, self._first)
-        return self._script(program.name, conditions, *said)
+        if program.inputs:
+            said = refusal(self._vocabulary, program, faults, self._first)
+            yield self._script(program.name, conditions, *said)
 
     def _speaks(self, name: str) -> Linear:
         return self._lanes[f"speaks {name}"][1]
@@ -242,5 +263,5 @@ class Answers:
         return Script(name, conditions, segments, length)
 
 
-def _field_of(pair: tuple[Piece | Lookup, Segment]) -> object:
+def _field_of(pair: tuple[AnyPiece, Segment]) -> object:
     return pair[0].among if isinstance(pair[0], Piece) else None

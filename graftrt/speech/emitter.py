@@ -17,6 +17,7 @@ from graftcore.linear import TRUE, ZERO, Linear, total
 from graftcore.programs import MAX_CELL_TOKENS
 from graftio.models.vocabulary import Tokens
 from graftrt.codes import Code
+from graftrt.speech.copying import Copier, Copy
 from graftrt.speech.lines import count_lines
 from graftrt.text.lexer import DIGITS, WINDOW, Lexer
 from graftrt.text.turns import MAX_COUNTED, Turns
@@ -38,12 +39,13 @@ class Column:
 
 @dataclass(frozen=True)
 class Segment:
-    """Tokens, or else a column's text, or else the digit in `digit`. Said where `shown` is 1."""
+    """Tokens, a column's text, a user's, or else the digit in `digit`. Said if `shown` is 1."""
 
     tokens: Tokens = ()
     digit: Linear = ZERO
     shown: Linear = TRUE
     column: Column | None = None
+    copy: Copy | None = None
 
     @property
     def texts(self) -> tuple[Tokens, ...]:
@@ -52,7 +54,7 @@ class Segment:
     @property
     def length(self) -> int:
         """At most."""
-        return max(map(len, self.texts)) or 1
+        return self.copy.text.most if self.copy else max(map(len, self.texts)) or 1
 
 
 class Emitter:
@@ -64,9 +66,10 @@ class Emitter:
         length: int,
         formulas: bool,
         recited: Sequence[int] = (),
+        copier: Copier | None = None,
     ) -> None:
         """`length` is that of a formula's longest answer. `recited` has each fixed answer's."""
-        longest = max(recited, default=0)
+        self._copier, longest = copier, max(recited, default=0)
         self._lines = count_lines(turns, longest) if longest > MAX_COUNTED else None
         self._is_packed = sum(recited) > _UNPACKED_TOKENS or bool(self._lines)
         length = max(length, 1 if self._lines else longest)
@@ -146,9 +149,14 @@ class Emitter:
         muted = total(1 - condition for condition in conditions)
         bank, owners = self._wiring.gates(f"compose {owner}".strip()), (owner,) if owner else ()
         # While another program speaks, the lanes may hold the most that they can.
-        most = sum(MAX_CELL_TOKENS if s.column else s.length for s in segments)
+        most = sum(MAX_CELL_TOKENS if s.column or s.copy else s.length for s in segments)
         size = 8 * (max(self._length, most, WINDOW) // 8 + 1)
         for number, segment in enumerate(segments):
+            if segment.copy and self._copier:
+                order = sum(bool(s.copy) for s in segments[:number])
+                self._copier.place(bank, segment.copy, order, position, size * muted)
+                position -= segment.copy.length
+                continue
             if column := segment.column:
                 use = column, sum(s.column == column for s in segments[:number])
                 is_live, table = self._places(use, owner, segment.length)
@@ -178,6 +186,8 @@ class Emitter:
             bank.staircase(digit, 0, sounds, veto=_MUTE * (1 - turn))
         if self._columns:
             self._say_columns()
+        if self._copier:
+            self._copier.close()
 
     def _places(
         self, use: tuple[Column, int], owner: str, length: int

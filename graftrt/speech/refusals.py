@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graftcore.linear import TRUE, Linear, total
-from graftcore.programs import NO_RESULT, PROBLEMS, WHOLES, Formula, Input, Kind
+from graftcore.programs import NO_RESULT, NUMERALS, PROBLEMS, Formula, Input, Kind
 from graftio.models.vocabulary import Vocabulary
 from graftlang import units
 from graftrt.gathering.slots import AMBIGUOUS, FAULTS, MISSING, NO_UNIT, OUT_OF_RANGE
@@ -47,6 +47,16 @@ def refusal(
             names += [text(f", {item.spoken_name}", total(flags) - is_first)]
         before, found, after = program.refusal.partition(PROBLEMS)
         return [own for own in (text(before), *names * bool(found), text(after)) if own.tokens], 0
+    if program.call and program.converses:
+        questions = [
+            text(question(x).lstrip(), own) for x, own in zip(program.inputs, first, strict=False)
+        ]
+        ranges = [
+            text(f"{OUT_OF_RANGE}: {_name_of(item)}. ", flags[FAULTS.index(OUT_OF_RANGE)])
+            for item, flags in zip(program.inputs, faults, strict=False)
+            if item.kind in (*NUMERALS, Kind.DATE)
+        ]
+        return ranges + questions, spare(questions)
     segments, unsaid = [text(NO_RESULT)], 0
     for item, flags in zip(program.inputs, faults, strict=False):
         kinds = _reasons(item, dict(zip(FAULTS, flags, strict=True)))
@@ -60,7 +70,7 @@ def refusal(
 
 def _reasons(item: Input, flags: dict[str, Linear]) -> dict[str, Linear]:
     """Only those that such an input can have."""
-    if item.choices or item.kind in WHOLES:
+    if item.kind not in NUMERALS:
         return {word: flags[fault] for fault, word in _FAULTS_OF.get(item.kind, _EITHER).items()}
     needs_unit, listed = flags.pop(NO_UNIT), _units_of(item)
     return flags | ({f"{NO_UNIT} ({listed})": needs_unit} if listed else {})

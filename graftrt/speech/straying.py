@@ -67,7 +67,8 @@ class Straying:
         signs = self._lexer.vocabulary.encode_all(["-", "+"])
         first, *rest = [own for own in segments[len(fixed) :] if own.tokens not in signs] or fixed
         if fixed or not any(first.texts):
-            yield tuple(token for own in fixed for token in own.tokens), not any(first.texts)
+            has_number = not (any(first.texts) or first.copy)
+            yield tuple(token for own in fixed for token in own.tokens), has_number
             return
         yield from ((tokens[:1], False) for tokens in first.texts if tokens)
         if first.shown != TRUE or not all(first.texts):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from graftcore.linear import ZERO, Linear, total
 from graftcore.opcodes import Latest
-from graftcore.programs import Program
+from graftcore.programs import Formula, Program
 from graftio.models.vocabulary import OPENING_QUOTES
 from graftlang.phrases import inflections
 from graftrt.codes import Code
@@ -98,10 +98,10 @@ class Phrases:
         self._also = {
             p.name: [found[f"{p.name} {n}"] for n in range(len(p.scope.also))] for p in programs
         }
+        formulas = [program for program in programs if isinstance(program, Formula)]
         self.is_quoted = ZERO  # a link with formulas finds this out with its other signs
-        if others and not any(program.inputs for program in programs):
+        if others and not formulas:
             (self.is_quoted,) = turns.any_of("quoted", self.quotes, [self.quotes])
-        formulas = [p for p in programs if p.inputs]
         self.valued = self._anywhere(
             "valued", {p.name: self._valued(p) for p in formulas if formulas[1:]}, True
         )
@@ -207,4 +207,5 @@ class Phrases:
 
 def _forms(program: Program, phrases: Sequence[str]) -> list[str]:
     """A fixed answer cannot ask back, so it keeps to the very phrases that it lists."""
-    return [*phrases, *(form for text in phrases if program.inputs for form in inflections(text))]
+    inflected = phrases if isinstance(program, Formula) else ()
+    return [*phrases, *(form for text in inflected for form in inflections(text))]

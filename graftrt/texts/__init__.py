@@ -1,0 +1,1 @@
+"""Find texts in a turn, for an answer to copy."""

@@ -1,0 +1,114 @@
+"""Mark the token after each label of a text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from graftcore.linear import ZERO, Linear
+from graftcore.programs import NAME
+from graftrt.reading.phrases import asked_name
+from graftrt.text.lexer import MAX_SHORT, WINDOW, Lexer, suffixes
+from graftrt.text.spelling import Pattern
+from graftrt.texts.wanted import Wanted, words
+
+PROPER, LINE, FRAME, REPLY = "name", "line", "frame", "reply"  # what a label opens
+_SIGNS = ":", " =", "="
+_NAME_TOKENS = 3  # of the name for which a label has a star
+
+
+@dataclass(frozen=True)
+class _Label:
+    pattern: Pattern
+    yields: tuple[str, ...] = ()  # to a longer form of it, which goes on with one of these tokens
+    follows_name: bool = False
+
+
+def is_capital(text: str) -> bool:
+    return text.lstrip(" ")[:1].isupper() and text != " I"
+
+
+def closing_words(texts: Iterable[Wanted]) -> frozenset[str]:
+    """The "to" of "add {} to"."""
+    ends = (label.partition("{}")[2].split() for own in texts for label in own.item.labels)
+    return frozenset(f" {end[0].casefold()}" for end in ends if end)
+
+
+class Labels:
+    def __init__(self, lexer: Lexer, texts: Sequence[Wanted]) -> None:
+        self._lexer = lexer
+        found = {own: list(self._labels(own)) for own in texts}
+        self.of = {
+            own: self._flag(f"{own.use.program} {own.use.slot}", [label for _, label in labels])
+            for own, labels in found.items()
+        }
+        self.opening = {
+            kind: self._flag(kind, [x for own in found.values() for k, x in own if k == kind])
+            for kind in (REPLY, PROPER, LINE, FRAME, "")
+        }
+
+    def withdrawal(self) -> Linear:
+        """On the end of a turn that is only "never mind", or the like."""
+        lexer, vocabulary = self._lexer, self._lexer.vocabulary
+        header, end = self._pattern(vocabulary.between_turns[-2:]), vocabulary.before_answer[:1]
+        phrases = (text + stop for text in sorted(words("withdrawing")) for stop in ("", ".", "!"))
+        patterns = (header + own + self._pattern(end) for own in self._spelled(phrases))
+        flag = lexer.wiring.channel("withdrawn")
+        lexer.recognise(dict.fromkeys(patterns, flag), back=0, following=lambda _: [])
+        return flag
+
+    def _labels(self, text: Wanted) -> Iterator[tuple[str, _Label]]:
+        """Each with what it opens by itself."""
+        item, vocabulary = text.item, self._lexer.vocabulary
+        usual = {NAME: PROPER, "": LINE}.get(item.pattern, "")
+        question = vocabulary.encode(f" {asked_name(item)}") + vocabulary.between_turns
+        asked = _Label(self._pattern(question)[1 - WINDOW :])
+        yield PROPER if usual == PROPER else "" if text.is_word else REPLY, asked
+        for label in item.labels:
+            start, is_frame, _ = label.partition("{}")
+            follows_name, start = start.startswith("*"), start.removeprefix("*").strip()
+            gaps = [*_SIGNS, *[" #"] * text.is_word]
+            is_noun = start.casefold() == item.name.replace("_", " ").casefold()
+            gaps += [" is"] * (usual != LINE or is_noun)
+            if is_frame and usual == LINE:
+                gaps += [f" {word}" for word in sorted(words("article"))]
+            kind = FRAME if is_frame and usual == LINE else usual
+            endings = [self._pattern(vocabulary.encode(gap)) for gap in gaps]
+            for pattern in self._spelled([start]):
+                for ending in ((), *endings) if start[-1].isalnum() else ((),):
+                    found = _Label(pattern + ending, tuple(gaps) * (not ending), follows_name)
+                    # "A message to Bob" is no message, and "message: to Bob" is.
+                    yield "" if is_noun and kind == LINE and not ending else kind, found
+
+    def _spelled(self, texts: Iterable[str]) -> list[Pattern]:
+        cases = [case for text in texts for case in (text, text.lower(), text.capitalize())]
+        spelled = self._lexer.vocabulary.encode_all([x + case for case in cases for x in ("", " ")])
+        return [*dict.fromkeys(map(self._pattern, spelled))]
+
+    def _pattern(self, tokens: Sequence[int]) -> Pattern:
+        return tuple(self._lexer.vocabulary.classes[token] for token in tokens)
+
+    def _flag(self, name: str, labels: Sequence[_Label]) -> Linear:
+        """Where one label ends in another, the shorter stands for both."""
+        lexer, flag = self._lexer, self._lexer.wiring.channel(f"after label {name}")
+        kept: dict[Pattern, _Label] = {}
+        for label in sorted(labels, key=lambda label: label.follows_name):
+            kept.setdefault(label.pattern, label)
+        plain = {pattern for pattern, label in kept.items() if not label.follows_name}
+        for pattern, label in kept.items():
+            if any(suffixes(pattern, plain)):
+                continue
+            is_bounded = len(pattern) <= MAX_SHORT and not label.follows_name
+            conditions = [*lexer.spelled(pattern, 1, is_bounded), *lexer.word_ends(pattern)]
+            if label.yields:
+                gaps = lexer.feature(f"one of {label.yields}", label.yields.__contains__)
+                conditions.append(1 - gaps(0))
+            for before in self._names(len(pattern)) if label.follows_name else [[]]:
+                lexer.bank.when([*conditions, *before], flag)
+        return flag if kept else ZERO
+
+    def _names(self, skipped: int) -> Iterator[list[Linear]]:
+        lexer = self._lexer
+        starts = lexer.feature("starts name", lambda text: text[0] == " " and is_capital(text))
+        for first in range(skipped + 1, min(skipped + 1 + _NAME_TOKENS, WINDOW)):
+            yield [starts(first), *map(lexer.continues, range(skipped + 1, first))]
