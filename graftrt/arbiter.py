@@ -172,9 +172,8 @@ class Arbiter:
             gives = [[flag, 1 - total(texts[:n])] for n, flag in enumerate(texts)]
             gives += [[*x, 1 - total(texts)] for x in ([valued], [1 - valued, named, number])]
             hints = [[number], [1 - number, maybe]] * (not program.call)
-            if whole_inputs(program.inputs, Kind.EXPRESSION):  # "I called 3 times 2 days in a row"
-                is_reply, is_known = signs["is_reply"], 1 - signs["unknown"]
-                gives, hints = [[valued, is_known], [valued, 1 - is_known, is_reply]], []
+            if whole_inputs(program.inputs, Kind.EXPRESSION):  # its reader judges the whole turn
+                gives, hints = [[valued]], []
             agrees = signs["consents"] if program.call else ZERO
             for flag, options in (
                 (given[name], gives),

@@ -18,6 +18,7 @@ _EITHER = {AMBIGUOUS: AMBIGUOUS, MISSING: MISSING}
 _FAULTS_OF: dict[Kind, dict[str, str]] = {  # with what a refusal calls each
     Kind.DATE: _EITHER | {OUT_OF_RANGE: OUT_OF_RANGE},
     Kind.DIGITS: _EITHER,
+    Kind.EXPRESSION: _EITHER | {AMBIGUOUS: "Not understood"},
     Kind.FLAG: {AMBIGUOUS: AMBIGUOUS},
     Kind.ROW: _EITHER | {MISSING: "Missing or unknown"},
 }
@@ -90,6 +91,7 @@ def _name_of(item: Input) -> str:
     forms = {
         Kind.INTEGER: " (a whole number)",
         Kind.DATE: " (YYYY-MM-DD)",
+        Kind.EXPRESSION: " (two or three numbers of up to nine digits, with + - * /)",
         Kind.DIGITS: f" ({item.length} digits)",
     }
     return item.labels[0] if item.kind is Kind.FLAG else item.spoken_name + forms.get(item.kind, "")

@@ -181,7 +181,7 @@ class Spans:
         for kind, opens, shuts in zip(self._events, seen[::2], seen[1::2], strict=False):
             is_open, is_event, is_first = wiring.several(f"{kind} edge", 3)
             bank = wiring.gates(f"delay {kind} edges")
-            bank.when([opens], is_open + is_event + is_first)
+            bank.when([opens, self._in_turn], is_open + is_event + is_first)
             bank.when([shuts, 1 - opens], is_event)
             bank.when([user, 1 - opens], is_first)
             (before[kind],) = wiring.look(f"in {kind}", Latest(REACH), is_event, [is_open])
