@@ -12,7 +12,7 @@ from graftrt.texts.spans import REACH
 from graftrt.wiring import Wiring
 
 _STEP = 8
-_MOST = 25  # in a step's sum, if it is to bear a fetch. A span that has so much is given up.
+_MOST = 31  # in a step's sum, if it is to bear a fetch. A span that has so much is given up.
 LENGTH = ChannelType(0, 255)
 
 

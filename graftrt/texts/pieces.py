@@ -20,7 +20,7 @@ from graftlang.texts import escaped
 MARKS = {"double": ('"', '"'), "single": ("'", "'"), "curly": ("“«「", "”»」")}
 EDGE_PIECES, MAX_PIECES = 4, 16
 _MAX_BASE = 16  # of a token's digits, which bear the noise of two fetches
-_ESCAPED, _MARKERS = 256, 32  # so many of the commonest; each piece takes a neuron
+_ESCAPED, _MARKERS = 640, 32  # so many have a spelling in JSON; each piece takes a neuron
 _OPENER = re.compile(r"([\s(\[=:]*)([\"'“«「])(.*)", re.DOTALL)
 _CONTRACTION = re.compile(r"(?i)'(s|t|m|d|re|ve|ll)")
 
@@ -91,6 +91,8 @@ class Pieces:
         """A template's marker loses its first character to an escape, so no server takes it."""
         vocabulary = self._vocabulary
         changed = [(n, escaped(x)) for n, x in enumerate(vocabulary.texts) if escaped(x) != x]
+        # A tokenizer numbers its commonest tokens first, and the long ones are mostly from code.
+        changed.sort(key=lambda pair: pair[0] * 8 ** len(vocabulary.texts[pair[0]].strip(" ")))
         added = sorted(vocabulary.tokenizer.added_tokens_decoder.items())
         markers = [
             (n, f"\\u{ord(own.content[0]):04x}{escaped(own.content[1:])}")
