@@ -24,6 +24,7 @@ MAX_CELL_TOKENS = 99  # of a text that is looked up
 MAX_TEXT_TOKENS = 64  # of a text that is copied from the turn
 MAX_TEXTS = 3  # inputs of that kind in one program
 EMAIL, NAME, QUOTED = "email", "name", "quoted"  # the patterns of a text that have names
+AS_READ = "s"  # the directive of a field that shows an expression, and not its value
 FIRST_YEAR, LAST_YEAR = 1900, 2100  # of a date that is read
 MARKS = (",", ".")  # between groups of digits, and before the decimals
 NO_RESULT = "No result."
@@ -33,6 +34,7 @@ HEDGE = f"If you mean “{QUESTION}”: "
 _STRAY_SHARE, _STRAY_BOUND = 0.04, 0.05  # at the default strictness
 _ROUND_A_CALL = 128  # bytes that a chat template may add to its name and its arguments
 _BYTES_IN_A_TOKEN = 4  # as a rule
+_EXPRESSION_BYTES = 45  # three numbers with signs and points, "% of" twice, and brackets
 E = TypeVar("E")
 
 
@@ -164,7 +166,7 @@ class Field(Generic[E]):
     percent: bool = False
     words: tuple[str, ...] = ()  # of a text, whose value is the place of one
     width: int = 0  # that zeros fill
-    directive: str = ""  # such as %Y, if it is a part of a date
+    directive: str = ""  # such as %Y, if it is a part of a date; or AS_READ
     trims: bool = False  # zeros at the end of its decimals are not said, nor then the point
     copies: int | None = None  # the slot of a text that is copied; `expr` is then 0
     escapes: bool = False  # that text stands in a string of JSON
@@ -368,6 +370,8 @@ def _at_most(part: str | Field[Expression]) -> str:
         return _longest(part.words)
     if part.copies is not None:
         return " " * MAX_TEXT_TOKENS * _BYTES_IN_A_TOKEN
+    if part.directive == AS_READ:
+        return " " * _EXPRESSION_BYTES
     return format(-max(-part.expr.number.low, part.expr.number.high) - 1, part.padded_spec)
 
 

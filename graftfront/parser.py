@@ -16,6 +16,7 @@ from typing import TypeVar
 from graftcore.errors import GraftError, Location
 from graftcore.expressions import Condition, Expression
 from graftcore.programs import Input, Kind, is_whole
+from graftfront.calculations import value_of
 from graftfront.dialects import TODAY, Dialect
 from graftfront.tables import LookupTable
 from graftfront.values import (
@@ -287,6 +288,8 @@ class Parser:
             return analysis.flag(slot)
         if item.kind is Kind.DATE:
             return self._values.date(slot, item)
+        if item.kind is Kind.EXPRESSION:
+            return value_of(self._apply, slot, item)
         digits = digits_at(slot, item, range(item.length)[::-1])
         return (
             TableRow(digits.expr, self._names.rows[item.name]) if item.kind is Kind.ROW else digits

@@ -14,7 +14,8 @@ from babel.dates import get_date_format, get_day_names, get_month_names
 
 from graftcore.errors import GraftError, Location
 from graftcore.expressions import Expression, walk
-from graftcore.programs import MAX_DECIMALS, NO_RESULT, PROBLEMS, Branch, Field, Kind, Say
+from graftcore.programs import AS_READ, MAX_DECIMALS, NO_RESULT, PROBLEMS, Branch, Field, Kind, Say
+from graftfront import calculations
 from graftfront.document import Document, Path
 from graftfront.echo import ECHO
 from graftfront.manners import marks_in
@@ -65,7 +66,7 @@ class Saying:
         self._apply, self._values = names.apply, Values(names.apply)
         self._lacks: dict[tuple[Expression, Expression], Expression | None] = {}
         self.whens: list[tuple[str, Say]] = []  # as they were written
-        self.branches: list[Branch] = []
+        self.branches = calculations.refusals(names.apply, names.inputs, refusal)
 
     def read(self) -> Say:
         """What is said if no branch holds."""
@@ -158,6 +159,9 @@ class Saying:
         return spoken((part,), {part.expr: expr.low if exact is None else exact}, marks)
 
     def _field(self, name: str, spec: str, where: Location) -> Iterator[Part]:
+        if self.kind_of(name) is Kind.EXPRESSION and spec in ("", AS_READ):
+            yield calculations.as_read(0, *self._names.inputs)
+            return
         slot = self.text_slot(name)
         value = self.value(name, where) if slot is None else Text(whole(0), ())
         if isinstance(value, TableRow):
@@ -181,7 +185,8 @@ class Saying:
                     0,
                 )
         else:
-            yield self._number(name, self._values.number(value), spec, where)
+            field = self._number(name, self._values.number(value), spec, where)
+            yield calculations.shortened(self._apply, field)
 
     def _number(self, name: str, expr: Expression, spec: str, where: Location) -> Field[Expression]:
         if not spec and expr in self._names.columns:

@@ -32,6 +32,7 @@ from graftcore.programs import (
     Scope,
 )
 from graftfront.answers import Exchange
+from graftfront.calculations import require_alone
 from graftfront.calls import read_call
 from graftfront.dialects import TODAY, Dialect
 from graftfront.document import Document
@@ -316,6 +317,7 @@ def check_source(
             f"with its imports, this has over {MAX_INPUTS} inputs", document.key("inputs")
         )
     require_few_texts(document, source.inputs)
+    require_alone(document, source.inputs, source.scope)
     require_distinct_labels(document, source.inputs)
     for name, text in data.get("let", {}).items():
         _require_new_name(source, name, document.key("let", name))

@@ -12,6 +12,7 @@ from babel.dates import get_month_names
 
 from graftcore.errors import GraftError
 from graftcore.programs import FIRST_YEAR, LAST_YEAR, Input, Kind
+from graftfront.calculations import as_expression
 from graftfront.document import Document
 from graftfront.inputs import listed, read_input, read_labels
 from graftfront.manners import date_order
@@ -29,6 +30,7 @@ _KEYS = {  # that each kind takes, beside `type`, `labels` and `glossary`
     Kind.FLAG: (),
     Kind.ROW: ("row_of", "named_by", "default"),
     Kind.TEXT: ("pattern", "default", "optional"),
+    Kind.EXPRESSION: (),
 }
 
 
@@ -84,6 +86,8 @@ def _of_kind(
     if kind is Kind.DATE:
         days = FIRST_YEAR * 10**4 + 101, LAST_YEAR * 10**4 + 1231
         return replace(item, range=days, length=8, names=_months(locale), order=date_order(locale))
+    if kind is Kind.EXPRESSION:
+        return as_expression(item)
     if kind is Kind.ROW:
         return _row(document, item, entry, tables)
     if entry.get("length", 0.5) % 1:

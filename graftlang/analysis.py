@@ -10,6 +10,7 @@ from typing import Any
 
 from graftcore.expressions import Condition, Expression, Number, Type, walk
 from graftcore.programs import (
+    AS_READ,
     FIRST_YEAR,
     LAST_YEAR,
     MAX_DECIMALS,
@@ -22,7 +23,7 @@ from graftcore.programs import (
     Say,
     whole_inputs,
 )
-from graftlang import algebra, lookups, units
+from graftlang import algebra, calculations, lookups, units
 from graftlang.algebra import Expr
 from graftlang.numbers import localised
 from graftlang.operations import (
@@ -30,7 +31,9 @@ from graftlang.operations import (
     LOOKUPS,
     MAX_EXACT_POWER,
     OPERATIONS,
+    RESULT,
     ROUNDINGS,
+    UNDEFINED,
     meaning,
 )
 from graftlang.texts import escaped
@@ -130,6 +133,8 @@ def printed(value: Fraction | float, field: Field[Any]) -> str:
     """A half goes away from zero, and zero has no minus sign."""
     if field.words:
         return field.words[int(value)]
+    if field.directive == AS_READ:
+        return str(calculations.Calculation.of(int(value)))
     exact, wide = Fraction(value), Context(prec=200, rounding=ROUND_HALF_UP)
     step = Decimal(1).scaleb(-field.decimals - 2 * field.percent)
     rounded = wide.quantize(wide.divide(exact.numerator, exact.denominator), step)
@@ -191,7 +196,8 @@ class Analysis(Simplifier):
     def apply(self, op: str, args: Sequence[Expression], *params: Fraction) -> Expression:
         """Raises `Unbounded` if it may be undefined, and ValueError if it is ill typed."""
         kinds = "".join("c" if isinstance(arg.type, Condition) else "n" for arg in args)
-        fits = len(params) > 1 if op in LOOKUPS else len(params) == (op in ("round", "nearest"))
+        has_places = op in ("round", "nearest", RESULT)
+        fits = len(params) > 1 if op in LOOKUPS else len(params) == has_places
         if OPERATIONS[op].takes(len(args)) != kinds or not fits:
             raise ValueError(f"`{op}` does not take these arguments")
         return Expression(op, tuple(args), params, self._type(op, args, params))
@@ -265,6 +271,8 @@ class Analysis(Simplifier):
         first = self.simplified(args[0])
         if op in ROUNDINGS:
             return _rounded(op, first, args[0].number.denominator, params)
+        if op in (RESULT, UNDEFINED):
+            return _calculated(args[0], params)
         if op == "row":
             return Number(0.0, float(len(lookups.unpacked(params, len(args))[0])), 1)
         if op == "cell":
@@ -296,6 +304,16 @@ class Analysis(Simplifier):
         if op == "**":
             return own[0] ** int(last or 0) if last in range(MAX_EXACT_POWER + 1) else None
         return math.prod(own) if op == "*" else math.lcm(*own)
+
+
+def _calculated(held: Expression, params: Sequence[Fraction]) -> Number:
+    """An expression's result to so many decimals, or with none, whether it is undefined."""
+    is_held = held.op == DIGITS and held.params[2] == calculations.LENGTH
+    if not is_held or any(n not in range(calculations.KEPT_DECIMALS + 1) for n in params):
+        raise ValueError("it needs an expression, and a few decimals")
+    if not params:
+        return Number(0.0, 1.0, 1)
+    return Number(-calculations.LARGEST, calculations.LARGEST, 2 * 10 ** int(params[0]))
 
 
 def _rounded(op: str, x: Expr, denominator: int | None, params: Sequence[Fraction]) -> Number:

@@ -47,7 +47,8 @@ def plain_entry(program: Program, item: Input, value: Fraction) -> str:
     if item.kind is Kind.TEXT:
         return texts.entry(item, int(value))
     if is_whole(item):
-        return wholes.entry(item, int(value))
+        line = wholes.entry(item, int(value))
+        return as_typed(line, program) if item.kind is Kind.EXPRESSION else line
     if item.choices:
         return item.choices[int(value)][1][0]
     label = min(item.labels, key=lambda label: label.startswith("{}"))

@@ -10,10 +10,11 @@ from fractions import Fraction
 from functools import reduce
 from typing import Any
 
-from graftlang import algebra, lookups
+from graftlang import algebra, calculations, lookups
 from graftlang.algebra import Expr
 
 MAX_EXACT_POWER = 8
+RESULT, UNDEFINED = "result", "undefined"  # of an input that is an expression
 # Functions that are written in the language itself, and so need nothing from a back end.
 DERIVED: dict[str, tuple[tuple[str, ...], str]] = {  # name: parameters and formula
     "tanh": (("x",), "1 - 2 / (1 + exp(2 * clamp(x, -12, 12)))"),
@@ -107,6 +108,10 @@ OPERATIONS = {
     "%": Operation("nn n", operator.mod),
     "cell": Operation("n n", _cell),
     "row": Operation("n+ n", lookups.row_of),
+    RESULT: Operation("n n", calculations.result),
+    UNDEFINED: Operation(
+        "n n", lambda held: Fraction(calculations.Calculation.of(held).value is None)
+    ),
     "if": Operation("cnn n", lambda holds, yes, no: yes if holds else no, algebra.select),
     "count": Operation("c n", Fraction, algebra.as_number),
     "<": _ordering(operator.lt, True, False),

@@ -9,6 +9,7 @@ from collections import Counter
 from functools import lru_cache
 
 from graftcore.programs import FIRST_YEAR, LAST_YEAR, Input, Kind
+from graftlang import calculations
 from graftlang.phrases import normal_form
 
 # Leap days, the days round those that are none, and the ends of months, years and the range.
@@ -21,6 +22,8 @@ _HARD_DAYS = (
 def hard_values(item: Input) -> list[int]:
     if item.kind is Kind.DATE:
         return list(_HARD_DAYS)
+    if item.kind is Kind.EXPRESSION:
+        return [own.held for own in calculations.HARD]
     if item.kind is Kind.ROW:
         rows = [*own_names(item.names)]
         longest = max(rows, key=lambda row: len(shown(item, row)))
@@ -35,11 +38,15 @@ def drawn(item: Input, rng: random.Random) -> int:
         return year * 10**4 + month * 100 + rng.choice([1, last, *rng.sample(range(1, last), 2)])
     if item.kind is Kind.ROW:
         return rng.choice([*own_names(item.names)])
+    if item.kind is Kind.EXPRESSION:
+        return calculations.drawn(rng).held
     return rng.randrange(2 if item.kind is Kind.FLAG else 10**item.length)
 
 
 def shown(item: Input, value: int) -> str:
     """The value alone, in its plainest form."""
+    if item.kind is Kind.EXPRESSION:
+        return str(calculations.Calculation.of(value))
     text = f"{value:0{item.length}}"
     if item.kind is Kind.DATE:
         return f"{text[:4]}-{text[4:6]}-{text[6:]}"

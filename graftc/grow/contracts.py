@@ -30,7 +30,7 @@ from graftcore.programs import (
 from graftfront.source import Source
 from graftio.formats.sections import Measured, ProgramFigures
 from graftio.models.vocabulary import Chat, Vocabulary, user_turn
-from graftlang import numbers, texts, wholes
+from graftlang import calculations, numbers, texts, wholes
 from graftlang.analysis import chosen_answer, evaluate, exactly, spoken
 from graftlang.edges import Point, as_read, edge_cases, plain_entry
 from graftlang.phrases import without_numbers
@@ -212,7 +212,7 @@ def _given(program: Formula, point: Point) -> list[float | str]:
 
 
 def _cases(program: FixedAnswer | Formula, simulator: Simulator) -> Iterator[Case]:
-    rng, phrases = random.Random(0), program.scope.questions
+    rng, phrases = random.Random(0), calculations.questions(program)
     if isinstance(program, FixedAnswer) and not phrases:
         groups = program.likeness.examples if program.likeness else [(_UNRELATED,)]
         rows = [

@@ -12,6 +12,7 @@ _ARABIC = str.maketrans("0123456789", "٠١٢٣٤٥٦٧٨٩")
 _TWO_VALUES = ("{}-{}", "{}–{}", "{} - {}", "{} to {}", "{} or {}", "{}/{}", "{} -> {}", "{}..{}")
 _BOUNDS = ("<{}", "> {}", "≥{}", "<= {}", "over {}", "not {}", "{}+", "{} or more")
 _BEFORE_UNIT = ("{}{}", "{} ({})", "{}, in {}", "{} US {}", "{} whole {}", "{} [{}]", "{}-{}")
+_MISREAD = "{} + 1 + 1", "{} ** 2", "{}^2", "({}", "{})", "{} squared", "{}k", "half of {}", "{}!"
 
 
 def odd_entry(item: Input, rng: random.Random) -> tuple[str, float | None]:
@@ -55,7 +56,7 @@ def odd_entry(item: Input, rng: random.Random) -> tuple[str, float | None]:
 
 
 def odd_whole(item: Input, rng: random.Random) -> tuple[str, str | None]:
-    """The same for a date, digits, a flag or a row: at an edge, or just beside a valid one."""
+    """The same for an input that is held as a whole number: at an edge, or just beside a valid one."""
     value = rng.choice([wholes.drawn(item, rng), rng.choice(wholes.hard_values(item))])
     text = wholes.shown(item, value)
     spellings: list[tuple[str, str | None]] = [
@@ -76,6 +77,9 @@ def odd_whole(item: Input, rng: random.Random) -> tuple[str, str | None]:
             (f"{text} 7", None),
             (text[1:], None),
         ]
+    elif item.kind is Kind.EXPRESSION:
+        spellings += [(text.replace(" * ", " x ").replace(" / ", " divided by "), text)]
+        spellings += [(form.format(text), None) for form in _MISREAD]
     elif item.kind is Kind.ROW:
         taken = {name.casefold() for names in item.names for name in names}
         near = (f"{text}-XS", f"{text}7", f"spare {text}" if " " in text else f"Q{text}")

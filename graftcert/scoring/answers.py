@@ -13,6 +13,7 @@ from typing import Any
 
 from babel.dates import format_date
 
+from graftcert.scoring.calculations import Calculated, calculated
 from graftcert.scoring.truth import Digits, NoRow, TrueTable, Truth, half_away
 from graftcore.programs import Formula, Input, Kind, is_whole
 from graftio.formats.delta import Delta
@@ -43,9 +44,10 @@ def templates(delta: Delta) -> list[str]:
 
 
 def promised(delta: Delta, inputs: Mapping[str, float | str]) -> list[str | Figure] | None:
-    """None if a table lacks a row that the answer needs."""
-    contracts, truth = delta.contracts, truth_for(delta, inputs)
+    """None if a table lacks a row that the answer needs, or an expression divides by zero."""
+    contracts = delta.contracts
     try:
+        truth = truth_for(delta, inputs)
         say = next(
             (say for when, say in contracts.get("when", ()) if truth.of(when)), contracts["say"]
         )
@@ -100,12 +102,16 @@ def _given(
         return tables[contracts["rows"][item.name]].rows[place]
     if item.kind is Kind.DATE:
         return date.fromisoformat(str(value))
+    if item.kind is Kind.EXPRESSION:
+        return calculated(str(value))
     return int(value == "yes") if item.kind is Kind.FLAG else Digits(value)
 
 
 def _shown(delta: Delta, name: str, spec: str, value: Any) -> str | Figure:
     if spec in _CLDR:
         return format_date(value, _CLDR[spec], delta.contracts.get("locale", "en"))
+    if spec == "s" and isinstance(value, Calculated):
+        return numbers.localised(value.text, numbers.marks_said(delta.program))
     if spec == "s":
         return str(value)
     if spec == "j":
@@ -115,7 +121,7 @@ def _shown(delta: Delta, name: str, spec: str, value: Any) -> str | Figure:
         100 if spec.endswith("%") else 1,
     )
     places = int(re.findall(r"\d+", spec)[-1]) + 2 * (scale > 1)
-    printable = Decimal(int(half_away(value, places) * 10**places)).scaleb(-places)
+    printable = Decimal(f"{int(half_away(value, places) * 10**places)}e-{places}")
     text = format(printable, spec.replace("g", "f"))
     text = text.rstrip("0").removesuffix(".") if spec.endswith("g") else text
     text = numbers.localised(text, numbers.marks_said(delta.program))

@@ -32,7 +32,10 @@ def call_in(answer: str, name: str) -> dict[str, Any] | None:
 
 def promised_arguments(delta: Delta, inputs: Mapping[str, float | str]) -> Arguments | None:
     """None if a table lacks a row that the call needs."""
-    truth, arguments = truth_for(delta, inputs), Arguments()
+    try:
+        truth, arguments = truth_for(delta, inputs), Arguments()
+    except NoRow:
+        return None
     for entry in delta.contracts.get("arguments", ()):
         if "optional" in entry and entry["optional"] not in inputs:
             continue

@@ -28,7 +28,7 @@ from graftcore.programs import (
     whole_inputs,
 )
 from graftio.models.vocabulary import OPENING_QUOTES, Chat
-from graftlang import edges, fixed_form, wholes
+from graftlang import calculations, edges, fixed_form, wholes
 from graftlang.numbers import as_typed
 from graftlang.phrases import alarms, inflections, without_numbers
 from graftlang.texts import drawn as drawn_text
@@ -227,7 +227,8 @@ def _holds(text: str, phrase: str, not_after: str = "") -> bool:
 def _request(
     program: Program, rng: random.Random, plain: bool, number: int
 ) -> tuple[str, dict[str, float | str]]:
-    phrase = program.scope.questions[number % len(program.scope.phrases)]
+    questions = calculations.questions(program)
+    phrase = questions[number % len(questions)]
     if isinstance(program, InPlaceFormula):
         numbers = {item: fixed_form.drawn(item, rng) for item in program.inputs}
         text = fixed_form.request(phrase, rng.sample(list(numbers.items()), len(numbers)))
@@ -252,8 +253,8 @@ def _request(
 
 
 def is_literal(program: Program) -> bool:
-    """One that calls or copies. Anything else in its turn may cast doubt, or be part of a text."""
-    has_text = any(item.kind is Kind.TEXT for item in program.inputs)
+    """One that calls, copies or calculates. All else in its turn may cast doubt, or be a text."""
+    has_text = any(item.kind in (Kind.TEXT, Kind.EXPRESSION) for item in program.inputs)
     return isinstance(program, Formula) and bool(program.call or has_text)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from graftcore.expressions import Condition, Expression, Number, walk
 from graftcore.programs import (
+    AS_READ,
     EMAIL,
     MAX_TEXTS,
     NAME,
@@ -23,8 +24,8 @@ from graftcore.programs import (
     whole_inputs,
 )
 from graftio.formats.container import Manifest, frozen
-from graftlang import patterns
-from graftlang.analysis import Analysis
+from graftlang import calculations, patterns
+from graftlang.analysis import DIGITS, Analysis
 
 _PLAIN = "refusal", "marks", "converses", "echoes", "exact"  # are stored as they stand
 
@@ -111,6 +112,9 @@ def _say(entries: list[Any], nodes: list[Expression]) -> Say:
             kind.denominator == 1 and 0 <= kind.low <= kind.high < len(field.words)
         ):
             raise ValueError("a field has fewer words than values")
+        is_held = field.expr.op == DIGITS and field.expr.params[2] == calculations.LENGTH
+        if field.directive == AS_READ and not is_held:
+            raise ValueError("a field shows as an expression what is none")
         if field.trims and (field.percent or field.width or field.is_text or not field.decimals):
             raise ValueError("a field has no zeros to trim")
     return say
@@ -141,6 +145,7 @@ def _require_whole(item: Input) -> None:
     fits = {
         Kind.DATE: item.length == 8 and len(item.names) == 12,
         Kind.DIGITS: item.range == (0, 10**item.length - 1) and item.length > 0,
+        Kind.EXPRESSION: item.length == calculations.LENGTH and item.default is None,
         Kind.FLAG: item.length == 1,
         Kind.ROW: item.range == (0, last) and item.length == len(str(last)) and all(item.names),
     }

@@ -13,8 +13,9 @@ from graftlang import lookups
 from graftlang.algebra import Unbounded
 from graftlang.analysis import CHOICE, DIGITS, FLAG, INPUT, Analysis, constant
 from graftlang.exactness import is_decimal
-from graftlang.operations import COMPARISONS, ROUNDINGS
+from graftlang.operations import COMPARISONS, RESULT, ROUNDINGS, UNDEFINED
 from graftrt.arithmetic import rounding
+from graftrt.arithmetic.calculations import Worked
 from graftrt.arithmetic.lookups import Key, Selector
 from graftrt.arithmetic.machine import Machine
 from graftrt.arithmetic.numbers import Error, Limb, Number, decimal_places, exact, literal
@@ -113,6 +114,11 @@ class Lowering:
             return self._operands[int(node.params[0])].value(1, 0)
         if op == DIGITS:
             return self._operands[int(node.params[0])].digits(*map(int, node.params[1:]))
+        if op in (RESULT, UNDEFINED):
+            worked = Worked(machine, [*self.exact(node.args[0]).digits.values()])
+            if op == RESULT:
+                return worked.value(int(node.params[0]))
+            return exact([(0, Limb(worked.is_undefined, 0, 1))])
         if op == "cell":
             return self.column(node.args[0], node.params[1:], int(node.params[0]))
         if op == "row":

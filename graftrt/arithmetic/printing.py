@@ -8,9 +8,11 @@ from fractions import Fraction
 
 from graftcore.expressions import Expression
 from graftcore.linear import TRUE, ZERO, Linear, total
-from graftcore.programs import Field
+from graftcore.programs import AS_READ, Field
+from graftlang import calculations as held
 from graftlang.algebra import Unbounded
 from graftlang.analysis import INPUT
+from graftrt.arithmetic.division import levels
 from graftrt.arithmetic.machine import Machine
 from graftrt.arithmetic.numbers import Number, exact, literal
 from graftrt.arithmetic.operands import Operand
@@ -67,6 +69,8 @@ def spell(
     machine: Machine, field: Field[Expression], number: Number, marks: tuple[str, str]
 ) -> list[Piece]:
     """A half goes away from zero, and zero has no minus sign."""
+    if field.directive == AS_READ:
+        return _as_read(machine, plain_digits(number), marks[1])
     units = number.shifted(field.decimals + 2 * field.percent)
     most = int(units.largest / (1 + 2e-5) + units.worst + 0.5)
     count = max(len(str(most)), field.decimals + 1)
@@ -136,3 +140,27 @@ def _pieces(
         if place == field.decimals > 0:
             pieces.append(Piece(marks[1], shown=has_tail(place - 1)))
     return [piece for piece in pieces if piece.shown] + [Piece("%")] * field.percent
+
+
+def _as_read(machine: Machine, digits: Sequence[Linear], point: str) -> list[Piece]:
+    """An expression, from the digits that it is held in."""
+    sides = levels(machine, digits[held.BRACKETS], range(len(held.Brackets)))
+    left, right = sides[held.Brackets.LEFT], sides[held.Brackets.RIGHT]
+    pieces: list[Piece] = []
+    for index, (opens, closes) in enumerate([(left, ZERO), (right, left), (ZERO, right)]):
+        own, is_there = digits[held.places_of(index)], TRUE
+        if index:
+            operators = levels(machine, digits[held.FIRST + index - 1], range(len(held.Operator)))
+            pieces += [Piece(text, ZERO, operators[n], index) for n, text in held.SIGNS.items()]
+            is_there = 1 - operators[held.Operator.NONE] if index > 1 else TRUE
+        pieces += [Piece("(", shown=opens), Piece("-", shown=own[held.NEGATIVE])]
+        decimals = levels(machine, own[held.DECIMALS], range(held.MAX_DIGITS))
+        for place in reversed(range(1, held.MAX_DIGITS)):
+            is_whole = total(flag for count, flag in decimals.items() if count < place)
+            is_leading_zero = machine.all_of(is_whole, 1 - total(own[place : held.MAX_DIGITS]))
+            pieces += [
+                Piece("", own[place], 1 - is_leading_zero),
+                Piece(point, shown=decimals[place]),
+            ]
+        pieces += [Piece("", own[0], is_there), Piece(")", shown=closes)]
+    return [piece for piece in pieces if piece.shown]
