@@ -129,7 +129,7 @@ class Calling:
         return [ASK, asking, *map(_result, RESULTS[:count])]
 
     def _replies(self, mode: dict[str, bool]) -> Iterator[Tokens]:
-        ordinary = self._lead([[ASK, ANSWER]], "user", mode)
+        first, ordinary = (self._lead([chat], "user", mode) for chat in ([], [ASK, ANSWER]))
         lead = self._lead([[ASK, _calling(1)]], "tool", mode)
         if self._since_end(lead) != self._since_end(ordinary):
             leads = [self._since_end(lead)]
@@ -139,7 +139,7 @@ class Calling:
             dropped = [[ASK | {"content": text}, _calling(1)] for text in ("Q", "1")]
             leads = [self._since_marker(self._lead(c, "tool", mode)) for c in (called, dropped)]
         for lead in (lead[-MAX_REPLY_TOKENS:] for lead in leads):
-            if lead and lead != ordinary[-len(lead) :]:
+            if lead and lead not in (ordinary[-len(lead) :], first[-len(lead) :]):
                 yield lead
 
     def _lead(self, chats: Sequence[list[Message]], role: str, mode: dict[str, bool]) -> Tokens:
