@@ -56,7 +56,7 @@ def odd_entry(item: Input, rng: random.Random) -> tuple[str, float | None]:
 
 
 def odd_whole(item: Input, rng: random.Random) -> tuple[str, str | None]:
-    """The same for an input that is held as a whole number: at an edge, or just beside a valid one."""
+    """The same for an input held as a whole number: at an edge, or just beside a valid one."""
     value = rng.choice([wholes.drawn(item, rng), rng.choice(wholes.hard_values(item))])
     text = wholes.shown(item, value)
     spellings: list[tuple[str, str | None]] = [

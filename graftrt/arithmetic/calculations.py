@@ -13,7 +13,7 @@ from itertools import product
 from graftcore.linear import ZERO, Linear, total
 from graftlang import calculations as held
 from graftlang.calculations import MAX_DIGITS, Brackets, Operator
-from graftrt.arithmetic.division import gated, levels, normalised, quotient
+from graftrt.arithmetic.division import gated, levels, normalised, quotient, small
 from graftrt.arithmetic.machine import SMALL, Machine
 from graftrt.arithmetic.numbers import Limb, Number, exact, literal
 
@@ -96,7 +96,7 @@ class Worked:
         decimals = start.decimals + factor.decimals + total(flag * n for flag, n in cases[0])
         most = 1.2 * 10.0**length
         return _Scaled(
-            machine.settle(whole.within(-most, most), SMALL),
+            small(machine, whole.within(-most, most)),
             decimals + _PERCENT * self._plan[f"{stage} %"],
             start.most_decimals + _MAX_DECIMALS + _PERCENT,
         )

@@ -7,14 +7,16 @@ left to divide are then digits of the quotient, and all that they leave is their
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from math import floor
 
 from graftcore.linear import TRUE, Linear, total
 from graftrt.arithmetic.machine import SMALL, Machine
 from graftrt.arithmetic.numbers import Limb, Number, balanced, exact, joined, literal, place_below
 
 _CLOSE = 1e-5  # an e at which another step on it costs more layers than it saves
+_NOISE = 3e-4  # more would make each product with such a digit take another carry
 _TAIL = 0.67  # all that small digits below a place can come to, in units of that place
 _KEYS = range(11 * SMALL[0], 11 * SMALL[-1] + 1)  # two small digits
 _LEAST_KEY = 10 + SMALL[0]
@@ -30,6 +32,14 @@ class Divisor:
 def gated(machine: Machine, cases: Sequence[tuple[Linear, Number]]) -> Number:
     """The number whose condition is 1, or else 0. The others' conditions are at most 0."""
     return machine.choose([*cases, (TRUE, literal(0))])
+
+
+def small(machine: Machine, number: Number) -> Number:
+    """With small digits, fit for a long product. The first is narrowed to what its size allows."""
+    *lower, (place, first) = sorted(machine.settle(number, SMALL, _NOISE).digits.items())
+    most = floor(number.largest / 10.0**place + _TAIL)
+    first = replace(first, low=max(first.low, -most), high=min(first.high, most))
+    return number.holding([*lower, *[(place, first)] * bool(most)])
 
 
 def levels(machine: Machine, value: Linear, among: range) -> dict[int, Linear]:
@@ -66,7 +76,8 @@ def quotient(
         (flag, rest.holding((p + shift, limb) for p, limb in a.limbs if p + shift < rest.top))
         for shift, flag in shifts.items()
     ]
-    rest, size, found = gated(machine, cases), 1.01 * most, literal(0)
+    size, found = 1.01 * most, literal(0)
+    rest = gated(machine, cases)
     # The true quotient is `found + rest / (1 - excess)` throughout.
     while size > 0.99 * 10.0**-decimals:
         cut = max(place_below(size * excess.largest), -decimals)
@@ -85,7 +96,7 @@ def _step(machine: Machine, rest: Number, excess: Number, cut: int) -> tuple[Num
     owed, size = machine.multiply(block, excess), tail + most * excess.largest
     lowest = min(place for place, _ in owed.limbs)
     touched = [*owed.limbs, *(entry for entry in rest.limbs if lowest <= entry[0] < cut)]
-    settled = machine.settle(Number(tuple(touched), -size, size), SMALL)
+    settled = small(machine, Number(tuple(touched), -size, size))
     untouched = (entry for entry in rest.limbs if entry[0] < lowest)
     return block, settled.holding([*untouched, *settled.limbs]), size
 
@@ -94,11 +105,11 @@ def _prescaled(machine: Machine, a: Number, b: Number) -> tuple[Number, Number]:
     """`a` and e, such that the quotient is `a / (1 - e)`. Each step about squares e."""
     guess, size = _reciprocal(machine, b)
     excess = literal(1) - machine.multiply(b, guess)
-    excess = machine.settle(excess.within(-size, size), SMALL)
-    a = machine.settle(machine.multiply(a, guess), SMALL)
+    excess = small(machine, excess.within(-size, size))
+    a = small(machine, machine.multiply(a, guess))
     while size > _CLOSE:
         block, excess, size = _step(machine, excess, excess, place_below(size**2))
-        a = machine.settle(a + machine.multiply(a, block), SMALL)
+        a = small(machine, a + machine.multiply(a, block))
     return a, excess
 
 

@@ -77,9 +77,9 @@ class Machine:
         self.wiring.registers[name] = frozenset()
         return self.wiring.channel(name, ChannelType(min(low, 0), max(high, 0)))
 
-    def settle(self, number: Number, bound: range = ANY) -> Number:
+    def settle(self, number: Number, bound: range = ANY, noise: float = _SETTLED_NOISE) -> Number:
         """The same number with one digit in each place."""
-        return number.holding(self._settled(number.limbs, number.top, bound))
+        return number.holding(self._settled(number.limbs, number.top, bound, noise))
 
     def multiply(self, a: Number, b: Number, budget: float = 0.0) -> Number:
         """Products of digits are left out, smallest first, for as long as `budget` pays."""
@@ -169,7 +169,7 @@ class Machine:
 
     @_once
     def _settled(
-        self, limbs: tuple[tuple[int, Limb], ...], top: int, bound: range
+        self, limbs: tuple[tuple[int, Limb], ...], top: int, bound: range, noise: float
     ) -> list[tuple[int, Limb]]:
         """Places from `top` up add up to nothing, once the digit below them is small."""
         is_cut = False
@@ -180,14 +180,14 @@ class Machine:
             if digits and max(digits) - min(digits) > MAX_PLACES:
                 raise Unbounded(f"this needs more than {MAX_PLACES} digits")
             if all(
-                limb.noise <= _SETTLED_NOISE
+                limb.noise <= noise
                 and {limb.low, limb.high} <= {*(SMALL if is_cut and place == top - 1 else bound)}
                 for place, limb in digits.items()
             ):
                 return list(digits.items())
-            limbs = tuple(self._carried(number))
+            limbs = tuple(self._carried(number, noise))
 
-    def _carried(self, number: Number) -> Iterator[tuple[int, Limb]]:
+    def _carried(self, number: Number, most_noise: float) -> Iterator[tuple[int, Limb]]:
         """One pass: every place keeps a digit from -5 to 4, and hands on the rest."""
         sums: dict[int, list[Limb]] = {}
         for place, limbs in number.by_place().items():
@@ -196,7 +196,7 @@ class Machine:
                 if limb.is_constant:
                     yield from ((p, Limb.of(digit)) for p, digit in balanced(limb.low, place))
                     continue
-                is_noisy = limb.noise > 0.9 * _SETTLED_NOISE
+                is_noisy = limb.noise > 0.9 * most_noise
                 if not is_noisy and limb.low >= -5 and limb.high <= 4:
                     yield place, limb
                     continue
