@@ -14,7 +14,7 @@ JSON_CALL = (
 XML_CALL = "<function={{ c.function.name }}>{{ c.function.arguments.values() | join }}</function>"
 AS_USER = "'user' if m.role == 'tool' else m.role"
 WRAPPED = "('<tool_response>\n' if m.role == 'tool' else '') + m.content"
-OFFER = '<|im_start|>system\nWrite <tool_call>\n{"name": <name>}\n</tool_call><|im_end|>\n'
+OFFER = '<|im_start|>system\nWrite <tool_call>\n{"name": <name>}\n</tool_call>\n<|im_end|>\n'
 PLAIN = '{"name": "f", "arguments": {"a": "}"}}'
 TAGGED = f"<tool_call>\n{PLAIN}\n</tool_call>"
 USER = "<|im_end|>\n<|im_start|>user\n"
@@ -44,8 +44,14 @@ def chat_template(role="m.role", body="m.content", call="", offer=""):
             {f"<|im_start|>assistant\n{USER}", f"</tool_call>{USER}"},
             False,
         ),
+        (
+            chat_template(AS_USER, offer=OFFER.replace(">\n<|", "><|")),
+            TAGGED,
+            {f"<|im_start|>assistant\n{USER}"},
+            False,
+        ),
     ],
-    ids=["no tools", "not JSON", "no role for tools", "as Qwen's", "as SmolLM3's"],
+    ids=["no tools", "not JSON", "no role for tools", "Qwen", "SmolLM3", "offer ends in a call"],
 )
 def test_a_call_and_its_reply(worldly, template, written, replies, is_foreign):
     own = worldly.checkpoint.vocabulary
