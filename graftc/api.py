@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from graftc.compiler import Model, compile_source
+from graftc.compiler import Model, compile_source, host_for
 from graftc.inplace.options import InPlace
 from graftc.projects import Project
 from graftcore.errors import GraftError
@@ -16,7 +16,16 @@ from graftio.formats.delta import Delta, read_delta
 from graftio.models.vocabulary import Chat
 from graftlang.trials import Reply
 
-__all__ = ["Delta", "GraftError", "InPlace", "Reply", "ask", "compile_file", "recompile"]
+__all__ = [
+    "Delta",
+    "GraftError",
+    "InPlace",
+    "Reply",
+    "ask",
+    "compile_file",
+    "compile_tools",
+    "recompile",
+]
 
 
 def compile_file(
@@ -35,6 +44,13 @@ def compile_file(
     """
     source = Loader(list(map(Path, include)), sheets=Sheets(defines)).read(path)
     return compile_source(source, model, inplace, device, keep_going)
+
+
+def compile_tools(path: str | Path, model: Model) -> list[Delta]:
+    """Compile a file of function schemas, to a delta for each tool."""
+    sources = Loader().read_all(path)
+    host = host_for(sources[0], model)
+    return [compile_source(source, host) for source in sources]
 
 
 def recompile(

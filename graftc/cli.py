@@ -17,6 +17,7 @@ from graftc.projects import DEFAULT_TOKENIZER, Project, Unit
 from graftc.summaries import Result
 from graftcore.errors import GraftError
 from graftfront.document import parse_document
+from graftfront.tools.sources import Derived
 from graftio import cli, files, kinds, outputs
 from graftio.formats.delta import is_delta
 from graftio.models.vocabulary import user_turn
@@ -118,6 +119,8 @@ def _check(unit: Unit, project: Project, options: Options) -> Result:
 
 
 def _expand(unit: Unit, project: Project, options: Options) -> Result:
+    if isinstance(document := unit.source.document, Derived):  # it is printed to be edited
+        return document.data, kinds.EXPANDED_HEADING + document.text
     target = {}
     if model := options.model or project.model:
         host = host_for(unit.source, model)

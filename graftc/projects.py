@@ -79,10 +79,11 @@ class Project:
             print(warning.render(), file=sys.stderr)
 
     def _add_source(self, path: str, loader: Loader) -> None:
-        source, imported = loader.read(path), list(loader.imported.values())
+        sources, imported = loader.read_all(path), list(loader.imported.values())
         needs = [*(other.document.file for other in imported), *map(str, loader.sheets.files)]
-        self._add(Unit(path, source, imported, [name for name in needs if name != path]))
-        self.model = self.model or source.model
+        for source in sources:
+            self._add(Unit(path, source, imported, [name for name in needs if name != path]))
+            self.model = self.model or source.model
 
     def _add_model(self, path: str) -> None:
         from graftld.api import linked_in

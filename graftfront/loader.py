@@ -13,9 +13,11 @@ from graftfront import answers
 from graftfront.answers.entries import MAX_BYTES
 from graftfront.answers.rasa import is_rasa
 from graftfront.answers.reading import YAML_SUFFIXES
-from graftfront.document import MAX_SOURCE_BYTES, parse_document
+from graftfront.document import MAX_SOURCE_BYTES, Document, parse_document
 from graftfront.sheets import Sheets
 from graftfront.source import Source, check_source
+from graftfront.tools.schemas import is_tools
+from graftfront.tools.sources import documents_of
 from graftfront.validation import validated
 from graftio import files
 from graftio.formats.delta import is_delta, read_delta
@@ -37,7 +39,20 @@ class Loader:
         self._open: list[str] = []
         self.imported: dict[str, Source] = {}
 
+    def read_all(self, path: str | Path) -> list[Source]:
+        """A file of function schemas holds a program for each tool, and any other file one."""
+        if is_tools(path):
+            return [self._check(document) for document in documents_of(path)]
+        return [self._read_one(path)]
+
     def read(self, path: str | Path) -> Source:
+        source, *others = self.read_all(path)
+        if others:
+            message = f"this file holds {len(others) + 1} tools, and a delta holds one"
+            raise GraftError(message, str(path), "use graftc, or `compile_tools` in graftc.api")
+        return source
+
+    def _read_one(self, path: str | Path) -> Source:
         if is_delta(path):
             raise GraftError(
                 "this is a compiled delta, not a source", str(path), "link it with graftld"
@@ -48,8 +63,10 @@ class Loader:
         return self.parse(files.read_text(path, MAX_SOURCE_BYTES), files.display_name(path))
 
     def parse(self, text: str, file: str) -> Source:
-        document = validated(parse_document(text, file))
-        self._open.append(document.data["name"])
+        return self._check(parse_document(text, file))
+
+    def _check(self, document: Document) -> Source:
+        self._open.append(validated(document).data["name"])
         source = check_source(document, self._find, self.sheets)
         self._open.pop()
         return source

@@ -111,6 +111,8 @@ kWh
 # Also an English word, so it is a unit only after a number or a bracket.
 WORDLIKE = "in"
 CURRENCIES = "$€£"
+# Among an input's `units`, these are no spellings: a number with no unit, and any that is not listed.
+BARE, UNLISTED = "none", "other"
 # People give all their values in one system: of each pair, the first or the second.
 _EVERYDAY = {*"kg g m cm mm km L mL °C".split()}, {*"lb oz st in ft yd mi gal °F".split()}
 _LABORATORY = {"mmol/L", "umol/L", "nmol/L", "g/L"}, {"mg/dL", "g/dL", "ug/dL", "ng/dL"}
@@ -118,7 +120,7 @@ SYSTEMS = (*_EVERYDAY, *_LABORATORY)
 MEASURES = {*_EVERYDAY[0], *_EVERYDAY[1], "kelvin", "/kg", "/lb"}
 # An input that takes one of a set must know the others, which follow the same words: "degrees".
 COMPANIONS = {"°C", "°F", "kelvin", "Rankine"}, {*CURRENCIES, "cents"}
-_TIMES = {"years", "months", "weeks", "days", "hours", "minutes", "seconds"}
+TIMES = {"years", "months", "weeks", "days", "hours", "minutes", "seconds"}
 _ONLY_WRITTEN = {"st", "oz", "mm", "yd", "ft", "cents"}  # nobody means these by a bare number
 
 
@@ -169,7 +171,9 @@ def base_unit(number: Input) -> str:
 
 def guesses(number: Input) -> dict[float, str]:
     """The units in which a bare number may be meant, by their factors."""
-    never = _ONLY_WRITTEN | (_TIMES if number.quantity == "age" else set())
+    if (accepted_units(number) or {}).get(BARE) == 1:
+        return {1.0: ""}
+    never = _ONLY_WRITTEN | (TIMES if number.quantity == "age" else set())
     accepted = reversed((accepted_units(number) or {}).items())
     return {1.0: ""} | {f: unit for unit, f in accepted if f == 1 or unit not in never}
 
@@ -184,7 +188,7 @@ def rivals(number: Input) -> set[float]:
     return {
         factor
         for factor, unit in likely.items()
-        if likely[1.0] and factor != 1 and (unit in _TIMES or (factor in own and "/" not in unit))
+        if likely[1.0] and factor != 1 and (unit in TIMES or (factor in own and "/" not in unit))
     }
 
 

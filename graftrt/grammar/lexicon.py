@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from graftcore.programs import MAX_DECIMALS
 from graftio.models.vocabulary import Tokens, Vocabulary, is_letter
-from graftrt.grammar.syntax import WordList, word_lists
+from graftrt.grammar.syntax import OF_CALLS, WordList, word_lists
 from graftrt.text.lexer import DIGITS, suffixes
 from graftrt.text.spelling import Pattern
 
@@ -21,6 +21,9 @@ _MAX_TOKENS = 8  # in an everyday phrase: each further token widens the model
 _IDLE = frozenset("WORD FILLER PLAIN MARK DASH QUOTE OPEN ARTICLE OF COPULA SUBJECT".split())
 _VITAL = frozenset(
     "NO NOT ABSENT REFUSES HEDGES SUPPOSES KIN MODIFIER EARLIER NEXT CUE MINUS LIMIT".split()
+)
+_OPENING = frozenset(  # words that often begin a turn, with no space before them
+    "COURTESY ENTREATS WANTS WITHDRAWS CONSENTS INQUIRES AUXILIARY TEACHES IMAGINES RECOUNTS".split()
 )
 _ONES = "zero one two three four five six seven eight nine".split()
 _TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen".split()
@@ -102,7 +105,11 @@ class Lexicon:
         self.vocabulary = vocabulary
         general, tokens = _general(vocabulary, sections)
         # An everyday phrase must not swallow a source's own word: "return for".
-        names = {pattern for pattern, entry in own.items() if entry.roles & {"LABEL", "TOPIC"}}
+        names = {
+            pattern
+            for pattern, entry in own.items()
+            if entry.roles & {"LABEL", "TOPIC", "KEYWORD"} and "LETTER" not in entry.roles
+        }
         general = {
             p: entry
             for p, entry in general.items()
@@ -205,7 +212,7 @@ class Lexicon:
 @cache
 def known_words() -> frozenset[str]:
     lists = (*word_lists(), *_spelled_numbers())
-    return frozenset(x.lower() for own in lists if own.section != "requests" for x in own.phrases)
+    return frozenset(x.lower() for own in lists if own.section not in OF_CALLS for x in own.phrases)
 
 
 def endings_of(pattern: Pattern, among: Mapping[Pattern, object]) -> Iterator[Pattern]:
@@ -231,11 +238,22 @@ def _cuts(pattern: Pattern) -> Iterator[int]:
 def _merged(general: Entry, own: Entry) -> Entry:
     """A source's own phrase means what it says, whatever else it is: "normal", "over"."""
     if own.roles & {"LABEL", "MENTION", "TOPIC"} and "OPTION" not in own.roles:
-        return Entry(general.roles & {"OVER", "PERSON", "AGREES", "REFUSES"}) | own
+        kept = general.roles if "LETTER" in own.roles else general.roles & _lasting_roles()
+        return Entry(kept) | own
     is_number = general.meaning.value is not None or "SCALE" in general.roles
     if is_number and "LISTED" in own.roles:
         return own
     return general | own
+
+
+@cache
+def _lasting_roles() -> Roles:
+    """With those that only requests have, so that "off" as one tool's option spoils no other."""
+    of_calls, others = (
+        {role for own in word_lists() if (own.section in OF_CALLS) == side for role in own.roles}
+        for side in (True, False)
+    )
+    return frozenset({"OVER", "PERSON", "AGREES", "REFUSES"} | of_calls - others)
 
 
 def _characters(text: str, unknown: Entry) -> Entry:
@@ -311,7 +329,7 @@ def _forms(phrase: str, roles: Roles) -> Iterable[str]:
             capital,
             *[phrase] * (not phrase[0].isalpha() or bool(roles & _VITAL) or len(phrase) < 5),
         ]
-    forms += [phrase, capital] * ("SPELLED" in roles and is_short)
+    forms += [phrase, capital] * (("SPELLED" in roles and is_short) or bool(roles & _OPENING))
     forms += [f" {phrase.upper()}"] * bool(roles & (_VITAL | {"AFFIRMS", "BUT"}))
     forms += [phrase.upper()] * bool(roles & _VITAL and (" " not in phrase or "NO" in roles))
     return dict.fromkeys([*forms, *(text.replace("'", "’") for text in forms)])

@@ -30,8 +30,8 @@ Term = list[tuple[Linear, bool]]  # channels that must all be on, or off
 class Marks:
     """Builds a mark when it is first asked for. `close` then puts all in the circuit."""
 
-    def __init__(self, wiring: Wiring, words: Words, grammar: Grammar) -> None:
-        self._wiring, self.words, self.grammar = wiring, words, grammar
+    def __init__(self, wiring: Wiring, words: Words, grammar: Grammar | None = None) -> None:
+        self._wiring, self.words, self.grammar = wiring, words, words.grammar
         self._steps: list[Look | Gates | Fetch] = []
         self._marks: dict[tuple[str, int], Linear] = {}
         self._openings: dict[tuple[Step, ...], int] = {}  # the first steps of longer lines
@@ -45,6 +45,10 @@ class Marks:
             return self._made(name, delay, lambda: self.supplied[name](delay))
         lines = self.grammar.rules[name]
         return self._made(name, delay, lambda: self._mark(name, lines, delay))
+
+    def where(self, name: str, test: Test, delay: int = 0) -> Linear:
+        """A mark for a test that no rule can have, since it names the roles of one program."""
+        return self._made(name, delay, lambda: self._mark(name, [[Step(test)]], delay))
 
     @property
     def built(self) -> dict[str, Linear]:

@@ -1,9 +1,9 @@
-"""Parse `rules.txt` and `words.txt`. Each file's own heading describes its notation."""
+"""Parse `rules.txt`, `calls.txt` and `words.txt`. The heading of each describes its notation."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, partial
@@ -18,6 +18,7 @@ class Formula(NamedTuple):
 
 Test: TypeAlias = "bool | str | Formula"  # of one word; a text names a role, a trait or a mark
 Assignment = dict[str, bool]
+OF_CALLS = "requests", "arguments"  # the sections of words.txt that only calls.txt uses
 
 
 @dataclass(frozen=True)
@@ -108,29 +109,49 @@ def assignments(test: Test) -> list[Assignment]:
 
 
 @cache
-def grammar() -> Grammar:
-    return parse_rules(_text("rules.txt"))
+def grammar(facts: frozenset[str] = frozenset()) -> Grammar:
+    """That of a link of which these facts hold."""
+    patterns = _patterns(_text("rules.txt"), {})
+    _, *sections = re.split(r"(?m)^\[(.*)\]$", _text("calls.txt"))
+    for needed, text in zip(sections[::2], sections[1::2], strict=True):
+        if facts.issuperset(needed.split()):
+            patterns |= _patterns(text, patterns)
+    return _compiled(patterns)
 
 
 def parse_rules(text: str) -> Grammar:
-    rules: dict[str, list[Sequence]] = {}
-    tests: dict[str, Test] = {}
+    return _compiled(_patterns(text, {}))
+
+
+def _patterns(text: str, earlier: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    patterns: dict[str, list[str]] = {}
     for line in _lines(text):
-        name, pattern = line.split(" = ")
+        name, adds, pattern = re.split(r" (\+?)= ", line)
+        patterns.setdefault(name, [*earlier[name]] if adds else []).append(pattern)
+        if (stem := name.split()[0]) != name:
+            patterns.setdefault(stem, []).append(pattern)
+    return patterns
+
+
+def _compiled(patterns: Mapping[str, list[str]]) -> Grammar:
+    @cache
+    def steps_of(pattern: str) -> Sequence:
         steps = list[Step]()
         skips: Test = False
         for word in pattern.split():
-            test = _parse(word.removesuffix("*"), tests)
+            test = _parse(word.removesuffix("*"), test_of)
             if not word.endswith("*"):
                 steps.append(Step(test, skips))
             skips = test if word.endswith("*") else False
-        rules.setdefault(name, []).append(tuple(steps))
-        is_single = all(len(own) == 1 for own in rules[name])
-        tests[name] = either(*(own[0].test for own in rules[name])) if is_single else name
-        if (stem := name.split()[0]) != name:
-            rules.setdefault(stem, []).append(tuple(steps))
-            tests[stem] = stem
-    return Grammar(rules, tests)
+        return tuple(steps)
+
+    def test_of(name: str) -> Test:
+        if any(" " in pattern for pattern in patterns[name]):
+            return name
+        return either(*(steps_of(pattern)[0].test for pattern in patterns[name]))
+
+    rules = {name: [*map(steps_of, own)] for name, own in patterns.items()}
+    return Grammar(rules, {name: test_of(name) for name in patterns})
 
 
 @cache
@@ -155,7 +176,8 @@ def word_lists() -> list[WordList]:
 
 
 def phrases_with(*roles: str) -> list[str]:
-    return [text for own in word_lists() if not own.roles.isdisjoint(roles) for text in own.phrases]
+    lists = (own for own in word_lists() if own.section not in OF_CALLS)
+    return [text for own in lists if not own.roles.isdisjoint(roles) for text in own.phrases]
 
 
 def _assumed(known: Assignment, name: str) -> Test:
@@ -170,8 +192,8 @@ def _joined(op: Literal["&", "|"], terms: tuple[Test, ...]) -> Test:
     return Formula(op, rest) if rest[1:] else rest[0] if rest else not settles
 
 
-def _parse(text: str, tests: dict[str, Test]) -> Test:
-    tokens = re.findall(r"[\w<>]+|.", text)[::-1]
+def _parse(text: str, test_of: Callable[[str], Test]) -> Test:
+    tokens = re.findall(r"[\w<>%]+|.", text)[::-1]
 
     def chain(op: Literal["&", "|"], operand: Callable[[], Test]) -> Test:
         terms = [operand()]
@@ -191,7 +213,7 @@ def _parse(text: str, tests: dict[str, Test]) -> Test:
             inner = union()
             tokens.pop()
             return inner
-        return tests[token] if token[0].islower() else token
+        return test_of(token) if token[0].islower() else token != "NEVER" and token
 
     test = union()
     assert not tokens, f"rules.txt: {text}"

@@ -133,7 +133,10 @@ class Traits:
             | self._closing(),
             "BEFORE_UNIT": has("UNIT", "SCALE") & ~has("FOOT", "CURRENCY") | has("<cents>"),
             "BEFORE_NAME": has("NAME") & ~has("UNIT", "FILLER", "PLAIN", "AND"),
-            "BEFORE_TOPIC": has("TOPIC"),
+            "BEFORE_TOPIC": has("TOPIC", "KEYWORD"),
+            "BEFORE_LABEL": has("QUANTITY", "SUFFIX") & ~has("LETTER"),
+            "BEFORE_COPULA": has("COPULA"),
+            "BEFORE_MEASURAND": has("MEASURAND"),
             "BEFORE_MONTH": has("MONTH", "ORDINAL"),
         }
         for unit in smaller_units():

@@ -47,7 +47,7 @@ class Words:
         """`facts` are true of the whole link, and so of every word. `header` opens an answer."""
         self._lexer, self._lexicon, self._header, self._facts = lexer, lexicon, header, facts
         self._wiring = wiring = lexer.wiring
-        self.traits = Traits(lexicon)
+        self.grammar, self.traits = grammar(facts), Traits(lexicon)
         self._roles = Tree(self._alike_together({e.roles for e in lexicon.entries if e.roles}))
         self._meanings = Code(e.meaning for e in lexicon.entries if e.meaning != Meaning())
         width = self._roles.width + self._meanings.width
@@ -107,7 +107,7 @@ class Words:
     def _alike_together(self, kinds: Iterable[Roles]) -> list[Roles]:
         """Sorted by how the rules treat them, the rule that parts them most evenly first."""
         ordered = sorted(kinds, key=sorted)
-        steps = [step for lines in grammar().rules.values() for line in lines for step in line]
+        steps = [step for lines in self.grammar.rules.values() for line in lines for step in line]
         tests = dict.fromkeys(step.skips for step in steps)
         keys = []
         for test in tests:

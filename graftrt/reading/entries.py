@@ -5,10 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from fractions import Fraction
+from functools import reduce
+from operator import or_
 
 from graftcore.programs import NUMERALS, Formula, Input, Kind, whole_inputs
 from graftio.models.vocabulary import Vocabulary
 from graftlang import units
+from graftlang.calculations import asking_phrases
 from graftlang.phrases import inflections, normal_form
 from graftrt.grammar.lexicon import (
     SILENT,
@@ -22,6 +26,8 @@ from graftrt.grammar.lexicon import (
     known_words,
 )
 from graftrt.grammar.syntax import phrases_with
+from graftrt.reading.arguments import calculates, facts_of
+from graftrt.reading.keywords import familiar_role, keyword_role, words_of_requests
 from graftrt.reading.phrases import (
     AFTER,
     BEFORE,
@@ -38,6 +44,12 @@ from graftrt.text.spelling import Pattern, unit_patterns
 DOUBTED, UNREAD = -1, -2  # in place of an option: it is unclear, or the input is only named
 _OTHER_UNIT_TOKENS = 4
 _MILLION = 10**6
+_DURATIONS = {
+    "a quarter of an hour": 15,
+    "half an hour": 30,
+    "an hour": 60,
+    "an hour and a half": 90,
+}
 
 
 def label_role(use: Use) -> str:
@@ -52,11 +64,6 @@ def own_role(program: str) -> str:
 def value_role(program: str) -> str:
     """Of a word that is itself a value of one."""
     return f"GIVES {program}"
-
-
-def keyword_role(program: str) -> str:
-    """Of a word that makes a probable match with the program's examples a sure one."""
-    return f"MEANS {program}"
 
 
 class Entries:
@@ -75,7 +82,8 @@ class Entries:
         self._add_mentions()
         self._add_wholes()
         self._add_topics()
-        self._add_keywords()
+        if "CALLS" in self.facts:
+            self._add_requests()
         # "59 yo F" is a choice, and still an age.
         for pattern, entry in self._own.items():
             starts = (pattern[:end] for end in range(len(pattern) - 1, 0, -1))
@@ -92,9 +100,8 @@ class Entries:
         facts = {
             "WHOLES": any(item.kind in (Kind.DATE, Kind.DIGITS) for item in inputs),
             "NUMBERED_NAMES": any(name.isdigit() for name in names),
-            "CALLS": any(program.call for program in self._programs),
         }
-        return frozenset(role for role, holds in facts.items() if holds)
+        return facts_of(self._programs).union(role for role, holds in facts.items() if holds)
 
     def _sections(self) -> frozenset[str]:
         """Of `words.txt`. A link pays only for those that it needs."""
@@ -107,7 +114,8 @@ class Entries:
             "findings": Kind.FLAG in kinds,
             "dates": Kind.DATE in kinds,
             "tables": Kind.ROW in kinds,
-            "requests": any(program.call for program in self._programs),
+            "requests": "CALLS" in self.facts,
+            "arguments": "ONLY_CALLS" in self.facts and bool(self._quantities.inputs),
         }
         return frozenset(section for section, is_needed in needed.items() if is_needed)
 
@@ -121,6 +129,7 @@ class Entries:
     def _spelled_units(self) -> dict[Pattern, str]:
         listed, scales = self._quantities.listed, {*phrases_with("SCALE"), "k"}
         spellings = [text for item in self._quantities.inputs.values() for text, _ in item.units]
+        spellings = [text for text in spellings if text not in (units.BARE, units.UNLISTED)]
         spellings += [text.replace(" ", "") for text in spellings]  # "sqft" for "sq ft"
         for unit, row in units.KNOWN.items() if self._quantities.inputs else ():
             # One such as 109/L would hide a number, so it is known only where it is wanted.
@@ -205,6 +214,7 @@ class Entries:
             meaning = replace(known.meaning, label=label, second=second, unit=unit)
             meaning = replace(meaning, suffix=meaning.suffix or label * (not second))
             roles = "LABEL QUANTITY" + " PAIR" * bool(first or second)
+            roles += " LETTER" * ("ONLY_CALLS" in self.facts and len("".join(pattern).strip()) == 1)
             named = Entry(frozenset(map(label_role, label + second)))
             self._own[pattern] = (
                 Entry(known.roles) | self._named(roles, meaning, label + second) | named
@@ -218,6 +228,7 @@ class Entries:
                 for texts, outcome, roles in _mentions(Use(program.name, slot), item, program):
                     for text in texts:
                         said = roles + " DENYING" * bool(denial.search(normal_form(text)))
+                        said += " ACTS" * bool(program.call and not calculates(program))
                         for pattern in patterns_of(self._vocabulary, [text]):
                             found.setdefault(pattern, {}).setdefault(program.name, (outcome, said))
         for pattern, own in found.items():
@@ -246,55 +257,69 @@ class Entries:
                     self._add_words(_name_words(names), "NAME")
 
     def _add_topics(self) -> None:
-        phrases = [text for program in self._programs for text in program.scope.phrases]
+        phrases = [text for program in self._programs for text in asking_phrases(program)]
         phrases += [form for text in phrases for form in inflections(text)]
         self._add(patterns_of(self._vocabulary, phrases), Entry.of("TOPIC"))
         # The program's own words are not strange in a question to it.
-        says = (part for p in self._programs for say in p.answers for part in say)
-        examples = (text for p in self._programs if p.likeness for text in p.likeness.examples[0])
+        says = (part for p in self._programs if not p.call for say in p.answers for part in say)
+        alike = (p.likeness for p in self._programs if p.likeness and not p.call)
+        examples = (text for likeness in alike for text in likeness.examples[0])
         said = [*(part for part in says if isinstance(part, str)), *examples]
         known = known_words()
         for texts, role in ((phrases, "TOPIC_WORD"), (said, "PLAIN")):
             words = {word.lower() for text in texts for word in re.findall(r"[^\W\d_]{3,}", text)}
             self._add_words(sorted(words - known), role, gives_way=True)
 
-    def _add_keywords(self) -> None:
-        for program in (p for p in self._programs if p.call and p.likeness):
-            examples = [
-                {*re.findall(r"[^\W\d_]{3,}", x.lower())} for x in program.likeness.examples[0]
+    def _add_requests(self) -> None:
+        """A phrase that holds a keyword, such as "back door", is one too."""
+        keywords: dict[Pattern, Entry] = {}
+        for word, roles in words_of_requests(self._programs).items():
+            entry = Entry(roles | {"WORD"})
+            self._add(patterns := self._spellings([word]), entry)
+            kept = Entry(frozenset(r for r in roles if r == "KEYWORD" or r.startswith("MEANS ")))
+            keywords |= dict.fromkeys(patterns if kept.roles else (), kept)
+        for pattern, entry in self._own.items():
+            for n in range(1, len(pattern)) if entry.roles & {"LABEL", "MENTION", "TOPIC"} else ():
+                if pattern[n][0] == " ":
+                    parts = (keywords.get(part, SILENT) for part in (pattern[:n], pattern[n:]))
+                    self._own[pattern] = reduce(or_, parts, self._own[pattern])
+        for pattern, unit in self._units.items():
+            takers = [
+                (use.program, accepted[unit])
+                for use, item in self._quantities.inputs.items()
+                if unit in (accepted := units.accepted_units(item) or {})
             ]
-            common = {
-                w
-                for w in set().union(*examples)
-                if 2 * sum(w in x for x in examples) >= len(examples)
-            }
-            words = [
-                form
-                for word in sorted(common - known_words())
-                for form in (word, *inflections(word))
-            ]
-            self._add(
-                patterns_of(self._vocabulary, words),
-                Entry(frozenset(["WORD", keyword_role(program.name)])),
-            )
+            roles = [familiar_role(name) for name, _ in takers if unit in units.TIMES]
+            roles += ["CONVERTS" for _, factor in takers if factor != 1]
+            self._add([pattern], Entry(frozenset(roles)))
+        if "LONE" in self.facts and "minutes" in self._quantities.listed:
+            for text, minutes in _DURATIONS.items():
+                number = Entry.of("NUMBER SPELLED", Meaning(value=Fraction(minutes)))
+                known = self._own[self._plain(" minutes")].roles - {"LABEL", "QUANTITY", "SUFFIX"}
+                entry = Entry(known | {"DEFERS"}, Meaning(unit="minutes")) | number
+                self._add(self._spellings([text]), entry)
 
     def _add_words(self, words: Iterable[str], role: str, gives_way: bool = False) -> None:
-        cases = (case for w in words for case in (w, w.lower(), w.capitalize(), w.upper()))
+        patterns = self._spellings(case for word in words for case in (word, word.upper()))
+        self._add([p for p in patterns if not (gives_way and p in self._own)], Entry.of(role))
+
+    def _spellings(self, words: Iterable[str]) -> list[Pattern]:
+        cases = (case for word in words for case in (word, word.lower(), word.capitalize()))
         texts = [lead + case for case in dict.fromkeys(cases) for lead in ("", " ")]
-        vocabulary, entry = self._vocabulary, Entry.of(role)
-        for tokens in vocabulary.encode_all(texts):
-            pattern = tuple(
-                vocabulary.classes[t] for t in tokens[vocabulary.texts[tokens[0]] == " " :]
-            )
-            if 0 < len(pattern) <= MAX_SHORT and not (gives_way and pattern in self._own):
-                self._add([pattern], entry)
+        vocabulary = self._vocabulary
+        patterns = (
+            tuple(vocabulary.classes[t] for t in tokens[vocabulary.texts[tokens[0]] == " " :])
+            for tokens in vocabulary.encode_all(texts)
+        )
+        return [pattern for pattern in patterns if 0 < len(pattern) <= MAX_SHORT]
 
     def _exact_tokens(self) -> Iterator[tuple[str, Entry]]:
         quantities, listed = self._quantities, {*self._quantities.listed}
         if "ft" in listed:
             feet = self._own.get(self._plain(" ft")) or self._unit("ft")
             yield from ((mark, feet | Entry.of("FOOT QUOTE")) for mark in "'’′")
-        if is_large := any(item.range[1] >= _MILLION for item in quantities.inputs.values()):
+        is_large = any(item.range[1] >= _MILLION for item in quantities.inputs.values())
+        if is_large and ("ONLY_CALLS" not in self.facts or listed & {*units.CURRENCIES}):
             millions = Entry.of("SCALE SHORT_SCALE", Meaning(power=6))  # "5m" may be metres
             yield from ((text, millions) for text in ("m", " m", " M") if "m" not in listed)
         if not listed.isdisjoint(units.CURRENCIES) and "°C" not in listed:

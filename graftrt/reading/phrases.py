@@ -8,13 +8,17 @@ from dataclasses import dataclass
 from graftcore.programs import NUMERALS, Formula, Input, Kind, whole_inputs
 from graftio.models.vocabulary import Vocabulary
 from graftlang import units
-from graftrt.grammar.lexicon import Use
+from graftrt.grammar.lexicon import Roles, Use
 from graftrt.grammar.syntax import phrases_with
+from graftrt.reading.arguments import BOX, LONE, SPAN, shapes_of
 from graftrt.text.lexer import MAX_SHORT
 from graftrt.text.spelling import Pattern, label_patterns
 
 # A prefix touches its number, and a pair's label has two numbers.
-PLACES = BEFORE, PREFIX, AFTER, FIRST, SECOND = range(5)
+BEFORE, PREFIX, AFTER, FIRST, SECOND = range(5)
+# With no word of their own, by the rules of calls.txt that find them.
+SHAPES = dict(zip((LONE, *SPAN, *BOX), range(5, 11), strict=True))
+PLACES = range(5 + len(SHAPES))
 NOT_MINE = -1  # in place of a slot: to this program the phrase is something else
 
 
@@ -39,7 +43,9 @@ def asked_name(item: Input) -> str:
     return f"{item.spoken_name.replace('_', ' ')}?"
 
 
-def phrases_of(vocabulary: Vocabulary, program: Formula) -> Iterator[Phrase]:
+def phrases_of(vocabulary: Vocabulary, program: Formula, facts: Roles) -> Iterator[Phrase]:
+    for shape, slot in shapes_of(program, facts).items():
+        yield Phrase(SHAPES[shape], [Pattern()], Use(program.name, slot), is_own=shape == LONE)
     for slot, item in enumerate(program.inputs):
         if item.kind in NUMERALS:
             for place, texts, is_weak, is_own in _texts(program, item):
@@ -49,6 +55,9 @@ def phrases_of(vocabulary: Vocabulary, program: Formula) -> Iterator[Phrase]:
                 yield Phrase(place, patterns, Use(program.name, slot), is_weak, is_own)
             telling = patterns_of(vocabulary, _telling_units(program, item))
             yield Phrase(AFTER, telling, Use(program.name, slot), is_weak=True, joins=False)
+            signs = [sign for sign in units.CURRENCIES if sign in _own_units(program, item)]
+            signed = patterns_of(vocabulary, signs * bool(program.call))
+            yield Phrase(PREFIX, signed, Use(program.name, slot), is_weak=True, joins=False)
             lookalikes = patterns_of(vocabulary, item.lookalikes)
             yield Phrase(BEFORE, lookalikes, Use(program.name, NOT_MINE))
 
@@ -84,8 +93,16 @@ def _texts(program: Formula, item: Input) -> Iterator[tuple[int, list[str], bool
         yield FIRST if place_text == "{}/" else SECOND, [label], False, False
 
 
-def _telling_units(program: Formula, item: Input) -> list[str]:
-    """The spellings of its everyday measures that no other input of the program takes."""
+def _own_units(program: Formula, item: Input) -> set[str]:
+    """Those that no other input of the program takes."""
     others = (units.accepted_units(other) or () for other in program.inputs if other is not item)
-    own = set(units.accepted_units(item) or ()).difference(*others) & units.MEASURES
-    return [text for unit in sorted(own) for text in units.KNOWN[unit] if text != units.WORDLIKE]
+    return set(units.accepted_units(item) or ()).difference(*others, [units.BARE, units.UNLISTED])
+
+
+def _telling_units(program: Formula, item: Input) -> list[str]:
+    """The spellings of its own units. Those of a formula must be everyday measures."""
+    own = _own_units(program, item)
+    own &= own if program.call else units.MEASURES
+    texts = [text for unit in sorted(own) for text in units.KNOWN.get(unit, ())]
+    texts += [text for text, _ in item.units if units.unit_of(text) in own - units.KNOWN.keys()]
+    return [text for text in texts if text != units.WORDLIKE]

@@ -10,11 +10,12 @@ from graftio.models.vocabulary import Vocabulary
 from graftlang import units
 from graftrt.codes import Code, Tags
 from graftrt.grammar.lexicon import Sense, Use
+from graftrt.reading.arguments import count_places, facts_of
 from graftrt.reading.phrases import NOT_MINE, PLACES, Phrase, phrases_of
 from graftrt.text.lexer import suffixes
 from graftrt.text.spelling import Pattern
 
-OTHER_UNIT, OTHER_SCALE = "(other)", "(scale)"
+OTHER_UNIT, OTHER_SCALE = units.UNLISTED, "(scale)"
 
 
 class Quantities:
@@ -33,20 +34,24 @@ class Quantities:
         self._groups = {use: frozenset([use]) for use in self.inputs}
         self.tables: list[dict[Pattern, dict[str, Use]]] = [{} for _ in PLACES]
         self._weak: set[tuple[int, Pattern]] = set()
-        phrases = [phrase for p in programs for phrase in phrases_of(vocabulary, p)]
+        phrases = [
+            phrase for p in programs for phrase in phrases_of(vocabulary, p, facts_of(programs))
+        ]
         for phrase in sorted(
             phrases, key=lambda p: (not p.joins, not p.is_own, p.use.slot == NOT_MINE)
         ):
             self._add(phrase)
         # Endings may join further inputs, so this comes before the tags.
         found = {self.sense(p, place) for place in PLACES for p in self.tables[place]}
-        self.tags = Tags(sorted({min(group) for group in self._groups.values()}))
+        # Numbers that nothing names are told apart by their order in the turn.
+        self.places = [Use("", n) for n in range(count_places(programs))]
+        self.tags = Tags([*sorted({min(group) for group in self._groups.values()}), *self.places])
         self.senses: dict[Use, list[Sense]] = {}
         for sense in sorted(found - {()}):
             self.senses.setdefault(self.quantity(sense[0]), []).append(sense)
         self.sense_code = Code(range(max(map(len, self.senses.values()), default=1)))
         accepted = (units.accepted_units(item) or () for item in self.inputs.values())
-        self.listed = sorted({unit for own in accepted for unit in own})
+        self.listed = sorted({unit for own in accepted for unit in own} - {units.BARE, OTHER_UNIT})
         self.unit_code = Code([OTHER_UNIT, OTHER_SCALE, units.WORDLIKE, *self.listed])
 
     def quantity(self, use: Use) -> Use:

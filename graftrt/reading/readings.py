@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from math import log10
 
 from graftcore.channels import ChannelType
@@ -20,14 +20,15 @@ from graftrt.reading.columns import Columns
 from graftrt.reading.entries import Entries
 from graftrt.reading.lanes import Name, Unit
 from graftrt.reading.numerals import Notation, Numerals
-from graftrt.reading.phrases import FIRST, SECOND
-from graftrt.reading.quantities import Quantities
+from graftrt.reading.phrases import FIRST, SECOND, SHAPES
+from graftrt.reading.quantities import OTHER_UNIT, Quantities
 from graftrt.text.lexer import WINDOW, Lexer
 from graftrt.wiring import DIGIT, TRIT, Gates
 
 Lanes = list[Linear]
 Digits = dict[int, Linear]  # by power of ten
 NAMINGS = "label second heading suffix count hint prefix bare_first bare_second".split()
+NAMINGS += [*SHAPES, "place"]
 _PART_DIGITS = 3  # before the point
 _MUTE = 128
 
@@ -79,6 +80,7 @@ class Readings:
             wiring.channel("reading doubt", ChannelType(0, 2)),
             {place: wiring.channel(f"reading digit {place}", DIGIT) for place in numerals.digits},
         )
+        self.unnamed = wiring.channel("reading unnamed")  # `places.py` gives it its tags
         self._meant, self._before = cache(self._decoded), cache(self._held)
         self._heading = cache(self._above)
         marks.supplied |= {"MISFIT": self._misfit, "HEADED": self._headed, "NAMED": self._named}
@@ -150,7 +152,7 @@ class Readings:
         quantities, words = self._quantities, self._marks.words
         tags = self._of_number("label", "to_label", delay)[1:]
         has_unit, *after = self._after("unit", "to_unit", delay)
-        (is_hint,) = self._marks.latest("to_name", [words.where("HINT", delay + 1)], delay + 1)
+        (is_hint,) = self._marks.latest("to_hint", [words.where("HINT", delay + 1)], delay + 1)
         priced = self._marks.latest("back", [self._marks("priced", delay + 1)], delay + 1)
         hints = {e.meaning.unit for e in self._entries.lexicon.entries if "HINT" in e.roles}
         options = []
@@ -166,7 +168,11 @@ class Readings:
         return self._flag("misfit", delay, [own for own in options if all(own)])
 
     def _named(self, delay: int) -> Linear:
-        return total(self._marks(f"by_{how}", delay) for how in NAMINGS)
+        return total(self._mark(f"by_{how}", delay) for how in NAMINGS)
+
+    def _mark(self, rule: str, delay: int) -> Linear:
+        """Some rules are only in the grammar of a link that calls tools."""
+        return self._marks(rule, delay) if rule in self._marks.grammar.rules else ZERO
 
     def _names(self, delay: int) -> dict[str, Callable[[], Lanes | Sense]]:
         """Where the name is, for each way of naming a number."""
@@ -176,10 +182,11 @@ class Readings:
             "heading": lambda: self._heading(delay)[0],
             "suffix": lambda: self._after("suffix", "to_name", delay),
             "count": lambda: self._entries.counts,
-            "hint": lambda: self._after("suffix", "to_name", delay),
+            "hint": lambda: self._after("suffix", "to_hint", delay),
             "prefix": lambda: self._of_number("prefix", "to_prefix", delay),
             "bare_first": lambda: self._quantities.sense((), FIRST),
             "bare_second": lambda: self._quantities.sense((), SECOND),
+            **{how: partial(self._quantities.sense, (), place) for how, place in SHAPES.items()},
         }
 
     def _units(self, delay: int) -> dict[str, Callable[[], Lanes]]:
@@ -199,7 +206,7 @@ class Readings:
         names = [
             (flag, own())
             for how, own in self._names(delay).items()
-            if (flag := marks(f"by_{how}", delay))
+            if (flag := self._mark(f"by_{how}", delay))
         ]
         unit_lanes = [
             (flag, own())
@@ -210,6 +217,7 @@ class Readings:
         flags = {rule: marks(rule, delay) for rule in ("weak", "was_negative")}
         doubts = marks("doubt", delay) + flaws
         scales = self._scales(delay)
+        unnamed, odd = self._mark("by_place", delay), self._mark("unit_odd", delay)
 
         def write(bank: Gates) -> None:
             for flag, name in names:
@@ -217,6 +225,8 @@ class Readings:
                     bank.when([flag, here], reading.name.write(name, self._quantities))
                 else:
                     bank.copy([flag, here], name, reading.name.all)
+            bank.when([unnamed, here], (reading.name.flag + self.unnamed) * bool(unnamed))
+            bank.when([*named, odd], reading.unit.write(OTHER_UNIT, self._quantities) * bool(odd))
             for flag, unit in unit_lanes:
                 bank.copy([*named, flag], unit, reading.unit.all)
             bank.when([*named, flags["weak"]], reading.weak)

@@ -1,0 +1,1 @@
+"""Turn the schemas of functions, as a chat API takes them, into sources."""

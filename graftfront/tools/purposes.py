@@ -1,0 +1,65 @@
+"""What a tool's name and description say that it does."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from graftfront.tools.schemas import Tool
+from graftlang import english
+from graftlang.english import is_common, is_verb, singular, words_of
+
+_MAX_WORDS = 24
+_PREAMBLE = re.compile(
+    r"(?i)^(use )?(this|an?|the) (function|tool|method|endpoint|api)( is used)?( to| that| which)? "
+)
+_TAKES_OBJECT = "a an the or and all my your one some several".split()
+
+
+@dataclass(frozen=True)
+class Purpose:
+    verbs: tuple[str, ...]  # the description's come first
+    rest: str  # of its first sentence, after those
+    named: tuple[str, ...]  # the words of the name, but for a verb
+    asks: bool  # it changes nothing
+    order: str  # that sentence as one, in lower case and with no full stop
+
+    @property
+    def words(self) -> list[str]:
+        return [*dict.fromkeys(w for w in (*self.named, *words_of(self.rest)) if not is_common(w))]
+
+    def does(self, verb: str) -> bool:
+        """Whether it has this verb, or one that is much the same."""
+        return any(verb in heads and {*heads} & {*self.verbs} for heads, _ in english.rows("verbs"))
+
+
+def first_sentence(text: str) -> str:
+    sentence = re.split(
+        r"(?<=[^\s.]{2})[.;!?](?: |$)|(?<= .)\.$|,? (?:e\.g|such as|for example)", text
+    )
+    return " ".join(re.sub(r"\(.*?(\)|$)|[{}#\"]", " ", sentence[0]).split()[:_MAX_WORDS])[:240]
+
+
+def purpose_of(tool: Tool) -> Purpose:
+    named = [word for word in words_of(tool.name) if not word.isdigit()]
+    sentence = first_sentence(_PREAMBLE.sub("", tool.description))
+    first, second, third, *_ = [*sentence.lower().split(), "", "", ""]
+    verbs, skipped = [], 0
+    if first.isalpha() and (is_verb(singular(first)) or second in _TAKES_OBJECT):
+        verbs, skipped = [singular(first)], 1
+        if second in ("or", "and") and third.isalpha():
+            verbs, skipped = [*verbs, singular(third)], 3
+    # In `math.calculate_area`, the verb comes after the dot.
+    own = [w for part in tool.name.split(".") for w in words_of(part)[:1] if is_verb(w)][-1:]
+    named = [word for word in named if word not in own]
+    if not (sentence or own) and named[1:]:
+        own, named = named[:1], named[1:]
+    rest = " ".join(sentence.split()[skipped:]) or f"the {' '.join(named)}"
+    if sentence and not skipped:
+        rest = rest if rest[1:2].isupper() else rest[0].lower() + rest[1:]
+        rest = rest if first in _TAKES_OBJECT else f"the {rest}"
+    has_numbers = any(own.type in ("number", "integer") for own in tool.parameters)
+    verbs = [*dict.fromkeys([*verbs, *own])] or ["calculate" if has_numbers else "get"]
+    asks = english.listed("asking").issuperset(own or verbs[:1])
+    lead, rest = f" {second} ".join(verbs[: 1 + (skipped > 1)]), rest.strip(" ,:")
+    return Purpose(tuple(verbs), rest, tuple(named), asks, f"{lead} {rest}")

@@ -1,0 +1,96 @@
+"""How a string with no `enum` is found in a turn: by its pattern, or after a label."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graftcore.programs import EMAIL, NAME
+from graftfront.tools.labels import head_of, spoken
+from graftfront.tools.purposes import Purpose
+from graftfront.tools.schemas import Parameter, Unreadable
+from graftlang import english, patterns
+from graftlang.english import words_of
+
+_HEX = "[0-9a-fA-F]"
+_FORMATS = {
+    "email": EMAIL,
+    "uri": r"https?://\S+",
+    "url": r"https?://\S+",
+    "uuid": "-".join(f"{_HEX}{{{count}}}" for count in (8, 4, 4, 4, 12)),
+    "ipv4": r"\.".join(["[0-9]{1,3}"] * 4),
+}
+_CODE = "[A-Za-z0-9_-]*[0-9][A-Za-z0-9_-]*"  # any word with a digit
+_SAYING = "saying", "that says", "and say", "* that", "* know that", "*:"
+_SENDING = "text", "message", "tell", "send", "let", "shoot", "drop", "ping"
+_PUTTING = "put", "stick", "pop", "throw", "write", "include"
+_ADDING = "add {} to", "adding {} to", *(f"{verb} {{}} on" for verb in _PUTTING)
+
+
+def string_of(parameter: Parameter, purpose: Purpose) -> dict[str, Any]:
+    schema, words, label = parameter.schema, words_of(parameter.key), spoken(parameter.key)
+    form = str(
+        schema.get("format") or next((w for w in words[-1:] if w in (*_FORMATS, "date")), "")
+    )
+    if form == "date":
+        return {"type": "date"}
+    if pattern := schema.get("pattern"):
+        return {"type": "text", "pattern": _checked(pattern)}
+    if form in _FORMATS or "email address" in f"{label} {parameter.description.lower()}":
+        return {"type": "text", "pattern": _FORMATS.get(form, EMAIL)}
+    if form:
+        fix = f"give it a `pattern`, or use one of date, {', '.join(_FORMATS)}"
+        raise Unreadable(f"graft cannot read the format `{form[:40]}`", fix)
+    telling = [word for word in words if word != "name"] or words
+    about = words_of(parameter.description) if words == ["name"] else head_of(parameter)[-1:]
+    kinds = (
+        english.kind_of("texts", some)
+        for some in (about * (words == ["name"]), telling[::-1], about)
+    )
+    kind = next(filter(None, kinds), "")
+    if kind == "code":
+        return {"type": "text", "pattern": _CODE}
+    if kind in ("place", "person"):
+        return {"type": "text", "pattern": NAME, "labels": _before_name(kind, words, purpose)}
+    return {"type": "text", "labels": _before_prose(kind, label, purpose)}
+
+
+def _checked(pattern: Any) -> str:
+    fix = "use only classes, literals and counts, as in ^[A-Z]-[0-9]{6}$"
+    if not isinstance(pattern, str) or pattern.isalpha():
+        raise Unreadable("its `pattern` is not one of classes and counts", fix)
+    try:
+        patterns.parse(pattern)
+    except ValueError as error:
+        raise Unreadable(f"graft cannot match its pattern: {error}", fix) from error
+    return pattern
+
+
+def _before_name(kind: str, words: list[str], purpose: Purpose) -> list[str]:
+    if {"origin", "from", "departure", "source", "start", "sender"} & {*words}:
+        return ["from"]
+    if {"destination", "arrival", "end"} & {*words} or (kind == "place" and "to" in words):
+        return ["to"]
+    if kind == "place":
+        return ["in", "for", *purpose.named[-1:]]
+    if {"author", "artist", "singer", "director"} & {*words}:
+        return ["by"]
+    if purpose.does("send"):
+        return ["to", *_SENDING]
+    if purpose.does("call") or purpose.does("email"):
+        return [*dict.fromkeys(["to", *purpose.verbs])]
+    return ["for", "named", "called"]
+
+
+def _before_prose(kind: str, label: str, purpose: Purpose) -> list[str]:
+    """A text that runs from one of these hides all that follows, so each must be specific."""
+    if kind == "message" and (purpose.does("send") or purpose.does("email")):
+        return [*_SAYING, f"a {label}:"]
+    if kind == "title":
+        return [f"{label}:", "called", "titled"]
+    if kind == "query":
+        return [f"{label}:", "search for"]
+    if purpose.does("add"):
+        return [*_ADDING, *(f"{word}:" for word in purpose.named[-1:])]
+    if purpose.does("remove"):
+        return ["remove {} from", "delete {} from"]
+    return [f"{label}:"]

@@ -1,0 +1,47 @@
+"""Mark the words that show whether a turn asks for a tool, and for which."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graftcore.linear import Linear, total
+from graftcore.programs import Formula, Kind
+from graftrt.grammar.marks import Marks
+from graftrt.grammar.syntax import Test, both, either, negation
+from graftrt.reading.arguments import calculates, takes_questions
+from graftrt.reading.keywords import familiar_role, has_prose, keyword_role
+
+_RULES = "retracts wavers narrates orders urges enquires solicits consents counts".split()
+
+
+def has_keyword(program: str) -> str:
+    return f"keyword of {program}"
+
+
+def misfits(program: str) -> str:
+    """The sign of a verb, a time or a thing that is not the tool's."""
+    return f"misfit of {program}"
+
+
+def request_marks(marks: Marks, programs: Sequence[Formula]) -> dict[str, Linear]:
+    """Counts on words, by the name of the sign that each gives to its turn."""
+    calls, delays = [program for program in programs if program.call], marks.words.delays
+    found = {rule: total(marks(rule, d) for d in delays) for rule in _RULES * bool(calls)}
+    for program in calls:
+        found[has_keyword(program.name)] = marks.words.where(keyword_role(program.name), 0)
+        found[misfits(program.name)] = marks.where(misfits(program.name), _misfit(program))
+    return found
+
+
+def _misfit(program: Formula) -> Test:
+    if calculates(program):
+        return False
+    has_date = any(item.kind is Kind.DATE for item in program.inputs)
+    has_frame = any("{}" in x for item in program.inputs for x in item.labels) and has_prose(
+        program
+    )
+    # A scope of phrases does not show which verbs the tool has.
+    verb: Test = "any_verb" if program.likeness else "UNDOES"
+    word = both(either(verb, not has_date and "DEFERS"), negation(familiar_role(program.name)))
+    acts = not (takes_questions(program) or has_prose(program))
+    return either(word, acts and "modifies", has_frame and "modified")
