@@ -12,7 +12,7 @@ from graftrt.texts.spans import REACH
 from graftrt.wiring import Wiring
 
 _STEP = 8
-_MOST = 31  # in a step's sum, if it is to bear a fetch. A span that has so much is given up.
+_MOST = 28  # in one step, so that all add up to under 256. A span that has so much is given up.
 LENGTH = ChannelType(0, 255)
 
 
@@ -29,7 +29,8 @@ def lengths(wiring: Wiring, opens: Linear, sizes: Sequence[Linear]) -> list[Line
     near = [is_found, *wiring.several("step size", len(sizes), ChannelType(0, _MOST))]
     bank = wiring.gates("limit near sizes")
     for source, target in zip(rough, near[1:], strict=True):
-        bank.restore(source, target)
+        bank.kink(source, target)
+        bank.kink(source - _MOST, -target)
     shifts = range(_STEP, REACH, _STEP)
     fetched = [wiring.like(f"sizes@{shift}", near) for shift in shifts]
     heads = [Head(tuple(own), ((TRUE, n),)) for n, own in zip(shifts, fetched, strict=True)]
