@@ -100,9 +100,9 @@ class Simulator:
         places, edges = range(len(outcome.prompt)), texts.pieces.edge_texts
         end = max(n for n in places if outcome.read(found, n))
         first = max(n for n in places[:end] if outcome.read(texts.opens, n))
-        tokens = outcome.prompt[first : end - outcome.read(texts.skips, end)]
+        tokens = outcome.prompt[first : end - outcome.read(texts.spans.skips, end)]
         lead = len(self.vocabulary.texts[tokens[0]]) - len(edges[tokens[0]] or "")
-        tail = (edges[outcome.prompt[end]] or "") * outcome.read(texts.has_tail, end)
+        tail = (edges[outcome.prompt[end]] or "") * outcome.read(texts.spans.has_tail, end)
         return self.vocabulary.decode(tokens)[lead:] + tail
 
 

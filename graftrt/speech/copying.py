@@ -196,7 +196,7 @@ class Copier:
                 bank.when([is_key], target, source)
             else:
                 bank.restore(source, target, _MUTE * (1 - is_key))
-        bank.when([is_key], held.shift, texts.skips - texts.has_tail)
+        bank.when([is_key], held.shift, texts.spans.skips - texts.spans.has_tail)
         for mode, crossings in texts.crossings.items():
             for number, crosses in enumerate(crossings, 1):
                 bank.when(

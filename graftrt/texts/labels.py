@@ -10,6 +10,7 @@ from graftcore.programs import NAME
 from graftrt.reading.phrases import asked_name
 from graftrt.text.lexer import MAX_SHORT, WINDOW, Lexer, suffixes
 from graftrt.text.spelling import Pattern
+from graftrt.texts.pieces import MARKS, opened
 from graftrt.texts.wanted import Wanted, words
 
 PROPER, LINE, FRAME, REPLY = "name", "line", "frame", "reply"  # what a label opens
@@ -22,6 +23,7 @@ class _Label:
     pattern: Pattern
     yields: tuple[str, ...] = ()  # to a longer form of it, which goes on with one of these tokens
     follows_name: bool = False
+    shuns_quotes: bool = False  # in `send "hi" to Bob`, the quotation is another input
 
 
 def is_capital(text: str) -> bool:
@@ -36,7 +38,7 @@ def closing_words(texts: Iterable[Wanted]) -> frozenset[str]:
 
 class Labels:
     def __init__(self, lexer: Lexer, texts: Sequence[Wanted]) -> None:
-        self._lexer = lexer
+        self._lexer, self._texts = lexer, texts
         found = {own: list(self._labels(own)) for own in texts}
         self.of = {
             own: self._flag(f"{own.use.program} {own.use.slot}", [label for _, label in labels])
@@ -64,6 +66,8 @@ class Labels:
         question = vocabulary.encode(f" {asked_name(item)}") + vocabulary.between_turns
         asked = _Label(self._pattern(question)[1 - WINDOW :])
         yield PROPER if usual == PROPER else "" if text.is_word else REPLY, asked
+        others = (x for x in self._texts if x != text and x.use.program == text.use.program)
+        has_rival = usual == PROPER and any(other.takes_any_quote for other in others)
         for label in item.labels:
             start, is_frame, _ = label.partition("{}")
             follows_name, start = start.startswith("*"), start.removeprefix("*").strip()
@@ -76,7 +80,11 @@ class Labels:
             endings = [self._pattern(vocabulary.encode(gap)) for gap in gaps]
             for pattern in self._spelled([start]):
                 for ending in ((), *endings) if start[-1].isalnum() else ((),):
-                    found = _Label(pattern + ending, tuple(gaps) * (not ending), follows_name)
+                    yields, shuns = (
+                        tuple(gaps) * (not ending),
+                        has_rival and not (ending or is_noun),
+                    )
+                    found = _Label(pattern + ending, yields, follows_name, shuns)
                     # "A message to Bob" is no message, and "message: to Bob" is.
                     yield "" if is_noun and kind == LINE and not ending else kind, found
 
@@ -103,6 +111,9 @@ class Labels:
             if label.yields:
                 gaps = lexer.feature(f"one of {label.yields}", label.yields.__contains__)
                 conditions.append(1 - gaps(0))
+            if label.shuns_quotes:
+                quote = lexer.feature("quotation", lambda x: any(opened(x, k) for k in MARKS))
+                conditions.append(1 - quote(0))
             for before in self._names(len(pattern)) if label.follows_name else [[]]:
                 lexer.bank.when([*conditions, *before], flag)
         return flag if kept else ZERO

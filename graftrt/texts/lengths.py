@@ -16,8 +16,13 @@ _MOST = 28  # in one step, so that all add up to under 256. A span that has so m
 LENGTH = ChannelType(0, 255)
 
 
-def lengths(wiring: Wiring, opens: Linear, sizes: Sequence[Linear]) -> list[Linear]:
-    """For each way to count: the sum of the tokens before this one, since the span opened."""
+def lengths(
+    wiring: Wiring, opens: Linear, sizes: Sequence[Linear]
+) -> tuple[list[Linear], list[Linear], Linear]:
+    """For each way to count: the sum of the span's tokens before this one, and the last of them.
+
+    Then a count that is on where those sums are too small.
+    """
     seen = window(wiring, "span sizes", [opens, *sizes], _STEP)[1:]
     is_found, bank = wiring.channel("opened near"), wiring.gates("add near sizes")
     rough = wiring.several("near size", len(sizes), LENGTH)
@@ -47,4 +52,4 @@ def lengths(wiring: Wiring, opens: Linear, sizes: Sequence[Linear]) -> list[Line
         for size, target in zip(own, sums, strict=True):
             bank.when([1 - is_past], target, size)
             bank.when([1 - is_past, size - (_MOST - 1)], overflows)
-    return [*sums, overflows]
+    return sums, seen[0][1:], overflows

@@ -58,6 +58,29 @@ class Pieces:
         self.is_lost = self.is_control | [escaped(text) != text for text in texts]
         self.is_lost[list(self.spellings)] = False
 
+    def has_edge(self, escapes: bool) -> list[bool]:
+        """Whether each token can start a text. Where edges are plain, JSON may need others."""
+        return [
+            pieces is not None and (self._escapes_edges or not escapes or escaped(own or "") == own)
+            for pieces, own in zip(self.edges, self.edge_texts, strict=True)
+        ]
+
+    def has_tail(self, escapes: bool) -> list[bool]:
+        """Whether what each has before a closing mark is its edge, and one token."""
+        rows = zip(
+            self.has_edge(escapes), self.edges, self.edge_texts, self._vocabulary.texts, strict=True
+        )
+        return [
+            is_said and len(pieces or ()) == 1 and {closed(text, k) for k in MARKS} <= {None, edge}
+            for is_said, pieces, edge, text in rows
+        ]
+
+    @property
+    def is_cut(self) -> list[bool]:
+        """Whether each token's edge lacks more than a space."""
+        pairs = zip(self.edge_texts, self._vocabulary.texts, strict=True)
+        return [edge != text.lstrip(" ") for edge, text in pairs]
+
     def digits(self, tokens: NDArray[np.int64]) -> NDArray[np.int64]:
         """[places, tokens], with 0 in the middle of each digit's range."""
         powers = self.base ** np.arange(self.places)[:, None]

@@ -22,7 +22,7 @@ from graftrt.texts.wanted import Wanted, words
 
 WORD = "word"
 REACH = 72  # tokens after which a span is given up
-_STOPS, _BRACKETS = ".!?", "([<#"
+STOPS, _BRACKETS = ".!?", "([<#"
 Options = list[list[Linear]]  # conditions that exclude each other
 
 
@@ -44,7 +44,7 @@ def _is_gap(text: str) -> bool:
 
 
 class Spans:
-    """`live` and `labelled` are of the span that the token before this one is in."""
+    """`labelled` and `is_one_word` are of the span that the token before this one is in."""
 
     def __init__(self, lexer: Lexer, turns: Turns, labels: Labels, texts: Sequence[Wanted]) -> None:
         self._lexer, self._turns, self._wiring = lexer, turns, lexer.wiring
@@ -56,6 +56,9 @@ class Spans:
         self._spacing = lexer.flag(
             "spacing", [not text or text[-1] in "\n\r\t" for text in vocabulary.texts]
         )
+        self.closing = lexer.feature("closing", is_closing)
+        self.stop = lexer.feature("just stops", lambda text: not text.strip(STOPS))
+        self._spaced = lexer.feature("starts with space", lambda text: text[0] == " ")
         self._quotes = self._mark_quotes()
         self.quote_opens = total(opens for opens, _ in self._quotes.values())
         self._in_turn = turns.held("in user's turn", turns.user + turns.answer, [turns.user], 0)[0]
@@ -69,6 +72,15 @@ class Spans:
         self._opens = self._open()
         self.opens = total(self._opens.values())
         self._follow()
+        self._mark_ends()
+
+    def is_live(self, *kinds: str) -> Linear:
+        """Whether the token before this one is in a span of one of these kinds, or of any."""
+        return total(self._live.get(kind, ZERO) for kind in kinds or self._live)
+
+    def ends(self, *kinds: str) -> Linear:
+        """Whether it was that span's last."""
+        return total(self._ends.get(kind, ZERO) for kind in kinds or self._ends)
 
     def _or_last(self, name: str, test: Callable[[str], bool]) -> Feature:
         vocabulary = self._lexer.vocabulary
@@ -94,7 +106,8 @@ class Spans:
             surely = [bool(own and (own[0] or openers != closers)) for own in parts]
             opens = lexer.flag(f"opens {kind}", surely)(0)
             may = lexer.flag(f"may open {kind}", np.not_equal(list(map(bool, parts)), surely))(0)
-            shuts = lexer.feature(f"closes {kind}", lambda x, k=kind: closed(x, k) is not None)(0)  # type: ignore[misc]
+            closes = [closed(text, kind) is not None for text in lexer.vocabulary.texts]
+            shuts = lexer.flag(f"closes {kind}", closes)(0)
             closings = [[shuts, 1 - opens - may], [shuts, may, 1 - leads(1)]]
             found[kind] = (
                 self._flag(f"{kind} opens", [[opens], [may, leads(1)]], True),
@@ -108,10 +121,13 @@ class Spans:
         brackets = [
             b for b in _BRACKETS if not any(patterns.parse(p)[0].takes.match(b) for p in firsts)
         ]
-        spaced = lexer.feature("starts with space", lambda text: text[0] == " ")(0)
         bracket = lexer.feature("bracket", lambda text: text.strip(" ") in brackets)(1)
         glued, before = 1 - self.gap(0), self._spacing(1) + bracket
-        options = [[spaced], [glued, before], [glued, 1 - before, self._labels.opening[""]]]
+        options = [
+            [self._spaced(0)],
+            [glued, before],
+            [glued, 1 - before, self._labels.opening[""]],
+        ]
         return self._flag("word starts", options * bool(firsts))
 
     def _find_events(self) -> dict[str, _Events]:
@@ -119,10 +135,8 @@ class Spans:
         quoted = self.quote_opens
         line_ends = self._or_last("line ends", lambda text: "\n" in text or "\r" in text)(0)
         capital = lexer.feature("capital", is_capital)(0)
-        closing = lexer.feature("closing", is_closing)
-        closers = closing_words(self._texts)
+        closing, stop, closers = self.closing, self.stop, closing_words(self._texts)
         closer = lexer.feature("closing word", lambda text: text.casefold() in closers)(0)
-        stop = lexer.feature("just stops", lambda text: not text.strip(_STOPS))
         is_plain, is_name = 1 - quoted - line_ends - after[REPLY], [after[PROPER], capital]
         others = [[1 - after[PROPER]], [after[PROPER], 1 - capital]]
         opens: dict[str, Options] = {
@@ -158,8 +172,7 @@ class Spans:
         """On the gap after one, which may have punctuation before it."""
         lexer, known = self._lexer, words("everyday")
         is_known = lexer.feature("everyday", lambda text: text.strip().casefold() in known)
-        is_first = lexer.feature("starts with space", lambda text: text[0] == " ")
-        closing = lexer.feature("closing", is_closing)
+        is_first, closing = self._spaced, self.closing
         options = [
             [self.gap(0), *between, is_known(back), *start]
             for back, between in ((1, []), (2, [closing(1)]))
@@ -200,7 +213,7 @@ class Spans:
         for number, kind in enumerate(hiding):
             earlier = total(self._before[other] for other in hiding[:number])
             bank.when([self._before[kind], 1 - earlier], self.inside)
-        for kind in self._events.keys() & self.stray.keys():
+        for kind in (kind for kind in self.stray if kind in self._events):
             is_outside = 1 - total(self._before.values())
             conditions = [self._events[kind].ends, is_outside, self._after_one.get(kind, TRUE)]
             bank.when(conditions, self.stray[kind])
@@ -236,12 +249,25 @@ class Spans:
         bank.copy([], current[len(kinds) :], [*self.labelled.values()])
         self.is_one_word, self.nests = wiring.several("span is", 2)
         bank.when([unbroken], self.is_one_word)
-        self.live = {kind: wiring.channel(f"live {kind}") for kind in kinds}
-        self.ends = {kind: wiring.channel(f"end of {kind}") for kind in kinds}
+        self._live = {kind: wiring.channel(f"live {kind}") for kind in kinds}
+        self._ends = {kind: wiring.channel(f"end of {kind}") for kind in kinds}
         for kind, is_kind in kinds.items():
             is_in = self._was_in.get(kind, unbroken)
-            bank.when([is_kind, is_in], self.live[kind])
+            bank.when([is_kind, is_in], self._live[kind])
             is_end = self._events[kind].ends if kind != WORD else self.gap(0)
-            bank.when([is_kind, is_in, is_end], self.ends[kind])
+            bank.when([is_kind, is_in, is_end], self._ends[kind])
             if kind in MARKS:
                 bank.when([is_kind, is_in, self._events[kind].opens], self.nests)
+
+    def _mark_ends(self) -> None:
+        """A text may reach into the token after it, or end before the sentence's punctuation."""
+        lexer, bank = self._lexer, self._wiring.gates("mark ends of spans")
+        self.has_tail, self.skips = self._wiring.several("span's end", 2)
+        for kind in MARKS:
+            tails = [bool(closed(text, kind)) for text in lexer.vocabulary.texts]
+            bank.when([self.ends(kind), lexer.flag(f"before {kind}", tails)(0)], self.has_tail)
+        full_stop = lexer.feature("full stop or space", lambda text: text.strip(" ") in ("", "."))
+        trailing = lexer.feature("stop or space", lambda text: not text.strip(f"{STOPS} "))
+        bank.when([self.ends(WORD, PROPER), self.closing(1)], self.skips)
+        bank.when([self.ends(LINE), trailing(1)], self.skips)
+        bank.when([self.ends(REPLY), full_stop(1)], self.skips)

@@ -27,6 +27,10 @@ class Wanted:
         return self.item.pattern not in ("", NAME, QUOTED)
 
     @property
+    def is_prose(self) -> bool:
+        return self.item.pattern in ("", QUOTED)
+
+    @property
     def most(self) -> int:
         """Tokens, as they are said."""
         characters = patterns.longest(self.item.pattern) if self.is_word else None
