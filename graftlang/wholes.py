@@ -57,6 +57,8 @@ def shown(item: Input, value: int) -> str:
 
 def entry(item: Input, value: int, rng: random.Random | None = None) -> str:
     """With its label. With `rng`, in one of the forms that people use."""
+    if item.kind is Kind.EXPRESSION:  # it needs no label, and "x" would be an operator
+        return shown(item, value)
     label, texts = rng.choice(item.labels) if rng else item.labels[0], [shown(item, value)]
     if item.kind is Kind.DATE:
         day = datetime.date.fromisoformat(texts[0])

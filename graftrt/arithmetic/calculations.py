@@ -93,7 +93,7 @@ class Worked:
         whole = gated(machine, [(f + is_kept - 1, start.whole.shifted(n)) for f, n in cases[0]])
         whole += gated(machine, [(flag, term.whole.shifted(n)) for flag, n in cases[1]])
         whole += machine.multiply(start.whole, factor.whole)
-        decimals = start.decimals + factor.decimals + total(flag * n for flag, n in cases[0])
+        decimals = start.decimals + factor.decimals + machine.count_of(tuple(cases[0]))
         most = 1.2 * 10.0**length
         return _Scaled(
             small(machine, whole.within(-most, most)),

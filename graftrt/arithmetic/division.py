@@ -58,9 +58,8 @@ def normalised(machine: Machine, cases: Sequence[tuple[Linear, Number]]) -> Divi
             kept = number.holding((p, limb) for p, limb in number.limbs if p <= place)
             leads.append((flag - missing, place, kept.shifted(-place)))
     digits = gated(machine, [(holds, own) for holds, _, own in leads])
-    flags = [(machine.all_of(holds), place) for holds, place, _ in leads]
-    lead = total(flag * place for flag, place in flags)
-    return Divisor(digits, lead, 1 - total(flag for flag, _ in flags))
+    lead = machine.count_of(tuple((holds, place) for holds, place, _ in leads))
+    return Divisor(digits, lead, 1 - machine.count_of(tuple((holds, 1) for holds, _, _ in leads)))
 
 
 def quotient(

@@ -146,6 +146,14 @@ class Machine:
     def all_of(self, *conditions: Linear) -> Linear:
         return self._any_of((conditions,))
 
+    @_once
+    def count_of(self, cases: tuple[tuple[Linear, int], ...]) -> Linear:
+        """The count whose condition holds, or else 0. A sum of flags would make too wide a gate."""
+        target, bank = self.register(0, max(count for _, count in cases)), self.bank("logic")
+        for condition, count in cases:
+            bank.when([condition], target * count)
+        return target
+
     def table(self, key: Limb, first: int, rows: Sequence[Mapping[Any, int]]) -> dict[Any, Limb]:
         """Row `key - first`, by column. The key must be one of the rows' numbers."""
         if len(rows) > 2 * MAX_QUARTERED + 1:

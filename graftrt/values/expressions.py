@@ -14,6 +14,7 @@ from graftcore.channels import ChannelType, signed
 from graftcore.linear import TRUE, ZERO, Linear, total
 from graftcore.opcodes import Latest
 from graftcore.programs import Formula, Kind, whole_inputs
+from graftio.models.vocabulary import is_letter
 from graftlang import calculations as held
 from graftlang.calculations import MAX_DIGITS, Brackets, Operator
 from graftlang.numbers import for_prompts, localised
@@ -106,29 +107,23 @@ class _Reader:
         ]
 
     def _find_strange_words(self) -> None:
-        """A token that is only a part of a harmless word needs another part beside it."""
-        lexer, bank, words = self._lexer, self._lexer.bank, self._joints.words
-        whole = {word[0] for word in words if len(word) == 1}
-        leads = {token for word in words for token in word[:-1]}
-        trails = {token for word in words for token in word[1:]}
-        numbers = {token for token, text in enumerate(lexer.vocabulary.texts) if is_digits(text)}
-        unknown, part, leading, trailing = (
-            lexer.flag(f"{self._stem} {name}", [t in some for t in range(lexer.vocabulary.size)])
-            for name, some in {
-                "unknown": {t for t, is_joint in enumerate(self._joints.is_joint) if not is_joint}
-                - (whole | leads | trails | numbers),
-                "part": (leads | trails) - whole,
-                "leading": leads,
-                "trailing": trails,
-            }.items()
-        )
-        bank.when([unknown(0)], self._stray)
-        for before, after in product((False, True), repeat=2):  # it fits neither neighbour
-            lone = [1 - trailing(1)] if before else [trailing(1), 1 - leading(2)]
-            lone += [1 - leading(1)] if after else [leading(1), 1 - trailing(0)]
-            bank.when([part(1), *lone], self._stray)
-        # After a number it may be a factorial.
-        bank.when([self._runs.mark("!")(0), unknown(0), lexer.letter(1)], -self._stray)
+        """A word is judged on the token after it, and any other token on itself."""
+        lexer, bank, letter, stray = self._lexer, self._lexer.bank, self._lexer.letter, self._stray
+        known = lexer.flag(f"{self._stem} known", self._joints.is_known)
+        glued = lexer.feature("letter first", lambda text: is_letter(text[0]))
+        over = [letter(1), 1 - glued(0)]
+        bank.when([1 - known(0), 1 - letter(0)], stray)
+        bank.when(over, stray)
+        for alone in ([1 - glued(1)], [glued(1), 1 - letter(2)]):
+            bank.when([*over, known(1), *alone], -stray)
+        for pattern in self._joints.long_words:
+            found = [*over, *lexer.spelled(pattern, 1, True)]
+            bank.when(found, -stray)
+            for alone in ([1 - glued(1)], [glued(1), 1 - letter(2)]):  # not taken back twice
+                bank.when([*found, known(1), *alone], stray)
+        # After a number these may mean a factorial, or feet.
+        mark = lexer.feature("after a word", lambda text: text in ("!", "'", "’"))
+        bank.when([mark(0), 1 - known(0), letter(1)], -stray)
 
     def _find_other_numbers(self) -> None:
         """Dates, telephone numbers, codes with a zero in front, and "0x10"."""
@@ -190,7 +185,7 @@ class _Reader:
         for size in (1, 2):
             alone = 1 - joint(size + 1) - digit(size + 1)
             bank.when([over, *self._spelled((BLANK,) * size), alone], -self._fault)
-        for pattern in sorted(self._joints.in_template):
+        for pattern in self._joints.in_template:
             bank.when(lexer.spelled(pattern, 0, False), -self._fault)
         return closes
 

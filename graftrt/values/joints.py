@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 
 from graftio.models.vocabulary import Tokens, Vocabulary
 from graftlang.calculations import Operator
+from graftrt.text.lexer import MAX_SHORT
 from graftrt.text.spelling import Pattern
 
 MAX_BRACKETS = 2  # in a row, as in "(2 * (-3)) + 4"
@@ -31,7 +32,7 @@ _ALIKE = str.maketrans("−×÷", "-*/")
 _MATHEMATICS = re.compile(r"[-+*/^%()]+\.?")
 _LAST_BRACKETS = re.compile(r"(\)+)[?.,:=\s]+")
 _WORD = re.compile(r"[^\W\d]+(?:['’][^\W\d]+)?")
-_PUNCTUATION = re.compile(r"[?.,:=\s]+")
+_NO_WORD = re.compile(r"[?.,:=\s]+|[0-9]+")
 # None of these changes a value, as "half", "squared" or "million" would. The list is model-written.
 _HARMLESS = """what what's what’s whats is does do how much about calculate compute evaluate solve
     work out find tell give me please pls can could would will you the this result answer value
@@ -62,32 +63,44 @@ class Joints:
         self.tested = sorted({*sum([*self.between, *self.before, *self.after], ())})
         known = set(self.tested)
         self.is_joint = [k in known or bool(_MATHEMATICS.fullmatch(k)) for k in self.classes]
-        words = [*_HARMLESS, *(word for phrase in phrases for word in _WORD.findall(phrase))]
-        forms = [lead + word for word in words for lead in ("", " ")]
-        spellings = vocabulary.encode_all([*forms, *map(str.lower, forms), *map(str.title, forms)])
-        # In capitals most words fall into letters, of which "K" and "M" are not harmless.
-        spellings += [own for own in vocabulary.encode_all([*map(str.upper, forms)]) if not own[1:]]
         markers = vocabulary.markers
-        template = sum([*markers.user, *markers.answer, vocabulary.before_answer], (markers.end,))
-        # Where a template has a joint of its own, as in "[/INST]": that, and its two neighbours.
-        self.in_template = {
-            tuple(vocabulary.classes[token] for token in own[end - 3 : end])
-            for own in (vocabulary.before_answer, vocabulary.between_turns)
-            for end in range(3, len(own) + 1)
-            if self.is_joint[own[end - 2]] > self.is_joint[own[end - 1]]
-            and self.classes[own[end - 2]]
-        }
-        self.words: list[Tokens] = [
-            *(own for own in spellings if not any(self.is_joint[token] for token in own)),
-            *((token,) for token in template),
-            *((token,) for token, text in enumerate(texts) if _PUNCTUATION.fullmatch(text)),
+        template = [*markers.user, *markers.answer, vocabulary.before_answer, (markers.end,)]
+        operators = [*chain(*_WORDS.values()), *_SIGNS]
+        words = _spelled(vocabulary, [*_HARMLESS, *phrases, *operators])
+        words += _spelled(vocabulary, ["".join(texts[t] or " " for t in own) for own in template])
+        whole = {*chain(*template), *(own[0] for own in words if not own[1:])}
+        self.is_known = [
+            is_joint or token in whole or bool(_NO_WORD.fullmatch(text))
+            for token, (text, is_joint) in enumerate(zip(texts, self.is_joint, strict=True))
         ]
+        # The rest are in the lexer's classes.
+        patterns = (tuple(vocabulary.classes[token] for token in own) for own in words)
+        self.long_words = sorted({own for own in patterns if 1 < len(own) <= MAX_SHORT})
+        # Where a template has a joint of its own, as in "[/INST]": that, and its two neighbours.
+        self.in_template = sorted(
+            {
+                tuple(vocabulary.classes[token] for token in three)
+                for own in (vocabulary.before_answer, vocabulary.between_turns)
+                for three in zip(own, own[1:], own[2:], strict=False)
+                if self.is_joint[three[1]] > self.is_joint[three[2]] and self.classes[three[1]]
+            }
+        )
 
     def _patterns(self, spellings: Iterable[tuple[str, Joint]]) -> dict[Pattern, Joint]:
         joints = dict(spellings)
         encoded = self._vocabulary.encode_all([*joints])
         patterns = (tuple(self.classes[token] for token in own) for own in encoded)
-        return dict(zip(patterns, joints.values(), strict=True))
+        pairs = zip(patterns, joints.values(), strict=True)
+        return {pattern: joint for pattern, joint in pairs if len(pattern) <= MAX_SHORT}
+
+
+def _spelled(vocabulary: Vocabulary, texts: Iterable[str]) -> list[Tokens]:
+    """Each of their words, in the usual letter cases."""
+    words = [word for text in texts for word in _WORD.findall(text)]
+    forms = [
+        form for word in words for form in (word, word.lower(), word.capitalize(), word.upper())
+    ]
+    return vocabulary.encode_all([lead + form for form in forms for lead in ("", " ")])
 
 
 def _class_of(token: int, text: str) -> str:
