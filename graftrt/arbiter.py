@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from graftcore.channels import ChannelType
-from graftcore.linear import TRUE, ZERO, Linear, total
+from graftcore.linear import ZERO, Linear, total
 from graftcore.programs import FixedAnswer, Formula, Kind, whole_inputs
 from graftrt.codes import Code
 from graftrt.gathering.memory import Memory
@@ -83,13 +83,11 @@ class Arbiter:
         A number or a near name is enough for a formula that is named, if no other program answers.
         """
         given, hinted, keeps = self._weigh(reader)
-        requests = Requests(self._turns, reader, self._calls) if self._calls else None
-        sure = {
-            p.name: self.meaning.meant[0] if self.meaning and p.likeness else TRUE
-            for p in self._calls
-        }
-        is_about = given | self._requested(requests, sure, given)
         phrases, meaning, contest = self.phrases, self.meaning, _Contest(self._wiring, "formula")
+        is_sure = meaning.meant[0] if meaning else ZERO
+        requests = Requests(self._turns, reader, self._calls, is_sure) if self._calls else None
+        fits_alone, requested = requests.naming(given) if requests else ({}, {})
+        is_about = given | requested
         asks: dict[str, Conditions] = {}
         self._given = given
         conversing = [name for name, program in self._formulas.items() if program.converses]
@@ -119,10 +117,12 @@ class Arbiter:
         for conditions, _ in self._fixed_by_phrase():
             contest.tier([(conditions, ZERO)])
         if meaning:
-            is_sure = meaning.meant[0]
-            contest.tier([([self._meant[name], is_about[name]], on[name]) for name in alike])
+            by_likeness = [([self._meant[name], is_about[name]], name) for name in alike]
+            contest.tier([(own, on[name]) for own, name in by_likeness if name not in requested])
             contest.tier([([self._meant[name], is_sure, hinted[name]], on[name]) for name in alike])
             contest.tier([([is_sure, 1 - total(self._meant[name] for name in alike)], ZERO)])
+            contest.tier([([flag], on[name]) for name, flag in fits_alone.items()])
+            contest.tier([(own, on[name]) for own, name in by_likeness if name in requested])
         for name, conditions in asks.items():
             contest.tier([([*conditions[:-1], hinted[name]], on[name])])
         contest.rest(write=(unclaimed := self._wiring.channel("unclaimed")))
@@ -131,25 +131,14 @@ class Arbiter:
             follows = {}
             for name in conversing:
                 stops = outranked + (phrases.stops(name) if phrases else ZERO)
-                more = requests.follows() if requests and name in sure else []
+                more = requests.follows() if requests and name in requested else []
                 options = [given[name]], [1 - given[name], keeps[name], unclaimed]
                 follows[name] = [
                     [*x, *more, 1 - stops - reader.signs["withdrawn"]] for x in options
                 ]
             Memory(self._turns).carry_on(on, follows, self.on)
-        self.consent = requests.consent(on, sure) if requests else ZERO
+        self.consent = requests.consent(on) if requests else ZERO
         return on
-
-    def _requested(
-        self, requests: Requests | None, sure: Mapping[str, Linear], given: Mapping[str, Linear]
-    ) -> dict[str, Linear]:
-        """For each call, whether a turn in its scope may be a request for it."""
-        flags = {name: self._wiring.channel(f"requested {name}") for name in sure}
-        bank = self._wiring.gates("find requests", late=True)
-        for name, flag in flags.items():
-            for conditions in requests.naming(name, sure[name], given[name]) if requests else ():
-                bank.when(conditions, flag)
-        return flags
 
     def _weigh(self, reader: Reader) -> list[dict[str, Linear]]:
         """For each formula: the turn holds an input, may hold one, or is about its last answer."""

@@ -9,9 +9,10 @@ from graftcore.linear import ZERO, Linear, total
 from graftcore.programs import Formula, Kind
 from graftrt.grammar.lexicon import Use
 from graftrt.grammar.marks import Marks
-from graftrt.grammar.syntax import both, either, grammar, negation
+from graftrt.grammar.syntax import both, either, negation
 from graftrt.grammar.words import Words
-from graftrt.reading.entries import Entries, keyword_role, label_role, own_role, value_role
+from graftrt.reading.asking import request_marks
+from graftrt.reading.entries import Entries, label_role, own_role, value_role
 from graftrt.reading.mentions import Votes, read_mentions
 from graftrt.reading.numerals import Notation
 from graftrt.reading.quantities import Quantities
@@ -19,13 +20,13 @@ from graftrt.reading.readings import Readings
 from graftrt.text.lexer import Lexer
 from graftrt.text.turns import Turns
 from graftrt.texts.finding import Texts
+from graftrt.values.expressions import read_expressions
 from graftrt.values.whole_inputs import read_wholes
 
 # Of a text: it is in doubt, a long one began, it holds another text, or a word of another input.
 DOUBTED, BEGUN, SWALLOWS, OVERLAPS = "doubted", "begun", "swallows", "overlaps"
 _EARLY = "has_number", "unknown", "cue"  # these decide who answers
 _LATE = "new_case", "is_reply", "leftover", "stray_unit", "sweeps", "name_unsure", "moves_date"
-_REQUESTS = "retracts", "wavers", "narrates", "orders", "enquires", "consents"
 
 
 class Reader:
@@ -47,11 +48,12 @@ class Reader:
         lexer.wiring.instruction = "bits"
         self.words = words = Words(lexer, entries.lexicon, turns.answer, entries.facts)
         lexer.wiring.instruction = "bind"
-        self.marks = marks = Marks(lexer.wiring, words, grammar())
+        self.marks = marks = Marks(lexer.wiring, words)
         self.readings = None
         if quantities.inputs:
             self.readings = Readings(lexer, marks, entries, quantities, notation, turns.user)
         self.sightings = read_wholes(lexer, marks, programs)
+        self.sightings += read_expressions(lexer, turns, programs)
         votes = read_mentions(lexer.wiring, marks, entries.lexicon, programs)
         early, late = (
             {
@@ -61,13 +63,9 @@ class Reader:
             for rules in (_EARLY, _LATE)
         )
         early["quotes"] = quotes
-        calls = [program.name for program in programs if program.call]
-        requests = {
-            rule: total(marks(rule, d) for d in words.delays) for rule in _REQUESTS * bool(calls)
-        }
-        keywords = {name: words.where(keyword_role(name), 0) for name in calls}
-        self._hidden.update([*requests.values(), *keywords.values()])
-        if calls:  # a reply names a tool less easily
+        requests = request_marks(marks, programs)
+        self._hidden.update(requests.values())
+        if requests:  # a reply names a tool less easily
             early["is_reply"] = late.pop("is_reply", ZERO)
         is_word = either(negation("SHY"), "AFTER_DIGIT")
         named = {p.name: words.where(both(own_role(p.name), is_word), 0) for p in programs}
@@ -87,11 +85,11 @@ class Reader:
             maybe[name] += seen.found.maybe
             first = Use(name, next(iter(seen.wanted)))
             unread[first] = unread.get(first, ZERO) + seen.found.nearly + seen.found.maybe
-        found, doubted = self._text_signs(named, valued)
+        found, doubted = self._text_signs(early["has_number"], valued)
         early |= requests | {"withdrawn": texts.withdrawn if texts else ZERO}
         # The turn holds a value of each program, may name one, and names an input.
-        self.signs, self.named, self.valued, self.maybe, self.keywords, self.has_text = (
-            self._in_turn(early, named, valued, maybe, keywords, found)
+        self.signs, self.named, self.valued, self.maybe, self.has_text = self._in_turn(
+            early, named, valued, maybe, found
         )
         self.signs["retracts"] = self.signs.get("retracts", ZERO) + self.signs["withdrawn"]
         rest, voted, self.mentioned, self.text_signs = self._in_turn(late, sides, unread, doubted)
@@ -102,7 +100,7 @@ class Reader:
         }
 
     def _text_signs(
-        self, named: Mapping[str, Linear], valued: Mapping[str, Linear]
+        self, number: Linear, valued: Mapping[str, Linear]
     ) -> tuple[dict[Use, Linear], dict[tuple[Use, str], Linear]]:
         """Where each text is found, and what may be wrong with it."""
         found, doubted = {}, {}
@@ -110,7 +108,7 @@ class Reader:
             use, name = text.use, text.use.program
             found[use], doubted[use, DOUBTED] = own.found, own.doubts
             doubted[use, BEGUN], doubted[use, SWALLOWS] = total(own.chunks[:1]), own.swallows
-            if own.is_prose and (word := named[name] * self._has_numbers(name) + valued[name]):
+            if own.is_prose and (word := number * self._has_numbers(name) + valued[name]):
                 doubted[use, OVERLAPS] = flag = self._wiring.channel(f"overlap {name} {use.slot}")
                 bank = self._wiring.gates("note overlaps")
                 bank.when([own.is_in], flag)

@@ -1,12 +1,19 @@
-"""Judge whether a turn asks for a tool, and how surely. A tool's own reply asks for nothing."""
+"""Judge whether a turn asks for a tool, and how surely. A tool's own reply asks for nothing.
+
+A tool *fits* a turn that has a keyword of it and an input, and no verb, time or number that is not
+its own. The only one that fits is chosen. Among several, or with none, the likeness chooses.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from graftcore.linear import ZERO, Linear, total
-from graftcore.programs import Formula
+from graftcore.linear import TRUE, Linear, total
+from graftcore.programs import NUMERALS, Formula, Kind
 from graftrt.reader import Reader
+from graftrt.reading.arguments import calculates, needed_numbers, takes_questions
+from graftrt.reading.asking import has_keyword, misfits
+from graftrt.reading.keywords import has_prose, takes_statements
 from graftrt.text.lexer import Lexer
 from graftrt.text.turns import Turns
 
@@ -24,47 +31,111 @@ def tool_replied(lexer: Lexer, turns: Turns) -> Linear:
 class Requests:
     """All of it is on only at the header of an answer."""
 
-    def __init__(self, turns: Turns, reader: Reader, calls: Sequence[Formula]) -> None:
+    def __init__(
+        self, turns: Turns, reader: Reader, calls: Sequence[Formula], is_sure: Linear
+    ) -> None:
+        """`is_sure` is of the likeness that matches best."""
         self._wiring, self._reader, self._signs = turns.wiring, reader, reader.signs
-        self._calls = {program.name: program for program in calls}
-        signs, bank = self._signs, turns.wiring.gates("weigh request", late=True)
-        # For a tool that acts, and for one that answers questions.
-        self._may_ask, self._asks = (self._wiring.several(x, 2) for x in ("may ask", "asks"))
-        stands, orders, enquires = 1 - signs["retracts"], signs["orders"], signs["enquires"]
-        bank.when([stands, orders], total(self._may_ask))
-        bank.when([stands, 1 - orders, 1 - signs["narrates"], 1 - enquires], total(self._may_ask))
-        bank.when([stands, 1 - orders, 1 - signs["narrates"], enquires], self._may_ask[1])
-        bank.when([stands, 1 - signs["wavers"], orders], total(self._asks))
-        bank.when([stands, 1 - signs["wavers"], 1 - orders, enquires], self._asks[1])
+        self._calls, self._is_sure = {program.name: program for program in calls}, is_sure
+        self._bank = turns.wiring.gates("weigh request", late=True)
+        self._moods: dict[tuple[bool, ...], list[Linear]] = {}
+        self._wants = {program.name: self._mood(program) for program in calls}
+        self._fits = {program.name: self._fit(program) for program in calls if program.likeness}
 
-    def naming(self, name: str, is_sure: Linear, is_given: Linear) -> list[Conditions]:
-        """Options that exclude each other, under which a match puts the tool on.
+    def naming(self, given: Mapping[str, Linear]) -> list[dict[str, Linear]]:
+        """For each tool: it is the only one that fits, and a match with its scope puts it on.
 
         A reply to a question, such as "the kitchen", is like many tools, and so must also order.
         """
-        signs, may_ask = self._signs, self._may_ask[self._takes_questions(name)]
-        keyword, asks = self._reader.keywords[name], self._asks[self._takes_questions(name)]
-        is_new = 1 - signs["is_reply"]
-        plain = [[is_sure], [1 - is_sure, keyword]]
-        options = [[may_ask, is_new, *own] for own in (*plain, [1 - is_sure - keyword, is_given])]
-        return [*options, *([asks, signs["is_reply"], *own] for own in plain)]
+        wiring, is_reply = self._wiring, self._signs["is_reply"]
+        alone = {name: wiring.channel(f"only {name} fits") for name in self._fits}
+        about = {name: wiring.channel(f"requested {name}") for name in self._calls}
+        bank, fitting = wiring.gates("find requests", late=True), total(self._fits.values())
+        for name, (may_ask, asks) in self._wants.items():
+            for mood in ([may_ask, 1 - is_reply], [asks, is_reply]):
+                if name not in self._fits:
+                    bank.when(mood, about[name])
+                    continue
+                fits, keyword = self._fits[name], self._signs[has_keyword(name)]
+                suits = 1 - self._signs[misfits(name)]
+                bank.when([*mood, fits, 1 - fitting + fits], alone[name])
+                bank.when([*mood, fits], about[name])
+                for evidence in (
+                    [keyword, suits],
+                    [keyword, 1 - suits, given[name]],
+                    [1 - keyword, self._is_sure, suits],
+                    [1 - keyword, 1 - self._is_sure, suits, given[name]],
+                ):
+                    bank.when([*mood, 1 - fitting, *evidence], about[name])
+        return [alone, about]
 
     def follows(self) -> Conditions:
         """A call is not made again by a later turn. Only a reply to its question goes on."""
         return [self._signs["is_reply"], 1 - self._signs["retracts"]]
 
-    def consent(self, named: Mapping[str, Linear], sure: Mapping[str, Linear]) -> Linear:
+    def consent(self, named: Mapping[str, Linear]) -> Linear:
         """This turn leaves no doubt that the call is wanted."""
         signs, flag = self._signs, self._wiring.channel("consents to call")
-        bank, is_named = self._wiring.gates("note consent"), ZERO
-        for name in self._calls:
-            asks, is_named = self._asks[self._takes_questions(name)], is_named + named[name]
-            bank.when([named[name], asks, sure[name]], flag)
-            bank.when([named[name], asks, 1 - sure[name], self._reader.keywords[name]], flag)
+        bank = self._wiring.gates("note consent")
+        for name, program in self._calls.items():
+            wanted = [named[name], self._wants[name][1], *self._suits(program)]
+            for evidence in self._evidence(program):
+                bank.when([*wanted, *evidence], flag)
         agrees = [signs["is_reply"], signs["consents"], 1 - signs["wavers"] - signs["retracts"]]
-        bank.when([1 - is_named, *agrees], flag)
+        bank.when([1 - total(named[name] for name in self._calls), *agrees], flag)
         return flag
 
-    def _takes_questions(self, name: str) -> bool:
-        likeness = self._calls[name].likeness
-        return not likeness or any(text.endswith("?") for text in likeness.examples[0])
+    def _evidence(self, program: Formula) -> list[Conditions]:
+        """Options that exclude each other, under which no other tool can be meant."""
+        if not program.likeness:
+            return [[]]
+        name, is_sure = program.name, self._is_sure
+        keyword, rivals = self._signs[has_keyword(name)], total(self._fits.values()) - self._fits[name]
+        options = [[keyword, is_sure], [keyword, 1 - is_sure, 1 - rivals]]
+        if calculates(program) or takes_statements(program):
+            options += [[1 - keyword, is_sure], [1 - keyword, 1 - is_sure, self._reader.named[name]]]
+        return [*filter(all, options)]
+
+    def _mood(self, program: Formula) -> list[Linear]:
+        """The turn may be a request to such a tool, and it surely is one."""
+        traits = calculates, takes_statements, takes_questions, has_prose
+        is_calculator, is_told, is_asked, is_urged = key = tuple(own(program) for own in traits)
+        if key in self._moods:
+            return self._moods[key]
+        may_ask, asks = self._moods[key] = self._wiring.several(f"mood {len(self._moods)}", 2)
+        signs, bank = self._signs, self._bank
+        stands, is_plain = 1 - signs["retracts"], 1 - signs["narrates"]
+        if is_calculator:
+            bank.when([stands, is_plain], may_ask + asks)
+            bank.when([stands, 1 - is_plain, signs["solicits"]], may_ask + asks)
+            return [may_ask, asks]
+        orders = signs["orders"] + signs["urges"] * is_urged + signs["enquires"] * is_asked
+        orders += TRUE * is_told
+        # A question to a tool that acts is about it: "Is the door locked?"
+        wonders = signs["enquires"] * (not is_asked) + signs["narrates"]
+        for conditions, flag in (([stands], may_ask), ([stands, 1 - signs["wavers"]], asks)):
+            bank.when(conditions, flag)
+            bank.when([*conditions, 1 - orders], -flag)
+        bank.when([stands, 1 - orders, 1 - wonders], may_ask)
+        return [may_ask, asks]
+
+    def _suits(self, program: Formula) -> Conditions:
+        """A number is out of place in an order to a tool that has no use for one."""
+        kinds = {item.kind for item in program.inputs}
+        is_plain = kinds <= {Kind.CHOICE, Kind.FLAG} and not takes_questions(program)
+        return [1 - self._signs[misfits(program.name)] - self._signs["counts"] * is_plain]
+
+    def _fit(self, program: Formula) -> Linear:
+        name, reader, signs = program.name, self._reader, self._signs
+        flag = self._wiring.channel(f"{name} fits")
+        conditions = [signs[has_keyword(name)], *self._suits(program)]
+        texts = {use.slot: own for use, own in reader.has_text.items() if use.program == name}
+        conditions += [own for slot, own in texts.items() if program.inputs[slot].default is None]
+        has_number = any(item.kind in NUMERALS for item in program.inputs)
+        given = reader.valued[name] + total(texts.values()) + signs["counts"] * has_number
+        if needed_numbers(program):
+            given = signs["counts"]
+        self._bank.when(conditions, flag)
+        if any(item.default is None for item in program.inputs):
+            self._bank.when([*conditions, 1 - given], -flag)
+        return flag

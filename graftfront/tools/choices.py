@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from graftfront.tools.labels import spoken
@@ -16,6 +17,14 @@ from graftlang.english import is_common, words_of
 MAX_OPTIONS, _MAX_LENGTH = 32, 40
 _SWITCHES = {"on", "enabled", "enable", "active", "state", "power"}
 _ORIGINS, _GOALS = {"from", "source", "base", "origin", "input"}, {"to", "target", "output"}
+
+
+def with_currencies(parameter: Parameter) -> Parameter:
+    """A string for a currency's code takes the common ones."""
+    schema = parameter.schema
+    if parameter.type != "string" or "enum" in schema or "currency" not in words_of(parameter.key):
+        return parameter
+    return replace(parameter, schema=schema | {"enum": sorted(english.listed("currencies"))})
 
 
 def options_of(

@@ -46,7 +46,8 @@ def _request(purpose: Purpose, inputs: Inputs, noun: str, turn: int) -> str:
                 (after if is_after else before).append(phrase.removesuffix(f" {noun}"))
         elif not entry.get("optional"):
             after += _values(entry, purpose, turn, len(inputs))
-    thing = " ".join([*before, noun, *after])
+    first, word, rest = " ".join([*before, noun, *after]).partition(" with ")
+    thing = (first + word + rest.replace(" with ", " and ")).strip()
     if purpose.asks and noun not in " ".join(purpose.named):  # it may be no noun: "sunny", "far"
         return f"{thing}?"
     return f"{'can you ' * (turn % 3 == 2)}{verb} the {thing}"

@@ -69,7 +69,11 @@ def _claims(parameter: Parameter, purpose: Purpose, is_alone: bool) -> Iterator[
         noun = words[0]
     if noun and units.unit_of(noun) not in units.KNOWN:
         yield from ((1, x) for x in (f"{{}} {noun}", f"{{}} {singular(noun)}", noun))
-    yield from ((2, word) for word in words if _tells(word) and word != noun)
+        kinds = re.findall(rf"(?i)\bof (\w+) {noun}\b", parameter.description)
+        yield from ((1, f"{{}} {kind.lower()} {noun}") for kind in kinds[:1] if kind.isalpha())
+    # An optional number is asked for if it is named, so a word of the tool's must not name it.
+    shunned = [noun, *purpose.words * (not parameter.is_required)]
+    yield from ((2, word) for word in words if _tells(word) and word not in shunned)
     if head[1:] and any(map(_tells, head)):
         yield 2, " ".join(head)
     said = words_of(first_sentence(parameter.description))
@@ -79,6 +83,7 @@ def _claims(parameter: Parameter, purpose: Purpose, is_alone: bool) -> Iterator[
     own = [
         word for word in head if _tells(word) and (word not in purpose.named or word in head[-1:])
     ]
+    own = [word for word in own if word not in shunned][0 if parameter.is_required else -1 :]
     yield from ((3, word) for word in own)
     for rank, some in ((3, words), (4, own[-1:])):
         yield from ((rank, label) for label in english.related("labels", some))

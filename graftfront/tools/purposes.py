@@ -51,6 +51,7 @@ def purpose_of(tool: Tool) -> Purpose:
             verbs, skipped = [*verbs, singular(third)], 3
     # In `math.calculate_area`, the verb comes after the dot.
     own = [w for part in tool.name.split(".") for w in words_of(part)[:1] if is_verb(w)][-1:]
+    own = own if skipped or not sentence or english.listed("acting") & {*own} else []
     named = [word for word in named if word not in own]
     if not (sentence or own) and named[1:]:
         own, named = named[:1], named[1:]
@@ -61,5 +62,9 @@ def purpose_of(tool: Tool) -> Purpose:
     has_numbers = any(own.type in ("number", "integer") for own in tool.parameters)
     verbs = [*dict.fromkeys([*verbs, *own])] or ["calculate" if has_numbers else "get"]
     asks = english.listed("asking").issuperset(own or verbs[:1])
+    needed = {own.type for own in tool.parameters if own.is_required}
+    if needed and needed <= {"number", "integer"}:
+        is_deed = bool(own) or verbs[0] in (*english.listed("acting"), *named[:1])
+        asks = asks or not is_deed or "numbers" in words_of(sentence)
     lead, rest = f" {second} ".join(verbs[: 1 + (skipped > 1)]), rest.strip(" ,:")
     return Purpose(tuple(verbs), rest, tuple(named), asks, f"{lead} {rest}")

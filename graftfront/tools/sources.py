@@ -23,6 +23,7 @@ from graftfront.tools.labels import Quantities, head_of, labels_of, spoken
 from graftfront.tools.purposes import Purpose, purpose_of
 from graftfront.tools.schemas import Parameter, Tool, Unreadable, read_tools
 from graftfront.tools.strings import string_of
+from graftlang.english import words_of
 from graftlang.phrases import plain_form
 
 MAX_INPUTS = 16
@@ -50,7 +51,8 @@ class _Draft:
         self.inputs: dict[str, dict[str, Any]] = {}
         self.parameters: dict[str, Parameter] = {}  # by the names of their inputs
         self.problems: list[Diagnostic] = []
-        for parameter in sorted(tool.parameters, key=lambda own: not own.is_required):
+        self._siblings = [*map(choices.with_currencies, tool.parameters)]
+        for parameter in sorted(self._siblings, key=lambda own: not own.is_required):
             try:
                 self._add(parameter)
             except Unreadable as fault:
@@ -61,7 +63,7 @@ class _Draft:
         self._part_labels()
 
     def _add(self, parameter: Parameter) -> None:
-        entry = _entry(parameter, self.tool.parameters, self.purpose)
+        entry = _entry(parameter, self._siblings, self.purpose)
         kinds = Counter(own.get("type") for own in (*self.inputs.values(), entry))
         if kinds["text"] > MAX_TEXTS or kinds.total() > MAX_INPUTS:
             cause = f"a tool has at most {MAX_INPUTS} parameters, and {MAX_TEXTS} free strings"
@@ -88,7 +90,7 @@ class _Draft:
         own = re.sub("[^a-z0-9]+", "_", spoken(parameter.key))[:40].strip("_")
         head = "_".join(head_of(parameter))
         heads = ["_".join(head_of(other)) for other in self.tool.parameters]
-        taken = {*self.inputs, *(spoken(x.key) for x in self.tool.parameters if x is not parameter)}
+        taken = {*self.inputs, *(spoken(x.key) for x in self._siblings if x is not parameter)}
         names = [head] * (len(own) < 3 and heads.count(head) == 1 and head.isascii())
         names += [own, f"{own}_value", *(f"value_{n}" for n in range(1, 2 * MAX_INPUTS))]
         return next(
@@ -114,7 +116,7 @@ class _Draft:
 
     def document(self, examples: Sequence[str]) -> Document:
         tool, order = self.tool, self.purpose.order
-        names = sorted(self.inputs, key=lambda name: tool.parameters.index(self.parameters[name]))
+        names = sorted(self.inputs, key=lambda name: self._siblings.index(self.parameters[name]))
         source = {
             "graft": 0.3,
             "name": tool.name,
@@ -170,7 +172,10 @@ def _entry(parameter: Parameter, siblings: Sequence[Parameter], purpose: Purpose
         what = f"the type `{kind[:40]}`" if kind else "a value of no one type"
         raise Unreadable(f"graft cannot read {what}", _FLAT)
     if options is None:
-        return choices.unit_names(parameter, siblings) or string_of(parameter, purpose)
+        is_alone = sum(own.type in _NUMBERS or "id" in words_of(own.key) for own in siblings) <= (
+            "id" in words_of(parameter.key)
+        )
+        return choices.unit_names(parameter, siblings) or string_of(parameter, purpose, is_alone)
     if not all(isinstance(option, str) for option in options):
         raise Unreadable("its `enum` has values that are not strings", "put quotes round them")
     return choices.options_of(parameter, siblings, purpose)

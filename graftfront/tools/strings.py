@@ -26,7 +26,8 @@ _PUTTING = "put", "stick", "pop", "throw", "write", "include"
 _ADDING = "add {} to", "adding {} to", *(f"{verb} {{}} on" for verb in _PUTTING)
 
 
-def string_of(parameter: Parameter, purpose: Purpose) -> dict[str, Any]:
+def string_of(parameter: Parameter, purpose: Purpose, is_alone: bool) -> dict[str, Any]:
+    """`is_alone` if no other parameter takes a number or a code."""
     schema, words, label = parameter.schema, words_of(parameter.key), spoken(parameter.key)
     form = str(
         schema.get("format") or next((w for w in words[-1:] if w in (*_FORMATS, "date")), "")
@@ -48,7 +49,7 @@ def string_of(parameter: Parameter, purpose: Purpose) -> dict[str, Any]:
     )
     kind = next(filter(None, kinds), "")
     if kind == "code":
-        return {"type": "text", "pattern": _CODE}
+        return {"type": "text", "pattern": _CODE} | ({} if is_alone else {"labels": [label]})
     if kind in ("place", "person"):
         return {"type": "text", "pattern": NAME, "labels": _before_name(kind, words, purpose)}
     return {"type": "text", "labels": _before_prose(kind, label, purpose)}

@@ -16,6 +16,7 @@ from graftrt.grammar.lexicon import Use
 from graftrt.reader import BEGUN, DOUBTED, OVERLAPS, SWALLOWS, Reader
 from graftrt.reading.lanes import Unit
 from graftrt.reading.mentions import bits_for
+from graftrt.reading.places import Places
 from graftrt.reading.quantities import OTHER_SCALE
 from graftrt.reading.readings import Readings
 from graftrt.text.turns import Turns
@@ -49,6 +50,7 @@ class Slots:
     ) -> None:
         self._wiring, self._turns, self._reader = turns.wiring, turns, reader
         self._quantities, self._on = reader.quantities, on
+        self._programs = programs
         self._conversing = [program for program in programs if program.converses]
         self.all = slots_for(self._wiring, programs)
         # A follow-up that changes nothing, or has a number or a unit that no input took.
@@ -113,8 +115,11 @@ class Slots:
     def _fetch_numbers(self, readings: Readings, lanes: list[_Lanes]) -> None:
         reading = readings.reading
         name, recall, wanted = reading.name, self._turns.recall, list(map(self._wanted, self.all))
+        mentions = [own.notes[2] for own in lanes]
         lanes = [own for own, tags in zip(lanes, wanted, strict=True) if tags]
         wanted = self._taking_hints("labelled", name.flag, reading.tags, [*filter(None, wanted)])
+        if self._quantities.places:
+            wanted = self._with_places(readings, mentions, wanted)
         count = len(reading.digits)
         targets = [
             [
@@ -130,6 +135,15 @@ class Slots:
         heads = [(tags, [own.marks[2], *own.unit]) for tags, own in zip(wanted, lanes, strict=True)]
         recall("units", reading.unit.flag, reading.tags, reading.unit.all, heads)
         self._note("conflicts", number_conflicts(self._turns, readings), wanted, lanes)
+
+    def _with_places(
+        self, readings: Readings, mentions: list[Linear], wanted: list[list[Linear]]
+    ) -> list[list[Linear]]:
+        """An input that has no reading may take a number that has no name."""
+        own = {slot.index: tags for slot in self.all if (tags := self._wanted(slot))}
+        calls = [(program, self._when_on(program.name)) for program in self._programs]
+        shared = Places(self._turns, readings, self._quantities).share(calls, own, mentions)
+        return [[*tags, old[-1]] for tags, old in zip(shared, wanted, strict=True)]
 
     def _fetch_wholes(self, lanes: list[_Lanes]) -> None:
         for number, (program, seen) in enumerate(self._reader.sightings):

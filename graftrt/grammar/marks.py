@@ -12,7 +12,6 @@ from graftcore.opcodes import Fetch
 from graftrt.grammar.heads import Look, decoded, in_layers
 from graftrt.grammar.syntax import (
     Formula,
-    Grammar,
     Step,
     Test,
     both,
@@ -30,7 +29,7 @@ Term = list[tuple[Linear, bool]]  # channels that must all be on, or off
 class Marks:
     """Builds a mark when it is first asked for. `close` then puts all in the circuit."""
 
-    def __init__(self, wiring: Wiring, words: Words, grammar: Grammar | None = None) -> None:
+    def __init__(self, wiring: Wiring, words: Words) -> None:
         self._wiring, self.words, self.grammar = wiring, words, words.grammar
         self._steps: list[Look | Gates | Fetch] = []
         self._marks: dict[tuple[str, int], Linear] = {}

@@ -27,7 +27,7 @@ from graftrt.grammar.lexicon import (
 )
 from graftrt.grammar.syntax import phrases_with
 from graftrt.reading.arguments import calculates, facts_of
-from graftrt.reading.keywords import familiar_role, keyword_role, words_of_requests
+from graftrt.reading.keywords import familiar_role, words_of_requests
 from graftrt.reading.phrases import (
     AFTER,
     BEFORE,

@@ -94,9 +94,16 @@ def _texts(program: Formula, item: Input) -> Iterator[tuple[int, list[str], bool
 
 
 def _own_units(program: Formula, item: Input) -> set[str]:
-    """Those that no other input of the program takes."""
-    others = (units.accepted_units(other) or () for other in program.inputs if other is not item)
-    return set(units.accepted_units(item) or ()).difference(*others, [units.BARE, units.UNLISTED])
+    """Those that no other input of the program takes; or in a call, takes without converting."""
+    own = units.accepted_units(item) or {}
+    others = (units.accepted_units(other) or {} for other in program.inputs if other is not item)
+    shared = {
+        unit
+        for theirs in others
+        for unit, factor in theirs.items()
+        if not (program.call and own.get(unit) == 1 != factor)
+    }
+    return own.keys() - shared - {units.BARE, units.UNLISTED}
 
 
 def _telling_units(program: Formula, item: Input) -> list[str]:

@@ -156,11 +156,9 @@ class Readings:
         priced = self._marks.latest("back", [self._marks("priced", delay + 1)], delay + 1)
         hints = {e.meaning.unit for e in self._entries.lexicon.entries if "HINT" in e.roles}
         options = []
-        for quantity, bits in quantities.tags.bits.items():
-            own, named = (
-                quantities.units_of(quantity),
-                [t for t, b in zip(tags, bits, strict=False) if b],
-            )
+        for quantity in (use for use in quantities.tags.bits if use not in quantities.places):
+            own, bits = quantities.units_of(quantity), quantities.tags.bits[quantity]
+            named = [t for t, b in zip(tags, bits, strict=False) if b]
             others = [unit for unit in quantities.listed if unit in hints - own]
             options += [[*named, is_hint, quantities.unit_code.matches(u, after)] for u in others]
             if own and own.isdisjoint(units.CURRENCIES):

@@ -56,7 +56,7 @@ def unit_patterns(vocabulary: Vocabulary, spelling: str) -> list[Pattern]:
 
 def tokenised(vocabulary: Vocabulary, texts: Iterable[str]) -> list[Pattern]:
     patterns: dict[Pattern, None] = {}
-    for text in dict.fromkeys(texts):
+    for text in dict.fromkeys(filter(None, texts)):
         for lead in _LEADS if text[0].isalnum() else _LEADS[:4]:
             tokens = vocabulary.encode(lead + text)
             if lead and tokens and vocabulary.texts[tokens[0]] == lead:
