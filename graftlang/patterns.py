@@ -12,7 +12,7 @@ from functools import cache
 from graftcore.programs import EMAIL, MAX_TEXT_TOKENS
 
 CLOSING = ".,;:!?)]>\"'”’"  # a word may have these after it, and so cannot end in one
-_EMAIL = r"\w[\w.%+'-]*@[A-Za-z0-9][A-Za-z0-9.-]*\.[A-Za-z]{2,}"
+EMAIL_FORM = r"\w[\w.%+'-]*@[A-Za-z0-9][A-Za-z0-9.-]*\.[A-Za-z]{2,}"
 _ATOM = re.compile(
     r"(\[\^?(?:\\.|[^\]\\])+\]|\\[dwDWS\W_]|[^\\()|\[{?*+^$])([?*+]|\{\d{1,4}(?:,\d{0,4})?\})?"
 )
@@ -32,7 +32,7 @@ class Place:
 @cache
 def parse(text: str) -> tuple[Place, ...]:
     """Raises ValueError, with words for the user."""
-    rest = _EMAIL if text == EMAIL else re.sub(r"(?<!\\)\$$", "", text.removeprefix("^"))
+    rest = EMAIL_FORM if text == EMAIL else re.sub(r"(?<!\\)\$$", "", text.removeprefix("^"))
     places: list[Place] = []
     while rest:
         if not (found := _ATOM.match(rest)):

@@ -130,13 +130,20 @@ class Doubts:
         bank.when([1 - user], key)
         bank.when([1 - user, 1 - total(seen)], -key)
         joins = lexer.feature("joins names", lambda text: text.strip() in words("joining"))
-        bank.when([closed, lexer.continues(0)], goes_on)
+        bank.when(
+            [closed, lexer.continues(0), 1 - lexer.feature("ends in space", _ends_in_space)(1)],
+            goes_on,
+        )
         bank.when([named, joins(1), self._unknown], goes_on)
         bank.when([named, lexer.feature("just I", " I".__eq__)(1), lexer.continues(0)], goes_on)
         for token in lexer.vocabulary.before_answer[1:2]:  # the user may have typed the turn's end
             is_header = lexer.flag("after turn", np.arange(lexer.vocabulary.size) == token)(0)
             bank.when([is_last, spans.is_last(1), 1 - is_header], goes_on)
         return goes_on, moved, self._turns.any_of("earlier text", key, moved)
+
+
+def _ends_in_space(text: str) -> bool:
+    return text[-1].isspace()
 
 
 def _is_unknown(text: str) -> bool:

@@ -7,13 +7,13 @@ A run of tokens takes the pattern's automaton from some states to others. Each l
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import product
 from operator import or_
 
 import numpy as np
 
-from graftcore.errors import GraftError
+from graftcore.errors import GraftError, Location
 from graftcore.linear import TRUE, Linear, total
 from graftcore.opcodes import At
 from graftcore.programs import MAX_TEXT_TOKENS
@@ -26,6 +26,15 @@ from graftrt.wiring import TRIT
 # For each state, the set of those that it leads to, as bits. From a word's start there is one.
 Step = tuple[int, ...]
 MAX_NEURONS = 8000
+_MAX_TRIED = 5 * MAX_NEURONS  # pairs in one layer, of which many lead nowhere
+_DEAD: Step = ()
+
+
+class TooIntricate(GraftError):
+    def __init__(self, pattern: str, where: Location | None = None) -> None:
+        message = f"the pattern {pattern!r} needs more than {MAX_NEURONS:,} neurons"
+        super().__init__(message, where, "write `+` in place of its counts, as in [0-9a-f-]+")
+        self.pattern = pattern
 
 
 class _Automaton:
@@ -35,31 +44,36 @@ class _Automaton:
         for state in reversed(range(len(places))):
             closures.insert(0, 1 << state | closures[0] * places[state].is_optional)
         self.start: Step = (closures[0],)
-        self._of_character = cache(self._step)
+        self._kind, self._of_kinds = cache(self._places_taking), cache(self._step)
 
     def accepts(self, step: Step) -> bool:
         return bool(step[0] >> len(self._places))
 
     def of(self, text: str | None) -> Step:
-        if text is None:
-            return (0,) * len(self._closures)
-        return reduce(_joined, map(self._of_character, text), tuple(self._closures))
+        kinds = tuple(map(self._kind, text or ""))
+        return self._of_kinds(kinds) if text is not None and all(kinds) else _DEAD
 
-    def _step(self, character: str) -> Step:
+    def _places_taking(self, character: str) -> frozenset[int]:
         is_read = not character.isspace() and character != "\ufffd"
+        places = enumerate(self._places)
+        return frozenset(n for n, own in places if is_read and own.takes.match(character))
+
+    def _step(self, kinds: tuple[frozenset[int], ...]) -> Step:
+        if not kinds:
+            return tuple(self._closures)
         nexts = (
-            self._closures[n + (not own.repeats)] * (is_read and bool(own.takes.match(character)))
+            self._closures[n + (not own.repeats)] * (n in kinds[-1])
             for n, own in enumerate(self._places)
         )
-        return *nexts, 0
+        return _joined(self._of_kinds(kinds[:-1]), (*nexts, 0))
 
 
-@cache
 def _joined(first: Step, second: Step) -> Step:
-    return tuple(
-        reduce(or_, (own for state, own in enumerate(second) if states >> state & 1), 0)
-        for states in first
-    )
+    leads = [(1 << state, own) for state, own in enumerate(second) if own]
+    after = {
+        states: reduce(or_, (own for bit, own in leads if states & bit), 0) for states in set(first)
+    }
+    return tuple(map(after.__getitem__, first))
 
 
 def _alive(steps: Iterable[Step]) -> list[Step]:
@@ -70,7 +84,8 @@ def match(lexer: Lexer, pieces: Pieces, pattern: str, starts: Linear) -> tuple[L
     """Flags on a word's token: it may yet match, and it does. `starts` is on its first."""
     wiring, automaton, stem = lexer.wiring, _Automaton(pattern), f"pattern {pattern}"
     inner = [automaton.of(text or None) for text in lexer.vocabulary.texts]
-    first = [_joined(automaton.start, automaton.of(text)) for text in pieces.edge_texts]
+    from_start = cache(partial(_joined, automaton.start))
+    first = [from_start(automaton.of(text)) for text in pieces.edge_texts]
     begun, runs = _alive(first), _alive(inner)
     code, bank = Code([*begun, *runs]), wiring.gates(f"begin {stem}")
     lanes = wiring.several(f"{stem} of 1", code.width, TRIT)
@@ -84,12 +99,11 @@ def match(lexer: Lexer, pieces: Pieces, pattern: str, starts: Linear) -> tuple[L
         seen = wiring.look(f"{stem} before {size}", At(max(size, WINDOW)), TRUE, lanes, shift=size)
         size *= 2
         lefts: Sequence[Step] = [*begun, *runs * (size < min(longest, MAX_TEXT_TOKENS))]
-        pairs = {own: step for own in product(lefts, runs) if any(step := _joined(*own))}
-        if (neurons := neurons + len(pairs)) > MAX_NEURONS:
-            raise GraftError(
-                f"the pattern {pattern!r} needs more than {MAX_NEURONS:,} neurons",
-                fix="give it fewer optional parts, or use `+` for a count such as {1,20}",
-            )
+        is_small = len(lefts) * len(runs) <= _MAX_TRIED
+        tried = product(lefts, runs) if is_small else ()
+        pairs = {own: step for own in tried if any(step := _joined(*own))}
+        if not is_small or (neurons := neurons + len(pairs)) > MAX_NEURONS:
+            raise TooIntricate(pattern)
         steps, bank = _alive([*begun, *pairs.values()]), wiring.gates(f"join {stem} to {size}")
         longer = Code(steps)
         joined = wiring.several(f"{stem} of {size}", longer.width, TRIT)
