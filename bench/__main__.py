@@ -9,6 +9,9 @@ from typing import Any
 
 from bench import (
     accuracy,
+    calculator,
+    calls,
+    copying,
     cost,
     engines,
     facts,
@@ -36,6 +39,9 @@ LARGER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 def main() -> None:
+    def small() -> Workshop:
+        return shop.for_model("smollm2-135m", "135m")
+
     benchmarks: dict[str, Callable[[], dict[str, Any]]] = {
         "builds": lambda: cost.builds(shop),
         "shipping": lambda: shipping.measure(shop),
@@ -63,6 +69,11 @@ def main() -> None:
         "tables": lambda: values.tables(shop),
         "findings": lambda: values.findings(shop),
         "beside-the-base": lambda: values.beside_the_base(shop),
+        "copying": lambda: copying.measure(small()),
+        "home": lambda: calls.home(small()),
+        "home-rivals": lambda: calls.home_rivals(small()),
+        "bfcl": lambda: calls.public(small(), options.bfcl),
+        "calculator": lambda: calculator.run(small()),
         "scale": lambda: scale.measure(shop),
         "together": lambda: accuracy.together(shop, options.prompts),
         "alone": lambda: accuracy.alone(shop, options.prompts),
@@ -119,6 +130,7 @@ def main() -> None:
     parser.add_argument(
         "--sources", type=Path, default=EXAMPLES / "values", help="for `value-tests`"
     )
+    parser.add_argument("--bfcl", type=Path, metavar="FOLDER", help="the data of `bfcl-eval`")
     parser.add_argument("--people", type=int, default=500)
     parser.add_argument(
         "--counterfact", type=Path, metavar="JSON", help="edits; invented if left out"

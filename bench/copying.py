@@ -73,7 +73,9 @@ def chat_of(text: str) -> Chat:
 
 
 @contextmanager
-def engine_for(shop: Workshop, name: str, sources: Sequence[Path], form: str) -> Iterator[Answering]:
+def engine_for(
+    shop: Workshop, name: str, sources: Sequence[Path], form: str
+) -> Iterator[Answering]:
     if form == "bfloat16":
         yield TransformersEngine(shop.built(name, sources), form)
         return

@@ -24,6 +24,7 @@ LINKS = {  # with a question that each answers
     "100 facts": (("facts",), f"What is the {_FACTS[0]['relation']} of {_FACTS[0]['subject']}?"),
     "bmi": (("bmi",), "BMI 70 kg 1.75 m"),
     "fib4": (("fib4",), _FIB4),
+    "ten tools": (("home/tools.json",), "Lock the front door."),
     "nine examples": (("hello", *FORMULAS), _FIB4),
 }
 _GGUF = "--quant", "q8_0", "--modelfile"
@@ -52,7 +53,8 @@ def measure(shop: Workshop, names: tuple[str, ...] = tuple(LINKS)) -> dict[str, 
 
 
 def _sizes(shop: Workshop, programs: tuple[str, ...], file: Path, base: Path) -> dict[str, Any]:
-    deltas, folder = [*map(shop.delta_path, programs)], file.with_suffix("")
+    deltas = [path for name in programs for path in shop.delta_paths(name)]
+    folder = file.with_suffix("")
     file.unlink(missing_ok=True)
     seconds = [
         command("graftld", *deltas, "--model", shop.model, "-o", *output).seconds

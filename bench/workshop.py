@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from graftc.api import compile_tools
 from graftio.formats.delta import Delta, read_delta
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -52,6 +53,16 @@ class Workshop:
         if not path.exists():
             command("graftc", EXAMPLES / f"{name}.graft", "--model", self.model, "-o", path)
         return path
+
+    def delta_paths(self, name: str) -> list[Path]:
+        """A file of schemas has a delta for each tool."""
+        if not name.endswith(".json"):
+            return [self.delta_path(name)]
+        if not (folder := self.folder / Path(name).stem).exists():
+            folder.mkdir()
+            for delta in compile_tools(EXAMPLES / name, self.model):
+                delta.write(folder / f"{delta.program.name}.gdelta")
+        return sorted(folder.glob("*.gdelta"))
 
     @cache  # noqa: B019  (there is one workshop)
     def delta(self, name: str) -> Delta:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from graftcore import verifier
 from graftcore.errors import Diagnostic, GraftError, breach, raise_all
-from graftcore.opcodes import At, Circuit, Fetch
+from graftcore.opcodes import At, Circuit, Fetch, Latest
 from graftcore.programs import Program
 from graftio.models.config import require_steady_rope
 from graftio.models.host import Host
@@ -69,6 +69,8 @@ def _require_window(circuit: Circuit, host: Host) -> None:
     fetches = [op for op in circuit.ops if isinstance(op, Fetch)]
     near = [f for f in fetches if isinstance(f.kernel, At) or f.name.startswith("said")]
     needed = max(shift for fetch in near for head in fetch.heads for _, shift in head.shifts)
+    copies = (f.kernel for f in fetches if f.name == "copy")
+    needed = max([needed, *(kernel.reach for kernel in copies if isinstance(kernel, Latest))])
     if host.shape.window is not None and needed >= host.shape.window:
         raise GraftError(
             f"the programs need to see {needed + 1} tokens at once, and the sliding window "
