@@ -11,11 +11,12 @@ from collections.abc import Mapping, Sequence
 
 from graftcore.channels import ChannelType
 from graftcore.linear import ZERO, Linear, total
-from graftcore.programs import FixedAnswer, Formula, Kind, whole_inputs
+from graftcore.programs import NUMERALS, FixedAnswer, Formula, Kind, whole_inputs
 from graftrt.codes import Code
 from graftrt.gathering.memory import Memory
 from graftrt.meaning.circuit import Meaning
 from graftrt.reader import Reader
+from graftrt.reading.arguments import calculates
 from graftrt.requests import Requests, tool_replied
 from graftrt.text.lexer import Lexer
 from graftrt.text.overrides import Overrides
@@ -157,6 +158,8 @@ class Arbiter:
                 own[name] for own in (reader.named, reader.valued, reader.maybe)
             )
             program = self._formulas[name]
+            if program.call and program.likeness and not calculates(program):  # no label is needed
+                named = number * any(item.kind in NUMERALS for item in program.inputs)
             texts = [flag for use, flag in reader.has_text.items() if use.program == name]
             gives = [[flag, 1 - total(texts[:n])] for n, flag in enumerate(texts)]
             gives += [[*x, 1 - total(texts)] for x in ([valued], [1 - valued, named, number])]

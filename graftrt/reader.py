@@ -11,6 +11,7 @@ from graftrt.grammar.lexicon import Use
 from graftrt.grammar.marks import Marks
 from graftrt.grammar.syntax import both, either, negation
 from graftrt.grammar.words import Words
+from graftrt.reading.arguments import calculates
 from graftrt.reading.asking import request_marks
 from graftrt.reading.entries import Entries, label_role, own_role, value_role
 from graftrt.reading.mentions import Votes, read_mentions
@@ -64,12 +65,18 @@ class Reader:
         )
         early["quotes"] = quotes
         requests = request_marks(marks, programs)
-        self._hidden.update(requests.values())
-        if requests:  # a reply names a tool less easily
+        self._hidden.update(filter(None, requests.values()))
+        if any(program.call for program in programs):  # a reply names a tool less easily
             early["is_reply"] = late.pop("is_reply", ZERO)
         is_word = either(negation("SHY"), "AFTER_DIGIT")
         named = {p.name: words.where(both(own_role(p.name), is_word), 0) for p in programs}
         valued = {p.name: words.where(value_role(p.name), 0) for p in programs}
+        # Each sign takes a head. Keywords choose among tools, so those share theirs.
+        tools = [p.name for p in programs if p.call and p.likeness and not calculates(p)]
+        any_option = words.where(either(*map(value_role, tools)), 0)
+        options = dict(valued)
+        named |= dict.fromkeys(tools, ZERO)
+        valued |= {name: any_option for name in tools if valued[name]}
         unread = {
             Use(p.name, slot): words.where(label_role(Use(p.name, slot)), 0)
             for p in programs
@@ -85,7 +92,7 @@ class Reader:
             maybe[name] += seen.found.maybe
             first = Use(name, next(iter(seen.wanted)))
             unread[first] = unread.get(first, ZERO) + seen.found.nearly + seen.found.maybe
-        found, doubted = self._text_signs(early["has_number"], valued)
+        found, doubted = self._text_signs(early["has_number"], options)
         early |= requests | {"withdrawn": texts.withdrawn if texts else ZERO}
         # The turn holds a value of each program, may name one, and names an input.
         self.signs, self.named, self.valued, self.maybe, self.has_text = self._in_turn(

@@ -108,7 +108,8 @@ class Lexicon:
         names = {
             pattern
             for pattern, entry in own.items()
-            if entry.roles & {"LABEL", "TOPIC", "KEYWORD"} and "LETTER" not in entry.roles
+            if (entry.roles & {"LABEL", "TOPIC"} and "LETTER" not in entry.roles)
+            or ("KEYWORD" in entry.roles and "COMMAND" not in entry.roles)
         }
         general = {
             p: entry

@@ -33,7 +33,7 @@ class Meaning:
     def __init__(
         self, lexer: Lexer, turns: Turns, programs: Sequence[Program], hidden: Linear = ZERO
     ) -> None:
-        """`hidden` is on at the tokens of texts that are copied, which say nothing of the request."""
+        """`hidden` is on at the tokens of texts that are copied, which are no part of a request."""
         self._wiring = wiring = lexer.wiring
         self._turns = turns
         self.gate = gate = gate_for(lexer.vocabulary, tuple(map(Topic.of, programs)))
@@ -52,7 +52,7 @@ class Meaning:
         for lane, column in zip(lanes, gate.table.T, strict=True):
             wiring.table(lane.channels[0], column[gate.words.of_token].astype(np.float32))
         task = keys[TASK]
-        share, opening, *keys = passages.mean(lanes, [passages.opening, *keys])
+        share, opening, *keys = passages.mean(lanes, [passages.opening, *keys], hidden)
         is_first, *present = self._present([opening, *keys], share)
         leaders, unsure = self._leaders(*self._score([*lanes, share, *keys], passages.unready))
         self.meant = self._find_question(

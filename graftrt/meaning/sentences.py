@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graftcore.channels import ChannelType
-from graftcore.linear import ZERO, Linear, total
+from graftcore.linear import TRUE, ZERO, Linear, total
 from graftcore.opcodes import Fetch, Head, Mean
 from graftio.models.vocabulary import Tokens, is_word
 from graftrt.meaning.words import Words
@@ -70,16 +70,17 @@ class Passages:
         # An exact zero where a passage ends, and is short enough to have a mean.
         bank.staircase(2 - is_end - total(counter.coarse), 0, [ZERO, self.unready])
 
-    def mean(self, lanes: Sequence[Linear], counts: Sequence[Linear]) -> list[Linear]:
+    def mean(self, lanes: Sequence[Linear], counts: Sequence[Linear], hidden: Linear) -> list[Linear]:
         """A passage's end has no word of its own, so the mean of `lanes` is added to them.
 
-        Returns the share of one token, and the means of `counts`.
+        Returns the share of one token, and the means of `counts`. `hidden` tokens are left out.
         """
         wiring, sources = self._wiring, [self._start, *counts]
         kinds = (ChannelType(0, 2 * wiring.kind(form).high, is_whole=False) for form in sources)
         targets = [wiring.channel(f"mean:{n}", kind) for n, kind in enumerate(kinds)]
         # Each token stands in for its passage's first, as a key and as a query.
         keys = tuple((flag, -place) for place, flag in enumerate(self._places))
-        head = Head((*lanes, *targets), tuple((flag, -shift) for flag, shift in keys))
-        wiring.ops.append(Fetch("mean", Mean(MAX_PASSAGE), keys, (*lanes, *sources), [head]))
+        tags, shifts = (hidden,) * bool(hidden), tuple((flag, -shift) for flag, shift in keys)
+        head = Head((*lanes, *targets), shifts, (TRUE,) * len(tags))
+        wiring.ops.append(Fetch("mean", Mean(MAX_PASSAGE), keys, (*lanes, *sources), [head], tags))
         return targets

@@ -11,7 +11,6 @@ from graftrt.grammar.syntax import Test, both, either, negation
 from graftrt.reading.arguments import calculates, takes_questions
 from graftrt.reading.keywords import familiar_role, has_prose, keyword_role
 
-_RULES = "retracts wavers narrates orders urges enquires solicits consents counts".split()
 
 
 def has_keyword(program: str) -> str:
@@ -26,7 +25,10 @@ def misfits(program: str) -> str:
 def request_marks(marks: Marks, programs: Sequence[Formula]) -> dict[str, Linear]:
     """Counts on words, by the name of the sign that each gives to its turn."""
     calls, delays = [program for program in programs if program.call], marks.words.delays
-    found = {rule: total(marks(rule, d) for d in delays) for rule in _RULES * bool(calls)}
+    needed = dict.fromkeys("retracts wavers narrates consents counts".split(), bool(calls))
+    needed |= dict.fromkeys(["orders", "enquires"], not all(map(calculates, calls)))
+    needed |= {"urges": any(map(has_prose, calls)), "solicits": any(map(calculates, calls))}
+    found = {rule: total(marks(rule, d) for d in delays if own) for rule, own in needed.items()}
     for program in calls:
         found[has_keyword(program.name)] = marks.words.where(keyword_role(program.name), 0)
         found[misfits(program.name)] = marks.where(misfits(program.name), _misfit(program))

@@ -26,7 +26,7 @@ from graftrt.grammar.lexicon import (
     known_words,
 )
 from graftrt.grammar.syntax import phrases_with
-from graftrt.reading.arguments import calculates, facts_of
+from graftrt.reading.arguments import facts_of
 from graftrt.reading.keywords import familiar_role, words_of_requests
 from graftrt.reading.phrases import (
     AFTER,
@@ -228,7 +228,6 @@ class Entries:
                 for texts, outcome, roles in _mentions(Use(program.name, slot), item, program):
                     for text in texts:
                         said = roles + " DENYING" * bool(denial.search(normal_form(text)))
-                        said += " ACTS" * bool(program.call and not calculates(program))
                         for pattern in patterns_of(self._vocabulary, [text]):
                             found.setdefault(pattern, {}).setdefault(program.name, (outcome, said))
         for pattern, own in found.items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from graftcore.programs import NAME, NUMERALS, QUOTED, Formula, Kind
+from graftcore.programs import NAME, NUMERALS, QUOTED, Formula, Input, Kind
 from graftlang import english, units
 from graftrt.grammar.lexicon import Roles
 from graftrt.reading.arguments import calculates
@@ -70,13 +70,21 @@ def keywords_of(program: Formula) -> list[str]:
         if not {*map(english.singular, words)} & {*map(english.singular, said)}:
             words += sorted(rest[1:] or rest, key=len)[-1:]  # as in "What time is it?"
     is_addressed = has_prose(program) and any(item.pattern == NAME for item in program.inputs)
-    return [*dict.fromkeys([*words, *verbs_of(program) * is_addressed])]
+    sending = [verb for verb in english.related("verbs", ["send"]) if verb in verbs_of(program)]
+    return [*dict.fromkeys([*words, *sending * is_addressed])]
 
 
 def _plain_words(text: str) -> list[str]:
     """Without the names, quotations and codes that stand for an input's values."""
     plain = re.sub(r"(?<=[a-z,] )[A-Z][a-z]+|['’]\w+", "", _QUOTED.sub("", text))
     return [word for word in english.words_of(plain) if len(word) > 1]
+
+
+def _measures(item: Input) -> list[str]:
+    """In an order, each of these is as good as a keyword: "make it 20 degrees"."""
+    own = sorted(units.MEASURES.intersection(units.accepted_units(item) or ()))
+    texts = [text for unit in own for text in units.KNOWN[unit] if len(text) > 2 or "°" in text]
+    return [*texts, *["degrees"] * any("°" in unit for unit in own)]
 
 
 def _texts(program: Formula) -> Sequence[str]:
@@ -103,6 +111,9 @@ def _words(calls: Sequence[Formula]) -> Iterator[tuple[str, list[str]]]:
             stem = english.singular(word)
             forms = [word, stem, english.plural(stem), english.participle(stem, "ing")]
             yield from ((form, means) for form in forms[: 1 if " " in word else None])
+        if not calculates(program):
+            roles = ["TELLS", keyword_role(program.name)]
+            yield from ((text, roles) for item in program.inputs for text in _measures(item))
         options = (text for item in program.inputs for _, own in item.choices for text in own)
         yield from ((text, [familiar]) for text in options if " " not in text)
         for item in (item for item in program.inputs if item.kind is Kind.DATE):

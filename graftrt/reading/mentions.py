@@ -33,17 +33,21 @@ def read_mentions(
         zero, one = wiring.several(f"vote {stem}", 2, _COUNT)
         return zero, one
 
-    votes = {
-        Use(program.name, slot): [
-            sides(f"{program.name} {slot}:{bit}") for bit in range(bits_for(item))
-        ]
-        for program in programs
-        for slot, item in enumerate(program.inputs)
-        if bits_for(item)
-    }
     code = Code(filter(None, (entry.meaning.outcomes for entry in lexicon.entries)))
+    votes, firsts, voters = dict[Use, Votes](), dict[object, Use](), set[Use]()
+    for program in programs:
+        for slot, item in ((n, item) for n, item in enumerate(program.inputs) if bits_for(item)):
+            use = Use(program.name, slot)
+            # Tools often have the same options, and those need counting only once.
+            heard = tuple(tuple(own[1:] for own in x if own.use == use) for x in code.points)
+            if (first := firsts.setdefault(heard if program.call else use, use)) == use:
+                voters.add(use)
+                votes[use] = [sides(f"{program.name} {slot}:{bit}") for bit in range(bits_for(item))]
+            votes[use] = votes[first]
 
     def voted(use: Use, option: int) -> Linear:
+        if use not in voters:
+            return ZERO
         if option == DOUBTED:
             return total(votes[use][0])
         return total(
