@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 import unicodedata
 
+from graftcore.programs import NAME, Formula, Kind, Program
+
 
 def normal_form(phrase: str) -> str:
     """What is left of a phrase when letter case and spacing are ignored."""
@@ -39,3 +41,22 @@ def alarms(phrase: str) -> list[str]:
 
 def without_numbers(question: str) -> str:
     return " ".join(word for word in question.split() if not re.match(r"\W*\d", word)) or question
+
+
+def without_values(example: str, program: Program) -> str:
+    """An example, less whatever would give an input, so that other values can be added to it."""
+    if not (isinstance(program, Formula) and program.call):
+        return without_numbers(example)
+    values = [r'"[^"]*"|“[^”]*”|\S*[\d@]\S*']
+    for item in program.inputs:
+        words = [*(text for _, own in item.choices for text in own), *dict(item.units)]
+        values += [rf"(?i:(?<!\w){re.escape(word)}(?!\w))" for word in sorted(words, key=len)[::-1]]
+        for label in item.labels if item.kind is Kind.TEXT else ():
+            start, _, end = map(re.escape, map(str.strip, label.removeprefix("*").partition("{}")))
+            if item.pattern == NAME:
+                values.append(rf"(?<=(?i:\b{start}))( [A-Z]\w*)+")
+            elif end:
+                values.append(rf"(?i:\b{start}\b(.*? {end}\b)?)")
+            elif not item.pattern:
+                values.append(rf"(?i:\b{start}(?!\w).*)")
+    return " ".join(re.sub("|".join(values), "", example).split()) or example
