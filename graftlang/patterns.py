@@ -48,9 +48,9 @@ def parse(text: str) -> tuple[Place, ...]:
     needed = [place for place in places if not place.is_optional]
     if not needed:
         raise ValueError("this pattern would match nothing at all, and so any turn")
-    if not places[-1].is_optional and not _among(places[-1], _PRINTED).strip(CLOSING):
-        if _among(places[-1], CLOSING):
-            raise ValueError("a pattern cannot end in punctuation, which belongs to the sentence")
+    last = "" if places[-1].is_optional else _among(places[-1], _PRINTED)
+    if last and not last.strip(CLOSING):
+        raise ValueError("a pattern cannot end in punctuation, which belongs to the sentence")
     return tuple(places)
 
 

@@ -134,7 +134,7 @@ def _add_answers(
     wiring.instruction = "emit"
     said = [*recited.values(), *(t for s in scripts for own in s.segments for t in own.texts)]
     tokens = [token for sequence in said for token in sequence]
-    copier = texts_found and Copier(lexer, texts_found, reach_of_answers(turns))
+    copier = Copier(lexer, texts_found, reach_of_answers(turns)) if texts_found else None
     emitter = Emitter(lexer, turns, tokens, length, bool(formulas), lengths, copier)
     emitter.recite([(answer[0], text, chosen[answer]) for answer, text in recited.items()])
     if formulas:

@@ -213,7 +213,7 @@ class Copier:
         is_last: Linear,
         escapes: Linear,
     ) -> tuple[Token, Linear, Linear]:
-        """The token that is due; whether JSON has another spelling of it; and which piece of that."""
+        """The token that is due, whether JSON spells it otherwise, and which piece of that."""
         wiring, bank = self._wiring, self._wiring.gates("restore key")
         shift, is_head = wiring.channel("copy shift", _BACK), wiring.channel("in head")
         bank.staircase(key.head_size - index, 0, [ZERO, is_head])

@@ -38,7 +38,8 @@ class Doubts:
     def __init__(self, lexer: Lexer, turns: Turns, spans: Spans, pieces: Pieces) -> None:
         self._lexer, self._turns, self._spans, self._pieces = lexer, turns, spans, pieces
         self._wiring, self._bank = lexer.wiring, lexer.wiring.gates("find flaws")
-        self._unknown = lexer.feature("unknown name", _is_unknown)(0)
+        self._packed = spans.packed
+        self._unknown = self._packed.feature("unknown name", _is_unknown)(0)
 
     def note(
         self, findings: Mapping[Wanted, Finding], lengths: Mapping[bool, Linear], overflows: Linear
@@ -81,7 +82,7 @@ class Doubts:
 
     def _unsaid(self, escapes: bool) -> Linear:
         """A token has no spelling in its place."""
-        spans, flag, pieces = self._spans, self._lexer.flag, self._pieces
+        spans, flag, pieces = self._spans, self._packed.flag, self._pieces
         is_lost = flag(f"lost {escapes}", pieces.is_lost if escapes else pieces.is_control)
         return self._count(
             f"unsaid {escapes}",
@@ -93,7 +94,7 @@ class Doubts:
 
     def _unclear(self) -> Linear:
         """Where it begins or ends."""
-        spans, feature, line_ends = self._spans, self._lexer.feature, self._spans.ends(LINE)
+        spans, feature, line_ends = self._spans, self._packed.feature, self._spans.ends(LINE)
         is_blank = feature("blank", str.isspace)
         courtesy = feature("courtesy", lambda text: text.strip().lower() in words("courtesy"))
         joined = feature("joins line's end", lambda x: "\n" in x and bool(x.strip().strip(STOPS)))
@@ -109,7 +110,7 @@ class Doubts:
 
     def _of_names(self) -> Linear:
         """As in "Anna's", "St. Louis" and "Paris, France"."""
-        spans, feature = self._spans, self._lexer.feature
+        spans, feature = self._spans, self._packed.feature
         comma = feature("comma or point", lambda text: text in (",", "."))
         mark = feature("no apostrophe", lambda text: is_closing(text) and text not in "'’")
         return self._count(
@@ -129,15 +130,23 @@ class Doubts:
         bank.copy([1 - user], seen, moved)
         bank.when([1 - user], key)
         bank.when([1 - user, 1 - total(seen)], -key)
-        joins = lexer.feature("joins names", lambda text: text.strip() in words("joining"))
+        joins = self._packed.feature("joins names", lambda text: text.strip() in words("joining"))
         bank.when(
-            [closed, lexer.continues(0), 1 - lexer.feature("ends in space", _ends_in_space)(1)],
+            [
+                closed,
+                lexer.continues(0),
+                1 - self._packed.feature("ends in space", _ends_in_space)(1),
+            ],
             goes_on,
         )
         bank.when([named, joins(1), self._unknown], goes_on)
-        bank.when([named, lexer.feature("just I", " I".__eq__)(1), lexer.continues(0)], goes_on)
+        bank.when(
+            [named, self._packed.feature("just I", " I".__eq__)(1), lexer.continues(0)], goes_on
+        )
         for token in lexer.vocabulary.before_answer[1:2]:  # the user may have typed the turn's end
-            is_header = lexer.flag("after turn", np.arange(lexer.vocabulary.size) == token)(0)
+            is_header = self._packed.flag("after turn", np.arange(lexer.vocabulary.size) == token)(
+                0
+            )
             bank.when([is_last, spans.is_last(1), 1 - is_header], goes_on)
         return goes_on, moved, self._turns.any_of("earlier text", key, moved)
 

@@ -54,6 +54,7 @@ class Texts:
         self.findings = {text: self._find(text) for text in wanted}
         sizes = {escapes: self.length(escapes) for escapes in modes}
         Doubts(lexer, turns, self.spans, self.pieces).note(self.findings, sizes, overflows)
+        self.spans.packed.close()
 
     def length(self, escapes: bool) -> Linear:
         """Of what is said for a text, on the token after it."""
@@ -124,7 +125,7 @@ class Texts:
             self._wiring.gates("find words"),
         )
         tails = [any(closed(x, kind) for kind in MARKS) for x in self._lexer.vocabulary.texts]
-        is_bare = 1 - spans.closing(1) - self._lexer.flag("tail", tails)(0)
+        is_bare = 1 - spans.closing(1) - spans.packed.flag("tail", tails)(0)
         conditions = [*labelled, spans.is_one_word]
         bank.when([spans.is_live(), *conditions, verdict.is_alive], is_in)
         bank.when([spans.ends(), *conditions, verdict.matches, is_bare], found)

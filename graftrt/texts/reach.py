@@ -39,8 +39,8 @@ def latest_texts(turns: Turns, texts: Texts) -> dict[Wanted, LatestText]:
     for mode, (ones, tens) in sizes.items():
         rows = [ones * (n % 10) + tens * (n // 10) for n in range(MAX_TEXT_TOKENS + 1)]
         bank.staircase(texts.length(mode), 0, rows, veto=256 * (1 - is_key))
-    values, latest = tuple(lane for own in sizes.values() for lane in own), {}
-    restore = []
+    values = tuple(lane for own in sizes.values() for lane in own)
+    latest, restore = dict[Wanted, LatestText](), list[tuple[Linear, Linear]]()
     for first in range(0, len(found), _AT_ONCE):
         some = texts.wanted[first : first + _AT_ONCE]
         tags = tuple(is_key - texts.findings[text].found for text in some)

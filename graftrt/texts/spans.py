@@ -17,6 +17,7 @@ from graftlang import patterns
 from graftrt.text.lexer import WINDOW, Feature, Lexer
 from graftrt.text.turns import Turns
 from graftrt.texts.labels import FRAME, LINE, PROPER, REPLY, Labels, closing_words, is_capital
+from graftrt.texts.packed import Packed
 from graftrt.texts.pieces import MARKS, closed, opened
 from graftrt.texts.wanted import Wanted, words
 
@@ -261,13 +262,14 @@ class Spans:
 
     def _mark_ends(self) -> None:
         """A text may reach into the token after it, or end before the sentence's punctuation."""
+        self.packed = packed = Packed(self._lexer)
         lexer, bank = self._lexer, self._wiring.gates("mark ends of spans")
         self.has_tail, self.skips = self._wiring.several("span's end", 2)
         for kind in MARKS:
             tails = [bool(closed(text, kind)) for text in lexer.vocabulary.texts]
-            bank.when([self.ends(kind), lexer.flag(f"before {kind}", tails)(0)], self.has_tail)
-        full_stop = lexer.feature("full stop or space", lambda text: text.strip(" ") in ("", "."))
-        trailing = lexer.feature("stop or space", lambda text: not text.strip(f"{STOPS} "))
+            bank.when([self.ends(kind), packed.flag(f"before {kind}", tails)(0)], self.has_tail)
+        full_stop = packed.feature("full stop or space", lambda text: text.strip(" ") in ("", "."))
+        trailing = packed.feature("stop or space", lambda text: not text.strip(f"{STOPS} "))
         bank.when([self.ends(WORD, PROPER), self.closing(1)], self.skips)
         bank.when([self.ends(LINE), trailing(1)], self.skips)
         bank.when([self.ends(REPLY), full_stop(1)], self.skips)
