@@ -33,7 +33,7 @@ from graftio.models.vocabulary import Chat, Vocabulary, user_turn
 from graftlang import calculations, numbers, texts, wholes
 from graftlang.analysis import chosen_answer, evaluate, exactly, spoken
 from graftlang.edges import Point, as_read, edge_cases, plain_entry
-from graftlang.phrases import without_numbers
+from graftlang.phrases import without_values
 from graftrt.simulator import Outcome, Simulator
 
 CASES = 12  # at random, beside those at the edges
@@ -224,7 +224,7 @@ def _cases(program: FixedAnswer | Formula, simulator: Simulator) -> Iterator[Cas
             yield Case((), {}, user_turn(text), simulator.ask(text, answer), answer)
         return
     if program.likeness:
-        phrases = tuple(without_numbers(text) for text in program.likeness.examples[0][:CASES])
+        phrases = tuple(without_values(x, program) for x in program.likeness.examples[0][:CASES])
     count = max(CASES if program.inputs else 6, len(phrases))
     points = [tuple(_draw(item, rng) for item in program.inputs) for _ in range(count)]
     if isinstance(program, Formula):

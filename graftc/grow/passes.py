@@ -26,9 +26,11 @@ from graftio.formats.sections import Contracts, InstructionClaim, Measured
 from graftio.models.vocabulary import Vocabulary
 from graftlang.exactness import MAX_EXACT_DECIMALS, inexact_products
 from graftlang.trials import Chat, Reply, failures
-from graftrt.arithmetic.formulas import TooLarge, lower_alone
+from graftrt.arithmetic.fields import TooLarge
+from graftrt.arithmetic.formulas import lower_alone
 from graftrt.reading.spellings import MAX_NAME_TOKENS
 from graftrt.text.lexer import MAX_SHORT
+from graftrt.texts.matching import TooIntricate
 
 if TYPE_CHECKING:  # lowering must not wait for what this imports
     from graftrt.simulator import Simulator
@@ -91,7 +93,11 @@ def assemble(built: Build, vocabulary: Vocabulary) -> Simulator:
     from graftrt.simulator import Simulator
 
     _require_spellable(built, vocabulary)
-    simulator = Simulator(built.program, vocabulary)
+    try:
+        simulator = Simulator(built.program, vocabulary)
+    except TooIntricate as error:
+        name = next(item.name for item in built.program.inputs if item.pattern == error.pattern)
+        raise TooIntricate(error.pattern, built.source.document.key("inputs", name)) from error
     verifier.require("assemble", _instruction_faults(built, simulator.circuit))
     return simulator
 

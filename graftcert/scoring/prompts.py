@@ -30,7 +30,7 @@ from graftcore.programs import (
 from graftio.models.vocabulary import OPENING_QUOTES, Chat
 from graftlang import calculations, edges, fixed_form, wholes
 from graftlang.numbers import as_typed
-from graftlang.phrases import alarms, inflections, without_numbers
+from graftlang.phrases import alarms, inflections, without_values
 from graftlang.texts import drawn as drawn_text
 from graftlang.units import accepted_units, unit_of
 
@@ -104,7 +104,7 @@ def with_phrases(program: Program) -> Program:
     examples = [some[0] for some in program.likeness.examples] if program.likeness else [*_UNASKED]
     is_formula = isinstance(program, Formula)
     examples += program.likeness.examples[0][1:] if program.likeness and is_formula else ()
-    return replace(program, scope=Scope(tuple(map(without_numbers, examples[:16]))))
+    return replace(program, scope=Scope(tuple(without_values(x, program) for x in examples[:16])))
 
 
 def edges_for(program: Formula) -> list[Case]:

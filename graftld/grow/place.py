@@ -16,7 +16,7 @@ from graftld.grow.fusing import fused
 from graftld.grow.layout import Layout, lay_out
 from graftld.grow.splitting import with_tables_split
 from graftld.grow.target import CHECKPOINT, Target
-from graftrt.arithmetic.formulas import TooLarge
+from graftrt.arithmetic.fields import TooLarge
 from graftrt.assemble import Assembly, assemble, without_cycle_collection
 from graftrt.text.turns import MAX_CONTEXT
 

@@ -10,7 +10,8 @@ from itertools import groupby
 from graftcore.channels import FLAG, ChannelType
 from graftcore.linear import TRUE, ZERO, Linear, dot, total
 from graftcore.programs import NO_RESULT, Formula
-from graftrt.arithmetic.formulas import AnyPiece, Copied, give_to_programs, lower_formula
+from graftrt.arithmetic.fields import AnyPiece, Copied
+from graftrt.arithmetic.formulas import give_to_programs, lower_formula
 from graftrt.arithmetic.machine import Machine
 from graftrt.arithmetic.printing import Piece, plain_digits
 from graftrt.gathering.fetching import Slots

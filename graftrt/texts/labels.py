@@ -15,13 +15,14 @@ from graftrt.texts.wanted import Wanted, words
 
 PROPER, LINE, FRAME, REPLY = "name", "line", "frame", "reply"  # what a label opens
 _SIGNS = ":", " =", "="
+_VERBS = "'s", "’", " is", " was", " would", " sounds", " works"  # after these, "that" may be meant
 _NAME_TOKENS = 3  # of the name for which a label has a star
 
 
 @dataclass(frozen=True)
 class _Label:
     pattern: Pattern
-    yields: tuple[str, ...] = ()  # to a longer form of it, which goes on with one of these tokens
+    yields: tuple[str, ...] = ()  # it does not count before one of these tokens
     follows_name: bool = False
     shuns_quotes: bool = False  # in `send "hi" to Bob`, the quotation is another input
 
@@ -34,6 +35,13 @@ def closing_words(texts: Iterable[Wanted]) -> frozenset[str]:
     """The "to" of "add {} to"."""
     ends = (label.partition("{}")[2].split() for own in texts for label in own.item.labels)
     return frozenset(f" {end[0].casefold()}" for end in ends if end)
+
+
+def _gaps(text: Wanted, kind: str, is_noun: bool) -> tuple[str, ...]:
+    """What may stand between a label and its text."""
+    gaps = [*_SIGNS, *[" #"] * text.is_word, *[" is"] * (is_noun or kind not in (LINE, FRAME))]
+    gaps += [" that"] * (kind == LINE and not is_noun)
+    return *gaps, *(f" {word}" for word in sorted(words("article")) if kind == FRAME)
 
 
 class Labels:
@@ -66,27 +74,23 @@ class Labels:
         question = vocabulary.encode(f" {asked_name(item)}") + vocabulary.between_turns
         asked = _Label(self._pattern(question)[1 - WINDOW :])
         yield PROPER if usual == PROPER else "" if text.is_word else REPLY, asked
-        others = (x for x in self._texts if x != text and x.use.program == text.use.program)
+        others = [x for x in self._texts if x != text and x.use.program == text.use.program]
         has_rival = usual == PROPER and any(other.takes_any_quote for other in others)
+        theirs = tuple(label.casefold() for other in others for label in other.item.labels)
         for label in item.labels:
             start, is_frame, _ = label.partition("{}")
             follows_name, start = start.startswith("*"), start.removeprefix("*").strip()
-            gaps = [*_SIGNS, *[" #"] * text.is_word]
             is_noun = start.casefold() == item.name.replace("_", " ").casefold()
-            gaps += [" is"] * (usual != LINE or is_noun)
-            if is_frame and usual == LINE:
-                gaps += [f" {word}" for word in sorted(words("article"))]
             kind = FRAME if is_frame and usual == LINE else usual
-            endings = [self._pattern(vocabulary.encode(gap)) for gap in gaps]
+            gaps = _gaps(text, kind, is_noun) * start[-1].isalnum()
             for pattern in self._spelled([start]):
-                for ending in ((), *endings) if start[-1].isalnum() else ((),):
-                    yields, shuns = (
-                        tuple(gaps) * (not ending),
-                        has_rival and not (ending or is_noun),
-                    )
-                    found = _Label(pattern + ending, yields, follows_name, shuns)
-                    # "A message to Bob" is no message, and "message: to Bob" is.
-                    yield "" if is_noun and kind == LINE and not ending else kind, found
+                # "A message to Bob" is no message, and "message: to Bob" is.
+                opens = "" if is_noun and kind == LINE else kind
+                yield opens, _Label(pattern, gaps, follows_name, has_rival and not is_noun)
+                for gap in gaps:
+                    if not any(own.endswith(start.casefold() + gap) for own in theirs):
+                        longer = pattern + self._pattern(vocabulary.encode(gap))
+                        yield kind, _Label(longer, _VERBS * (gap == " that"), follows_name)
 
     def _spelled(self, texts: Iterable[str]) -> list[Pattern]:
         cases = [case for text in texts for case in (text, text.lower(), text.capitalize())]
@@ -103,20 +107,32 @@ class Labels:
         for label in sorted(labels, key=lambda label: label.follows_name):
             kept.setdefault(label.pattern, label)
         plain = {pattern for pattern, label in kept.items() if not label.follows_name}
-        for pattern, label in kept.items():
-            if any(suffixes(pattern, plain)):
-                continue
-            is_bounded = len(pattern) <= MAX_SHORT and not label.follows_name
-            conditions = [*lexer.spelled(pattern, 1, is_bounded), *lexer.word_ends(pattern)]
-            if label.yields:
-                gaps = lexer.feature(f"one of {label.yields}", label.yields.__contains__)
-                conditions.append(1 - gaps(0))
-            if label.shuns_quotes:
-                quote = lexer.feature("quotation", lambda x: any(opened(x, k) for k in MARKS))
-                conditions.append(1 - quote(0))
-            for before in self._names(len(pattern)) if label.follows_name else [[]]:
-                lexer.bank.when([*conditions, *before], flag)
+        options = [
+            (label, conditions)
+            for pattern, label in kept.items()
+            if not any(suffixes(pattern, plain))
+            for conditions in self._conditions(label)
+        ]
+        for label, conditions in options:
+            lexer.bank.when(conditions, flag)
+            # The name of "*:" may be the word of "message:".
+            for other, more in options if label.follows_name else ():
+                if other != label and other.pattern[-len(label.pattern) :] == label.pattern:
+                    lexer.bank.when([*conditions, *more], -flag)
         return flag if kept else ZERO
+
+    def _conditions(self, label: _Label) -> Iterator[list[Linear]]:
+        lexer, pattern = self._lexer, label.pattern
+        is_bounded = len(pattern) <= MAX_SHORT and not label.follows_name
+        conditions = [*lexer.spelled(pattern, 1, is_bounded), *lexer.word_ends(pattern)]
+        if label.yields:
+            gaps = lexer.feature(f"one of {label.yields}", label.yields.__contains__)
+            conditions.append(1 - gaps(0))
+        if label.shuns_quotes:
+            quote = lexer.feature("quotation", lambda x: any(opened(x, k) for k in MARKS))
+            conditions.append(1 - quote(0))
+        for before in self._names(len(pattern)) if label.follows_name else [[]]:
+            yield [*conditions, *before]
 
     def _names(self, skipped: int) -> Iterator[list[Linear]]:
         lexer = self._lexer
