@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import random
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import ROUND_HALF_UP, Decimal, localcontext
+from itertools import chain
 from typing import Any
 
 import torch
@@ -28,6 +30,7 @@ _SPELLINGS = {
 }
 _RANKS = dict(zip(_SPELLINGS, (0, 0, 1, 1, 2), strict=True))
 _FRAMES = "What is {}?", "Calculate {}", "what's {}", "How much is {}?", "compute {}."
+_PIECE = re.compile(r"No result.*| [-+*/=] |% of |.")  # the model says each in tokens of its own
 _ROOM, _BATCH, _SLOTS = 100, 8, 16
 
 
@@ -95,7 +98,10 @@ def _applied(sign: str, a: Decimal, b: Decimal) -> Decimal:
 def foreseen(engine: TransformersEngine, cases: Sequence[Case]) -> list[bool]:
     """Greedy generation gives an answer exactly if one pass predicts each of its tokens."""
     vocabulary, verdicts = engine.vocabulary, {}
-    answers = {c: (*vocabulary.encode(c.answer), vocabulary.markers.end) for c in cases}
+    answers = {
+        c: (*chain(*map(vocabulary.encode, _PIECE.findall(c.answer))), vocabulary.markers.end)
+        for c in cases
+    }
     texts = {c: (*vocabulary.past_thoughts(c.chat), *answers[c][:-1]) for c in cases}
     ordered = sorted(texts, key=lambda case: len(texts[case]))
     for first in range(0, len(ordered), _BATCH):
