@@ -15,6 +15,7 @@ pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 NEW_LAYERS_AND_COLUMNS = {
     "bmi": (45, 288),
+    "calculator": (73, 288),
     "egfr": (54, 288),
     "faq": (12, 144),
     "fib4": (50, 288),
