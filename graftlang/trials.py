@@ -50,6 +50,13 @@ class Failure:
         return f"the test on line {self.line} of `{program.name}` fails: {self.message}"
 
 
+def consented(program: Program, chat: Chat, answer: str | None) -> Chat | None:
+    """The chat with a "yes", if the answer asks whether to make the program's call."""
+    if not (isinstance(program, Formula) and program.call and answer == program.call.question):
+        return None
+    return [*chat, {"role": "assistant", "content": answer}, {"role": "user", "content": "Yes."}]
+
+
 def failures(
     program: Program, tests: Sequence[Test], ask: Callable[[Chat, str], Reply]
 ) -> Iterator[Failure]:

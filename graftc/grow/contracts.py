@@ -34,6 +34,7 @@ from graftlang import calculations, numbers, texts, wholes
 from graftlang.analysis import chosen_answer, evaluate, exactly, spoken
 from graftlang.edges import Point, as_read, edge_cases, plain_entry
 from graftlang.phrases import without_values
+from graftlang.trials import consented
 from graftrt.simulator import Outcome, Simulator
 
 CASES = 12  # at random, beside those at the edges
@@ -47,6 +48,11 @@ class Case:
     chat: Chat
     outcome: Outcome
     expected: str
+    before: Outcome | None = None  # if the program first asked whether to make its call
+
+    @property
+    def first(self) -> Outcome:
+        return self.before or self.outcome
 
 
 def measure(source: Source, simulator: Simulator) -> Measured:
@@ -87,7 +93,7 @@ def _meaning_figures(cases: list[Case], simulator: Simulator) -> dict[str, float
     return {
         "anchor": sum(not case.outcome.program for case in cases)
         + sum(bool(o.program) for o in others),
-        "flag": int(later.answer != cases[-1].outcome.answer),
+        "flag": int(later.answer != cases[-1].first.answer),
     }
 
 
@@ -95,7 +101,7 @@ def _phrase_figures(cases: list[Case], simulator: Simulator) -> dict[str, float]
     asking, unrelated = cases[0].chat[-1], simulator.ask(_UNRELATED)
     reply = {"role": "assistant", "content": _UNRELATED}
     later = simulator.ask([asking, reply, asking | {"content": _UNRELATED}])
-    outcomes = [case.outcome for case in cases]
+    outcomes = [case.first for case in cases]
     is_rule = isinstance(simulator.program, FixedAnswer) and simulator.program.overrides
 
     def is_found(outcome: Outcome) -> bool:
@@ -246,7 +252,10 @@ def _cases(program: FixedAnswer | Formula, simulator: Simulator) -> Iterator[Cas
             truths = evaluate(program.roots, point)
             say = _answer(program, truths, simulator.vocabulary)
             guess = spoken(say, truths, program.spoken_marks, _given(program, point))
-        yield Case(point, truths, chat, simulator.ask(chat, guess), guess)
+        outcome, before = simulator.ask(chat, guess), None
+        if agreed := consented(program, chat, outcome.answer):
+            outcome, before = simulator.ask(agreed, guess), outcome
+        yield Case(point, truths, chat, outcome, guess, before)
 
 
 def _draw(item: Input, rng: random.Random) -> Fraction:

@@ -69,11 +69,14 @@ def _scope(source: Source) -> Iterator[Listed]:
 
 
 def _reading(source: Source) -> Iterator[Listed]:
-    if source.inputs:
+    if source.is_formula:
         claim = "the token after a value holds its digits, or its option"
         yield _listed("bits", "BITS", "mlp", ["window"], "number", claim)
         claim = "every input that is given is found"
         yield _listed("bind", "BIND", "attn+mlp", ["window", "number"], "reading", claim)
+    if source.call and not source.inputs:
+        claim = "holds whether the turn is a request"
+        yield _listed("read", "GATED_Z", "attn+mlp", ["asked", "reading"], "request", claim)
     for item in source.inputs:
         name, choices = item.name, [choice for choice, _ in item.choices]
         params: dict[str, object] = {"choices": choices} if choices else {"range": list(item.range)}

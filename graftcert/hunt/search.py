@@ -24,6 +24,7 @@ from graftcore.programs import NUMERALS, Kind
 from graftio.formats.delta import Delta, surgeries_in
 from graftio.formats.link_record import LinkRecord
 from graftio.models.vocabulary import Tokens
+from graftlang.trials import consented
 
 LEAK, MISREAD, UNANSWERED = "leak", "misread", "unanswered"
 GUIDED = "guided by margins"
@@ -212,7 +213,8 @@ class Hunt:
         details = {"said": said, "expected": score.expected if score else "no result"}
         if is_result and not (score and _is_near_enough(delta, score)):
             return Find(candidate, MISREAD, details)
-        is_unanswered = score and not is_result and not candidate.may_refuse
+        asks_first = consented(delta.program, [], contracts.unthought(said))
+        is_unanswered = score and not (is_result or asks_first or candidate.may_refuse)
         return Find(candidate, UNANSWERED, details) if is_unanswered else None
 
     def _shrunk(self, find: Find) -> Find:

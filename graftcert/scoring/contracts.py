@@ -24,6 +24,7 @@ from graftcore.table import says
 from graftio.formats.delta import Delta
 from graftlang import numbers
 from graftlang.phrases import normal_form
+from graftlang.trials import consented
 
 FIXED_CASES = 8  # more prompts tell little more about an answer that never varies
 BRIEF_CASES = 2  # for a second number format, and for the base model
@@ -165,9 +166,16 @@ def run_cases(
         for name, case in asked
     )
     scores: dict[str, list[Score]] = {name: [] for name in cases}
-    for (name, case), answer in zip(
-        asked, engine.answer([c.chat for _, c in asked], room), strict=True
-    ):
+    answers = dict(enumerate(engine.answer([case.chat for _, case in asked], room)))
+    agreed = {
+        n: chat
+        for n, (name, case) in enumerate(asked)
+        if isinstance(case, Case)
+        and (chat := consented(by_name[name].program, case.chat, unthought(answers[n])))
+    }
+    if agreed:
+        answers |= zip(agreed, engine.answer([*agreed.values()], room), strict=True)
+    for (name, case), answer in zip(asked, answers.values(), strict=True):
         scores[name].append(score(by_name[name], case, answer))
     return scores
 
