@@ -111,7 +111,7 @@ kWh
 # Also an English word, so it is a unit only after a number or a bracket.
 WORDLIKE = "in"
 CURRENCIES = "$€£"
-# Among an input's `units`, these are no spellings: a number with no unit, and any that is not listed.
+# Among an input's `units`, these stand for no unit at all, and for any that is not listed.
 BARE, UNLISTED = "none", "other"
 # People give all their values in one system: of each pair, the first or the second.
 _EVERYDAY = {*"kg g m cm mm km L mL °C".split()}, {*"lb oz st in ft yd mi gal °F".split()}

@@ -90,10 +90,16 @@ class Requests:
         if not program.likeness:
             return [[]]
         name, is_sure = program.name, self._is_sure
-        keyword, rivals = self._signs[has_keyword(name)], total(self._fits.values()) - self._fits[name]
+        keyword, rivals = (
+            self._signs[has_keyword(name)],
+            total(self._fits.values()) - self._fits[name],
+        )
         options = [[keyword, is_sure], [keyword, 1 - is_sure, 1 - rivals]]
         if calculates(program) or takes_statements(program):
-            options += [[1 - keyword, is_sure], [1 - keyword, 1 - is_sure, self._reader.named[name]]]
+            options += [
+                [1 - keyword, is_sure],
+                [1 - keyword, 1 - is_sure, self._reader.named[name]],
+            ]
         return [*filter(all, options)]
 
     def _mood(self, program: Formula) -> list[Linear]:

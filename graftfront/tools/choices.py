@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -59,6 +59,7 @@ def truths_of(parameter: Parameter) -> dict[str, Any]:
         sides = (english.related("options", [side]) for side in ("on", "off"))
         return {"choices": dict(zip(("true", "false"), sides, strict=True))}
     name = " ".join(words[words[0] in ("is", "has", "use", "with", "include") :] or words)
+    name = spoken(parameter.key) if is_common(name) else name
     denials = [f"{word} {name}" for word in ("no", "not", "without")]
     return {"choices": {"true": [*dict.fromkeys([name, spoken(parameter.key)])], "false": denials}}
 
@@ -76,7 +77,7 @@ def unit_names(parameter: Parameter, siblings: Sequence[Parameter]) -> dict[str,
     return {"choices": {text: [text] for text in texts[:MAX_OPTIONS]}}
 
 
-def verbs_among(entry: dict[str, Any], purpose: Purpose) -> bool:
+def verbs_among(entry: Mapping[str, Any], purpose: Purpose) -> bool:
     """Whether its options are what the tool does, as "open" and "close" are."""
     return all(own[0] in purpose.verbs for own in entry["choices"].values())
 

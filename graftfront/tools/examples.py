@@ -11,7 +11,7 @@ from graftfront.tools.purposes import Purpose
 from graftlang import english, units
 
 Inputs = Mapping[str, Mapping[str, Any]]  # as a source has them
-_MAX_NOUNS, _ROUNDS = 16, 6
+_MAX_NOUNS, _ROUNDS = 20, 6
 _PLACES, _PEOPLE = ("Oslo", "Lima", "Perth"), ("Ann", "Ravi", "Lena")
 
 
@@ -35,7 +35,7 @@ def examples_of(purpose: Purpose, inputs: Inputs) -> list[str]:
 
 def _request(purpose: Purpose, inputs: Inputs, noun: str, turn: int) -> str:
     verbs = [*filter(english.is_common, english.related("verbs", purpose.verbs))]
-    verb, before, after = _nth([*purpose.verbs, *verbs[:2]], turn), [], []
+    verb, before, after = _nth([*purpose.verbs, *verbs[:2]], turn), list[str](), list[str]()
     for entry in inputs.values():
         if "choices" in entry and not entry.get("optional"):
             phrase = _nth([*entry["choices"].values()], turn)[0]

@@ -15,7 +15,7 @@ _MAX_LABELS, _MAX_WORDS, _MAX_LENGTH = 16, 4, 40
 _ORDINALS = "first second third fourth".split()
 _VAGUE = {"integer", "positive", "whole", "real", "target", "annual", "term", "point", "object"}
 _ENDS_HEAD = re.compile(
-    r" (?:of|in|for|to|at|on|by|as|per|between|from|that|which|with|is|are|under|below|until|used)\b|[,:]"
+    r"[,:]| (?:of|in|for|to|at|on|by|as|per|between|from|that|which|with|is|are|under|until|used)\b"
 )
 
 
@@ -31,9 +31,8 @@ def labels_of(numbers: Sequence[Parameter], purpose: Purpose) -> list[list[str]]
         best = [slot for slot, rank in ranks.items() if rank == min(ranks.values())]
         if len(best) == 1:
             labels[best[0]].append(label)
-    for slot, own in enumerate(labels):
-        own.sort(key=lambda label, slot=slot: claims[label][slot])  # type: ignore[misc]
-    return [own[:_MAX_LABELS] for own in labels]
+    ranked = (sorted(own, key=lambda label: min(claims[label].values())) for own in labels)
+    return [own[:_MAX_LABELS] for own in ranked]
 
 
 def spoken(key: str) -> str:
@@ -77,6 +76,10 @@ def _claims(parameter: Parameter, purpose: Purpose, is_alone: bool) -> Iterator[
     if head[1:] and any(map(_tells, head)):
         yield 2, " ".join(head)
     said = words_of(first_sentence(parameter.description))
+    if re.search(
+        r"(?i)(times|periods?|frequency).*compound|compound\w* (per|freq)", parameter.description
+    ):
+        yield 1, "compounded"
     ordinals = [word for word in (*said, *words) if word in _ORDINALS][:1]
     yield from ((2, word) for word in ordinals)
     # A word of the tool's own name is in every request, and so says little of a number beside it.

@@ -6,7 +6,7 @@ import math
 import re
 from fractions import Fraction
 from functools import cache
-from typing import Any
+from typing import Any, TypeGuard
 
 from graftfront.tools.schemas import Parameter, Unreadable
 from graftlang import english, units
@@ -38,7 +38,7 @@ def range_of(parameter: Parameter) -> list[float]:
     return ends
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: Any) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
@@ -61,7 +61,9 @@ def units_of(parameter: Parameter) -> dict[str, float]:
         }
         return _spelled({stated: 1} | exact, True) | {units.BARE: 1}
     dimension = dimension_of(parameter)
-    likely = {unit: 1 for name, own in _families() if name == dimension for unit in own}
+    likely: dict[str, float] = {
+        unit: 1 for name, own in _families() if name == dimension for unit in own
+    }
     return _spelled(likely, False) | {units.UNLISTED: 1} if likely else {}
 
 
@@ -128,7 +130,7 @@ def _others(unit: str) -> list[str]:
 
 @cache
 def _spellings() -> dict[str, str]:
-    """One letter is a unit in a description only in its own case, and only if nothing else has it."""
+    """In a description, a unit of one letter must be in its own case."""
     found: dict[str, str] = {}
     for unit in (unit for _, own in _families() for unit in own):
         own = [text for text in _others(unit) if len(text) > 1 or text == "K"]

@@ -51,7 +51,9 @@ def purpose_of(tool: Tool) -> Purpose:
             verbs, skipped = [*verbs, singular(third)], 3
     # In `math.calculate_area`, the verb comes after the dot.
     own = [w for part in tool.name.split(".") for w in words_of(part)[:1] if is_verb(w)][-1:]
-    own = own if skipped or not sentence or english.listed("acting") & {*own} else []
+    # "power" and "draw" are nouns too, so the description's own verb counts for more.
+    is_plain = english.listed("acting").union(english.listed("asking"), verbs).issuperset(own)
+    own = own if is_plain or not sentence else []
     named = [word for word in named if word not in own]
     if not (sentence or own) and named[1:]:
         own, named = named[:1], named[1:]

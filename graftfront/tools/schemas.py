@@ -144,7 +144,7 @@ class _Reader:
         if (value := entry.get(key)) is None:
             return kind()
         if not isinstance(value, kind):
-            wanted = {dict: "an object", list: "a list", str: "a string"}[kind]
+            wanted = {"dict": "an object", "list": "a list", "str": "a string"}[kind.__name__]
             raise GraftError(f"`{key[:64]}` must be {wanted}", self._at((*route, key)), _FORM)
         return value
 
@@ -183,6 +183,7 @@ def _offsets(text: str) -> dict[Route, int]:
             route[-1] = json.loads(token)
         if token not in ("]", "}", ","):
             offsets.setdefault(tuple(route), found.start())
-        route += {"[": [0], "{": [""]}.get(token, [])
+        if token in ("[", "{"):
+            route.append(0 if token == "[" else "")
         wants_key = token in ("{", ",") and isinstance(route[-1], str)
     return offsets

@@ -172,9 +172,8 @@ def _entry(parameter: Parameter, siblings: Sequence[Parameter], purpose: Purpose
         what = f"the type `{kind[:40]}`" if kind else "a value of no one type"
         raise Unreadable(f"graft cannot read {what}", _FLAT)
     if options is None:
-        is_alone = sum(own.type in _NUMBERS or "id" in words_of(own.key) for own in siblings) <= (
-            "id" in words_of(parameter.key)
-        )
+        rivals = (own for own in siblings if own.type in _NUMBERS or "id" in words_of(own.key))
+        is_alone = all(own is parameter for own in rivals)
         return choices.unit_names(parameter, siblings) or string_of(parameter, purpose, is_alone)
     if not all(isinstance(option, str) for option in options):
         raise Unreadable("its `enum` has values that are not strings", "put quotes round them")

@@ -20,10 +20,26 @@ _FORMATS = {
     "ipv4": r"\.".join(["[0-9]{1,3}"] * 4),
 }
 _CODE = "[A-Za-z0-9_-]*[0-9][A-Za-z0-9_-]*"  # any word with a digit
-_SAYING = "saying", "that says", "and say", "to say", "* that", "* know that", "*:"
+_SAYING = (
+    "saying",
+    "that says",
+    "and say",
+    "to say",
+    "* that",
+    "* know",
+    "tell him",
+    "tell her",
+    "*:",
+)
 _SENDING = "text", "message", "tell", "send", "let", "shoot", "drop", "ping", "SMS"
 _PUTTING = "put", "stick", "pop", "throw", "include"
-_ADDING = "add {} to", "add {} onto", "add {} on", "adding {} to", *(f"{verb} {{}} on" for verb in _PUTTING)
+_ADDING = (
+    "add {} to",
+    "add {} onto",
+    "add {} on",
+    "adding {} to",
+    *(f"{verb} {{}} on" for verb in _PUTTING),
+)
 
 
 def string_of(parameter: Parameter, purpose: Purpose, is_alone: bool) -> dict[str, Any]:

@@ -117,9 +117,12 @@ class Slots:
         name, recall, wanted = reading.name, self._turns.recall, list(map(self._wanted, self.all))
         mentions = [own.notes[2] for own in lanes]
         lanes = [own for own, tags in zip(lanes, wanted, strict=True) if tags]
+        places = (
+            Places(self._turns, readings, self._quantities) if self._quantities.places else None
+        )
         wanted = self._taking_hints("labelled", name.flag, reading.tags, [*filter(None, wanted)])
-        if self._quantities.places:
-            wanted = self._with_places(readings, mentions, wanted)
+        if places:
+            wanted = self._with_places(places, mentions, wanted)
         count = len(reading.digits)
         targets = [
             [
@@ -137,12 +140,12 @@ class Slots:
         self._note("conflicts", number_conflicts(self._turns, readings), wanted, lanes)
 
     def _with_places(
-        self, readings: Readings, mentions: list[Linear], wanted: list[list[Linear]]
+        self, places: Places, mentions: list[Linear], wanted: list[list[Linear]]
     ) -> list[list[Linear]]:
         """An input that has no reading may take a number that has no name."""
         own = {slot.index: tags for slot in self.all if (tags := self._wanted(slot))}
         calls = [(program, self._when_on(program.name)) for program in self._programs]
-        shared = Places(self._turns, readings, self._quantities).share(calls, own, mentions)
+        shared = places.share(calls, own, mentions)
         return [[*tags, old[-1]] for tags, old in zip(shared, wanted, strict=True)]
 
     def _fetch_wholes(self, lanes: list[_Lanes]) -> None:

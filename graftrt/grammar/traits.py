@@ -30,6 +30,7 @@ _OF_TEXT: dict[str, Callable[[str], object]] = {
     "foot": lambda text: text in ("'", "’", "′", "m"),
     "zero": lambda text: text[0] == "0",
     "just 1": lambda text: text == "1",
+    "up to 2": lambda text: text in ("0", "1", "2", "10", "11", "12"),
     "in": lambda text: text.strip().lower() == "in",
     "sign": lambda text: text[-1] in units.CURRENCIES,
     "spills": lambda text: text.strip()[:1] in [*"%€£$]"] and any(c in text for c in _PAUSES),
@@ -82,6 +83,10 @@ class Traits:
             "ZERO": [[*self._run(1), ("zero", 1, True)]],
             "UNITY": [[*self._run(1), ("just 1", 1, True)]],
             "TWO_DIGITS": [self._run(2)],
+            "HOUR": [
+                self._run(1),
+                [*self._run(2), ("up to 2", 1, True), *[("just 1", 2, True)] * (self._group == 1)],
+            ],
             "THREE_DIGITS": [self._run(3)],
             "LONG": [[("digit", back, True) for back in range(1, 9 // self._group + 1)]],
             "YEAR": [self._run(4)],

@@ -70,7 +70,9 @@ class Passages:
         # An exact zero where a passage ends, and is short enough to have a mean.
         bank.staircase(2 - is_end - total(counter.coarse), 0, [ZERO, self.unready])
 
-    def mean(self, lanes: Sequence[Linear], counts: Sequence[Linear], hidden: Linear) -> list[Linear]:
+    def mean(
+        self, lanes: Sequence[Linear], counts: Sequence[Linear], hidden: Linear
+    ) -> list[Linear]:
         """A passage's end has no word of its own, so the mean of `lanes` is added to them.
 
         Returns the share of one token, and the means of `counts`. `hidden` tokens are left out.

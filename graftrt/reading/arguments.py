@@ -13,8 +13,8 @@ MAX_PLACES = 4  # numbers that are taken in order
 LONE, SPAN, BOX = "lone", ("origin", "goal"), ("length", "width", "depth")
 _ENDS = (
     {"start", "starting", "begin", "beginning", "initial", "from", "old", "original"}
-    | {"min", "minimum", "lower", "low"},
-    {"end", "ending", "stop", "final", "to", "new", "max", "maximum", "upper", "high"},
+    | {"min", "minimum", "lower", "low", "current"},
+    {"end", "ending", "stop", "final", "to", "new", "max", "maximum", "upper", "high", "target"},
 )
 _SIDES = {"length", "row"}, {"width", "breadth", "column", "col"}, {"height", "depth"}
 _RANKS = ("1 2 3 4".split(), "a b c d".split(), "first second third fourth".split())

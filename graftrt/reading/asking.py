@@ -12,7 +12,6 @@ from graftrt.reading.arguments import calculates, takes_questions
 from graftrt.reading.keywords import familiar_role, has_prose, keyword_role
 
 
-
 def has_keyword(program: str) -> str:
     return f"keyword of {program}"
 

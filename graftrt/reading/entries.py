@@ -11,7 +11,7 @@ from operator import or_
 
 from graftcore.programs import NUMERALS, Formula, Input, Kind, whole_inputs
 from graftio.models.vocabulary import Vocabulary
-from graftlang import units
+from graftlang import english, units
 from graftlang.calculations import asking_phrases
 from graftlang.phrases import inflections, normal_form
 from graftrt.grammar.lexicon import (
@@ -27,7 +27,7 @@ from graftrt.grammar.lexicon import (
 )
 from graftrt.grammar.syntax import phrases_with
 from graftrt.reading.arguments import facts_of
-from graftrt.reading.keywords import familiar_role, words_of_requests
+from graftrt.reading.keywords import familiar_role, keyword_role, words_of_requests
 from graftrt.reading.phrases import (
     AFTER,
     BEFORE,
@@ -84,6 +84,8 @@ class Entries:
         self._add_topics()
         if "CALLS" in self.facts:
             self._add_requests()
+            self._add_conversions()
+            self._add_idioms()
         # "59 yo F" is a choice, and still an age.
         for pattern, entry in self._own.items():
             starts = (pattern[:end] for end in range(len(pattern) - 1, 0, -1))
@@ -246,7 +248,9 @@ class Entries:
             for slot, item in enumerate(program.inputs):
                 if item.kind in (*NUMERALS, Kind.FLAG):
                     continue
-                texts = [*item.labels, *[asked_name(item)] * program.converses]
+                # A text of a call may follow "to" or "let", and those must keep their other roles.
+                labels = [x for x in item.labels if not (program.call and _is_everyday(x))]
+                texts = [*labels, *[asked_name(item)] * program.converses]
                 roles = frozenset([label_role(Use(program.name, slot)), own_role(program.name)])
                 self._add(patterns_of(self._vocabulary, texts), Entry.of("LABEL") | Entry(roles))
                 names = [name for own in item.names for name in own]
@@ -272,16 +276,20 @@ class Entries:
     def _add_requests(self) -> None:
         """A phrase that holds a keyword, such as "back door", is one too."""
         keywords: dict[Pattern, Entry] = {}
+        means = {keyword_role(program.name) for program in self._programs}
         for word, roles in words_of_requests(self._programs).items():
             entry = Entry(roles | {"WORD"})
             self._add(patterns := self._spellings([word]), entry)
-            kept = Entry(frozenset(r for r in roles if r == "KEYWORD" or r.startswith("MEANS ")))
+            kept = Entry(frozenset(r for r in roles if r == "KEYWORD" or r in means))
             keywords |= dict.fromkeys(patterns if kept.roles else (), kept)
         for pattern, entry in self._own.items():
             for n in range(1, len(pattern)) if entry.roles & {"LABEL", "MENTION", "TOPIC"} else ():
                 if pattern[n][0] == " ":
                     parts = (keywords.get(part, SILENT) for part in (pattern[:n], pattern[n:]))
                     self._own[pattern] = reduce(or_, parts, self._own[pattern])
+
+    def _add_conversions(self) -> None:
+        """A tool's own unit of time puts nothing off till later."""
         for pattern, unit in self._units.items():
             takers = [
                 (use.program, accepted[unit])
@@ -291,11 +299,20 @@ class Entries:
             roles = [familiar_role(name) for name, _ in takers if unit in units.TIMES]
             roles += ["CONVERTS" for _, factor in takers if factor != 1]
             self._add([pattern], Entry(frozenset(roles)))
+
+    def _add_idioms(self) -> None:
+        """Each is a number, and also its name or its unit: "from rest", "half an hour"."""
+        for labels, phrases in english.rows("values") if "SEVERAL" in self.facts else ():
+            known = (self._own.get(pattern, SILENT) for pattern in self._spellings(labels))
+            sense = next((entry.meaning.label for entry in known if entry.meaning.label), ())
+            for text, _, value in (phrase.rpartition(" ") for phrase in phrases if sense):
+                meaning = Meaning(suffix=sense, value=Fraction(value))
+                self._add(self._spellings([text]), Entry.of("NUMBER SPELLED SUFFIX", meaning))
         if "LONE" in self.facts and "minutes" in self._quantities.listed:
             for text, minutes in _DURATIONS.items():
                 number = Entry.of("NUMBER SPELLED", Meaning(value=Fraction(minutes)))
-                known = self._own[self._plain(" minutes")].roles - {"LABEL", "QUANTITY", "SUFFIX"}
-                entry = Entry(known | {"DEFERS"}, Meaning(unit="minutes")) | number
+                roles = self._own[self._plain(" minutes")].roles - {"LABEL", "QUANTITY", "SUFFIX"}
+                entry = Entry(roles | {"DEFERS"}, Meaning(unit="minutes")) | number
                 self._add(self._spellings([text]), entry)
 
     def _add_words(self, words: Iterable[str], role: str, gives_way: bool = False) -> None:
@@ -330,6 +347,11 @@ class Entries:
             outcomes = self._own.get(self._plain(f" yo {letter}"), SILENT).meaning.outcomes
             roles = "HINT INITIAL PERSON" + " MENTION" * bool(outcomes)
             yield letter, Entry.of(roles, Meaning(suffix=age, outcomes=outcomes))
+
+
+def _is_everyday(label: str) -> bool:
+    words = english.words_of(label)
+    return "*" in label or any(english.is_common(x) or english.is_verb(x) for x in words[:1])
 
 
 def _is_shy(pattern: Pattern) -> bool:

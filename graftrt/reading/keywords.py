@@ -1,4 +1,4 @@
-"""The words by which a tool is asked for: its verbs, and the keywords that name what it is about."""
+"""The words by which a tool is asked for: its verbs, and keywords for what it is about."""
 
 from __future__ import annotations
 

@@ -42,7 +42,9 @@ def read_mentions(
             heard = tuple(tuple(own[1:] for own in x if own.use == use) for x in code.points)
             if (first := firsts.setdefault(heard if program.call else use, use)) == use:
                 voters.add(use)
-                votes[use] = [sides(f"{program.name} {slot}:{bit}") for bit in range(bits_for(item))]
+                votes[use] = [
+                    sides(f"{program.name} {slot}:{bit}") for bit in range(bits_for(item))
+                ]
             votes[use] = votes[first]
 
     def voted(use: Use, option: int) -> Linear:

@@ -71,7 +71,7 @@ class Places:
     def _tag(self, unnamed: Linear) -> None:
         """Those beyond the last place share it, and so are in conflict."""
         wiring, count = self._wiring, len(self._codes)
-        # A token cannot look past itself, so each further count reads flags that stand a token later.
+        # A token cannot look past itself, so each count reads flags that stand a token later.
         moved = wiring.several("unnamed moved", count - 1)
         heads = [Head((flag,), ((TRUE, shift),)) for shift, flag in enumerate(moved, 1)]
         if heads:
