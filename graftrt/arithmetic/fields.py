@@ -120,13 +120,13 @@ class Fields:
             return None
         operand = self._operands[int(field.expr.params[0])]
         self._machine.wiring.instruction = "digits"
-        return spell_input(self._machine, operand, field, self._program.marks)
+        return spell_input(self._machine, operand, field, self._program.spoken_marks)
 
     def _worked_out(self, field: Field[Expression]) -> list[Piece]:
         self._machine.wiring.instruction = "let"
         self.numbers[field] = number = self._lowering.number(field.expr, _aim(field))
         self._machine.wiring.instruction = "digits"
-        return spell(self._machine, field, number, self._program.marks)
+        return spell(self._machine, field, number, self._program.spoken_marks)
 
     @contextmanager
     def _blaming(self, name: str) -> Iterator[None]:

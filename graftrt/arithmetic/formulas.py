@@ -43,7 +43,7 @@ def lower_formula(machine: Machine, program: Formula, slots: Sequence[Slot]) -> 
         is_said, call = machine.all_of(holds, *unmet), None if branch else program.call
         result.answers.append((is_said, fields.arguments(call) if call else fields.answer(say)))
         main = _main_field(program, say)
-        result.bare.append(bare(fields.digits[main], program.marks) if main else [])
+        result.bare.append(bare(fields.digits[main], program.spoken_marks) if main else [])
         unmet.append(1 - holds)
     return result
 
