@@ -98,7 +98,8 @@ def _phrases(name: str, label: str, purpose: Purpose) -> list[str]:
 
 
 def _beside(name: str, label: str) -> list[str]:
-    """Two parameters have this option, so only the word before it can tell which is meant."""
+    """Two parameters have this option, so the word before it tells which is meant: "USD to EUR"."""
     words = {*label.split()}
-    leads = ["from"] if words & _ORIGINS else ["to", "into"] if words & _GOALS else [label]
-    return [f"{lead} {name}" for lead in leads]
+    if words & _ORIGINS:
+        return [name]
+    return [f"{lead} {name}" for lead in (["to", "into", "in"] if words & _GOALS else [label])]

@@ -23,7 +23,11 @@ def examples_of(purpose: Purpose, inputs: Inputs) -> list[str]:
     if purpose.asks:
         texts += [f"what is {purpose.rest}?", *[f"what's the {named}?"] * bool(named)]
     numbers = [entry["labels"][0] for entry in inputs.values() if "range" in entry]
-    own = [word for word in purpose.named if not english.is_common(word)] or purpose.words[:1]
+    own = (
+        [word for word in purpose.named if not english.is_common(word)]
+        or [*purpose.named]
+        or purpose.words[:1]
+    )
     like = english.related("things", purpose.words)
     nouns = [*dict.fromkeys([" ".join(own), *like, *numbers * (not purpose.asks)])]
     nouns = [noun for noun in nouns if units.unit_of(noun) not in units.KNOWN][:_MAX_NOUNS] or [""]

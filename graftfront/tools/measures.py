@@ -21,7 +21,9 @@ _PERCENT = re.compile(r"(?i)per ?cent|\bpct\b|\bin %|\(%\)")
 _ANNOUNCES = r"(?:\bin|\(|\bunits?(?: is| of|:)?|\bnumber of|\bmany) ?(?:degrees? (?=[CFK]))?"
 
 
-def range_of(parameter: Parameter) -> list[float]:
+def range_of(parameter: Parameter, accepted: dict[str, float]) -> list[float]:
+    """It is cut down to what can be written in the smallest of its units."""
+    most = round((LARGEST + 1) * min([1, *accepted.values()])) - 1
     schema, step = parameter.schema, 1 if parameter.type == "integer" else 1e-6
     ends = []
     for key, side, whole in (("minimum", -1, math.ceil), ("maximum", 1, math.floor)):
@@ -29,7 +31,7 @@ def range_of(parameter: Parameter) -> list[float]:
         end = strict if is_number(strict) else schema.get(key)
         if end is not None and not is_number(end):
             raise Unreadable(f"its `{key}` is not a number", "write it with no quotes")
-        end = max(-LARGEST, min(LARGEST, side * LARGEST if end is None else end))
+        end = max(-most, min(most, side * most if end is None else end))
         is_strict = strict is True or is_number(strict)
         inner = whole(end) if step == 1 else end
         ends.append(round(inner - side * step * (is_strict and inner == end), 6))

@@ -23,6 +23,7 @@ from graftfront.tools.labels import Quantities, head_of, labels_of, spoken
 from graftfront.tools.purposes import Purpose, purpose_of
 from graftfront.tools.schemas import Parameter, Tool, Unreadable, read_tools
 from graftfront.tools.strings import string_of
+from graftlang import units
 from graftlang.english import words_of
 from graftlang.phrases import plain_form
 
@@ -86,12 +87,13 @@ class _Draft:
             self.problems.append(Diagnostic(message, parameter.where, fix, "warning"))
 
     def _name_for(self, parameter: Parameter) -> str:
-        """It is spoken in questions, so a mere letter gives way to what the description says."""
+        """It is spoken in questions, so a letter or a unit gives way to the description."""
         own = re.sub("[^a-z0-9]+", "_", spoken(parameter.key))[:40].strip("_")
         head = "_".join(head_of(parameter))
         heads = ["_".join(head_of(other)) for other in self.tool.parameters]
         taken = {*self.inputs, *(spoken(x.key) for x in self._siblings if x is not parameter)}
-        names = [head] * (len(own) < 3 and heads.count(head) == 1 and head.isascii())
+        is_vague = len(own) < 3 or units.unit_of(own) in units.KNOWN
+        names = [head] * (is_vague and heads.count(head) == 1 and head.isascii())
         names += [own, f"{own}_value", *(f"value_{n}" for n in range(1, 2 * MAX_INPUTS))]
         return next(
             name
@@ -163,8 +165,8 @@ def _entry(parameter: Parameter, siblings: Sequence[Parameter], purpose: Purpose
     if len(parameter.key) > 64:
         raise Unreadable("its name has over 64 characters", "shorten it")
     if kind in _NUMBERS:
-        ends = measures.range_of(parameter) if options is None else _run_of(options)
         accepted = measures.units_of(parameter)
+        ends = measures.range_of(parameter, accepted) if options is None else _run_of(options)
         return {"type": kind, "range": ends} | ({"units": accepted} if accepted else {})
     if kind == "boolean":
         return choices.truths_of(parameter)

@@ -101,7 +101,7 @@ def _before_name(kind: str, words: list[str], purpose: Purpose) -> list[str]:
 def _before_prose(kind: str, label: str, purpose: Purpose) -> list[str]:
     """A text that runs from one of these hides all that follows, so each must be specific."""
     if kind == "message" and (purpose.does("send") or purpose.does("email")):
-        return [*_SAYING, f"a {label}:"]
+        return [*_SAYING, f"a {label}:" if label in _SENDING else f"{label}:"]
     if kind == "title":
         return [f"{label}:", "called", "titled"]
     if kind == "query":

@@ -238,7 +238,8 @@ class Entries:
             known = {name: x for p in (*endings, pattern) for name, x in found[p].items()}
             outcomes = tuple(outcome for outcome, _ in known.values())
             roles = " ".join(text for _, text in own.values())
-            gives = (o.use.program for o in outcomes if o.affirmed >= 0 and "OPTION" not in roles)
+            is_value = "OPTION" not in roles or "ONLY_CALLS" in self.facts
+            gives = (o.use.program for o in outcomes if o.affirmed >= 0 and is_value)
             named = (own_role(o.use.program) for o in outcomes if "LABEL" in roles)
             entry = Entry.of(f"MENTION {roles}", Meaning(outcomes=outcomes))
             self._add([pattern], entry | Entry(frozenset([*map(value_role, gives), *named])))

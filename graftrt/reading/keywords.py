@@ -68,7 +68,9 @@ def keywords_of(program: Formula) -> list[str]:
         rest = [x for x in said if x not in taken and units.unit_of(x) not in units.KNOWN]
         words += [word for word in rest if not english.is_common(word)]
         if not {*map(english.singular, words)} & {*map(english.singular, said)}:
-            words += sorted(rest[1:] or rest, key=len)[-1:]  # as in "What time is it?"
+            # "What time is it?" has only common words.
+            named = [word for word in rest if word in own and not english.is_verb(word)]
+            words += named or sorted((word for word in rest[1:] if word[3:]), key=len)[-1:]
     is_addressed = has_prose(program) and any(item.pattern == NAME for item in program.inputs)
     sending = [verb for verb in english.related("verbs", ["send"]) if verb in verbs_of(program)]
     return [*dict.fromkeys([*words, *sending * is_addressed])]

@@ -153,9 +153,9 @@ def simulate(sources, host):
     return Simulator([source.program for source in sources], host.checkpoint.vocabulary)
 
 
-def outcome(simulator, text):
+def outcome(simulator, *turns):
     """The arguments of the call; or else the question, or None."""
-    answer = simulator.ask(chat(text, system="Hi.")).answer
+    answer = simulator.ask(chat(*turns, system="Hi.")).answer
     return json.loads(answer)["arguments"] if answer and answer[0] == "{" else answer
 
 
@@ -193,12 +193,32 @@ def test_a_request_gets_its_call(home, text, expected):
 
 
 @pytest.mark.real
+@pytest.mark.parametrize(
+    ("turns", "expected"),
+    [
+        (["Lock the door", "What is the door?", "back"], {"door": "back", "action": "lock"}),
+        (
+            [
+                "Turn on the office lamp later",
+                "Shall I turn the lights in a room on or off?",
+                "yes",
+            ],
+            {"room": "office", "state": "on"},
+        ),
+    ],
+)
+def test_a_reply_completes_the_call(home, turns, expected):
+    assert outcome(home, *turns) == expected
+
+
+@pytest.mark.real
 def test_only_a_request_for_now_is_called(home):
     assert is_called(home, "Turn on the kitchen lights.")
     turns = """Don't turn on the kitchen lights.|I turned on the kitchen lights.|Lock it tonight.
         |Turn on the kitchen radio.|Turn on the kitchen lights at 7.|Is the front door locked?
         |Set the thermostat to 20 tomorrow.|Lower the thermostat 6 degrees.|Cancel order A-123456.
         |Take the lock off the front door.|Put it on the shopping list.|Add Tom to the guest list.
+        |Turn off the office lamp at 20.|Turn up the heating, it's 15 degrees in here.
         |Turn the kitchen lights on and play some jazz.|How do I set a timer for 5 minutes?"""
     assert [text for text in turns.split("|") if is_called(home, text.strip())] == []
 
