@@ -52,7 +52,7 @@ bench: $(READY) llama.cpp test-long
 	rm -rf build/bench
 	$(BIN)/python -m bench --model $(MODEL) $(if $(NHANES),--nhanes "$(NHANES)") \
 	  $(if $(COUNTERFACT),--counterfact "$(COUNTERFACT)") $(if $(CLINC),--clinc "$(CLINC)") \
-	  $(if $(ZSRE),--zsre "$(ZSRE)")
+	  $(if $(ZSRE),--zsre "$(ZSRE)") $(if $(BFCL),--bfcl "$(BFCL)")
 
 llama.cpp: .llama.cpp/bin/llama-server
 
