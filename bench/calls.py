@@ -44,7 +44,9 @@ def scored(vocabulary: Vocabulary, cases: Sequence[Json], answers: Sequence[str]
 
 
 def _is_question(answer: str) -> bool:
-    return answer.startswith(("Shall I", "What is the", "Out of range")) and answer.endswith("?")
+    return answer.startswith(
+        ("Shall I", "What is the", "How many", "Out of range")
+    ) and answer.endswith("?")
 
 
 def home(shop: Workshop) -> dict[str, Any]:

@@ -141,7 +141,10 @@ class Requests:
         given = reader.valued[name] + total(texts.values()) + signs["counts"] * has_number
         if needed_numbers(program):
             given = signs["counts"]
-        self._bank.when(conditions, flag)
-        if any(item.default is None for item in program.inputs):
-            self._bank.when([*conditions, 1 - given], -flag)
+        # A question suits a tool that acts only if it is also an order.
+        moods = [[1 - signs["enquires"]], [signs["enquires"], signs["orders"]]]
+        for mood in [[]] if takes_questions(program) else moods:
+            self._bank.when([*conditions, *mood], flag)
+            if any(item.default is None for item in program.inputs):
+                self._bank.when([*conditions, *mood, 1 - given], -flag)
         return flag

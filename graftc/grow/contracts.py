@@ -55,8 +55,8 @@ class Case:
         return self.before or self.outcome
 
 
-def measure(source: Source, simulator: Simulator) -> Measured:
-    """Returns the program's figures, and each instruction's by id."""
+def measure(source: Source, simulator: Simulator) -> tuple[Measured, Case | None]:
+    """The program's figures, each instruction's by id, and the first unexpected answer."""
     program = source.program
     cases = list(_cases(program, simulator))
     figures = _lexer_figures(cases, simulator)
@@ -82,7 +82,8 @@ def measure(source: Source, simulator: Simulator) -> Measured:
         "pass": holds and not figures["emit"],
         "error_bounds": bounds,
     }
-    return {"program": result, "instructions": figures}
+    odd = next((case for case in cases if case.outcome.answer != case.expected), None)
+    return {"program": result, "instructions": figures}, odd
 
 
 def _meaning_figures(cases: list[Case], simulator: Simulator) -> dict[str, float]:

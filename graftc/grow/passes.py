@@ -107,7 +107,7 @@ def measure(source: Source, simulator: Simulator) -> tuple[Contracts, Measured, 
     from graftc.grow import contracts
     from graftc.grow.validation import cross_validate
 
-    measured, faults = contracts.measure(source, simulator), []
+    (measured, odd), faults = contracts.measure(source, simulator), []
     figures = measured["instructions"]
     claims: list[InstructionClaim] = [
         {"id": entry["id"], "op": entry["op"], **entry["contract"]}
@@ -122,7 +122,8 @@ def measure(source: Source, simulator: Simulator) -> tuple[Contracts, Measured, 
         message += f", and the bound is {contract.bound:g}"
         if missed:
             message = f"in the interpreter, these miss their contracts: {', '.join(missed)}"
-        faults.append(Diagnostic(message, source.document.key("name")))
+        shown = f"{odd.chat[-1]['content']!r} gets {odd.outcome.answer!r}" if odd else ""
+        faults.append(Diagnostic(message, source.document.key("name"), shown))
     if source.likeness:
         measured["likeness"] = cross_validate(source, simulator.vocabulary)
     promised = source.meaning | {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from graftfront.tools.measures import counted_noun, stated_unit
+from graftfront.tools.measures import counted_noun, is_identifier, stated_unit
 from graftfront.tools.purposes import Purpose, first_sentence
 from graftfront.tools.schemas import Parameter
 from graftlang import english, units
@@ -14,16 +14,19 @@ from graftlang.english import is_common, singular, words_of
 _MAX_LABELS, _MAX_WORDS, _MAX_LENGTH = 16, 4, 40
 _ORDINALS = "first second third fourth".split()
 _VAGUE = {"integer", "positive", "whole", "real", "target", "annual", "term", "point", "object"}
+_AMOUNTS = {"quantity", "qty", "count"}
 _ENDS_HEAD = re.compile(
     r"[,:]| (?:of|in|for|to|at|on|by|as|per|between|from|that|which|with|is|are|under|until|used)\b"
 )
 
 
-def labels_of(numbers: Sequence[Parameter], purpose: Purpose) -> list[list[str]]:
-    """Each parameter's name comes first."""
+def labels_of(
+    numbers: Sequence[Parameter], purpose: Purpose, things: Sequence[str]
+) -> list[list[str]]:
+    """Each parameter's name comes first. `things` are what a quantity may count."""
     claims: dict[str, dict[int, int]] = {}
     for slot, parameter in enumerate(numbers):
-        for rank, label in _claims(parameter, purpose, is_alone=len(numbers) == 1):
+        for rank, label in _claims(parameter, purpose, things, is_alone=len(numbers) == 1):
             if len(label) <= _MAX_LENGTH and re.search(r"[^\W\d_]", label):
                 claims.setdefault(label, {}).setdefault(slot, rank)
     labels: list[list[str]] = [[] for _ in numbers]
@@ -48,14 +51,20 @@ def head_of(parameter: Parameter) -> list[str]:
     return words if len(words) <= _MAX_WORDS and all(map(str.isalpha, words)) else []
 
 
-def _claims(parameter: Parameter, purpose: Purpose, is_alone: bool) -> Iterator[tuple[int, str]]:
+def _claims(
+    parameter: Parameter, purpose: Purpose, things: Sequence[str], is_alone: bool
+) -> Iterator[tuple[int, str]]:
     """Each with its rank. The lowest wins, and a label that two claim equally is nobody's."""
     words, head = words_of(parameter.key), head_of(parameter)
     yield 0, spoken(parameter.key)
     if stated_unit(parameter) and words[1:] and units.unit_of(words[-1]) in units.KNOWN:
         words = words[: -2 if words[-2] == "in" else -1]
         yield 1, " ".join(words)
-    if is_alone and not purpose.asks:  # it needs labels only beside programs that call nothing
+    if is_identifier(parameter):  # "room 412"
+        yield 1, " ".join(words[:-1])
+        return
+    # "Timer 5". It needs labels only beside programs that call nothing.
+    if is_alone and any(map(purpose.does, ("set", "start"))):
         yield from ((2, word) for word in (*purpose.named[-1:], *head[-1:]) if _tells(word))
         return
     noun = counted_noun(parameter)
@@ -66,6 +75,8 @@ def _claims(parameter: Parameter, purpose: Purpose, is_alone: bool) -> Iterator[
         and parameter.type == "integer"
     ):
         noun = words[0]
+    if _AMOUNTS.issuperset(words):
+        yield from ((2, f"{{}} {thing}") for thing in things)
     if noun and units.unit_of(noun) not in units.KNOWN:
         yield from ((1, x) for x in (f"{{}} {noun}", f"{{}} {singular(noun)}", noun))
         kinds = re.findall(rf"(?i)\bof (\w+) {noun}\b", parameter.description)

@@ -14,6 +14,7 @@ from graftlang.english import words_of
 
 LARGEST = 10**11 - 1  # where a schema sets no bound
 _MAX_UNITS = 32
+_RANKS = "first", "second", "third", "fourth"
 _FRACTION = re.compile(
     r"(?i)decimal\b(?! place)|fraction|(between|from) 0(\.0)? (and|to) 1(\.0)?\b(?![.,]\d)"
 )
@@ -67,6 +68,13 @@ def units_of(parameter: Parameter) -> dict[str, float]:
         unit: 1 for name, own in _families() if name == dimension for unit in own
     }
     return _spelled(likely, False) | {units.UNLISTED: 1} if likely else {}
+
+
+def is_identifier(parameter: Parameter) -> bool:
+    """Whether it names a thing, as `room_number` does, and measures nothing."""
+    *thing, last = words_of(parameter.key)
+    is_named = bool(thing) and last in ("number", "no", "id") and parameter.type == "integer"
+    return is_named and not english.is_common(thing[-1]) and thing[-1] not in _RANKS
 
 
 def is_fraction(parameter: Parameter) -> bool:

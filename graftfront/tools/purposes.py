@@ -49,6 +49,7 @@ def purpose_of(tool: Tool) -> Purpose:
         verbs, skipped = [singular(first)], 1
         if second in ("or", "and") and third.isalpha():
             verbs, skipped = [*verbs, singular(third)], 3
+    particle = f" {second}" * (skipped == 1 and second in ("up", "out"))  # "look up"
     # In `math.calculate_area`, the verb comes after the dot.
     own = [w for part in tool.name.split(".") for w in words_of(part)[:1] if is_verb(w)][-1:]
     # "power" and "draw" are nouns too, so the description's own verb counts for more.
@@ -57,7 +58,7 @@ def purpose_of(tool: Tool) -> Purpose:
     named = [word for word in named if word not in own]
     if not (sentence or own) and named[1:]:
         own, named = named[:1], named[1:]
-    rest = " ".join(sentence.split()[skipped:]) or f"the {' '.join(named)}"
+    rest = " ".join(sentence.split()[skipped + bool(particle) :]) or f"the {' '.join(named)}"
     if sentence and not skipped:
         rest = rest if rest[1:2].isupper() else rest[0].lower() + rest[1:]
         rest = rest if first in _TAKES_OBJECT else f"the {rest}"
@@ -69,4 +70,4 @@ def purpose_of(tool: Tool) -> Purpose:
         is_deed = bool(own) or verbs[0] in (*english.listed("acting"), *named[:1])
         asks = asks or not is_deed or "numbers" in words_of(sentence)
     lead, rest = f" {second} ".join(verbs[: 1 + (skipped > 1)]), rest.strip(" ,:")
-    return Purpose(tuple(verbs), rest, tuple(named), asks, f"{lead} {rest}")
+    return Purpose(tuple(verbs), rest, tuple(named), asks, f"{lead}{particle} {rest}")

@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from graftio import files
 
 MAX_BYTES, MAX_TOOLS, MAX_DESCRIPTION = 2**20, 64, 4000
 _SCHEMAS = "parameters", "input_schema", "inputSchema"
+_READ = "type", "enum", "minimum", "maximum", "pattern", "format", "default", "description"
 _LISTS = "tools", "functions"
 _SIGN = re.compile(r'"(parameters|input_schema|inputSchema)"\s*:\s*\{|"type"\s*:\s*"function"')
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
@@ -103,15 +106,19 @@ class _Reader:
         if not (isinstance(name, str) and _NAME.fullmatch(name) and re.search("[A-Za-z]", name)):
             fix = "use up to 64 letters, digits, `_`, `.` and `-`"
             raise GraftError(f"{json.dumps(name)[:70]} cannot name a tool", where, fix)
+        self._refuse_slips(entry, route, (*_SCHEMAS, "description"))
         key = next((key for key in _SCHEMAS if key in entry), _SCHEMAS[0])
         schema = self._get(entry, route, key, dict)
         inner = (*route, key)
+        self._refuse_slips(schema, inner, ("properties", "required"))
         properties = self._get(schema, inner, "properties", dict)
         required = self._get(schema, inner, "required", list)
         for n, own in enumerate(required):
             if not isinstance(own, str) or own not in properties:
                 message = f"{json.dumps(own)[:70]} is required, but is not among the `properties`"
-                raise GraftError(message, self._at((*inner, "required", n)), "add it there")
+                close = get_close_matches(str(own), properties, 1)
+                fix = f"did you mean `{close[0]}`?" if close else "add it there"
+                raise GraftError(message, self._at((*inner, "required", n)), fix)
         parameters = (
             self._parameter(properties, (*inner, "properties"), own, own in required, schema)
             for own in properties
@@ -122,6 +129,7 @@ class _Reader:
         self, properties: dict[str, Any], route: Route, key: str, is_required: bool, root: Any
     ) -> Parameter:
         schema = _flattened(self._get(properties, route, key, dict), root)
+        self._refuse_slips(schema, (*route, key), _READ)
         kinds = schema.get("type", [])
         if "const" in schema:
             schema["enum"] = [schema["const"]]
@@ -134,6 +142,15 @@ class _Reader:
         kind = "number" if kinds == {"integer", "number"} else "".join([*kinds] * (len(kinds) == 1))
         description = self._description(schema, (*route, key))
         return Parameter(key, kind, description, schema, is_required, self._at((*route, key)))
+
+    def _refuse_slips(self, entry: dict[str, Any], route: Route, known: Sequence[str]) -> None:
+        """Other keys are allowed, but a misspelt one would leave the tool with less to check."""
+        for key in (key for key in entry if key not in known):
+            for meant in get_close_matches(
+                key.lower(), [x for x in known if x not in entry], 1, 0.85
+            ):
+                message = f"`{key[:64]}` is not a key of a schema"
+                raise GraftError(message, self._at((*route, key)), f"did you mean `{meant}`?")
 
     def _description(self, entry: dict[str, Any], route: Route) -> str:
         text = self._get(entry, route, "description", str)[:MAX_DESCRIPTION]

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from graftfront.tools.purposes import Purpose, purpose_of
 from graftfront.tools.schemas import Parameter, Tool, Unreadable, read_tools
 from graftfront.tools.strings import string_of
 from graftlang import units
-from graftlang.english import words_of
+from graftlang.english import is_common, is_verb, plural, singular, words_of
 from graftlang.phrases import plain_form
 
 MAX_INPUTS = 16
@@ -59,9 +60,17 @@ class _Draft:
             except Unreadable as fault:
                 self.problems.append(_left_out(tool, parameter, fault))
         numbers = {n: own for n, own in self.parameters.items() if "range" in self.inputs[n]}
-        for name, labels in zip(numbers, labels_of([*numbers.values()], self.purpose), strict=True):
-            self.inputs[name]["labels"] = labels
+        labels = labels_of([*numbers.values()], self.purpose, self._things())
+        for name, own in zip(numbers, labels, strict=True):
+            self.inputs[name]["labels"] = own
         self._part_labels()
+
+    def _things(self) -> list[str]:
+        """The words that follow a quantity: "2 pizzas", "2 large"."""
+        needed = [x for x in self.inputs.values() if "choices" in x and not x.get("optional")]
+        options = (own[0] for entry in needed for own in entry["choices"].values())
+        words = [*(plural(singular(word)) for word in self.purpose.named[-1:]), *options]
+        return [word for word in words if not (is_common(word) or is_verb(word))]
 
     def _add(self, parameter: Parameter) -> None:
         entry = _entry(parameter, self._siblings, self.purpose)
@@ -166,13 +175,18 @@ def _entry(parameter: Parameter, siblings: Sequence[Parameter], purpose: Purpose
         raise Unreadable("its name has over 64 characters", "shorten it")
     if kind in _NUMBERS:
         accepted = measures.units_of(parameter)
+        if not accepted and kind == "integer" and not purpose.asks:  # "$450" is no room
+            accepted = {units.BARE: 1}
         ends = measures.range_of(parameter, accepted) if options is None else _run_of(options)
         return {"type": kind, "range": ends} | ({"units": accepted} if accepted else {})
     if kind == "boolean":
         return choices.truths_of(parameter)
     if kind != "string":
         what = f"the type `{kind[:40]}`" if kind else "a value of no one type"
-        raise Unreadable(f"graft cannot read {what}", _FLAT)
+        close = get_close_matches(kind, (*_NUMBERS, "string", "boolean"), 1, 0.8)
+        raise Unreadable(
+            f"graft cannot read {what}", f"did you mean `{close[0]}`?" if close else _FLAT
+        )
     if options is None:
         rivals = (own for own in siblings if own.type in _NUMBERS or "id" in words_of(own.key))
         is_alone = all(own is parameter for own in rivals)

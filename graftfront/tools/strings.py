@@ -16,7 +16,7 @@ _FORMATS = {
     "email": EMAIL,
     "uri": r"https?://\S+",
     "url": r"https?://\S+",
-    "uuid": "-".join(f"{_HEX}{{{count}}}" for count in (8, 4, 4, 4, 12)),
+    "uuid": "-".join([f"{_HEX}+"] * 5),  # with its counts it would take too many neurons
     "ipv4": r"\.".join(["[0-9]{1,3}"] * 4),
 }
 _CODE = "[A-Za-z0-9_-]*[0-9][A-Za-z0-9_-]*"  # any word with a digit
@@ -92,10 +92,10 @@ def _before_name(kind: str, words: list[str], purpose: Purpose) -> list[str]:
     if {"author", "artist", "singer", "director"} & {*words}:
         return ["by"]
     if purpose.does("send"):
-        return ["to", *_SENDING]
+        return ["to", "for", *_SENDING]
     if purpose.does("call") or purpose.does("email"):
         return [*dict.fromkeys(["to", *purpose.verbs])]
-    return ["for", "named", "called"]
+    return ["for", "name", "named", "called", "under"]
 
 
 def _before_prose(kind: str, label: str, purpose: Purpose) -> list[str]:

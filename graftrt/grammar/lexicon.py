@@ -23,7 +23,8 @@ _VITAL = frozenset(
     "NO NOT ABSENT REFUSES HEDGES SUPPOSES KIN MODIFIER EARLIER NEXT CUE MINUS LIMIT".split()
 )
 _OPENING = frozenset(  # words that often begin a turn, with no space before them
-    "COURTESY ENTREATS WANTS WITHDRAWS CONSENTS INQUIRES AUXILIARY TEACHES IMAGINES".split()
+    """COURTESY ENTREATS WANTS WITHDRAWS CONSENTS INQUIRES AUXILIARY TEACHES IMAGINES
+    RECOUNTS DEFERS UNDOES EXCEPTS""".split()
 )
 _ONES = "zero one two three four five six seven eight nine".split()
 _TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen".split()

@@ -37,6 +37,12 @@ def needed_numbers(program: Formula) -> list[int]:
     return [slot for slot in _numbers(program) if program.inputs[slot].default is None]
 
 
+def takes_any_number(program: Formula) -> bool:
+    """It needs one number, which counts no noun. In "a room for 2", that is not the nights."""
+    needed = [program.inputs[slot] for slot in needed_numbers(program)]
+    return len(needed) == 1 and f"{{}} {needed[0].labels[0].split()[-1]}" not in needed[0].labels
+
+
 def facts_of(programs: Sequence[Formula]) -> Roles:
     """They choose the sections of calls.txt, and every word of the link has them."""
     if not all(program.call for program in programs):
@@ -44,7 +50,7 @@ def facts_of(programs: Sequence[Formula]) -> Roles:
     counting = [program for program in programs if _numbers(program)]
     kinds = {item.kind for program in programs for item in program.inputs}
     is_lone = kinds.isdisjoint([Kind.DATE, Kind.DIGITS]) and all(
-        len(_numbers(p)) == len(needed_numbers(p)) == 1 and not calculates(p) for p in counting
+        len(_numbers(p)) == 1 and takes_any_number(p) and not calculates(p) for p in counting
     )
     facts = {
         "CALLS": True,

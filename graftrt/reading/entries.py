@@ -25,7 +25,7 @@ from graftrt.grammar.lexicon import (
     Use,
     known_words,
 )
-from graftrt.grammar.syntax import phrases_with
+from graftrt.grammar.syntax import phrases_with, word_lists
 from graftrt.reading.arguments import facts_of
 from graftrt.reading.keywords import familiar_role, keyword_role, words_of_requests
 from graftrt.reading.phrases import (
@@ -254,6 +254,8 @@ class Entries:
                 texts = [*labels, *[asked_name(item)] * program.converses]
                 roles = frozenset([label_role(Use(program.name, slot)), own_role(program.name)])
                 self._add(patterns_of(self._vocabulary, texts), Entry.of("LABEL") | Entry(roles))
+                allusions = self._spellings(_allusions(item) * item.is_optional)
+                self._add(allusions, Entry(frozenset([label_role(Use(program.name, slot))])))
                 names = [name for own in item.names for name in own]
                 if item.kind is Kind.DATE:
                     self._add_words([*names, *(f"{n}." for n in names if len(n) < 5)], "MONTH")
@@ -353,6 +355,14 @@ class Entries:
 def _is_everyday(label: str) -> bool:
     words = english.words_of(label)
     return "*" in label or any(english.is_common(x) or english.is_verb(x) for x in words[:1])
+
+
+def _allusions(item: Input) -> list[str]:
+    """After one of these, a call asks for an optional input that it could not read."""
+    if item.kind is Kind.DATE:
+        months = [name for own in item.names for name in own if name.lower() != "may"]
+        return [*months, *(x for own in word_lists() if "DAY" in own.roles for x in own.phrases)]
+    return [item.spoken_name.replace("_", " ")] * (item.kind is Kind.TEXT)
 
 
 def _is_shy(pattern: Pattern) -> bool:

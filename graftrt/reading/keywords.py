@@ -61,7 +61,7 @@ def keywords_of(program: Formula) -> list[str]:
     assert program.call
     values = [text for item in program.inputs for _, own in item.choices for text in own]
     values += [item.name for item in program.inputs if item.kind not in NUMERALS]
-    own = {*english.words_of(program.call.name), *verbs_of(program)}
+    own = {*english.words_of(program.call.name), *verbs_of(program), *_listed_options(program)}
     taken = {word for text in values for word in english.words_of(text)} - own
     words = []
     for said in map(_plain_words, _texts(program)):
@@ -74,6 +74,15 @@ def keywords_of(program: Formula) -> list[str]:
     is_addressed = has_prose(program) and any(item.pattern == NAME for item in program.inputs)
     sending = [verb for verb in english.related("verbs", ["send"]) if verb in verbs_of(program)]
     return [*dict.fromkeys([*words, *sending * is_addressed])]
+
+
+def _listed_options(program: Formula) -> Iterator[str]:
+    """In "bring towels, pillows or an iron", the options are what the tool is about."""
+    for item in (item for item in program.inputs if item.default is None):
+        options = {texts[0] for _, texts in item.choices}
+        for text in _texts(program):
+            if len(said := options.intersection(english.words_of(text))) > 1:
+                yield from said
 
 
 def _plain_words(text: str) -> list[str]:

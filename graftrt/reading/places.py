@@ -12,7 +12,7 @@ from itertools import combinations
 from graftcore.linear import TRUE, ZERO, Linear, total
 from graftcore.opcodes import At, Fetch, Head
 from graftcore.programs import NUMERALS, Formula
-from graftrt.reading.arguments import calculates, needed_numbers, series_of
+from graftrt.reading.arguments import calculates, needed_numbers, series_of, takes_any_number
 from graftrt.reading.quantities import Quantities
 from graftrt.reading.readings import Readings
 from graftrt.text.lexer import WINDOW
@@ -97,5 +97,5 @@ class Places:
 def _fillable(program: Formula) -> list[tuple[int, ...]]:
     """The sets of slots that may take numbers with no name. A tool that acts guesses less."""
     needed, series = needed_numbers(program), series_of(program)
-    single = [(slot,) for slot in needed if calculates(program) or len(needed) == 1]
+    single = [(slot,) for slot in needed if calculates(program) or takes_any_number(program)]
     return single + [own for n in range(2, len(series) + 1) for own in combinations(series, n)]

@@ -160,7 +160,7 @@ class Copier:
             for n in range(EDGE_PIECES)
         ]
         backs = range(1, _CELLS + 1)
-        window = [wiring.like(f"cell {back}", [texts.opens, *own]) for back in backs]
+        window = [wiring.like(f"copy cell {back}", [texts.opens, *own]) for back in backs]
         heads = [Head(tuple(x), ((TRUE, back),)) for back, x in zip(backs, window, strict=True)]
         wiring.ops.append(
             Fetch("cells", At(_CELLS), ((TRUE, 0),), (texts.opens, *own), heads, late=True)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from graftcore.linear import TRUE, Linear, total
 from graftcore.programs import NO_RESULT, NUMERALS, PROBLEMS, Formula, Input, Kind
 from graftio.models.vocabulary import Vocabulary
-from graftlang import units
+from graftlang import english, units
 from graftrt.gathering.slots import AMBIGUOUS, FAULTS, MISSING, NO_UNIT, OUT_OF_RANGE
-from graftrt.reading.phrases import question
+from graftrt.reading.phrases import asked_name, question
 from graftrt.speech.emitter import Segment
 
 TOO_LONG = f"{NO_RESULT} The message is too long."
@@ -50,7 +50,7 @@ def refusal(
         return [own for own in (text(before), *names * bool(found), text(after)) if own.tokens], 0
     if program.call and program.converses:
         questions = [
-            text(question(x).lstrip(), own) for x, own in zip(program.inputs, first, strict=False)
+            text(_asking_for(x), own) for x, own in zip(program.inputs, first, strict=False)
         ]
         ranges = [
             text(f"{OUT_OF_RANGE}: {_name_of(item)}. ", flags[FAULTS.index(OUT_OF_RANGE)])
@@ -67,6 +67,13 @@ def refusal(
     pairs = zip(program.inputs * program.converses, first, strict=False)
     questions = [text(question(item), is_first) for item, is_first in pairs]
     return segments + questions, unsaid + spare(questions)
+
+
+def _asking_for(item: Input) -> str:
+    is_plural = english.singular(item.spoken_name) != item.spoken_name
+    if item.kind is Kind.INTEGER and is_plural and " of " not in asked_name(item):
+        return f"How many {asked_name(item)}"
+    return question(item).lstrip()
 
 
 def _reasons(item: Input, flags: dict[str, Linear]) -> dict[str, Linear]:

@@ -130,6 +130,9 @@ def test_an_unreadable_parameter_is_an_error_only_if_it_is_required(tmp_path, sc
         ('[{"name": "a", "parameters": {"required": ["x"]}}]', ":1:44: .* not among the"),
         ('[{"name": "a", "parameters": {"properties": []}}]', "`properties` must be an object"),
         ('[{"name": "a", "parameters": {}', ":1:32: error"),
+        ([BARE | {"paramters": SQUARE["parameters"]}], "did you mean `parameters`"),
+        ([tool("f", "Get it.", x={"type": "number", "maximun": 5})], "did you mean `maximum`"),
+        ([tool("f", "Get it.", x={"type": "interger"})], "did you mean `integer`"),
         ([SQUARE, SQUARE], "also named `square_area`"),
         ([SQUARE | {"name": f"f{n}"} for n in range(65)], "the limit is 64"),
     ],
@@ -219,6 +222,7 @@ def test_only_a_request_for_now_is_called(home):
         |Set the thermostat to 20 tomorrow.|Lower the thermostat 6 degrees.|Cancel order A-123456.
         |Take the lock off the front door.|Put it on the shopping list.|Add Tom to the guest list.
         |Turn off the office lamp at 20.|Turn up the heating, it's 15 degrees in here.
+        |Tomorrow, turn on the kitchen lights.|Thanks for turning on the kitchen lights!
         |Turn the kitchen lights on and play some jazz.|How do I set a timer for 5 minutes?"""
     assert [text for text in turns.split("|") if is_called(home, text.strip())] == []
 
@@ -287,3 +291,57 @@ def test_a_doubtful_number_is_asked_for(sums):
         |Carton volume: length 5 cubits, width 3, height 2|GCD of at least 4 and 6?
         |Carton volume: length 5, width 3, height 2, for 7 shops"""
     assert [text for text in turns.split("|") if is_called(sums, text.strip())] == []
+
+
+ROOM = {"type": "integer", "minimum": 100, "maximum": 999}
+HOTEL = [
+    tool(
+        "book_room",
+        "Book a hotel room.",
+        ["check_in", "remark"],
+        guest={"type": "string"},
+        nights={"type": "integer", "minimum": 1, "maximum": 30},
+        check_in={"type": "string", "format": "date"},
+        remark={"type": "string"},
+    ),
+    tool("email_invoice", "Email the invoice of a room.", room_number=ROOM),
+    tool(
+        "housekeeping",
+        "Bring towels or pillows to a room.",
+        ["quantity"],
+        room_number=ROOM,
+        item={"enum": ["towels", "pillows"]},
+        quantity={"type": "integer", "minimum": 1, "maximum": 9},
+    ),
+    tool("get_key", "Look up a key.", key={"type": "string", "format": "uuid"}),
+]
+
+
+@pytest.fixture(scope="module")
+def hotel(worldly, tmp_path_factory):
+    return simulate(read(tmp_path_factory.mktemp("hotel"), HOTEL), worldly)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Email the invoice for room 412", {"room_number": 412}),
+        ("Bring 2 towels to room 412", {"room_number": 412, "item": "towels", "quantity": 2}),
+        ("Book a room for one night, my name is Ward", {"guest": "Ward", "nights": 1}),
+        ("Book a room for Easter, 2 nights", "What is the guest?"),
+        ("Book a room for 2 for Peter Novak", "How many nights?"),
+        ("Email the $450 invoice", "What is the room number?"),
+        ("Book a room for Dana for 2 nights starting Jan 15", "What is the check in?"),
+        ("Book a room for Dana for 2 nights tomorrow", "What is the check in?"),
+        ("Book a room for Dana for 2 nights, with the remark no stairs", "What is the remark?"),
+    ],
+)
+def test_nothing_said_is_dropped_or_taken_for_another_input(hotel, text, expected):
+    assert outcome(hotel, text) == expected
+
+
+@pytest.mark.real
+def test_a_uuid_is_copied(hotel):
+    key = "3f2a9c1e-7b4d-4e0a-9c55-1a2b3c4d5e6f"
+    assert outcome(hotel, f"Look up the key {key}") == {"key": key}
