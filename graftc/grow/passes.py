@@ -122,8 +122,9 @@ def measure(source: Source, simulator: Simulator) -> tuple[Contracts, Measured, 
         message += f", and the bound is {contract.bound:g}"
         if missed:
             message = f"in the interpreter, these miss their contracts: {', '.join(missed)}"
-        shown = f"{odd.chat[-1]['content']!r} gets {odd.outcome.answer!r}" if odd else ""
-        faults.append(Diagnostic(message, source.document.key("name"), shown))
+        if odd:
+            message += f"; {odd.chat[-1]['content']!r} gets {odd.outcome.answer!r}"
+        faults.append(Diagnostic(message, source.document.key("name")))
     if source.likeness:
         measured["likeness"] = cross_validate(source, simulator.vocabulary)
     promised = source.meaning | {

@@ -154,6 +154,7 @@ class _Reader:
 
     def _description(self, entry: dict[str, Any], route: Route) -> str:
         text = self._get(entry, route, "description", str)[:MAX_DESCRIPTION]
+        text = re.sub(r"</?[a-z]+>|\*\*|`", "", text)  # of HTML and Markdown
         return " ".join("".join(c if c.isprintable() else " " for c in text).split())
 
     def _get(self, entry: dict[str, Any], route: Route, key: str, kind: type) -> Any:

@@ -48,6 +48,7 @@ BARE = {"name": "square_area", "description": "Compute the area of a square."}
         {"tools": [SQUARE]},
         {"functions": [SQUARE]},
         SQUARE,
+        SQUARE | {"description": "**Compute** the <b>area</b> of a `square`."},
         [BARE | {"input_schema": SQUARE["parameters"]}],
         [BARE | {"inputSchema": SQUARE["parameters"] | {"type": "dict"}}],
     ],
