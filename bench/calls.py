@@ -45,7 +45,7 @@ def scored(vocabulary: Vocabulary, cases: Sequence[Json], answers: Sequence[str]
 
 def _is_question(answer: str) -> bool:
     return answer.startswith(
-        ("Shall I", "What is the", "How many", "Out of range")
+        ("Shall I", "What is the", "How many", "The options", "Out of range")
     ) and answer.endswith("?")
 
 

@@ -14,6 +14,7 @@ from graftrt.grammar.words import Words
 from graftrt.reading.arguments import calculates
 from graftrt.reading.asking import request_marks
 from graftrt.reading.entries import Entries, label_role, own_role, value_role
+from graftrt.reading.keywords import is_optional_name
 from graftrt.reading.mentions import Votes, read_mentions
 from graftrt.reading.numerals import Notation
 from graftrt.reading.quantities import Quantities
@@ -79,6 +80,7 @@ class Reader:
         valued |= {name: any_option for name in tools if valued[name]}
         unread = {
             Use(p.name, slot): words.where(label_role(Use(p.name, slot)), 0)
+            + total(marks("may_name", d) for d in words.delays if is_optional_name(item))
             for p in programs
             for slot, item in enumerate(p.inputs)
             if item.default is not None

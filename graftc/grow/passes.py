@@ -125,7 +125,7 @@ def measure(source: Source, simulator: Simulator) -> tuple[Contracts, Measured, 
         if odd:
             message += f"; {odd.chat[-1]['content']!r} gets {odd.outcome.answer!r}"
         faults.append(Diagnostic(message, source.document.key("name")))
-    if source.likeness:
+    if source.likeness and not source.call:  # keywords choose a tool, more than its likeness does
         measured["likeness"] = cross_validate(source, simulator.vocabulary)
     promised = source.meaning | {
         "program": source.contract.to_json(),

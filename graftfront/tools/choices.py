@@ -94,6 +94,8 @@ def _phrases(name: str, label: str, purpose: Purpose) -> list[str]:
     if len(word) == 1 or is_everyday:
         return [f"{label} {name}"]
     forms = [english.participle(word, x) for x in ("ed", "ing")] * english.is_verb(word)
+    if found := re.fullmatch(r"(\w+ed) (\w+)", word):  # "changed my mind"
+        forms += [f"{found[1]} {article} {found[2]}" for article in ("my", "the")]
     one = english.singular(word)
     forms += [one] * (one != word and not is_common(one) and not english.is_verb(one))
     return [*dict.fromkeys([name, *like, *forms])]

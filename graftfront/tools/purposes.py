@@ -54,6 +54,8 @@ def purpose_of(tool: Tool) -> Purpose:
     own = [w for part in tool.name.split(".") for w in words_of(part)[:1] if is_verb(w)][-1:]
     # "power" and "draw" are nouns too, so the description's own verb counts for more.
     is_plain = english.listed("acting").union(english.listed("asking"), verbs).issuperset(own)
+    needed = {own.type for own in tool.parameters if own.is_required}
+    is_plain = is_plain or ("string" in needed and all(map(is_common, own)))
     own = own if is_plain or not sentence else []
     named = [word for word in named if word not in own]
     if not (sentence or own) and named[1:]:
@@ -65,7 +67,6 @@ def purpose_of(tool: Tool) -> Purpose:
     has_numbers = any(own.type in ("number", "integer") for own in tool.parameters)
     verbs = [*dict.fromkeys([*verbs, *own])] or ["calculate" if has_numbers else "get"]
     asks = english.listed("asking").issuperset(own or verbs[:1])
-    needed = {own.type for own in tool.parameters if own.is_required}
     if needed and needed <= {"number", "integer"}:
         is_deed = bool(own) or verbs[0] in (*english.listed("acting"), *named[:1])
         asks = asks or not is_deed or "numbers" in words_of(sentence)

@@ -87,13 +87,7 @@ class _Draft:
             entry["default"] = default
         name = self._name_for(parameter)
         self.inputs[name], self.parameters[name] = entry, parameter
-        if (
-            entry.get("units", {}).keys() == {"%", "percentage", "other"}
-            and parameter.type == "number"
-        ):
-            message = f"`{parameter.key}` may be a percentage or a fraction, and 5% is passed as 5"
-            fix = 'say "in percent" or "as a decimal" in its description'
-            self.problems.append(Diagnostic(message, parameter.where, fix, "warning"))
+        self.problems += _warnings(parameter, entry)
 
     def _name_for(self, parameter: Parameter) -> str:
         """It is spoken in questions, so a letter or a unit gives way to the description."""
@@ -101,7 +95,8 @@ class _Draft:
         head = "_".join(head_of(parameter))
         heads = ["_".join(head_of(other)) for other in self.tool.parameters]
         taken = {*self.inputs, *(spoken(x.key) for x in self._siblings if x is not parameter)}
-        is_vague = len(own) < 3 or units.unit_of(own) in units.KNOWN
+        is_counted = parameter.type == "integer" and singular(own) != own  # "How many months?"
+        is_vague = len(own) < 3 or (units.unit_of(own) in units.KNOWN and not is_counted)
         names = [head] * (is_vague and heads.count(head) == 1 and head.isascii())
         names += [own, f"{own}_value", *(f"value_{n}" for n in range(1, 2 * MAX_INPUTS))]
         return next(
@@ -210,6 +205,17 @@ def _fits(default: Any, entry: dict[str, Any]) -> bool:
         return is_number and bool(entry["range"][0] <= default <= entry["range"][1])
     is_known = isinstance(default, str) and default in entry.get("choices", [default])
     return is_known and entry.get("type") != "date"
+
+
+def _warnings(parameter: Parameter, entry: dict[str, Any]) -> Iterator[Diagnostic]:
+    key, label = parameter.key, entry.get("labels", [""])[0]
+    if entry.get("units", {}).keys() == {"%", "percentage", "other"} and parameter.type == "number":
+        message = f"`{key}` may be a percentage or a fraction, and 5% is passed as 5"
+        fix = 'say "in percent" or "as a decimal" in its description'
+        yield Diagnostic(message, parameter.where, fix, "warning")
+    if label.endswith(":"):
+        message = f"`{key}` will mostly be asked for, unless it is quoted or follows `{label}`"
+        yield Diagnostic(message, parameter.where, "give it an `enum` or a `pattern`", "warning")
 
 
 def _left_out(tool: Tool, parameter: Parameter, fault: Unreadable) -> Diagnostic:

@@ -20,6 +20,7 @@ _FORMATS = {
     "ipv4": r"\.".join(["[0-9]{1,3}"] * 4),
 }
 _CODE = "[A-Za-z0-9_-]*[0-9][A-Za-z0-9_-]*"  # any word with a digit
+_LONG_CODE = _CODE.replace("*", "+")  # with no label, the 3 of "3 days ago" must not be one
 _SAYING = (
     "saying",
     "that says",
@@ -65,7 +66,8 @@ def string_of(parameter: Parameter, purpose: Purpose, is_alone: bool) -> dict[st
     )
     kind = next(filter(None, kinds), "")
     if kind == "code":
-        return {"type": "text", "pattern": _CODE} | ({} if is_alone else {"labels": [label]})
+        own = {"pattern": _LONG_CODE} if is_alone else {"pattern": _CODE, "labels": [label]}
+        return {"type": "text", **own}
     if kind in ("place", "person"):
         return {"type": "text", "pattern": NAME, "labels": _before_name(kind, words, purpose)}
     return {"type": "text", "labels": _before_prose(kind, label, purpose)}

@@ -35,6 +35,10 @@ def has_prose(program: Formula) -> bool:
     return any(x.kind is Kind.TEXT and x.pattern in ("", QUOTED) for x in program.inputs)
 
 
+def is_optional_name(item: Input) -> bool:
+    return item.pattern == NAME and item.is_optional
+
+
 def takes_statements(program: Formula) -> bool:
     """Whether one of its examples is no order and no question: "I'm cold"."""
     texts = program.likeness.examples[0] if program.likeness else ()
@@ -114,9 +118,9 @@ def _words(calls: Sequence[Formula]) -> Iterator[tuple[str, list[str]]]:
             keywords = [x for x in keywords if sums.count(english.singular(x)) == 1] or keywords
         if not program.likeness:
             yield from ((phrase, ["COMMAND"]) for phrase in keywords)
-        means = ["KEYWORD", keyword_role(program.name), familiar]
+        means = ["KEYWORD", keyword_role(program.name), familiar, "FAMILIAR"]
         for verb in verbs_of(program):
-            roles = ["COMMAND", familiar, *["OPENS_TEXT"] * has_prose(program)]
+            roles = ["COMMAND", familiar, "FAMILIAR", *["OPENS_TEXT"] * has_prose(program)]
             yield from ((form, roles) for form in (verb, english.participle(verb, "ing")))
         for word in keywords:
             stem = english.singular(word)
@@ -126,6 +130,8 @@ def _words(calls: Sequence[Formula]) -> Iterator[tuple[str, list[str]]]:
             roles = ["TELLS", keyword_role(program.name)]
             yield from ((text, roles) for item in program.inputs for text in _measures(item))
         options = (text for item in program.inputs for _, own in item.choices for text in own)
-        yield from ((text, [familiar]) for text in options if " " not in text)
+        yield from ((text, [familiar, "FAMILIAR"]) for text in options if " " not in text)
+        for item in filter(is_optional_name, program.inputs):
+            yield from ((label, ["LEADS_NAME"]) for label in item.labels)
         for item in (item for item in program.inputs if item.kind is Kind.DATE):
             yield from ((name, [familiar]) for own in item.names for name in own)

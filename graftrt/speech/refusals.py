@@ -14,6 +14,7 @@ from graftrt.speech.emitter import Segment
 
 TOO_LONG = f"{NO_RESULT} The message is too long."
 UNCLEAR = f"{NO_RESULT} I did not follow that. Please give the value with its name and unit."
+_MAX_LISTED = 8  # options, in a question
 _EITHER = {AMBIGUOUS: AMBIGUOUS, MISSING: MISSING}
 _FAULTS_OF: dict[Kind, dict[str, str]] = {  # with what a refusal calls each
     Kind.DATE: _EITHER | {OUT_OF_RANGE: OUT_OF_RANGE},
@@ -73,6 +74,9 @@ def _asking_for(item: Input) -> str:
     is_plural = english.singular(item.spoken_name) != item.spoken_name
     if item.kind is Kind.INTEGER and is_plural and " of " not in asked_name(item):
         return f"How many {asked_name(item)}"
+    *others, last = [name.replace("_", " ") for name, _ in item.choices] or [""]
+    if 0 < len(others) < _MAX_LISTED and {*others, last} != {"true", "false"}:
+        return f"The options are {', '.join(others)} and {last}.{question(item)}"
     return question(item).lstrip()
 
 

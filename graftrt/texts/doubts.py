@@ -103,8 +103,8 @@ class Doubts:
             [spans.nests],
             [spans.just_opened, 1 - spans.is_live(*MARKS), is_blank(1), spans.gap(0)],
             [spans.is_live(LINE) - line_ends, spans.stop(1), spans.gap(0)],
-            [line_ends, courtesy(1)],
-            [line_ends, courtesy(2), spans.closing(1)],
+            [spans.ends(LINE, REPLY), courtesy(1)],
+            [spans.ends(LINE, REPLY), courtesy(2), spans.closing(1)],
             [line_ends, joined(0)],
         )
 

@@ -58,11 +58,15 @@ class Labels:
         }
 
     def withdrawal(self) -> Linear:
-        """On the end of a turn that is only "never mind", or the like."""
+        """On the end of a turn that is only "cancel", or that ends in "never mind" or the like."""
         lexer, vocabulary = self._lexer, self._lexer.vocabulary
         header, end = self._pattern(vocabulary.between_turns[-2:]), vocabulary.before_answer[:1]
         phrases = (text + stop for text in sorted(words("withdrawing")) for stop in ("", ".", "!"))
-        patterns = (header + own + self._pattern(end) for own in self._spelled(phrases))
+        patterns = (
+            header * (" " not in text) + own + self._pattern(end)
+            for text in phrases
+            for own in self._spelled([text])
+        )
         flag = lexer.wiring.channel("withdrawn")
         lexer.recognise(dict.fromkeys(patterns, flag), back=0, following=lambda _: [])
         return flag

@@ -13,6 +13,7 @@ from graftlang.phrases import without_values
 from graftrt.grammar.matching import matcher, words_in
 from graftrt.simulator import Simulator
 
+DOORS = "The options are front, back and garage. What is the door?"
 HOME = EXAMPLES / "home" / "tools.json"
 
 
@@ -200,7 +201,7 @@ def test_a_request_gets_its_call(home, text, expected):
 @pytest.mark.parametrize(
     ("turns", "expected"),
     [
-        (["Lock the door", "What is the door?", "back"], {"door": "back", "action": "lock"}),
+        (["Lock the door", DOORS, "back"], {"door": "back", "action": "lock"}),
         (
             [
                 "Turn on the office lamp later",
@@ -309,7 +310,8 @@ HOTEL = [
     tool(
         "housekeeping",
         "Bring towels or pillows to a room.",
-        ["quantity"],
+        ["quantity", "guest"],
+        guest={"type": "string"},
         room_number=ROOM,
         item={"enum": ["towels", "pillows"]},
         quantity={"type": "integer", "minimum": 1, "maximum": 9},
@@ -331,6 +333,7 @@ def hotel(worldly, tmp_path_factory):
         ("Bring 2 towels to room 412", {"room_number": 412, "item": "towels", "quantity": 2}),
         ("Book a room for one night, my name is Ward", {"guest": "Ward", "nights": 1}),
         ("Book a room for Easter, 2 nights", "What is the guest?"),
+        ("Cancel the room for Dana for 2 nights", None),
         ("Book a room for 2 for Peter Novak", "How many nights?"),
         ("Email the $450 invoice", "What is the room number?"),
         ("Book a room for Dana for 2 nights starting Jan 15", "What is the check in?"),
@@ -340,6 +343,20 @@ def hotel(worldly, tmp_path_factory):
 )
 def test_nothing_said_is_dropped_or_taken_for_another_input(hotel, text, expected):
     assert outcome(hotel, text) == expected
+
+
+@pytest.mark.real
+def test_a_reply_that_is_more_than_the_text_is_not_copied(home):
+    asked = "Text Leo", "What is the message?"
+    assert outcome(home, *asked, "see you")["message"] == "see you"
+    assert outcome(home, *asked, "actually forget it") is None
+    assert outcome(home, *asked, "see you please") == asked[1]
+
+
+@pytest.mark.real
+def test_an_optional_name_with_no_capital_is_asked_for(hotel):
+    asked = hotel.ask(chat("Bring 2 towels to room 412 for priya shah", system="Hi."))
+    assert asked.faults == {"guest": "Missing"}
 
 
 @pytest.mark.real
