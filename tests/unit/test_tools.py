@@ -356,7 +356,7 @@ def test_a_reply_that_is_more_than_the_text_is_not_copied(home):
 @pytest.mark.real
 def test_an_optional_name_with_no_capital_is_asked_for(hotel):
     asked = hotel.ask(chat("Bring 2 towels to room 412 for priya shah", system="Hi."))
-    assert asked.faults == {"guest": "Missing"}
+    assert asked.faults == {"guest": "missing"}
 
 
 @pytest.mark.real
