@@ -87,10 +87,13 @@ class Labels:
             is_noun = start.casefold() == item.name.replace("_", " ").casefold()
             kind = FRAME if is_frame and usual == LINE else usual
             gaps = _gaps(text, kind, is_noun) * start[-1].isalnum()
+            # "Ann that" is no label where "that says" follows.
+            rests = (x.removeprefix(start) for x in item.labels if x.startswith(f"{start} "))
+            yields = (*gaps, *(f" {x.split()[0]}" for x in rests if follows_name))
             for pattern in self._spelled([start]):
                 # "A message to Bob" is no message, and "message: to Bob" is.
                 opens = "" if is_noun and kind == LINE else kind
-                yield opens, _Label(pattern, gaps, follows_name, has_rival and not is_noun)
+                yield opens, _Label(pattern, yields, follows_name, has_rival and not is_noun)
                 for gap in gaps:
                     if not any(own.endswith(start.casefold() + gap) for own in theirs):
                         longer = pattern + self._pattern(vocabulary.encode(gap))

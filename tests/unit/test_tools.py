@@ -190,6 +190,7 @@ def home(worldly):
         ("Let's have a timer for half an hour", {"minutes": 30}),
         ("Lock the front door, I'll be back", {"door": "front", "action": "lock"}),
         ("Will it rain in Cape Town tomorrow?", {"city": "Cape Town", "day": "tomorrow"}),
+        ("Send a text to Leo that says hi", {"recipient": "Leo", "message": "hi"}),
         ('Text Leo "turn off the lights"', {"recipient": "Leo", "message": "turn off the lights"}),
     ],
 )
