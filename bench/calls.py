@@ -88,8 +88,9 @@ def _verdict(call: Json | None, truth: Json) -> str:
     if not call:
         return "no call"
     allowed, given = truth.get(call["name"], {}), call["arguments"]
-    is_right = all(given.get(key, "") in own for key, own in allowed.items())
-    return "exact" if allowed and is_right and given.keys() <= allowed.keys() else "wrong call"
+    if not allowed or any(value not in allowed.get(key, ()) for key, value in given.items()):
+        return "wrong value"
+    return "exact" if all("" in allowed[key] for key in allowed.keys() - given) else "left one out"
 
 
 def public(shop: Workshop, folder: Path | None) -> dict[str, Any]:
