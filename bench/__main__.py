@@ -106,6 +106,9 @@ def main() -> None:
         "inplace-nhanes": lambda: inplace.accuracy(
             shop, nhanes.people(options.nhanes, options.people)
         ),
+        "inplace-normed": lambda: inplace.normed(
+            small(), nhanes.people(options.nhanes, options.people)
+        ),
         "hunt": lambda: hunts.grown(shop),
         "hunt-inplace": lambda: hunts.in_place(shop),
         "margins": margins.measure,

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from bench import nhanes
+from bench import nhanes, normed_host
 from bench.workshop import EXAMPLES, Workshop, command
 from graftcert.certificate import SideEffects
 from graftcert.engines.llamacpp import LlamaCppEngine
@@ -83,10 +84,11 @@ def formulas(shop: Workshop) -> dict[str, Any]:
 
 def together(shop: Workshop) -> dict[str, Any]:
     """Both formulas in one model, certified."""
-    path, model = (
-        shop.folder / "inplace-both.gcert",
-        shop.linked("inplace-both", tuple(_compiled(shop))),
-    )
+    return _certified(shop.linked("inplace-both", tuple(_compiled(shop))))
+
+
+def _certified(model: Path) -> dict[str, Any]:
+    path = model.with_suffix(".gcert")
     cost = command("graftcert", "run", model, "--answer-tokens", _ANSWER_TOKENS, "-o", path)
     certificate = json.loads(path.read_text("utf-8"))
     contracts = certificate["contracts"]["programs"]
@@ -101,23 +103,39 @@ def together(shop: Workshop) -> dict[str, Any]:
 
 def accuracy(shop: Workshop, panels: Sequence[nhanes.Person]) -> dict[str, Any]:
     """In the model that holds both."""
-    engine, results = TransformersEngine(shop.linked("inplace-both", tuple(_compiled(shop)))), {}
-    for name in _FORMULAS:
-        program = shop.delta(f"{name}-inplace").program
-        inputs = {fixed_form.label_of(item).lower(): item for item in program.inputs}
-        entries = (
-            [(inputs[label.lower()], f"{x:g}") for label, x in nhanes.labelled(person).items()]
-            for person in panels
-        )
-        chats = [user_turn(fixed_form.request(program.scope.phrases[0], some)) for some in entries]
-        results[name] = nhanes.scored(name, panels, engine.answer(chats, _ANSWER_TOKENS))
-    return results
+    engine = TransformersEngine(shop.linked("inplace-both", tuple(_compiled(shop))))
+    return {name: _scored(shop, engine, name, panels) for name in _FORMULAS}
 
 
-def _compiled(shop: Workshop) -> dict[str, dict[str, Any]]:
+def normed(shop: Workshop, panels: Sequence[nhanes.Person]) -> dict[str, Any]:
+    """`hello` and PhenoAge, on the shop's model once it has been given q/k norm."""
+    host, results = shop.folder / "qwen3", dict[str, Any]()
+    if not host.exists():
+        results["host"] = normed_host.converted(find_checkpoint(shop.model), host)
+    shop = shop.for_model(str(host), "normed")
+    names = tuple(costs := _compiled(shop, _FORMULAS[:1]))
+    model = shop.linked("phenoage", names)
+    results |= costs | {"accuracy": _scored(shop, TransformersEngine(model), "phenoage", panels)}
+    return results | {"certificate": _certified(model), "hello": measure(shop)}
+
+
+def _scored(
+    shop: Workshop, engine: TransformersEngine, name: str, panels: Sequence[nhanes.Person]
+) -> dict[str, Any]:
+    program = shop.delta(f"{name}-inplace").program
+    inputs = {fixed_form.label_of(item).lower(): item for item in program.inputs}
+    entries = (
+        [(inputs[label.lower()], f"{x:g}") for label, x in nhanes.labelled(person).items()]
+        for person in panels
+    )
+    chats = [user_turn(fixed_form.request(program.scope.phrases[0], some)) for some in entries]
+    return nhanes.scored(name, panels, engine.answer(chats, _ANSWER_TOKENS))
+
+
+def _compiled(shop: Workshop, names: Sequence[str] = _FORMULAS) -> dict[str, dict[str, Any]]:
     """Each avoids those before it. A cost is known only for what had to be compiled now."""
     costs, avoid = dict[str, dict[str, Any]](), list[object]()
-    for name in _FORMULAS:
+    for name in names:
         path, source = shop.folder / f"{name}-inplace.gdelta", EXAMPLES / f"inplace/{name}.graft"
         options = ("--model", shop.model, "--placement", "inplace", "-I", EXAMPLES, *avoid)
         costs[path.stem] = (

@@ -15,6 +15,7 @@ from graftcore.opcodes import At, Latest
 from graftio.inference.generation import load_model
 from graftio.models.host import Host
 from graftio.models.vocabulary import user_turn
+from graftrt.kernels import solve
 
 _ROTATIONS = {"SmolLM2": (64, 1e5), "Qwen3": (128, 1e6)}  # a head's size, and RoPE's base
 _KERNELS: dict[str, At | Latest] = {"an offset": At(128), "the latest within 16": Latest(16)}
@@ -32,11 +33,10 @@ def measure() -> dict[str, Any]:
 
 def _leads(kernel: At | Latest, frequencies: tuple[float, ...]) -> dict[str, float]:
     """For a query and a key of length 1, which share each plane equally."""
-    pattern = fits.attention_pattern(kernel, 0, frequencies, _CONTEXT)
+    pattern = solve(kernel, frequencies, _CONTEXT)
     sizes = patterns.amplitudes(kernel, frequencies, _CONTEXT)
     assert pattern and sizes is not None
-    query, _, lead = pattern
-    least_squares = lead / np.hypot(*np.split(query, 2)).sum()
+    least_squares = pattern.margin / np.abs(pattern.amplitudes).sum()
     return {"least squares": round(least_squares, 3), "cone program": round(1 / sizes.sum(), 3)}
 
 

@@ -147,11 +147,24 @@ class Activations:
         return logits
 
     def projected(self, layer: int, kind: str, among: Mask | None = None) -> Floats:
-        """[tokens, outputs] of one of a layer's q, k and v matrices."""
+        """[tokens, heads, head_dim] of one of a layer's q, k and v matrices."""
         block = self.model.model.layers[layer]
         states = self._before[layer]
         inputs = block.input_layernorm(states if among is None else states[torch.from_numpy(among)])
-        return _array(getattr(block.self_attn, f"{kind}_proj")(inputs))
+        outputs = getattr(block.self_attn, f"{kind}_proj")(inputs)
+        return _array(outputs.unflatten(1, (-1, self.host.shape.head_dim)))
+
+    def gains(self, layer: int, kind: str) -> Floats:
+        """[head_dim]: the weights of a layer's q or k norm, or else ones."""
+        if not self.host.shape.family.qk_norm:
+            return np.ones(self.host.shape.head_dim)
+        return _array(getattr(self.model.model.layers[layer].self_attn, f"{kind}_norm").weight)
+
+    def scored(self, layer: int, kind: str, among: Mask | None = None) -> Floats:
+        """The queries or keys after any norm, before they are turned."""
+        shape, own = self.host.shape, self.projected(layer, kind, among)
+        rms = np.sqrt(np.mean(own**2, 2, keepdims=True) + shape.eps) if shape.family.qk_norm else 1
+        return own / rms * self.gains(layer, kind)
 
     def loudness(self, layer: int) -> Floats:
         """For each neuron, an estimate of the KL that its loss would cause, mostly at its worst."""

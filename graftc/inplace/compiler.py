@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import platform
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
 from graftc.inplace import calibration, rounding
 from graftc.inplace.activations import Activations
@@ -30,13 +27,13 @@ from graftfront.source import Source
 from graftio.formats.sections import Contracts, InstructionClaim, Measured
 from graftio.inference.generation import load_base, pick_device
 from graftio.inference.onednn import use_onednn
+from graftio.inference.threads import fixed_threads
 from graftio.models.host import Host
 from graftio.models.vocabulary import Tokens, Vocabulary, user_turn
 
 MAX_ANSWER_TOKENS = 32  # each takes two of the host's neurons
 _PLAUSIBLE, _ROUNDED_PROMPTS = 1e-3, 40
 _LEAST_MARGIN = 3.0  # of a gate, over the noise of rounding
-_THREADS = 2
 _FAMILIES = ("llama", "mistral", "ministral", "qwen2", "qwen3")
 _SPLIT = "the calibration text; no gate is fitted on a fifth of its unrelated part"
 
@@ -57,22 +54,10 @@ def compile_inplace(
             raise GraftError(message, fix="use --placement grow")
     place = compile_formula if source.inputs else _compile_opcodes
     model = load_base(host, "float32", device)
-    with use_onednn(), _fixed_threads():
+    with use_onednn(), fixed_threads():
         program, contracts, measured = place(source, host, model, options)
     measured["platform"] = f"{platform.system()} {platform.machine()}, {pick_device(device).type}"
     return program, contracts, measured
-
-
-@contextmanager
-def _fixed_threads() -> Iterator[None]:
-    """Sums are split among threads, so their number shows in the last bits of the weights."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(_THREADS)
-    try:
-        with threadpool_limits(_THREADS, "blas"):
-            yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def _compile_opcodes(

@@ -1,4 +1,4 @@
-"""The five fits, each in closed form or by a convex solver. States are [tokens, width]."""
+"""Fits, each in closed form or by a convex solver. States are [tokens, width]."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from graftcore.opcodes import At, Latest
-from graftrt.kernels import Floats, shortest, solve
+from graftrt.kernels import Floats, shortest
 
 Mask = NDArray[np.bool_]
 _RIDGE = 1e-4  # of the mean variance
@@ -39,22 +38,6 @@ def signal_read(states: Floats, values: Floats) -> Floats:
     return np.asarray(read / (read @ signature))
 
 
-def attention_pattern(
-    kernel: At | Latest, shift: int, frequencies: tuple[float, ...], context: int
-) -> tuple[Floats, Floats, float] | None:
-    """A query and a key, each [head_dim], that attend as `kernel` says, and their lead."""
-    solution = solve(kernel, frequencies, context)
-    if solution is None:
-        return None
-    wave = solution.amplitudes * np.exp(-1j * np.array(frequencies) * shift)
-    return np.concatenate([wave.real, wave.imag]), plain_key(len(frequencies)), solution.margin
-
-
-def plain_key(planes: int) -> Floats:
-    """The key that every pattern's query is solved for."""
-    return np.repeat([1.0, 0.0], planes)
-
-
 def detector(
     states: Floats,
     on: Mask,
@@ -72,9 +55,8 @@ def detector(
     rows, leads = np.where(on[:, None], states, -states), np.where(on, lead, 1 + slope * distances)
     if noise is None:
         return shortest(rows, leads)
-    spread = noise.T @ noise + _UNSEEN_NOISE * np.sum(noise**2) / len(noise.T) * np.eye(
-        len(noise.T)
-    )
+    width = noise.shape[1]
+    spread = noise.T @ noise + _UNSEEN_NOISE * np.sum(noise**2) / width * np.eye(width)
     whitening = np.linalg.inv(np.linalg.cholesky(spread / np.mean(spread.diagonal()))).T
     read = shortest(rows @ whitening, leads)
     return None if read is None else whitening @ read

@@ -114,11 +114,6 @@ def output_matrix(model: Any) -> Floats:
     return np.asarray((model.lm_head.weight * model.model.norm.weight).cpu().double().numpy())
 
 
-def voice(model: Any, token: int) -> Floats | None:
-    """The state in which the model most surely says a token."""
-    return fits.token_direction(output_matrix(model), token)
-
-
 class Lowering:
     def __init__(
         self,
@@ -157,12 +152,9 @@ class Lowering:
             )
         if item.op == "vtake":
             return Lowered(opcodes.vtake(shape, head, place.slots[0], value, write), write)
-        own = self._host.projected(place.time // 2, "v")[:, self._value_row(head, place.slots[0])]
-        gain = _VALUE_GAIN * (np.abs(own).max() or 1.0)
+        own = self._host.projected(place.time // 2, "v")[:, opcodes.group_of(shape, head)]
+        gain = _VALUE_GAIN * (np.abs(own[:, place.slots[0]]).max() or 1.0)
         return Lowered(opcodes.vadd(shape, head, place.slots[0], value, write, gain), write)
-
-    def _value_row(self, head: int, channel: int) -> int:
-        return opcodes.group_of(self._shape, head) * self._shape.head_dim + channel
 
     def _read(self, channel: str, view: View, stressed: fits.Mask) -> Floats:
         if channel == ONE:
@@ -197,7 +189,7 @@ class Lowering:
     def _voice(self, item: Instruction) -> Floats:
         assert isinstance(item.says, int)
         if item.says not in self._voices:
-            direction = voice(self._host.model, item.says)
+            direction = fits.token_direction(output_matrix(self._host.model), item.says)
             if direction is None:
                 raise GraftError(
                     f"no state makes the model say the token of `{item.id}`", item.where

@@ -116,13 +116,12 @@ class Search:
         used = self._avoided | ours
         if item.op in NEURONS:
             if layer not in self._quietest:
-                self._quietest[layer] = np.argsort(
-                    self._host.loudness(layer), kind="stable"
-                ).tolist()
+                loudness = self._host.loudness(layer)
+                self._quietest[layer] = np.argsort(loudness, kind="stable").tolist()
             free = [n for n in self._quietest[layer] if (layer, "gate", n) not in used]
         else:
             size, group = self._shape.head_dim, group_of(self._shape, item.pins.head or 0)
-            values = self._host.projected(layer, "v")[:, group * size :][:, :size]
+            values = self._host.projected(layer, "v")[:, group]
             order = np.argsort(np.abs(values).max(axis=0), kind="stable").tolist()
             free = [n for n in order if (layer, "v", group * size + n) not in used]
         count = NEURONS.get(item.op, 1)

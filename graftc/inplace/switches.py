@@ -6,7 +6,7 @@ from math import sqrt
 
 import numpy as np
 
-from graftc.inplace import fits, opcodes, patterns
+from graftc.inplace import opcodes, patterns
 from graftc.inplace.activations import Activations
 from graftc.inplace.meaning import Meaning
 from graftcore.errors import GraftError
@@ -31,13 +31,14 @@ class Switches:
         shape, head, size = self._shape, item.pins.head or 0, item.params.get("size", 1.0)
         group = head if item.op == "keyswitch" else opcodes.group_of(shape, head)
         if (layer, group) not in self._key_sizes:
-            self._key_sizes[layer, group] = _KEY_SIZE * _length(self._own(layer, "k", group)) or 1.0
+            keys = self._host.projected(layer, "k")[:, group]
+            self._key_sizes[layer, group] = _KEY_SIZE * _length(keys) or 1.0
         key_size, is_normed = self._key_sizes[layer, group], shape.family.qk_norm
         key = self._key(item, layer, group)
         if item.op == "keyswitch":
             return (_NORMED_SIZE / _KEY_SIZE if is_normed else 1) * key_size * size * key
         query = self._query(item, layer, key)
-        own = self._own(layer, "q", head)
+        own = self._host.projected(layer, "q")[:, head]
         if is_normed:
             nats = sqrt(shape.head_dim) / np.linalg.norm(query)
             if nats < _LEAST_LEAD:
@@ -51,7 +52,7 @@ class Switches:
     def _key(self, item: Instruction, layer: int, group: int) -> Floats:
         """It suits all the queries that the program aims at this group."""
         shape = self._shape
-        by_query, by_key = (self._gains(layer, kind) for kind in "qk")
+        by_query, by_key = (self._host.gains(layer, kind) for kind in "qk")
         gains = np.abs(by_query).reshape(2, -1).min(axis=0) * np.abs(np.split(by_key, 2)[0])
         sizes = [
             patterns.amplitudes(self._kernel(other), shape.frequencies, CONTEXT, tuple(gains))
@@ -61,14 +62,14 @@ class Switches:
             and opcodes.group_of(shape, other.pins.head or 0) == group
         ]
         key = patterns.key_for(sum((s for s in sizes if s is not None), np.zeros(len(gains))))
-        key = key if key.any() else fits.plain_key(len(gains))
+        key = key if key.any() else patterns.key_for(np.ones(len(gains)))
         return np.asarray(
             key / np.linalg.norm(key) * (1 if shape.family.qk_norm else sqrt(len(gains)))
         )
 
     def _query(self, item: Instruction, layer: int, key: Floats) -> Floats:
         """It leads by 1 on that key."""
-        by_query, by_key = (self._gains(layer, kind) for kind in "qk")
+        by_query, by_key = (self._host.gains(layer, kind) for kind in "qk")
         kernel, offset = self._kernel(item), int(item.params.get("offset", 0))
         frequencies = self._shape.frequencies
         query = patterns.query_for(key * by_key, kernel, offset, frequencies, CONTEXT, by_query)
@@ -86,16 +87,6 @@ class Switches:
             for item in self._meaning.program
         )
         return (patterns.Alone if is_sparse else At)(MAX_DISTANCE)
-
-    def _own(self, layer: int, kind: str, head: int) -> Floats:
-        size = self._shape.head_dim
-        return self._host.projected(layer, kind)[:, head * size :][:, :size]
-
-    def _gains(self, layer: int, kind: str) -> Floats:
-        if not self._shape.family.qk_norm:
-            return np.ones(self._shape.head_dim)
-        norm = getattr(self._host.model.model.layers[layer].self_attn, f"{kind}_norm")
-        return np.asarray(norm.weight.cpu().double().numpy())
 
 
 def _length(vectors: Floats) -> float:

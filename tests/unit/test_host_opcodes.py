@@ -8,6 +8,7 @@ from helpers import Stock
 from graftc.inplace import fits, opcodes, patterns
 from graftcore.opcodes import At, Latest
 from graftcore.surgery import Site, Surgery, by_tensor, install, restore
+from graftrt.kernels import solve
 
 ONE, GATE, VALUE, KEY, QUERY, OUT = np.eye(64)[:6]
 TOKENS = 24
@@ -82,11 +83,10 @@ def test_kink(layer):
 
 
 def switches(shape, head, kernel, shift):
-    query, key, lead = fits.attention_pattern(kernel, shift, shape.frequencies, 256)
+    key = patterns.key_for(np.ones(len(shape.frequencies)))
+    query = patterns.query_for(key, kernel, shift, shape.frequencies, 256)
     group = head // (shape.heads // shape.kv_heads)
-    return opcodes.switch("k", group, KEY, 500 * key) + opcodes.switch(
-        "q", head, QUERY, 50 / lead * query
-    )
+    return opcodes.switch("k", group, KEY, 500 * key) + opcodes.switch("q", head, QUERY, 50 * query)
 
 
 KEYS, QUERIES = np.isin(range(TOKENS), [2, 5, 9, 16]), np.isin(range(TOKENS), [5, 8, 12, 19])
@@ -181,8 +181,8 @@ def test_the_cone_program_leads_by_more_than_least_squares(host, kernel, shift):
     waves = (query[:32] + 1j * query[32:]) * key[:32]
     scores = (np.exp(1j * np.outer(back, frequencies)) @ waves).real
     assert scores[shift] - np.delete(scores, shift).max() > 0.99
-    plain, _, lead = fits.attention_pattern(kernel, shift, frequencies, 256)
-    assert np.linalg.norm(query) * np.linalg.norm(key) < np.hypot(*np.split(plain, 2)).sum() / lead
+    plain = solve(kernel, frequencies, 256)
+    assert np.linalg.norm(query) * np.linalg.norm(key) < abs(plain.amplitudes).sum() / plain.margin
 
 
 def test_a_detector_turns_away_from_the_noise_that_it_is_shown():

@@ -165,8 +165,11 @@ class Accumulator:
     def _repel(self, group: int, query: Floats) -> Floats:
         """All but the sound breaks, whose keys must stay equal. A long reply is full of faults."""
         builder, faulty = self._builder, self._builder.reads.share("faulty")
-        faulty = faulty / np.max(builder.view.states[self._forward.pinned] @ faulty)
         key = heads.repelling_key(builder, group, _REPELLED, query)
+        if builder.shape.family.qk_norm:  # equal keys are those of one direction
+            counted = builder.reads.share("counted")
+            return np.outer(key, builder.reads.quiet(TRUE)) + np.outer(query, counted)
+        faulty = faulty / np.max(builder.view.states[self._forward.pinned] @ faulty)
         return np.outer(key, builder.reads.quiet(TRUE) + faulty)
 
     @cached_property

@@ -204,7 +204,7 @@ class Builder:
         slot = next(n for n in order if (layer, "v", group * size + n) not in taken)
         vectors = {head: self.channels.vector(form) for head, form in writes.items()}
         if mute is not None:
-            own = self.forward.projected(layer, "v", mute).mean(axis=0).reshape(-1, size)[group]
+            own = self.forward.projected(layer, "v", mute).mean(axis=0)[group]
             own[slot] = 0
             columns = self.forward.block.self_attn.o_proj.weight.cpu().double().numpy()
             for head in opcodes.heads_of(shape, group):

@@ -102,7 +102,6 @@ def require_room(host: Host) -> None:
         f"a width of {_LEAST_WIDTH}": shape.width < _LEAST_WIDTH,
         # One layer fetches both a label and a number, so the label needs a group to itself.
         f"{REACH} heads beside one group": shape.heads - len(heads_of(shape, 0)) < REACH,
-        "queries and keys that are not normalised": shape.family.qk_norm,
     }
     for wanted in (text for text, lacking in needs.items() if lacking):
         message = f"in place, a formula needs a model with {wanted}, which {host.name} lacks"

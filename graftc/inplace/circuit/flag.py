@@ -19,7 +19,6 @@ from graftrt.kernels import Floats, shortest
 MARK = 10.0  # in usual norms: the size of an anchor or a stop
 _HINT, _FLAG = 18.0, 48.0  # times the host's noise, which is about a hundredth of a usual norm
 _FAINTEST_HINT = 0.7  # of the whole, that must still tell a stop
-_STOP_LURE = 2.0  # times the anchor's
 _HINT_STRESS, _NO_HEADER_LEAD = 30.0, 8.0
 _OVERWRITTEN = 100.0  # times its norm
 
@@ -38,7 +37,7 @@ def flag_request(builder: Builder) -> tuple[Floats, Floats]:
     with builder.instruction("hint", stops, MODERATE):
         anchor = builder.focus(anchors).quiet(channel("anchor"))
         builder.carry(anchor, {near.head: builder.above_noise("hint", _HINT, HARMLESS)})
-        draw(builder, near, {"anchor": (anchors, 1)})
+        draw(builder, near, {"anchor": anchors})
     with builder.instruction("stop", stops, DOMINANT):
         size = MARK * builder.view.norms[stops].max()
         write = channels.vector(channels.borrow("stop", size)) + size * far.sink
@@ -51,7 +50,7 @@ def flag_request(builder: Builder) -> tuple[Floats, Floats]:
     with builder.instruction("flag", forward.pinned, MODERATE):
         anchor = builder.focus(anchors).quiet(channel("anchor"))
         builder.carry(anchor, {far.head: builder.above_noise("flag", _FLAG, HARMLESS)})
-        draw(builder, far, {"anchor": (anchors, 1), "stop": (stops, _STOP_LURE)})
+        draw(builder, far, {"anchor": anchors, "stop": stops})
     return far.sink, cover
 
 

@@ -31,20 +31,30 @@ def steer(
     wanted: Floats,
     large: Sequence[str],
     whole: bool = False,
-    more: Floats | None = None,
+    more: Floats | float = 0,
 ) -> None:
     """At pinned tokens a query or key becomes `wanted` times `read`, whatever is in `large`.
 
     `more` are [head_dim, width] reads to add to that.
     """
-    forward, size = builder.forward, builder.shape.head_dim
+    forward = builder.forward
     reads = np.array([builder.reads.share(name) for name in large])
-    own = forward.projected(forward.layer, kind, forward.pinned)[:, head * size :][:, :size]
+    own = forward.projected(forward.layer, kind, forward.pinned)[:, head]
     known = np.linalg.lstsq(builder.view.states[forward.pinned] @ reads.T, own, rcond=1e-3)[0]
-    if kind == "k":  # in planes that our query leaves alone, the cover still keeps others away
+    # In planes that our query leaves alone, the cover still keeps others away.
+    if kind == "k" and not builder.shape.family.qk_norm:
         known *= np.tile(np.hypot(*np.split(wanted, 2)) > 0, 2) | whole
-    rows = np.outer(wanted, read) - known.T @ reads
-    builder.switch(kind, head, rows if more is None else rows + more)
+    rows = np.outer(wanted, read) + more
+    builder.switch(kind, head, rows / forward.gains(forward.layer, kind)[:, None] - known.T @ reads)
+
+
+def still_axis(builder: Builder, group: int) -> Floats:
+    """The dimension of a group's keys that turns least, pointing away from the host's own.
+
+    Under q/k norm no key is 0 or longer than another, so ours win by their share of this.
+    """
+    keys = builder.forward.scored(builder.forward.layer, "k", builder.forward.general)[:, group]
+    return np.asarray(np.eye(keys.shape[1])[-1] * -np.sign(keys[:, -1].mean()))
 
 
 def repelling_key(builder: Builder, group: int, nats: float, ours: Floats | None = None) -> Floats:
@@ -55,24 +65,24 @@ def repelling_key(builder: Builder, group: int, nats: float, ours: Floats | None
     """
     forward, shape = builder.forward, builder.shape
     is_still = np.tile(np.array(shape.frequencies) * _FAR < 1, 2)
-    queries = forward.projected(forward.layer, "q", forward.general & ~forward.first).mean(axis=0)
-    rows = -queries.reshape(shape.heads, -1)[opcodes.heads_of(shape, group)] * is_still
+    queries = forward.scored(forward.layer, "q", forward.general & ~forward.first).mean(axis=0)
+    rows = -queries[opcodes.heads_of(shape, group)] * is_still
     if ours is not None:
         rows = without(rows, ours[None] * is_still)
     key = shortest(rows, np.full(len(rows), nats * sqrt(shape.head_dim))) if rows.any() else None
     return np.zeros(shape.head_dim) if key is None else key
 
 
-def without_anchor(builder: Builder, group: int, query: Floats, key: Floats) -> Floats | None:
+def without_anchor(builder: Builder, group: int, query: Floats, key: Floats) -> Floats:
     """Reads that take out the anchor's key, if at some distance it rivals a `key` within reach.
 
     The cover makes that key large, and a pattern's query turns past it.
     """
     forward, shape = builder.forward, builder.shape
-    anchors, size = forward.having(Role.ANCHOR), shape.head_dim
-    own = forward.projected(forward.layer, "k", anchors).mean(axis=0)[group * size :][:size]
+    anchors = forward.having(Role.ANCHOR)
+    own = forward.projected(forward.layer, "k", anchors).mean(axis=0)[group]
     if _lead_over(own, query, key, shape.frequencies) >= _SAFE_LEAD:
-        return None
+        own = 0 * own
     read = builder.reads.share("hint")  # by now, the mark that a covered token is found by
     is_used = np.tile(np.hypot(*np.split(query, 2)) > 0, 2)
     return -np.outer(own * is_used, read / np.mean(builder.view.states[anchors] @ read))
@@ -80,7 +90,7 @@ def without_anchor(builder: Builder, group: int, query: Floats, key: Floats) -> 
 
 def _lead_over(rival: Floats, query: Floats, key: Floats, frequencies: Sequence[float]) -> float:
     """In nats: of a label's key before the longest number, over a rival that is further back."""
-    asked, ours, other = waves(np.array([query, key, rival]), len(query))[:, 0]
+    asked, ours, other = waves(np.array([query, key, rival]))
     turned = asked * np.exp(1j * np.outer(np.arange(CONTEXT), frequencies)) / sqrt(len(query))
     near, far = (turned[1 : _LABEL + 1] @ ours.conj()).real, (turned[_LABEL:] @ other.conj()).real
     return float(near.min() - far.max())
@@ -90,8 +100,12 @@ def pattern(builder: Builder, kernel: At | Latest, shift: int = 0) -> tuple[Floa
     """A query and a key of equal length, so that neither switch strays more than it must."""
     shape = builder.shape
     fast = tuple(w for w in shape.frequencies if w * CONTEXT >= _LEAST_TURN)
-    if (query := _widest(kernel, shift, fast)) is None:
+    query = None
+    if (sizes := patterns.amplitudes(kernel, fast, CONTEXT)) is not None:
+        query = patterns.query_for(patterns.key_for(sizes), kernel, shift, fast, CONTEXT)
+    if sizes is None or query is None:
         raise Unfit("this model's heads cannot attend by position")
+    query = query * np.tile(np.sqrt(sizes), 2)
     # Only the product counts, so each plane's part is shared equally between the two.
     planes = np.hypot(*np.split(query, 2)) * _LEAD * sqrt(shape.head_dim)
     key = np.concatenate([np.sqrt(planes), 0 * planes])
@@ -101,17 +115,13 @@ def pattern(builder: Builder, kernel: At | Latest, shift: int = 0) -> tuple[Floa
     return query, key
 
 
-def _widest(kernel: At | Latest, shift: int, frequencies: tuple[float, ...]) -> Floats | None:
-    """The query that attends as `kernel` says, with the least sum of amplitudes."""
-    if (sizes := patterns.amplitudes(kernel, frequencies, CONTEXT)) is None:
-        return None
-    query = patterns.query_for(patterns.key_for(sizes), kernel, shift, frequencies, CONTEXT)
-    return None if query is None else query * np.tile(np.sqrt(sizes), 2)
-
-
 def shunning_query(builder: Builder) -> tuple[int, Floats, Floats]:
     """A head, its query that leaves all tokens up to the anchor, and a key that it also leaves."""
     forward, shape = builder.forward, builder.shape
+    if shape.family.qk_norm:
+        head = int(np.argmin(exposures(forward, forward.layer)))
+        axis = still_axis(builder, opcodes.group_of(shape, head)) * _LEAD
+        return head, axis, -axis
     before = np.zeros(len(forward.texts), bool)
     for path in forward.paths.values():
         roles = [forward.parts[token].role for token in path]
@@ -121,7 +131,7 @@ def shunning_query(builder: Builder) -> tuple[int, Floats, Floats]:
     omega, best = np.array(shape.frequencies), []
     exposed = exposures(forward, forward.layer)
     for group in range(shape.kv_heads):
-        own = waves(keys, shape.head_dim)[:, group]
+        own = waves(keys[:, group])
         turned = np.concatenate([own * np.exp(-1j * omega * d) for d in range(0, CONTEXT, 8)])
         is_slow = np.tile(omega * CONTEXT < 3, 2)
         rows = np.hstack([turned.real, turned.imag]) * is_slow / sqrt(shape.head_dim)
@@ -135,10 +145,7 @@ def shunning_query(builder: Builder) -> tuple[int, Floats, Floats]:
     group = opcodes.group_of(shape, head)
     # The key lies where the host's own queries and keys are smallest, so its strays do least.
     heads, still = opcodes.heads_of(shape, group), still_planes(forward)
-    queries, keys = (
-        forward.projected(forward.layer, kind, forward.general).reshape(-1, count, shape.head_dim)
-        for kind, count in (("q", shape.heads), ("k", shape.kv_heads))
-    )
+    queries, keys = (forward.projected(forward.layer, kind, forward.general) for kind in "qk")
     own = np.concatenate([keys[:, group], *(queries[:, each] for each in heads)])[:, still]
     unused, size = np.zeros(shape.head_dim), sqrt(1.5 * _LEAD * sqrt(shape.head_dim))
     unused[still] = np.linalg.eigh(own.T @ own)[1][:, 0]

@@ -25,6 +25,7 @@ from graftrt.kernels import Floats
 _SLOWEST_PLANES = 4
 _LEAD = 6.0  # nats, over the best of the host's own keys
 _QUERY, _SPARED = 12.0, -0.2  # the drawn head's, and the share of it that its group's others have
+_NORMED_QUERY = 2.0  # times the length of the head's own
 _USUAL_DISTANCE = 500
 _HEAD_LOST = 0.15  # of a head's worth: its keys have strays, and later turns do without it
 
@@ -50,8 +51,8 @@ def choose_lure(forward: ForwardPass, reserved: Floats, layer: int) -> Lure:
     return Lure(head, [slow[n] for n in np.argsort(costs[head], kind="stable")], sink)
 
 
-def draw(builder: Builder, lure: Lure, marks: dict[str, tuple[fits.Mask, float]]) -> None:
-    """Give the tokens of each channel a key that draws the head, so many times as it must."""
+def draw(builder: Builder, lure: Lure, marks: dict[str, fits.Mask]) -> None:
+    """Give the tokens of each channel a key that draws the head, and the next more strongly."""
     forward, shape, states = builder.forward, builder.shape, builder.view.states
     group, size = group_of(shape, lure.head), shape.head_dim
     free = [n for n in lure.dimensions if builder.is_free("k", group * size + n)]
@@ -60,17 +61,20 @@ def draw(builder: Builder, lure: Lure, marks: dict[str, tuple[fits.Mask, float]]
     usual = (forward.general | ~forward.off) & ~forward.first
     usual &= ~forward.having(Role.ANCHOR, Role.STOP)
     rival = sinks.best_scores(forward, forward.layer, usual, slice(lure.head, lure.head + 1)).max()
-    key, own = np.zeros(shape.width), np.zeros((size, shape.width))
-    for name, (tokens, strength) in marks.items():
+    reads, own = [], np.zeros((size, shape.width))
+    for name, tokens in marks.items():
         read = builder.reads.share(name)
-        read /= np.mean(states[tokens] @ read)
-        key += read * strength * (max(rival, 0) + _LEAD) * sqrt(size) / _QUERY
-        keys = forward.projected(forward.layer, "k", tokens).mean(axis=0)
-        own += np.outer(keys[group * size :][:size], read)
+        reads.append(read / np.mean(states[tokens] @ read))
+        usual_key = forward.projected(forward.layer, "k", tokens).mean(axis=0)[group]
+        own += np.outer(usual_key, reads[-1])
+    keys, pull = np.array(reads) * (max(rival, 0) + _LEAD) * sqrt(size) / _QUERY, _QUERY
     own[lure.dimensions] = 0  # they do not turn, and another program may take one
+    if shape.family.qk_norm:  # only a key's direction counts, so a weaker mark's points aside
+        own[lure.dimensions[PARTITIONS]] = -keys[:-1].sum(axis=0)
+        pull = _NORMED_QUERY * sqrt(size) * sinks.usual_size(forward, forward.layer, "q")[lure.head]
     builder.switch("k", group, -own)
-    builder.take("k", group * size + free[0], key)
-    query = _QUERY * fits.constant_read(states[usual], ~forward.off[usual])
+    builder.take("k", group * size + free[0], np.arange(1, len(keys) + 1) @ keys)
+    query = pull * fits.constant_read(states[usual], ~forward.off[usual])
     for head in heads_of(shape, group):
         builder.take("q", head * size + free[0], query * (1 if head == lure.head else _SPARED))
 
@@ -84,10 +88,7 @@ def _score_variances(forward: ForwardPass, layer: int) -> tuple[Floats, Floats]:
     """[heads, slow dimensions]: how much a head's scores move if it loses one, and how much more
     if it has our query there, which distance turns towards the plane's other dimension."""
     shape, slow = forward.host.shape, _slow(forward.host.shape.head_dim)
-    queries, keys = (
-        forward.projected(layer, kind).reshape(len(forward.texts), -1, shape.head_dim)[..., slow]
-        for kind in "qk"
-    )
+    queries, keys = (forward.scored(layer, kind)[..., slow] for kind in "qk")
     keys, spreads = keys[:, sinks.groups_of_heads(forward)], np.zeros_like(queries)
     for path, scores in sinks.scores(forward, layer, forward.general):
         weights, own = softmax(scores / sqrt(shape.head_dim), axis=2), keys[path].swapaxes(0, 1)

@@ -27,6 +27,7 @@ SHUT = 20.0
 _FLAG = 0.42  # in usual norms; attention has no gate, so its writes stray in proportion
 _ROOM = 0.15 * PIN  # enough to change a token's norm, which scales all values alike
 _STEEPER = 1.6  # a shape's gate reads many flags, and so has much of the veto's noise
+_STILL = 0.6  # under q/k norm, of a label's key: the part that lifts it over all other tokens
 _REPELLED = 7.0  # nats, besides what the cover does
 
 
@@ -108,8 +109,14 @@ class Reader:
         builder, token, reads = self._builder, self._token, self._builder.reads
         head = opcodes.heads_of(builder.shape, group)[0]
         query, key = heads.pattern(builder, Latest(2 * REACH, gap=4))
+        if builder.shape.family.qk_norm:
+            axis = heads.still_axis(builder, group) * np.linalg.norm(key) * _STILL
+            query, key = query + axis, key + axis
+            others = heads.repelling_key(builder, group, _REPELLED, axis)
+            more = np.outer(others, reads.quiet(1 - token.is_label))
+        else:
+            more = heads.without_anchor(builder, group, query, key)
         heads.steer(builder, "q", head, reads.quiet(TRUE), query, LARGE)
-        more = heads.without_anchor(builder, group, query, key)
         heads.steer(builder, "k", group, reads.quiet(token.is_label), key, LARGE, more=more)
         width = len(self.inputs).bit_length()
         bits = [self._declare(f"label:{n}", _FLAG * builder.norm, HARMLESS) for n in range(width)]

@@ -61,9 +61,8 @@ def least(rows: Floats) -> Floats:
 
 
 def groups_of_heads(forward: ForwardPass) -> NDArray[np.int64]:
-    return np.array(
-        [group_of(forward.host.shape, head) for head in range(forward.host.shape.heads)]
-    )
+    shape = forward.host.shape
+    return np.array([group_of(shape, head) for head in range(shape.heads)])
 
 
 def still_planes(forward: ForwardPass) -> Mask:
@@ -73,8 +72,7 @@ def still_planes(forward: ForwardPass) -> Mask:
 def _queries(forward: ForwardPass, layer: int, among: Mask | None = None) -> Floats:
     """[tokens, heads, head_dim], in the still planes. By default, of the general tokens."""
     among = forward.general & ~forward.first if among is None else among
-    shape, queries = forward.host.shape, forward.projected(layer, "q", among)
-    return np.asarray(queries.reshape(-1, shape.heads, shape.head_dim) * still_planes(forward))
+    return np.asarray(forward.scored(layer, "q", among) * still_planes(forward))
 
 
 def pulls(forward: ForwardPass, layer: int) -> Floats:
@@ -116,7 +114,7 @@ def scores(
     needed[np.concatenate(paths)] = True
     positions = np.array([len(text) for text in forward.texts])[needed]
     turns = np.exp(1j * np.outer(positions, shape.frequencies))[:, None]
-    queries, keys = (waves(forward.projected(layer, kind, needed), shape.head_dim) for kind in "qk")
+    queries, keys = (waves(forward.scored(layer, kind, needed)) for kind in "qk")
     queries, keys = queries[:, heads] * turns, (keys * turns)[:, groups_of_heads(forward)[heads]]
     keys[forward.having(Role.ANCHOR, Role.STOP)[needed]] = 0
     rows = np.cumsum(needed) - 1
@@ -126,17 +124,25 @@ def scores(
         yield path, np.where(np.tri(len(path), dtype=bool), scored, -np.inf)
 
 
-def waves(projected: Floats, head_dim: int) -> Floats:
-    """[tokens, heads, planes]: each rotary plane as a complex number."""
-    halves = projected.reshape(len(projected), -1, 2, head_dim // 2)
-    return np.asarray(halves[:, :, 0] + 1j * halves[:, :, 1])
+def waves(vectors: Floats) -> Floats:
+    """Each rotary plane of the last axis as a complex number."""
+    real, imaginary = np.split(vectors, 2, axis=-1)
+    return np.asarray(real + 1j * imaginary)
 
 
 def weights(forward: ForwardPass, layer: int, kind: str) -> Floats:
-    """[groups, head_dim, width]: the reads that make a layer's keys or values."""
+    """[groups, head_dim, width]: the reads that make a layer's values, or its usual keys."""
     block, shape = forward.model.model.layers[layer], forward.host.shape
     reads = getattr(block.self_attn, f"{kind}_proj").weight * block.input_layernorm.weight
-    return np.asarray(reads.cpu().double().numpy().reshape(shape.kv_heads, shape.head_dim, -1))
+    found = reads.cpu().double().numpy().reshape(shape.kv_heads, shape.head_dim, -1)
+    if kind == "k" and shape.family.qk_norm:
+        found *= forward.gains(layer, "k")[:, None] / usual_size(forward, layer, "k")[:, None, None]
+    return np.asarray(found)
+
+
+def usual_size(forward: ForwardPass, layer: int, kind: str) -> Floats:
+    """[heads]: the rms of each one's queries or keys, before any norm."""
+    return np.asarray(np.mean(forward.projected(layer, kind, forward.general) ** 2, (0, 2)) ** 0.5)
 
 
 def without(rows: Floats, vectors: Floats) -> Floats:
