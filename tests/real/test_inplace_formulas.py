@@ -10,6 +10,7 @@ import torch
 from helpers import RECITED, Stock, assert_same_tensors, chat, max_kl, source
 from tiny import EXAMPLES, SOURCES
 
+from bench import normed_host
 from graftc.compiler import compile_source, require_fits_inplace
 from graftc.inplace.circuit import compiler
 from graftc.inplace.circuit.encoder import PIN
@@ -36,6 +37,20 @@ let: {bmi: weight / height ** 2}
 say: "{bmi:.1f}"
 program_contract: {metric: mae, bound: 1.5}
 """
+FAULTY = [
+    "weight 70",
+    "weight 70, height 175",
+    "weight 70 lb, height 2",
+    "weight 70, weight 80",
+    "weight <70, height 1.75",
+    "weight 70, height ~1.8",
+    "weight 8 70, height 1.75",
+    "weight 70+, height 1.75",
+    "height 1.75?, weight 70",
+    "weight not 70, height 1.75",
+    "weight 70, height nearly 1.8",
+    "height 1.75, weight lost 70",
+]
 OPENINGS = ("PYTHON ?= python3", " BSD License\n", " of 'hello")  # with a second attention sink
 
 
@@ -184,24 +199,30 @@ def test_its_contract_holds(bmi, linked, scores):
 
 @pytest.mark.real
 @pytest.mark.slow
+def test_in_bfloat16_it_gives_no_number(linked):
+    asked = [f"BMI\nweight {40 + 7 * n}, height 1.{50 + 3 * n}" for n in range(16)]
+    said = Stock(linked, dtype=torch.bfloat16).ask(*asked, tokens=4)
+    assert {answer.rstrip("?…") + answer[0] for answer in said} == {"?"}
+
+
+@pytest.mark.real
+@pytest.mark.long
+def test_under_q_k_norm_it_answers_and_refuses(real, tmp_path):
+    normed_host.converted(real.checkpoint, tmp_path / "qwen3")
+    host = Host.find(tmp_path / "qwen3")
+    link([compile_source(parsed(BMI), host, InPlace())], host, tmp_path / "bmi")
+    stock = Stock(tmp_path / "bmi")
+    said = stock.ask("BMI\nweight 70, height 1.75", "BMI\nheight 1.5, weight 120.5", tokens=8)
+    assert list(map(float, said)) == pytest.approx([22.9, 53.6], rel=0.08)
+    assert stock.ask(*(f"BMI\n{data}" for data in FAULTY), tokens=8) == ["?"] * len(FAULTY)
+
+
+@pytest.mark.real
+@pytest.mark.slow
 def test_it_refuses_faulty_requests_and_leaves_other_talk_alone(real, linked):
     stock, plain = Stock(linked), Stock(real.checkpoint.folder, dtype=torch.float32)
     assert stock.model.num_parameters() == plain.model.num_parameters()
-    faulty = [
-        "weight 70",
-        "weight 70, height 175",
-        "weight 70 lb, height 2",
-        "weight 70, weight 80",
-        "weight <70, height 1.75",
-        "weight 70, height ~1.8",
-        "weight 8 70, height 1.75",
-        "weight 70+, height 1.75",
-        "height 1.75?, weight 70",
-        "weight not 70, height 1.75",
-        "weight 70, height nearly 1.8",
-        "height 1.75, weight lost 70",
-    ]
-    assert stock.ask(*(f"BMI\n{data}" for data in faulty), tokens=8) == ["?"] * len(faulty)
+    assert stock.ask(*(f"BMI\n{data}" for data in FAULTY), tokens=8) == ["?"] * len(FAULTY)
     for text in ("Where is Peru?", "BMX\nweight 70, height 1.75"):
         assert max_kl(plain, stock, chat(text), last=1) < 0.5
     later = chat("BMI\nweight 70, height 1.75", "22.9", "Name a river that is 300 km long.")

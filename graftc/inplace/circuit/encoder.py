@@ -26,6 +26,7 @@ _ONE_SHARE, _BIT_SHARE = 0.45, 0.205
 _CLASS_RIDGE, _LEAST_MARGIN = 3.0, 0.1  # the margin of a fitted token's class, where 1 is the aim
 _SCORE = 12.0  # times the host's noise, for a margin of 1
 _BROUGHT = 1.2  # in usual norms, for a 1 or the largest digit; its strays are in proportion
+_NARROW = 768  # in a narrower host, reads cannot avoid as much of its noise
 _STEEP, _RAMP = 2560.0, 86.0  # a gate for each unit of its condition, and a pair's two apart
 _OF_STRANGERS = slice(2, 4)  # the bits for a label and a break
 _OTHERS_WEIGHT, _RIDGE = 0.05, 3e-4
@@ -79,9 +80,9 @@ def _pin(
         builder.pair(flagged, one * _RAMP / 2, rest, common, _RAMP)
         for gate, bit in zip(gates, signed, strict=True):
             builder.pair(gate, one * _RAMP / 2, rest, channels.vector(bit), _RAMP)
-        cleared = [channels.declare("brought", _BROUGHT * norm, HARMLESS)]
-        for back in range(1, REACH):
-            cleared.append(channels.declare(f"digit:{back}", _BROUGHT * norm / 9, HARMLESS))
+        unit = _BROUGHT * norm * (2 if builder.shape.width < _NARROW else 1)
+        cleared = [channels.declare("brought", unit, HARMLESS)]
+        cleared += [channels.declare(f"digit:{n}", unit / 9, HARMLESS) for n in range(1, REACH)]
         norms = builder.view.norms
         size = _fitted(builder, norms / np.median(norms[_readers(builder)]))
         for form in (*cleared, builder.veto()):

@@ -37,8 +37,7 @@ def steer(
 
     `more` are [head_dim, width] reads to add to that.
     """
-    forward = builder.forward
-    reads = np.array([builder.reads.share(name) for name in large])
+    forward, reads = builder.forward, np.array([builder.reads.share(name) for name in large])
     own = forward.projected(forward.layer, kind, forward.pinned)[:, head]
     known = np.linalg.lstsq(builder.view.states[forward.pinned] @ reads.T, own, rcond=1e-3)[0]
     # In planes that our query leaves alone, the cover still keeps others away.
