@@ -206,6 +206,7 @@ def test_in_bfloat16_it_gives_no_number(linked):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 @pytest.mark.long
 def test_under_q_k_norm_it_answers_and_refuses(real, tmp_path):
     normed_host.converted(real.checkpoint, tmp_path / "qwen3")
