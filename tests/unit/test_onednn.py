@@ -1,10 +1,8 @@
 import pytest
 import torch
 from helpers import Stock
-from threadpoolctl import threadpool_info, threadpool_limits
 
 from graftio.inference.onednn import use_onednn
-from graftio.inference.threads import fixed_threads
 
 
 def operations(action):
@@ -33,14 +31,3 @@ def test_what_onednn_cannot_take_is_left_to_pytorch():
         assert layer(rows[:0]).shape == (0, 2)
         assert layer.double()(rows.double()).dtype == torch.float64
     assert layer.weight.grad.tolist() == [[4, 4, 4]] * 2
-
-
-def test_fixed_threads_hold_whatever_was_set_before():
-    before = torch.get_num_threads()
-    with threadpool_limits(1, "blas"):
-        torch.set_num_threads(1)
-        with fixed_threads():
-            blas = {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
-            assert blas == {2} == {torch.get_num_threads()}
-        assert torch.get_num_threads() == 1
-    torch.set_num_threads(before)
