@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graftcore.linear import ZERO, Linear, total
-from graftcore.programs import Formula, Kind
+from graftcore.programs import Formula, Input, Kind
 from graftrt.grammar.lexicon import Use
 from graftrt.grammar.marks import Marks
 from graftrt.grammar.syntax import both, either, negation
@@ -80,7 +80,7 @@ class Reader:
         valued |= {name: any_option for name in tools if valued[name]}
         unread = {
             Use(p.name, slot): words.where(label_role(Use(p.name, slot)), 0)
-            + total(marks("may_name", d) for d in words.delays if is_optional_name(item))
+            + total(marks(rule, d) for rule in _may_give(p, item, entries) for d in words.delays)
             for p in programs
             for slot, item in enumerate(p.inputs)
             if item.default is not None
@@ -155,3 +155,10 @@ class Reader:
         seen = self._turns.any_of(f"in turn {self._stages}", key, flags)
         found = {ZERO: ZERO} | dict(zip(counts, seen, strict=True))
         return [{name: found[count] for name, count in own.items()} for own in groups]
+
+
+def _may_give(program: Formula, item: Input, entries: Entries) -> list[str]:
+    """The rules for an unknown word that may be meant as the value of an input with a default."""
+    is_worded = item.kind in (Kind.TEXT, Kind.CHOICE) and "true" not in dict(item.choices)
+    may_choose = is_worded and "SEVERAL" in entries.facts and calculates(program)
+    return ["may_name"] * is_optional_name(item) + ["may_choose"] * may_choose

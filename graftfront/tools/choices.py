@@ -9,12 +9,12 @@ from typing import Any
 
 from graftfront.tools.labels import spoken
 from graftfront.tools.measures import dimension_of, stated_unit
-from graftfront.tools.purposes import Purpose
+from graftfront.tools.purposes import Purpose, first_sentence
 from graftfront.tools.schemas import Parameter, Unreadable
 from graftlang import english, units
 from graftlang.english import is_common, words_of
 
-MAX_OPTIONS, _MAX_LENGTH = 32, 40
+MAX_OPTIONS, _MAX_LENGTH, _MAX_OWN_WORDS = 32, 40, 3
 _SWITCHES = {"on", "enabled", "enable", "active", "state", "power"}
 _ORIGINS, _GOALS = {"from", "source", "base", "origin", "input"}, {"to", "target", "output"}
 
@@ -53,7 +53,9 @@ def options_of(
     return {"choices": choices} | ({} if is_plain else {"labels": [label]})
 
 
-def truths_of(parameter: Parameter) -> dict[str, Any]:
+def truths_of(
+    parameter: Parameter, siblings: Sequence[Parameter], purpose: Purpose
+) -> dict[str, Any]:
     words = words_of(parameter.key)
     if _SWITCHES.issuperset(words[words[:1] in (["is"], ["turn"]) :]):
         sides = (english.related("options", [side]) for side in ("on", "off"))
@@ -61,7 +63,22 @@ def truths_of(parameter: Parameter) -> dict[str, Any]:
     name = " ".join(words[words[0] in ("is", "has", "use", "with", "include") :] or words)
     name = spoken(parameter.key) if is_common(name) else name
     denials = [f"{word} {name}" for word in ("no", "not", "without")]
-    return {"choices": {"true": [*dict.fromkeys([name, spoken(parameter.key)])], "false": denials}}
+    truths = [*dict.fromkeys([name, spoken(parameter.key), *english.related("options", [name])])]
+    labels = [word for word in _own_words(parameter, siblings, purpose) if word not in truths]
+    return {"choices": {"true": truths, "false": denials}} | ({"labels": labels} if labels else {})
+
+
+def _own_words(parameter: Parameter, siblings: Sequence[Parameter], purpose: Purpose) -> list[str]:
+    """Those of an optional parameter alone. A turn that has one may mean it, and so is asked."""
+    others = " ".join(f"{x.key} {x.description}" for x in siblings if x is not parameter)
+    taken = {*map(english.singular, (*words_of(others), *purpose.words))}
+    words = words_of(f"{parameter.key} {first_sentence(parameter.description)}")
+    stems = (x for x in dict.fromkeys(map(english.singular, words)) if x not in taken)
+    own = [x for x in stems if x[3:] and x.isalpha() and not is_common(x)][:_MAX_OWN_WORDS]
+    forms = (
+        [x, english.plural(x), *(english.participle(x, end) for end in ("ed", "ing"))] for x in own
+    )
+    return [] if parameter.is_required else [form for some in forms for form in some]
 
 
 def unit_names(parameter: Parameter, siblings: Sequence[Parameter]) -> dict[str, Any]:
@@ -98,6 +115,9 @@ def _phrases(name: str, label: str, purpose: Purpose) -> list[str]:
         forms += [f"{found[1]} {article} {found[2]}" for article in ("my", "the")]
     one = english.singular(word)
     forms += [one] * (one != word and not is_common(one) and not english.is_verb(one))
+    forms += [
+        text for text in units.KNOWN.get(units.unit_of(word), ()) if text[2:] and text.isalpha()
+    ]
     return [*dict.fromkeys([name, *like, *forms])]
 
 

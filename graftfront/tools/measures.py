@@ -16,9 +16,12 @@ LARGEST = 10**11 - 1  # where a schema sets no bound
 _MAX_UNITS = 32
 _RANKS = "first", "second", "third", "fourth"
 _FRACTION = re.compile(
-    r"(?i)decimal\b(?! place)|fraction|(between|from) 0(\.0)? (and|to) 1(\.0)?\b(?![.,]\d)"
+    r"(?i)decimal\b(?! place)|fraction|\b0(\.0)?( and | to |, ?|[-–])1(\.0)?\b(?![.,]\d)"
 )
 _PERCENT = re.compile(r"(?i)per ?cent|\bpct\b|\bin %|\(%\)")
+_EXAMPLE = re.compile(
+    r"(?i)(?:e\.g\.|example|such as|defaults?(?: to| is)?)[,:]? (\d+\.?\d*+)(?! ?%)"
+)
 _ANNOUNCES = r"(?:\bin|\(|\bunits?(?: is| of|:)?|\bnumber of|\bmany) ?(?:degrees? (?=[CFK]))?"
 
 
@@ -63,6 +66,8 @@ def units_of(parameter: Parameter) -> dict[str, float]:
             and (ratio * (1 if parameter.type == "integer" else 1000)).denominator == 1
         }
         return _spelled({stated: 1} | exact, True) | {units.BARE: 1}
+    if is_unsure_share(parameter):
+        return {units.BARE: 1}
     dimension = dimension_of(parameter)
     likely: dict[str, float] = {
         unit: 1 for name, own in _families() if name == dimension for unit in own
@@ -84,13 +89,29 @@ def is_fraction(parameter: Parameter) -> bool:
         return False
     if _FRACTION.search(text) or schema.get("maximum") == 1:
         return True
-    default, is_chance = schema.get("default"), "probability" in words_of(f"{parameter.key} {text}")
-    is_small = is_chance or (is_number(default) and 0 < default < 1)
+    is_small = "probability" in words_of(f"{parameter.key} {text}") or 0 < _typical(parameter) < 1
     return (
         is_small
         and dimension_of(parameter) == "share"
         and not _PERCENT.search(parameter.key + text)
     )
+
+
+def is_unsure_share(parameter: Parameter) -> bool:
+    """Nothing in the schema says whether 5% is 5 or 0.05 to it."""
+    is_whole = parameter.type != "number" or _typical(parameter) > 1
+    is_stated = stated_unit(parameter) or _PERCENT.search(
+        f"{parameter.key} {parameter.description}"
+    )
+    is_sure = is_whole or is_stated or is_fraction(parameter)
+    return dimension_of(parameter) == "share" and not is_sure
+
+
+def _typical(parameter: Parameter) -> float:
+    """Its default, an example in its description, or its maximum. 0 if it has none."""
+    found = _EXAMPLE.search(parameter.description)
+    values = parameter.schema.get("default"), found and float(found[1])
+    return next((x for x in (*values, parameter.schema.get("maximum")) if is_number(x) and x), 0)
 
 
 def dimension_of(parameter: Parameter) -> str:

@@ -175,7 +175,7 @@ def _entry(parameter: Parameter, siblings: Sequence[Parameter], purpose: Purpose
         ends = measures.range_of(parameter, accepted) if options is None else _run_of(options)
         return {"type": kind, "range": ends} | ({"units": accepted} if accepted else {})
     if kind == "boolean":
-        return choices.truths_of(parameter)
+        return choices.truths_of(parameter, siblings, purpose)
     if kind != "string":
         what = f"the type `{kind[:40]}`" if kind else "a value of no one type"
         close = get_close_matches(kind, (*_NUMBERS, "string", "boolean"), 1, 0.8)
@@ -209,8 +209,8 @@ def _fits(default: Any, entry: dict[str, Any]) -> bool:
 
 def _warnings(parameter: Parameter, entry: dict[str, Any]) -> Iterator[Diagnostic]:
     key, label = parameter.key, entry.get("labels", [""])[0]
-    if entry.get("units", {}).keys() == {"%", "percentage", "other"} and parameter.type == "number":
-        message = f"`{key}` may be a percentage or a fraction, and 5% is passed as 5"
+    if measures.is_unsure_share(parameter):
+        message = f"`{key}` may be a percentage or a fraction, so 5% is asked about"
         fix = 'say "in percent" or "as a decimal" in its description'
         yield Diagnostic(message, parameter.where, fix, "warning")
     if label.endswith(":"):

@@ -117,9 +117,9 @@ class Slots:
         name, recall, wanted = reading.name, self._turns.recall, list(map(self._wanted, self.all))
         mentions = [own.notes[2] for own in lanes]
         lanes = [own for own, tags in zip(lanes, wanted, strict=True) if tags]
-        places = (
-            Places(self._turns, readings, self._quantities) if self._quantities.places else None
-        )
+        places = None
+        if self._quantities.places:
+            places = Places(self._turns, readings, self._quantities, self._reader.signs["apart"])
         wanted = self._taking_hints("labelled", name.flag, reading.tags, [*filter(None, wanted)])
         if places:
             wanted = self._with_places(places, mentions, wanted)

@@ -341,6 +341,9 @@ class Entries:
         if is_large and ("ONLY_CALLS" not in self.facts or listed & {*units.CURRENCIES}):
             millions = Entry.of("SCALE SHORT_SCALE", Meaning(power=6))  # "5m" may be metres
             yield from ((text, millions) for text in ("m", " m", " M") if "m" not in listed)
+        if "km" in listed and "ONLY_CALLS" in self.facts:  # "a 15K run"
+            thousands = Entry.of("SCALE THOUSAND SHORT_SCALE", Meaning(power=3))
+            yield from ((text, thousands) for text in ("k", " k", "K"))
         if not listed.isdisjoint(units.CURRENCIES) and "°C" not in listed:
             yield "c", self._own.get(self._plain(" cents")) or self._unit("cents")
         # "59M" and "47F" give an age and a sex, where they cannot be millions or degrees.

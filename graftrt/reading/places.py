@@ -22,7 +22,11 @@ Lanes = list[Linear]
 
 
 class Places:
-    def __init__(self, turns: Turns, readings: Readings, quantities: Quantities) -> None:
+    def __init__(
+        self, turns: Turns, readings: Readings, quantities: Quantities, is_apart: Linear
+    ) -> None:
+        """`is_apart` if the turn's numbers are no list."""
+        self._is_apart = is_apart
         self._wiring, self._turns, self._reading = turns.wiring, turns, readings.reading
         self._codes = [quantities.tags.bits[place] for place in quantities.places]
         self._tag(readings.unnamed)
@@ -60,6 +64,7 @@ class Places:
             for lacking in _fillable(program):
                 conditions = [on, taken[len(lacking)], 1 - taken[len(lacking) + 1]]
                 conditions += [1 - is_read[n] if n in lacking else is_read[n] for n in needed]
+                conditions += [1 - self._is_apart] * (len(lacking) > 1)
                 written = (
                     lane * bit
                     for slot, code in zip(lacking, self._codes, strict=False)

@@ -79,6 +79,21 @@ def test_a_stated_unit_is_converted_to(tmp_path, key, description, some):
     assert dict(input_of(tmp_path, key, number(description)).units).items() >= some.items()
 
 
+@pytest.mark.parametrize(
+    ("description", "factor"),
+    [
+        ("0 to 1", 0.01),
+        ("in [0, 1]", 0.01),
+        ("e.g. 0.05", 0.01),
+        ("e.g. 20", 1),
+        ("per year", None),
+    ],
+)
+def test_a_percentage_is_read_only_if_the_schema_shows_how(tmp_path, description, factor):
+    item = input_of(tmp_path, "rate", number(f"The rate, {description}."))
+    assert dict(item.units).get("%") == factor
+
+
 def test_part_of_a_unit_is_not_taken_for_it(tmp_path):
     assert not input_of(tmp_path, "flow", number("The flow in liters per fortnight.")).units
 
@@ -294,6 +309,49 @@ def test_a_doubtful_number_is_asked_for(sums):
         |Carton volume: length 5 cubits, width 3, height 2|GCD of at least 4 and 6?
         |Carton volume: length 5, width 3, height 2, for 7 shops"""
     assert [text for text in turns.split("|") if is_called(sums, text.strip())] == []
+
+
+SHOT = tool(
+    "shot_energy",
+    "Calculate the energy of a shot.",
+    ["metal", "tails", "relativistic", "unit"],
+    mass=number("In kilograms."),
+    metal={"enum": ["lead", "aluminum"]},
+    tails={"type": "integer"},
+    relativistic={"type": "boolean", "description": "Apply the Lorentz correction."},
+    unit={"enum": ["kg", "lb"]},
+)
+RUN = tool(
+    "run_pace",
+    "Calculate the pace of a run.",
+    distance=number("In kilometers."),
+    time=number("In minutes."),
+)
+AXES = tool("ellipse_area", "Calculate the area of an ellipse.", a=number(), b=number())
+YIELD = tool("annuity", "Calculate an annuity.", rate=number("The interest rate."))
+
+
+@pytest.fixture(scope="module")
+def science(worldly, tmp_path_factory):
+    return simulate(read(tmp_path_factory.mktemp("science"), [SHOT, RUN, AXES, YIELD]), worldly)
+
+
+@pytest.mark.real
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("form", "plain", "doubtful"),
+    [
+        ("Energy of a shot of {} kg?", "2e3", "2e30|3.2 × 10^31|10^24|1.6e-27|2 x 10^12|10**12"),
+        ("Energy of a shot of 2 kg{}?", " in aluminium", " in bronze|, one-tailed| with Lorentz"),
+        ("Pace of a {} run in 50 minutes?", "15 km", "15K"),
+        ("Pace of a run of 15 km in {}?", "82 minutes", "an hour and 22 minutes"),
+        ("Area of an ellipse of {}?", "8 and 21", "minor axis 8 and major axis 21"),
+        ("Calculate an annuity at a rate of {}", "0.04", "4%|down 4"),
+    ],
+)
+def test_a_part_of_what_was_said_is_not_passed_for_the_whole(science, form, plain, doubtful):
+    texts = [plain, *doubtful.split("|")]
+    assert [text for text in texts if is_called(science, form.format(text))] == [plain]
 
 
 ROOM = {"type": "integer", "minimum": 100, "maximum": 999}
