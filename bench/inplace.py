@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from bench import nhanes, normed_host
 from bench.workshop import EXAMPLES, Workshop, command
 from graftcert.certificate import SideEffects
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.engines.transformers import TransformersEngine
-from graftcert.scoring import side_effects
-from graftcert.suite import built_in
-from graftcore.programs import InPlaceProgram
 from graftio.formats.delta import read_delta
 from graftio.models.checkpoint import find_checkpoint
 from graftio.models.vocabulary import user_turn
@@ -67,18 +66,11 @@ def measure(shop: Workshop) -> dict[str, Any]:
 
 
 def formulas(shop: Workshop) -> dict[str, Any]:
-    """The side effects of each formula alone."""
-    results, base = {}, TransformersEngine(find_checkpoint(shop.model).folder)
-    for name, cost in _compiled(shop).items():
-        program = shop.delta(name).program
-        assert isinstance(program, InPlaceProgram)
-        linked = TransformersEngine(shop.linked(name, (name,)))
-        effects = side_effects.measure(linked, base, [program], "", built_in(), 1)
-        results[name] = cost | _effects(effects)
-        results[name]["neurons"] = program.surgery.resources["replaced_mlp_neurons"]
-        results[name]["weights"] = (
-            len({s.slice for s in program.surgery.sites}) * base.model.config.hidden_size
-        )
+    """Each formula alone, certified. So the second is compiled again, with nothing to avoid."""
+    results = {}
+    for name, own in zip(_FORMULAS, (shop, shop.for_model(shop.model, "alone")), strict=True):
+        ((stem, cost),) = _compiled(own, [name]).items()
+        results[stem] = cost | _certified(own.linked(stem, (stem,)))
     return results
 
 
@@ -89,7 +81,8 @@ def together(shop: Workshop) -> dict[str, Any]:
 
 def _certified(model: Path) -> dict[str, Any]:
     path = model.with_suffix(".gcert")
-    cost = command("graftcert", "run", model, "--answer-tokens", _ANSWER_TOKENS, "-o", path)
+    with mock.patch.dict(os.environ, OMP_NUM_THREADS="1"):  # not the number that compiled it
+        cost = command("graftcert", "run", model, "--answer-tokens", _ANSWER_TOKENS, "-o", path)
     certificate = json.loads(path.read_text("utf-8"))
     contracts = certificate["contracts"]["programs"]
     return _effects(certificate["side_effects"]) | {
