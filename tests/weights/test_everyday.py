@@ -181,7 +181,8 @@ say: "{area:.0f}"
 @pytest.mark.slow
 def test_a_range_or_a_strange_unit_is_not_read_as_a_plain_number(worldly):
     reader = small(worldly, AREA)
-    for text in ("20-25 sqm", "20 - 25 sqm", "area 2 acres", "area 10 by 12 feet"):
+    parts = "20-25 sqm", "20 - 25 sqm", "2e30 sqm", "3 rooms of 10 sqm"
+    for text in (*parts, "area 2 acres", "area 10 by 12 feet"):
         assert [*reader.ask(f"sample, {text}").faults] == ["area"]
     for text in (
         "20 sqm",
