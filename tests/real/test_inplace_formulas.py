@@ -156,7 +156,7 @@ def real():
 @pytest.fixture(scope="module")
 def compiled(real):
     """The delta, and the direction in which a second formula would pin its tokens."""
-    with patch.object(compiler, "cancel_drift", wraps=compiler.cancel_drift) as last_step:
+    with patch.object(compiler, "speak", wraps=compiler.speak) as last_step:
         delta = compile_source(parsed(BMI), real, InPlace())
     (stranger,) = last_step.call_args.args[0].channels.strangers
     return parse_delta(delta.to_bytes(), "bmi"), torch.tensor(stranger).float()
@@ -195,6 +195,16 @@ def test_its_contract_holds(bmi, linked, scores):
     )
     assert list(map(float, said)) == pytest.approx([22.9, 53.6], rel=0.08)  # the bound is on a mean
     assert contracts.summarise(bmi, scores)["pass"]
+
+
+@pytest.mark.real
+@pytest.mark.slow
+def test_an_answer_near_a_power_of_ten_has_the_right_number_of_digits(linked):
+    people = [(weight, 2.2) for weight in range(46, 54)] + [(w, 1.2) for w in range(141, 149)]
+    said = Stock(linked).ask(*(f"BMI\nweight {w}, height {h}" for w, h in people), tokens=6)
+    assert [answer for answer in said if answer[0] == "0"] == []
+    truths = [weight / height**2 for weight, height in people]
+    assert list(map(float, said)) == pytest.approx(truths, rel=0.08)
 
 
 @pytest.mark.real

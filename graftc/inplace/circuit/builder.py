@@ -118,10 +118,6 @@ class Builder:
         self._edits += opcodes.neuron(slot, row(gate), row(up), write)
         self._signals += [slot] * is_signal
 
-    def more_slots(self, count: int) -> list[int]:
-        """The next neurons that the latest instruction would have taken."""
-        return [next(self._slots) for _ in range(count)]
-
     def pair(self, gate: Floats, half: Floats, up: Floats, write: Floats, width: float) -> None:
         """`up` where the gate is above `half`, which reads half the `width`."""
         self.neuron(gate + half, up, write / width)

@@ -12,7 +12,6 @@ from graftc.inplace import fits
 from graftc.inplace.circuit.accumulator import Accumulator
 from graftc.inplace.circuit.builder import Builder
 from graftc.inplace.circuit.channels import CHANNELS, PARTITIONS, Channels
-from graftc.inplace.circuit.drift import DRIFT, cancel_drift
 from graftc.inplace.circuit.emitter import speak
 from graftc.inplace.circuit.encoder import REACH, pin_tokens
 from graftc.inplace.circuit.forward_pass import ForwardPass
@@ -40,14 +39,6 @@ _SPLIT = "the calibration text"
 _OPS = {"anchor": "ANCHOR", "hint": "FLAG", "stop": "FB", "flag": "FLAG", "score": "PINS"}
 _OPS |= {"pin": "PINS", "shift": "SHIFT", "number": "BITS", "count": "PINS", "pool": "SUM_POOL"}
 _OPS |= {"result": "CURVE", "say": "EMIT"}
-_DRIFT_CONTRACT: InstructionClaim = {
-    "id": DRIFT,
-    "op": "AFFINE",
-    "claim": "brings the final states off scope nearer to the base's",
-    "split": "the calibration text that it is not fitted on",
-    "metric": "their distance with it, over that without",
-    "bound": 1.0,
-}
 
 
 def compile_formula(
@@ -57,7 +48,6 @@ def compile_formula(
     formula = separate(source)
     try:
         builder, margin = build(source, formula, host, model, options)
-        drift_left = cancel_drift(builder)
     except Unfit as reason:
         message = f"this formula cannot be placed in {host.name}: {reason}"
         raise GraftError(message, source.document.key("name"), "use --placement grow") from reason
@@ -72,15 +62,14 @@ def compile_formula(
     ]
     contracts: Contracts = {
         "program": contract | {"claim": f"asked in its one form, {contract['claim']}"},
-        "instructions": [*claims, _DRIFT_CONTRACT],
+        "instructions": claims,
         "let": list(source.formulas.items()),
         "say": source.template,
     }
     final = forward.residual(2 * host.shape.layers)
-    figures = builder.strays | {DRIFT: drift_left}
     measured: Measured = {
         "program": _generated(source, formula, Generator(model, host.checkpoint.vocabulary)),
-        "instructions": {name: round(figure, 3) for name, figure in figures.items()},
+        "instructions": {name: round(figure, 3) for name, figure in builder.strays.items()},
         "max_kl": float(f"{forward.worst_kl(final, forward.off)[0]:.2g}"),
         "class_margin": round(margin, 2),
     }

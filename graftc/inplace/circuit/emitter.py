@@ -8,20 +8,22 @@ from graftc.inplace.circuit.accumulator import Accumulator
 from graftc.inplace.circuit.builder import Builder
 from graftc.inplace.circuit.encoder import PIN
 from graftc.inplace.circuit.flag import say_after_stops
-from graftc.inplace.circuit.reader import SHUT, Reader
+from graftc.inplace.circuit.reader import Reader
 from graftc.inplace.circuit.terms import Separated
 from graftc.inplace.circuit.voice import saying
-from graftcore.linear import TRUE, Linear, dot, total
+from graftcore.linear import TRUE, ZERO, Linear, channel, dot, total
 from graftcore.surgery import MODERATE
 
 _ROOM = 0.4 * PIN
 _CHECKED = 10.0  # in usual norms, for a check of 1
+_TWO_DIGITS = 20  # 50 times this is above any result
 _LOUDER = 10.0  # a place's digit, than that of the place below
 
 
 def speak(builder: Builder, reader: Reader, accumulator: Accumulator, formula: Separated) -> None:
     """Each whole place has a staircase of its own, and the highest that is yet to be said wins."""
     whole, decimals = formula.whole, formula.field.decimals
+    most = min(10**whole, formula.outer.values.max())
     with builder.instruction("result", accumulator.sound, MODERATE):
         # Only breaks have anything in the directions that are borrowed here.
         result = builder.channels.borrow("result", _ROOM * builder.norm / 10**whole, "large")
@@ -32,24 +34,26 @@ def speak(builder: Builder, reader: Reader, accumulator: Accumulator, formula: S
         step = _relay(builder, step, 4, reader.over)
         before = _relay(builder, reader.before, 10 ** (whole - 1), reader.small)
         after = _relay(builder, reader.after, 10**whole, reader.labels[0])
+        hundreds = _relay_hundreds(builder, reader) if whole > 2 else ZERO
     builder.skip()
     with saying(builder, reader, checks, formula, result, _LOUDER ** (whole - 1)) as voice:
         builder.kink(TRUE, TRUE, voice.digits[0])
         voice.staircase(result - before * 10 - after, step, 3 * 10**decimals, 9, 1)
         for place in range(1, whole):
             size, loudness = 10**place, _LOUDER**place
+            # What shuts a place off is no larger than it must be, since its noise moves each step.
             if place < whole - 1:
-                left, last = result - (unit - step) * 2 * 10**whole, 9
                 # If this place is due, the result is 10 times what was said, and if not, under 2.
-                is_due = left - (before * 5 + unit) * size
-                left -= before * 10 * size
+                is_due = result - after - (hundreds * 5 + unit) * size
+                left, last = result - after - hundreds * 10 * size, 9
             else:
-                left = result - (reader.is_digit[0] + reader.is_point[0]) * 2 * 10**whole
-                is_due, last = left - unit * size, min(9, int(formula.outer.values.max() / size))
+                left = result - (reader.is_digit[0] + reader.is_point[0]) * 1.5 * most
+                is_due, last = left - unit * size, min(9, int(most / size))
             builder.when(is_due * 10, TRUE, voice.digits[0] * loudness)
             voice.staircase(left, unit * size, 10, last, loudness)
+        # The point is due if the result is far below 10 times what was said, and so after a 0.
         no_whole = 1 - reader.is_digit[0] + total(reader.is_point[1 : decimals + 1])
-        builder.kink(before * 5 + unit * 2 - result - no_whole * SHUT, TRUE, voice.point)
+        builder.kink(before * 4 + unit * 3 - result - no_whole * 6, TRUE, voice.point)
         say_after_stops(builder)
 
 
@@ -58,6 +62,13 @@ def _relay(builder: Builder, value: Linear, most: float, idle: Linear) -> Linear
     (lender,) = idle.terms
     relayed = builder.channels.borrow(f"relayed:{lender}", _ROOM * builder.norm / most, lender)
     builder.kink(TRUE, value, relayed)
+    return relayed
+
+
+def _relay_hundreds(builder: Builder, reader: Reader) -> Linear:
+    """What has been said, cut off where it cannot be one digit, and so far above the noise."""
+    relayed = _relay(builder, reader.before, _TWO_DIGITS, channel("mark:1"))
+    builder.kink(reader.before - reader.unit * _TWO_DIGITS, -TRUE, relayed)
     return relayed
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import torch
 
 from graftc.inplace import fits
 from graftc.inplace.circuit import sinks
@@ -20,6 +21,8 @@ MARK = 10.0  # in usual norms: the size of an anchor or a stop
 _HINT, _FLAG = 18.0, 48.0  # times the host's noise, which is about a hundredth of a usual norm
 _FAINTEST_HINT = 0.7  # of the whole, that must still tell a stop
 _HINT_STRESS, _NO_HEADER_LEAD = 30.0, 8.0
+_WIDER = 600.0  # of the anchor's gate, which bfloat16 moves by up to about 100
+_ABSORBS = 1024.0  # in bfloat16, so many times a number is not changed by adding it
 _OVERWRITTEN = 100.0  # times its norm
 
 
@@ -114,6 +117,18 @@ def _mark_anchor(builder: Builder, sink: Floats) -> None:
         usual = states[forward.general & forward.fitted & ~forward.first]
         gate = exact_gate(forward, states, anchors, noise=usual - usual.mean(axis=0))
         _step(builder, gate, anchors, write)
+        _mark_in_bfloat16(builder, gate, states[anchors][0], write)
+
+
+def _mark_in_bfloat16(builder: Builder, gate: Floats, state: Floats, write: Floats) -> None:
+    """Rounding can shut so narrow a gate, and the host would then make up a number.
+
+    These neurons have a wider one. They cancel, unless their weights have been rounded too.
+    """
+    cosine = state / (state @ state)
+    large = torch.from_numpy(_ABSORBS * write).bfloat16().double().numpy()
+    for part in (large - write, -large, write):
+        builder.neuron(gate + _WIDER * cosine, cosine / _WIDER, part, is_signal=False)
 
 
 def _redraw_anchor(builder: Builder, state: Floats) -> None:

@@ -59,11 +59,6 @@ class ForwardPass(Activations):
         found[[token for tokens in self._text.general for token in self.paths[tokens]]] = True
         return found
 
-    @cached_property
-    def weights(self) -> Floats:
-        prompts = set(self._text.prompts)
-        return np.array([_PROMPT_WEIGHT if text in prompts else 1.0 for text in self.texts])
-
     def _first_run(self, embedded: torch.Tensor) -> list[torch.Tensor]:
         """It measures `sensitivity` too, which runs the last layers on the general text."""
         found, first, layers = [embedded], self._first_layer, self.host.shape.layers
@@ -77,11 +72,12 @@ class ForwardPass(Activations):
             found.append(found[-1].clone())
             found[-1][left] = self._tree.keep(range(layer, layer + 1), left, found[-2][left])
             self._tree.forget()
+        prompts = set(self._text.prompts)
         measured = measure_sensitivity(
             self.model,
             self._tree,
             [self.paths[tokens] for tokens in self._text.general],
-            torch.tensor(self.weights).float(),
+            torch.tensor([_PROMPT_WEIGHT if text in prompts else 1.0 for text in self.texts]),
             first,
             found[first],
             found[first + 1 :],
@@ -110,25 +106,6 @@ class ForwardPass(Activations):
     def edit(self, instruction: str, layer: int, edits: Sequence[Edit]) -> None:
         self.sites += self.sites_for(instruction, layer, edits)
         self._install([site for site in self.sites if site.layer == layer])
-
-    def edit_last(self, instruction: str, edits: Sequence[Edit]) -> None:
-        """Take more neurons of the last layer, after it has run."""
-        slots = sorted({slot for _, slot, *_ in edits})
-        self._before[-1] -= self._written_last(slots)
-        self.edit(instruction, self.layer - 1, edits)
-        self._before[-1] += self._written_last(slots)
-
-    def drifts(self, without: Sequence[int] = ()) -> Floats:
-        """The final states less the base's, if the last layer lost these neurons too."""
-        drifts = self._before[-1] - self._written_last(list(without)) - self._base
-        return np.asarray(drifts.cpu().double().numpy())
-
-    def _written_last(self, slots: list[int]) -> torch.Tensor:
-        block = self.model.model.layers[-1]
-        mlp, inputs = block.mlp, block.post_attention_layernorm(self.residual(self.time - 1))
-        gates, ups = (inputs @ read.weight[slots].T for read in (mlp.gate_proj, mlp.up_proj))
-        written: torch.Tensor = (mlp.act_fn(gates) * ups) @ mlp.down_proj.weight[:, slots].T
-        return written
 
     def amend(self, layer: int, edits: Sequence[Edit], written: Floats) -> None:
         """Change our edits in an earlier layer, by which `written` is added to the states here."""
