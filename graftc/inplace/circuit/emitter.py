@@ -11,12 +11,13 @@ from graftc.inplace.circuit.flag import say_after_stops
 from graftc.inplace.circuit.reader import Reader
 from graftc.inplace.circuit.terms import Separated
 from graftc.inplace.circuit.voice import saying
-from graftcore.linear import TRUE, ZERO, Linear, channel, dot, total
+from graftcore.linear import TRUE, ZERO, Linear, dot, total
 from graftcore.surgery import MODERATE
 
 _ROOM = 0.4 * PIN
 _CHECKED = 10.0  # in usual norms, for a check of 1
 _TWO_DIGITS = 20  # 50 times this is above any result
+_SLACK = 0.3  # above the noise of a relayed value
 _LOUDER = 10.0  # a place's digit, than that of the place below
 
 
@@ -42,14 +43,18 @@ def speak(builder: Builder, reader: Reader, accumulator: Accumulator, formula: S
         for place in range(1, whole):
             size, loudness = 10**place, _LOUDER**place
             # What shuts a place off is no larger than it must be, since its noise moves each step.
+            zero, one = (digit * loudness for digit in voice.digits[:2])
             if place < whole - 1:
                 # If this place is due, the result is 10 times what was said, and if not, under 2.
                 is_due = result - after - (hundreds * 5 + unit) * size
                 left, last = result - after - hundreds * 10 * size, 9
+                # It passes through a 1, so that noise cannot begin an answer with a 0.
+                builder.when((is_due + unit * _SLACK) * 10, TRUE, one)
+                builder.when((is_due - unit * _SLACK) * 10, TRUE, zero - one)
             else:
                 left = result - (reader.is_digit[0] + reader.is_point[0]) * 1.5 * most
-                is_due, last = left - unit * size, min(9, int(most / size))
-            builder.when(is_due * 10, TRUE, voice.digits[0] * loudness)
+                last = min(9, int(most / size))
+                builder.when((left - unit * size) * 10, TRUE, zero)
             voice.staircase(left, unit * size, 10, last, loudness)
         # The point is due if the result is far below 10 times what was said, and so after a 0.
         no_whole = 1 - reader.is_digit[0] + total(reader.is_point[1 : decimals + 1])
@@ -66,9 +71,11 @@ def _relay(builder: Builder, value: Linear, most: float, idle: Linear) -> Linear
 
 
 def _relay_hundreds(builder: Builder, reader: Reader) -> Linear:
-    """What has been said, cut off where it cannot be one digit, and so far above the noise."""
-    relayed = _relay(builder, reader.before, _TWO_DIGITS, channel("mark:1"))
-    builder.kink(reader.before - reader.unit * _TWO_DIGITS, -TRUE, relayed)
+    """What has been said, if it is one digit. It is exactly 0 at first, and never above 20."""
+    unit = _ROOM * builder.norm / _TWO_DIGITS
+    relayed = builder.channels.borrow("hundreds", unit, "mark:1")
+    for knot, bend in ((0.5, 2), (1, -1), (_TWO_DIGITS, -1)):
+        builder.kink(reader.before - reader.unit * knot, TRUE * bend, relayed)
     return relayed
 
 
