@@ -39,7 +39,7 @@ test test-slow test-long: export MALLOC_TRIM_THRESHOLD_ := 1073741824
 # A compile in place takes two threads all the same, and neither may spin while the other waits for a core.
 test test-slow test-long: export GOMP_SPINCOUNT := 2000
 test test-slow test-long: export OPENBLAS_THREAD_TIMEOUT := 12
-test: MARKS := not slow
+test: MARKS := not slow and not long
 test-slow: MARKS := slow and not long
 test-long: MARKS := long
 test test-slow test-long: $(READY)

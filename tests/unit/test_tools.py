@@ -297,11 +297,13 @@ def sums(worldly, tmp_path_factory):
         ("How much energy takes water from 18 to 95?", [18, 95]),
     ],
 )
+@pytest.mark.slow
 def test_numbers_are_read_as_people_write_them(sums, text, expected):
     assert [*outcome(sums, text).values()] == expected
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_doubtful_number_is_asked_for(sums):
     assert is_called(sums, "Carton volume: length 5, width 3, height 2")
     turns = """Carton volume: the width and length are 5 and 3, height 2|GCD of 4, 6 and 8?
@@ -400,6 +402,7 @@ def hotel(worldly, tmp_path_factory):
         ("Book a room for Dana for 2 nights, with the remark no stairs", "What is the remark?"),
     ],
 )
+@pytest.mark.slow
 def test_nothing_said_is_dropped_or_taken_for_another_input(hotel, text, expected):
     assert outcome(hotel, text) == expected
 
@@ -413,12 +416,14 @@ def test_a_reply_that_is_more_than_the_text_is_not_copied(home):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_an_optional_name_with_no_capital_is_asked_for(hotel):
     asked = hotel.ask(chat("Bring 2 towels to room 412 for priya shah", system="Hi."))
     assert asked.faults == {"guest": "missing"}
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_uuid_is_copied(hotel):
     key = "3f2a9c1e-7b4d-4e0a-9c55-1a2b3c4d5e6f"
     assert outcome(hotel, f"Look up the key {key}") == {"key": key}

@@ -186,6 +186,7 @@ def test_inputs_are_read_from_far_back_and_only_in_this_turn(host, folder):
 
 
 @needs_llamacpp
+@pytest.mark.slow
 def test_an_8_bit_cache(gguf):
     with LlamaCppEngine(gguf, options=cache("q8_0")) as engine:
         assert engine.answer([chat(text) for text in ANSWERS], 30) == list(ANSWERS.values())

@@ -249,6 +249,7 @@ def test_a_subject_with_too_many_facts_is_refused_unless_it_gets_rows_by_subject
     assert len(overlay.entries) == 1
 
 
+@pytest.mark.slow
 def test_as_many_facts_as_a_subject_may_have_can_be_linked(quantisable, dense, overlay, tmp_path):
     entry = overlay.entries[0]
     gate, size = entry.gates[0], entry.gates[0].rows

@@ -271,6 +271,7 @@ def test_what_cannot_be_placed_is_refused_at_its_line(roomy, body, message):
         compile_source(written(body, version=0.1), roomy, FEW)
 
 
+@pytest.mark.slow
 def test_a_leak_is_blamed_on_its_instruction(base):
     groups = [f"{{id: take{n}, op: group_kv, at: {{layer: 0, group: {n}}}}}" for n in range(4)]
     with pytest.raises(GraftError, match=r"leaks from `take\d` on: its KL is .*\[rule 1"):

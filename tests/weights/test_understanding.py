@@ -108,6 +108,7 @@ def test_a_follow_up_that_leaves_its_question_unsaid_stays_with_the_program(worl
         assert answer.startswith("No result.")
 
 
+@pytest.mark.slow
 def test_inputs_are_shown_as_they_were_read(worldly):
     body = """inputs:
   fever: {type: flag}
