@@ -15,6 +15,9 @@ from bench.workshop import EXAMPLES, Workshop, command
 from graftcert.certificate import SideEffects
 from graftcert.engines.llamacpp import LlamaCppEngine
 from graftcert.engines.transformers import TransformersEngine
+from graftcert.scoring import side_effects
+from graftcert.suite import built_in
+from graftcore.programs import InPlaceProgram
 from graftio.formats.delta import read_delta
 from graftio.models.checkpoint import find_checkpoint
 from graftio.models.vocabulary import user_turn
@@ -66,11 +69,18 @@ def measure(shop: Workshop) -> dict[str, Any]:
 
 
 def formulas(shop: Workshop) -> dict[str, Any]:
-    """Each formula alone, certified. So the second is compiled again, with nothing to avoid."""
-    results = {}
-    for name, own in zip(_FORMULAS, (shop, shop.for_model(shop.model, "alone")), strict=True):
-        ((stem, cost),) = _compiled(own, [name]).items()
-        results[stem] = cost | _certified(own.linked(stem, (stem,)))
+    """The side effects of each formula alone."""
+    results, base = {}, TransformersEngine(find_checkpoint(shop.model).folder)
+    for name, cost in _compiled(shop).items():
+        program = shop.delta(name).program
+        assert isinstance(program, InPlaceProgram)
+        linked = TransformersEngine(shop.linked(name, (name,)))
+        effects = side_effects.measure(linked, base, [program], "", built_in(), 1)
+        results[name] = cost | _effects(effects)
+        results[name]["neurons"] = program.surgery.resources["replaced_mlp_neurons"]
+        results[name]["weights"] = (
+            len({s.slice for s in program.surgery.sites}) * base.model.config.hidden_size
+        )
     return results
 
 
