@@ -252,6 +252,7 @@ def test_the_next_turn_is_the_hosts_after_any_reply(real, linked):
 
 @pytest.mark.real
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_request_ends_at_a_turn_that_is_far_off(real, linked):
     stock, plain = Stock(linked), Stock(real.checkpoint.folder, dtype=torch.float32)
     long = "The ferry leaves at 9.30, or so they say. Nobody was waiting. " * 110

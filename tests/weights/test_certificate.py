@@ -200,6 +200,7 @@ def test_a_leak_is_measured_and_cannot_be_written_away(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_missed_bound_gets_a_truthful_certificate(host, tmp_path):
     body = "inputs: {x: {range: [1, 5]}}\nlet: {y: x / 7}\nsay: '{y:.1f}'"
     body += "\nprogram_contract: {bound: 0.000001}"

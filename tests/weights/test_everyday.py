@@ -133,6 +133,7 @@ def test_a_conversation_in_the_weights(worldly, tmp_path):
 
 @pytest.mark.slow
 @needs_llamacpp
+@pytest.mark.long
 def test_a_conversation_in_llama_cpp_with_an_8_bit_cache(quantisable, tmp_path):
     link(
         [compile_file(FOLDER / "bmi.graft", quantisable)],

@@ -127,6 +127,7 @@ def test_k_quants_have_llama_cpps_mix_and_no_more_error(tmp_path, quant):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_rounding_to_8_bits_changes_no_answer(quantisable, tmp_path):
     """Conflicts make attention blend digits, and their columns are then used again."""
     host = Host.find(quantisable)

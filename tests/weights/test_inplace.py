@@ -223,6 +223,7 @@ def test_a_switch_that_q_k_norm_leaves_too_weak_is_refused(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["llama", "qwen3"])
+@pytest.mark.long
 def test_a_hand_written_circuit_carries_a_flag_through_a_head(family, tmp_path):
     source, roomy = written(CARRIED, version=0.1), roomy_host(tmp_path / "base", family)
     link([compile_source(source, roomy)], roomy, tmp_path / "m")

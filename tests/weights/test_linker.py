@@ -198,6 +198,7 @@ def test_imports_are_checked_against_the_other_delta(host):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_programs_run_side_by_side_and_curves_are_shared(host):
     def formula(n):
         body = f"inputs: {{x: {{range: [1, {50 + n}]}}}}\nlet: {{y: ln(x) + {n}}}\nsay: '{{y:.3f}}'"
