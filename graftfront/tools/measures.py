@@ -50,13 +50,9 @@ def is_number(value: Any) -> TypeGuard[float]:
 
 def units_of(parameter: Parameter) -> dict[str, float]:
     """A unit that the schema states is converted to. With none, a number goes as it is written."""
-    text, stated = (
-        f"{' '.join(words_of(parameter.key))} {parameter.description}",
-        stated_unit(parameter),
-    )
     if is_fraction(parameter):
         return {"%": 0.01, units.BARE: 1}
-    if stated := "%" if _PERCENT.search(text) and not stated else stated:
+    if stated := _unit_or_percent(parameter):
         (sizes,) = (own for _, own in _families() if stated in own)
         ratios = {unit: size / sizes[stated] for unit, size in sizes.items()}
         exact = {
@@ -100,11 +96,13 @@ def is_fraction(parameter: Parameter) -> bool:
 def is_unsure_share(parameter: Parameter) -> bool:
     """Nothing in the schema says whether 5% is 5 or 0.05 to it."""
     is_whole = parameter.type != "number" or _typical(parameter) > 1
-    is_stated = stated_unit(parameter) or _PERCENT.search(
-        f"{parameter.key} {parameter.description}"
-    )
-    is_sure = is_whole or is_stated or is_fraction(parameter)
+    is_sure = is_whole or _unit_or_percent(parameter) or is_fraction(parameter)
     return dimension_of(parameter) == "share" and not is_sure
+
+
+def _unit_or_percent(parameter: Parameter) -> str:
+    text = f"{' '.join(words_of(parameter.key))} {parameter.description}"
+    return stated_unit(parameter) or "%" * bool(_PERCENT.search(text))
 
 
 def _typical(parameter: Parameter) -> float:

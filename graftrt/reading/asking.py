@@ -8,7 +8,7 @@ from graftcore.linear import Linear, total
 from graftcore.programs import Formula, Kind
 from graftrt.grammar.marks import Marks
 from graftrt.grammar.syntax import Test, both, either, negation
-from graftrt.reading.arguments import calculates, facts_of, series_of, takes_questions
+from graftrt.reading.arguments import calculates, count_places, takes_questions
 from graftrt.reading.keywords import familiar_role, has_prose, keyword_role
 
 
@@ -27,7 +27,7 @@ def request_marks(marks: Marks, programs: Sequence[Formula]) -> dict[str, Linear
     needed = dict.fromkeys("retracts wavers narrates consents counts".split(), bool(calls))
     needed |= dict.fromkeys(["orders", "enquires"], not all(map(calculates, calls)))
     needed |= {"urges": any(map(has_prose, calls)), "solicits": any(map(calculates, calls))}
-    needed["apart"] = "SEVERAL" in facts_of(programs) and any(map(series_of, calls))
+    needed["apart"] = count_places(programs) > 1
     found = {rule: total(marks(rule, d) for d in delays if own) for rule, own in needed.items()}
     for program in calls:
         found[has_keyword(program.name)] = marks.words.where(keyword_role(program.name), 0)

@@ -9,6 +9,7 @@ from tiny import EXAMPLES
 from graftc.projects import Project
 from graftcore.errors import GraftError
 from graftfront.loader import Loader
+from graftfront.tools.sources import documents_of
 from graftlang.phrases import without_values
 from graftrt.grammar.matching import matcher, words_in
 from graftrt.simulator import Simulator
@@ -92,6 +93,15 @@ def test_a_stated_unit_is_converted_to(tmp_path, key, description, some):
 def test_a_percentage_is_read_only_if_the_schema_shows_how(tmp_path, description, factor):
     item = input_of(tmp_path, "rate", number(f"The rate, {description}."))
     assert dict(item.units).get("%") == factor
+
+
+def test_a_rate_whose_name_says_percent_gets_no_warning(tmp_path):
+    for key, count in (("rate_pct", 0), ("rate", 1)):
+        (path := tmp_path / "tools.json").write_text(
+            json.dumps([tool("f", "Get it.", **{key: number()})])
+        )
+        (document,) = documents_of(path)
+        assert len(document.warnings) == count
 
 
 def test_part_of_a_unit_is_not_taken_for_it(tmp_path):

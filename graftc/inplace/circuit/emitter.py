@@ -42,8 +42,8 @@ def speak(builder: Builder, reader: Reader, accumulator: Accumulator, formula: S
         voice.staircase(result - before * 10 - after, step, 3 * 10**decimals, 9, 1)
         for place in range(1, whole):
             size, loudness = 10**place, _LOUDER**place
-            # What shuts a place off is no larger than it must be, since its noise moves each step.
             zero, one = (digit * loudness for digit in voice.digits[:2])
+            # What shuts a place off is no larger than it must be, since its noise moves each step.
             if place < whole - 1:
                 # If this place is due, the result is 10 times what was said, and if not, under 2.
                 is_due = result - after - (hundreds * 5 + unit) * size
