@@ -21,6 +21,7 @@ from graftrt.simulator import Simulator
 Json = Mapping[str, Any]
 REQUESTS = rivals.DEVELOPMENT.with_name("requests.jsonl")
 _BFCL = "BFCL_v4_simple_python.json"
+_QUESTIONS = "Shall I", "What is the", "How many", "The options", "Out of", 'Say "', "Yes or no:"
 _ROOM = 64  # tokens
 _ON_WEIGHTS = 4  # of BFCL's cases; each is a link of its own
 
@@ -44,9 +45,7 @@ def scored(vocabulary: Vocabulary, cases: Sequence[Json], answers: Sequence[str]
 
 
 def _is_question(answer: str) -> bool:
-    return answer.startswith(
-        ("Shall I", "What is the", "How many", "The options", "Out of range")
-    ) and answer.endswith("?")
+    return answer.startswith(_QUESTIONS) and answer.endswith("?")
 
 
 def home(shop: Workshop) -> dict[str, Any]:

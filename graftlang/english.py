@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib import resources
 
@@ -43,6 +43,16 @@ def is_verb(word: str) -> bool:
     return word in listed("asking") or any(word in heads + own for heads, own in rows("verbs"))
 
 
+def are_verbs(options: Sequence[str]) -> bool:
+    """Whether they are things to do, as "lock" and "unlock" are, but not "email" and "vpn"."""
+    return 2 * sum(map(is_verb, options)) > len(options)
+
+
+def names_sort(key: str, tool: Iterable[str]) -> bool:
+    """Whether a parameter says which of the things that a tool is named for is wanted."""
+    return listed("sorts").union(map(singular, tool)).issuperset(words_of(key))
+
+
 def words_of(text: str) -> list[str]:
     """In lower case. A name such as `maxSpeed_kmh` has three."""
     return re.findall(r"[^\W\d_]+|\d+", re.sub("(?<=[a-z]{2})(?=[A-Z][a-z])", " ", text).lower())
@@ -60,6 +70,6 @@ def plural(word: str) -> str:
 
 def participle(verb: str, ending: str) -> str:
     """With "ing" or "ed"."""
-    if re.fullmatch("[^aeiou]+[aeiou][^aeiouwxy]", verb):
+    if re.fullmatch("[^aeiou]+[aeiou][^aeiouwxy]|.*(?:sfer|mit|trol)", verb):
         return verb + verb[-1] + ending
     return re.sub("(?<!e)e$", "", verb) + ending

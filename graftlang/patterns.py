@@ -60,6 +60,15 @@ def longest(text: str) -> int | None:
     return None if any(place.repeats for place in places) else len(places)
 
 
+def matches(text: str, word: str) -> bool:
+    return bool(re.fullmatch(EMAIL_FORM if text == EMAIL else text, word, re.ASCII))
+
+
+def is_clock(text: str) -> bool:
+    """Whether it is for a time of day."""
+    return matches(text, "11:30") and not matches(text, "1130")
+
+
 def sample(text: str, rng: random.Random) -> str:
     """A match, with letters and digits wherever they may stand."""
     drawn = []

@@ -166,7 +166,7 @@ class Arbiter:
             hints = [[number], [1 - number, maybe]] * (not program.call)
             if whole_inputs(program.inputs, Kind.EXPRESSION):  # its reader judges the whole turn
                 gives, hints = [[valued]], []
-            agrees = signs["consents"] if program.call else ZERO
+            agrees = signs["consents"] + total(reader.skips.values()) if program.call else ZERO
             for flag, options in (
                 (given[name], gives),
                 (hinted[name], hints),

@@ -14,11 +14,12 @@ from graftrt.grammar.words import Words
 from graftrt.reading.arguments import calculates
 from graftrt.reading.asking import request_marks
 from graftrt.reading.entries import Entries, label_role, own_role, value_role
-from graftrt.reading.keywords import is_optional_name
+from graftrt.reading.keywords import is_optional_name, shares_keyword
 from graftrt.reading.mentions import Votes, read_mentions
 from graftrt.reading.numerals import Notation
 from graftrt.reading.quantities import Quantities
 from graftrt.reading.readings import Readings
+from graftrt.reading.skipping import mark_skips
 from graftrt.text.lexer import Lexer
 from graftrt.text.turns import Turns
 from graftrt.texts.finding import Texts
@@ -72,12 +73,13 @@ class Reader:
         is_word = either(negation("SHY"), "AFTER_DIGIT")
         named = {p.name: words.where(both(own_role(p.name), is_word), 0) for p in programs}
         valued = {p.name: words.where(value_role(p.name), 0) for p in programs}
-        # Each sign takes a head. Keywords choose among tools, so those share theirs.
-        tools = [p.name for p in programs if p.call and p.likeness and not calculates(p)]
-        any_option = words.where(either(*map(value_role, tools)), 0)
+        # Each sign takes a head. Tools that their keywords tell apart can share one.
+        tools = [p for p in programs if p.call and p.likeness and not calculates(p)]
+        apart = [p.name for p in tools if not shares_keyword(p, tools)]
+        any_option = words.where(either(*map(value_role, apart)), 0)
         options = dict(valued)
-        named |= dict.fromkeys(tools, ZERO)
-        valued |= {name: any_option for name in tools if valued[name]}
+        named |= {p.name: ZERO for p in tools}
+        valued |= {name: any_option for name in apart if valued[name]}
         unread = {
             Use(p.name, slot): words.where(label_role(Use(p.name, slot)), 0)
             + total(marks(rule, d) for rule in _may_give(p, item, entries) for d in words.delays)
@@ -96,9 +98,10 @@ class Reader:
             unread[first] = unread.get(first, ZERO) + seen.found.nearly + seen.found.maybe
         found, doubted = self._text_signs(early["has_number"], options)
         early |= requests | {"withdrawn": texts.withdrawn if texts else ZERO}
+        skips = mark_skips(lexer, programs)
         # The turn holds a value of each program, may name one, and names an input.
-        self.signs, self.named, self.valued, self.maybe, self.has_text = self._in_turn(
-            early, named, valued, maybe, found
+        self.signs, self.named, self.valued, self.maybe, self.has_text, self.skips = self._in_turn(
+            early, named, valued, maybe, found, skips
         )
         self.signs["retracts"] = self.signs.get("retracts", ZERO) + self.signs["withdrawn"]
         rest, voted, self.mentioned, self.text_signs = self._in_turn(late, sides, unread, doubted)
@@ -161,4 +164,7 @@ def _may_give(program: Formula, item: Input, entries: Entries) -> list[str]:
     """The rules for an unknown word that may be meant as the value of an input with a default."""
     is_worded = item.kind in (Kind.TEXT, Kind.CHOICE) and "true" not in dict(item.choices)
     may_choose = is_worded and "SEVERAL" in entries.facts and calculates(program)
-    return ["may_name"] * is_optional_name(item) + ["may_choose"] * may_choose
+    # Any name at all, if no other input takes one.
+    is_sole = [x for x in program.inputs if x.kind is Kind.TEXT] == [item]
+    names = ["may_name", *["is_name"] * is_sole] * is_optional_name(item)
+    return names + ["may_choose"] * may_choose

@@ -41,9 +41,10 @@ class Requests:
         self._moods: dict[tuple[bool, ...], list[Linear]] = {}
         self._wants = {program.name: self._mood(program) for program in calls}
         self._fits = {program.name: self._fit(program) for program in calls if program.likeness}
+        self._ordered = {p.name: self._order(p) for p in calls if p.likeness and not calculates(p)}
 
     def naming(self, given: Mapping[str, Linear]) -> list[dict[str, Linear]]:
-        """For each tool: it is the only one that fits, and a match with its scope puts it on.
+        """For each tool: it alone fits or is ordered, and a match with its scope puts it on.
 
         A reply to a question, such as "the kitchen", is like many tools, and so must also order.
         """
@@ -60,6 +61,9 @@ class Requests:
                 suits = 1 - self._signs[misfits(name)]
                 bank.when([*mood, fits, 1 - fitting + fits], alone[name])
                 bank.when([*mood, fits], about[name])
+                if own := self._ordered.get(name):
+                    rivals = fitting + total(self._ordered.values()) - own
+                    bank.when([*mood, own, 1 - rivals], alone[name])
                 for evidence in (
                     [keyword, suits],
                     [keyword, 1 - suits, given[name]],
@@ -131,6 +135,13 @@ class Requests:
         is_plain = kinds <= {Kind.CHOICE, Kind.FLAG} and not takes_questions(program)
         return [1 - self._signs[misfits(program.name)] - self._signs["counts"] * is_plain]
 
+    def _order(self, program: Formula) -> Linear:
+        """It is ordered by a keyword, whether or not the turn has an input."""
+        flag, signs = self._wiring.channel(f"{program.name} ordered"), self._signs
+        keyword = signs[has_keyword(program.name)]
+        self._bank.when([signs["orders"], keyword, *self._suits(program)], flag)
+        return flag
+
     def _fit(self, program: Formula) -> Linear:
         name, reader, signs = program.name, self._reader, self._signs
         flag = self._wiring.channel(f"{name} fits")
@@ -141,6 +152,8 @@ class Requests:
         given = reader.valued[name] + total(texts.values()) + signs["counts"] * has_number
         if needed_numbers(program):
             given = signs["counts"]
+        if any(item.choices and item.default is None for item in program.inputs):
+            conditions += [reader.valued[name]] * (not calculates(program))
         # A question suits a tool that acts only if it is also an order.
         moods = [[1 - signs["enquires"]], [signs["enquires"], signs["orders"]]]
         for mood in [[]] if takes_questions(program) else moods:

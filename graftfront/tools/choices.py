@@ -14,7 +14,7 @@ from graftfront.tools.schemas import Parameter, Unreadable
 from graftlang import english, units
 from graftlang.english import is_common, words_of
 
-MAX_OPTIONS, _MAX_LENGTH, _MAX_OWN_WORDS = 32, 40, 3
+MAX_OPTIONS, _MAX_LENGTH, _MAX_LABELS = 32, 40, 12
 _SWITCHES = {"on", "enabled", "enable", "active", "state", "power"}
 _ORIGINS, _GOALS = {"from", "source", "base", "origin", "input"}, {"to", "target", "output"}
 
@@ -44,13 +44,18 @@ def options_of(
     others = (own.schema.get("enum", ()) for own in siblings if own is not parameter)
     taken = {spoken(str(option)) for own in others for option in own}
     label, used = spoken(parameter.key), {name.lower() for name in names} | taken
-    choices = {}
+    choices, lower = {}, [name.lower() for name in names]
+    is_thing = english.names_sort(parameter.key, purpose.named)
     for option, name in zip(options, names, strict=True):
-        phrases = _beside(name, label) if spoken(name) in taken else _phrases(name, label, purpose)
+        phrases = [*dict.fromkeys(_phrases(name, label, purpose, lower, is_thing))]
+        phrases = _beside(name, label) if spoken(name) in taken else phrases
         choices[option] = [x for x in phrases if x == name or x.lower() not in used]
         used.update(map(str.lower, phrases))
     is_plain = all(name in own for name, own in zip(names, choices.values(), strict=True))
-    return {"choices": choices} | ({} if is_plain else {"labels": [label]})
+    parts = " ".join(name for name in names if " " in name)  # "fraud", of "suspected fraud"
+    labels = [label] * (not is_plain) + _allusions(parts, parameter, siblings, purpose)
+    labels = [text for text in dict.fromkeys(labels) if text == label or text not in used]
+    return {"choices": choices} | ({"labels": labels[:_MAX_LABELS]} if labels else {})
 
 
 def truths_of(
@@ -64,21 +69,32 @@ def truths_of(
     name = spoken(parameter.key) if is_common(name) else name
     denials = [f"{word} {name}" for word in ("no", "not", "without")]
     truths = [*dict.fromkeys([name, spoken(parameter.key), *english.related("options", [name])])]
-    labels = [word for word in _own_words(parameter, siblings, purpose) if word not in truths]
-    return {"choices": {"true": truths, "false": denials}} | ({"labels": labels} if labels else {})
+    if words[1:] and words[0] in english.listed("avoiding"):
+        leads = [words[0], english.participle(words[0], "ing"), "no", "without"]
+        truths = [*dict.fromkeys(" ".join([lead, *words[1:]]) for lead in leads)]
+        denials = [" ".join([lead, *words[1:]]) for lead in ("with", "allow", "include")]
+    said = f"{parameter.key} {first_sentence(parameter.description)}"
+    labels = [word for word in _allusions(said, parameter, siblings, purpose) if word not in truths]
+    entry: dict[str, Any] = {"choices": {"true": truths, "false": denials}}
+    return entry | ({"labels": labels[:_MAX_LABELS]} if labels else {})
 
 
-def _own_words(parameter: Parameter, siblings: Sequence[Parameter], purpose: Purpose) -> list[str]:
-    """Those of an optional parameter alone. A turn that has one may mean it, and so is asked."""
-    others = " ".join(f"{x.key} {x.description}" for x in siblings if x is not parameter)
-    taken = {*map(english.singular, (*words_of(others), *purpose.words))}
-    words = words_of(f"{parameter.key} {first_sentence(parameter.description)}")
-    stems = (x for x in dict.fromkeys(map(english.singular, words)) if x not in taken)
-    own = [x for x in stems if x[3:] and x.isalpha() and not is_common(x)][:_MAX_OWN_WORDS]
-    forms = (
-        [x, english.plural(x), *(english.participle(x, end) for end in ("ed", "ing"))] for x in own
-    )
-    return [] if parameter.is_required else [form for some in forms for form in some]
+def _allusions(
+    text: str, parameter: Parameter, siblings: Sequence[Parameter], purpose: Purpose
+) -> list[str]:
+    """Its words that only this optional parameter has. A turn that has one is asked for it."""
+    others = (f"{x.key} {x.description} {x.schema.get('enum')}" for x in siblings if x != parameter)
+    verbs = english.related("verbs", [*purpose.verbs, "add", "get"])
+    taken = {*map(english.singular, (*words_of(" ".join(others)), *purpose.words, *verbs))}
+    stems = (x for x in map(english.singular, words_of(text)) if x not in taken and x.isalpha())
+    own = [x for x in stems if x[3:] and (not is_common(x) or x in english.listed("particles"))]
+    forms = [form for x in own for form in _forms(x) * (not parameter.is_required)]
+    return [*dict.fromkeys(forms)]
+
+
+def _forms(word: str) -> list[str]:
+    inflected = [english.plural(word), *(english.participle(word, end) for end in ("ed", "ing"))]
+    return [word] if word.endswith(("ed", "ing")) else [word, *inflected]
 
 
 def unit_names(parameter: Parameter, siblings: Sequence[Parameter]) -> dict[str, Any]:
@@ -99,7 +115,9 @@ def verbs_among(entry: Mapping[str, Any], purpose: Purpose) -> bool:
     return all(own[0] in purpose.verbs for own in entry["choices"].values())
 
 
-def _phrases(name: str, label: str, purpose: Purpose) -> list[str]:
+def _phrases(
+    name: str, label: str, purpose: Purpose, options: Sequence[str], is_thing: bool
+) -> list[str]:
     word = name.lower()
     like = english.related(
         "options", [word, *(f"{english.singular(x)} {word}" for x in purpose.named)]
@@ -110,15 +128,15 @@ def _phrases(name: str, label: str, purpose: Purpose) -> list[str]:
         return [f"{name} {label}", *(f"{lead} {name}" for lead in ("the", "to", "on")), *others]
     if len(word) == 1 or is_everyday:
         return [f"{label} {name}"]
-    forms = [english.participle(word, x) for x in ("ed", "ing")] * english.is_verb(word)
+    forms = [english.participle(word, x) for x in ("ed", "ing")] * english.are_verbs(options)
     if found := re.fullmatch(r"(\w+ed) (\w+)", word):  # "changed my mind"
         forms += [f"{found[1]} {article} {found[2]}" for article in ("my", "the")]
     one = english.singular(word)
     forms += [one] * (one != word and not is_common(one) and not english.is_verb(one))
-    forms += [
-        text for text in units.KNOWN.get(units.unit_of(word), ()) if text[2:] and text.isalpha()
-    ]
-    return [*dict.fromkeys([name, *like, *forms])]
+    forms += [english.plural(word)] * (is_thing and one == word)
+    if all(units.unit_of(option) in units.KNOWN for option in options):
+        forms += [text for text in units.KNOWN[units.unit_of(word)] if text[2:] and text.isalpha()]
+    return [name, *like, *forms]
 
 
 def _beside(name: str, label: str) -> list[str]:
@@ -126,4 +144,6 @@ def _beside(name: str, label: str) -> list[str]:
     words = {*label.split()}
     if words & _ORIGINS:
         return [name]
-    return [f"{lead} {name}" for lead in (["to", "into", "in"] if words & _GOALS else [label])]
+    leads = ["to", "into", "in"] if words & _GOALS else [label]
+    articles = ["", *["my ", "the "] * (bool(words & _GOALS) and not name.isupper())]
+    return [f"{lead} {article}{name}" for article in articles for lead in leads]

@@ -11,10 +11,10 @@ from graftfront.tools.schemas import Parameter
 from graftlang import english, units
 from graftlang.english import is_common, singular, words_of
 
-_MAX_LABELS, _MAX_WORDS, _MAX_LENGTH = 16, 4, 40
+_MAX_LABELS, _MAX_WORDS, _MAX_LENGTH = 32, 4, 40
 _ORDINALS = "first second third fourth".split()
 _VAGUE = {"integer", "positive", "whole", "real", "target", "annual", "term", "point", "object"}
-_AMOUNTS = {"quantity", "qty", "count"}
+AMOUNTS = {"quantity", "qty", "count", "amount", "limit"}
 _ENDS_HEAD = re.compile(
     r"[,:]| (?:of|in|for|to|at|on|by|as|per|between|from|that|which|with|is|are|under|until|used)\b"
 )
@@ -75,10 +75,12 @@ def _claims(
         and parameter.type == "integer"
     ):
         noun = words[0]
-    if _AMOUNTS.issuperset(words):
+    if AMOUNTS.issuperset(words) and not stated_unit(parameter):
         yield from ((2, f"{{}} {thing}") for thing in things)
     if noun and units.unit_of(noun) not in units.KNOWN:
-        yield from ((1, x) for x in (f"{{}} {noun}", f"{{}} {singular(noun)}", noun))
+        yield from ((1, f"{{}} {form}") for form in (noun, singular(noun)))
+        if parameter.is_required or singular(noun) not in map(singular, purpose.words):
+            yield 1, noun
         kinds = re.findall(rf"(?i)\bof (\w+) {noun}\b", parameter.description)
         yield from ((1, f"{{}} {kind.lower()} {noun}") for kind in kinds[:1] if kind.isalpha())
     # An optional number is asked for if it is named, so a word of the tool's must not name it.

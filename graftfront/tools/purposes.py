@@ -13,6 +13,7 @@ _MAX_WORDS = 24
 _PREAMBLE = re.compile(
     r"(?i)^(use )?(this|an?|the) (function|tool|method|endpoint|api)( is used)?( to| that| which)? "
 )
+_ADVERB = re.compile(r"(?i)^[a-z]{3,}(?<![pb])ly (?=\w+ (an?|the) )")  # "Temporarily freeze a card"
 _TAKES_OBJECT = "a an the or and all my your one some several".split()
 
 
@@ -42,7 +43,7 @@ def first_sentence(text: str) -> str:
 
 def purpose_of(tool: Tool) -> Purpose:
     named = [word for word in words_of(tool.name) if not word.isdigit()]
-    sentence = first_sentence(_PREAMBLE.sub("", tool.description))
+    sentence = first_sentence(_ADVERB.sub("", _PREAMBLE.sub("", tool.description)))
     first, second, third, *_ = [*sentence.lower().split(), "", "", ""]
     verbs, skipped = [], 0
     if first.isalpha() and (is_verb(singular(first)) or second in _TAKES_OBJECT):
@@ -58,6 +59,7 @@ def purpose_of(tool: Tool) -> Purpose:
     is_plain = is_plain or ("string" in needed and all(map(is_common, own)))
     own = own if is_plain or not sentence else []
     named = [word for word in named if word not in own]
+    named = named[named[:1] == verbs[:1] and bool(named[1:]) :]
     if not (sentence or own) and named[1:]:
         own, named = named[:1], named[1:]
     rest = " ".join(sentence.split()[skipped + bool(particle) :]) or f"the {' '.join(named)}"
@@ -70,5 +72,8 @@ def purpose_of(tool: Tool) -> Purpose:
     if needed and needed <= {"number", "integer"}:
         is_deed = bool(own) or verbs[0] in (*english.listed("acting"), *named[:1])
         asks = asks or not is_deed or "numbers" in words_of(sentence)
+    is_shop = "add" in verbs and not english.listed("orders").isdisjoint(words_of(sentence))
     lead, rest = f" {second} ".join(verbs[: 1 + (skipped > 1)]), rest.strip(" ,:")
-    return Purpose(tuple(verbs), rest, tuple(named), asks, f"{lead}{particle} {rest}")
+    return Purpose(
+        (*verbs, *["order"] * is_shop), rest, tuple(named), asks, f"{lead}{particle} {rest}"
+    )

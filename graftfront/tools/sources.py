@@ -25,7 +25,7 @@ from graftfront.tools.purposes import Purpose, purpose_of
 from graftfront.tools.schemas import Parameter, Tool, Unreadable, read_tools
 from graftfront.tools.strings import string_of
 from graftlang import units
-from graftlang.english import is_common, is_verb, plural, singular, words_of
+from graftlang.english import is_common, is_verb, plural, singular
 from graftlang.phrases import plain_form
 
 MAX_INPUTS = 16
@@ -68,8 +68,9 @@ class _Draft:
     def _things(self) -> list[str]:
         """The words that follow a quantity: "2 pizzas", "2 large"."""
         needed = [x for x in self.inputs.values() if "choices" in x and not x.get("optional")]
-        options = (own[0] for entry in needed for own in entry["choices"].values())
+        options = (text for entry in needed for own in entry["choices"].values() for text in own)
         words = [*(plural(singular(word)) for word in self.purpose.named[-1:]), *options]
+        words += ["orders", "portions"] * self.purpose.does("order")
         return [word for word in words if not (is_common(word) or is_verb(word))]
 
     def _add(self, parameter: Parameter) -> None:
@@ -145,7 +146,8 @@ def documents_of(path: str | Path) -> Iterator[Document]:
     drafts = [_Draft(tool) for tool in read_tools(path)]
     raise_all([own for draft in drafts for own in draft.problems if own.severity == "error"][:20])
     _keep_numbers_apart(drafts)
-    examples = [examples_of(draft.purpose, draft.inputs) for draft in drafts]
+    purposes = [draft.purpose for draft in drafts]
+    examples = [examples_of(draft.purpose, draft.inputs, purposes) for draft in drafts]
     owners = Counter(text for own in examples for text in {*map(plain_form, own)})
     for draft, own in zip(drafts, examples, strict=True):
         distinct = [text for text in own if owners[plain_form(text)] == 1]
@@ -183,9 +185,7 @@ def _entry(parameter: Parameter, siblings: Sequence[Parameter], purpose: Purpose
             f"graft cannot read {what}", f"did you mean `{close[0]}`?" if close else _FLAT
         )
     if options is None:
-        rivals = (own for own in siblings if own.type in _NUMBERS or "id" in words_of(own.key))
-        is_alone = all(own is parameter for own in rivals)
-        return choices.unit_names(parameter, siblings) or string_of(parameter, purpose, is_alone)
+        return choices.unit_names(parameter, siblings) or string_of(parameter, siblings, purpose)
     if not all(isinstance(option, str) for option in options):
         raise Unreadable("its `enum` has values that are not strings", "put quotes round them")
     return choices.options_of(parameter, siblings, purpose)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from graftcore.programs import EMAIL, NAME
@@ -21,6 +23,8 @@ _FORMATS = {
 }
 _CODE = "[A-Za-z0-9_-]*[0-9][A-Za-z0-9_-]*"  # any word with a digit
 _LONG_CODE = _CODE.replace("*", "+")  # with no label, the 3 of "3 days ago" must not be one
+_LOGIN = "[A-Za-z0-9][A-Za-z0-9._@-]+"
+_CLOCK = "[0-2][0-9]:[0-5][0-9]"
 _SAYING = (
     "saying",
     "that says",
@@ -43,8 +47,9 @@ _ADDING = (
 )
 
 
-def string_of(parameter: Parameter, purpose: Purpose, is_alone: bool) -> dict[str, Any]:
-    """`is_alone` if no other parameter takes a number or a code."""
+def string_of(
+    parameter: Parameter, siblings: Sequence[Parameter], purpose: Purpose
+) -> dict[str, Any]:
     schema, words, label = parameter.schema, words_of(parameter.key), spoken(parameter.key)
     form = str(
         schema.get("format") or next((w for w in words[-1:] if w in (*_FORMATS, "date")), "")
@@ -58,6 +63,8 @@ def string_of(parameter: Parameter, purpose: Purpose, is_alone: bool) -> dict[st
     if form:
         fix = f"give it a `pattern`, or use one of date, {', '.join(_FORMATS)}"
         raise Unreadable(f"graft cannot read the format `{form[:40]}`", fix)
+    if "HH:MM" in parameter.description and not re.search("YY|:SS|[AP]M", parameter.description):
+        return {"type": "text", "pattern": _CLOCK}
     telling = [word for word in words if word != "name"] or words
     about = words_of(parameter.description) if words == ["name"] else head_of(parameter)[-1:]
     kinds = (
@@ -65,12 +72,22 @@ def string_of(parameter: Parameter, purpose: Purpose, is_alone: bool) -> dict[st
         for some in (about * (words == ["name"]), telling[::-1], about)
     )
     kind = next(filter(None, kinds), "")
+    others = [own for own in siblings if own is not parameter]
     if kind == "code":
-        own = {"pattern": _LONG_CODE} if is_alone else {"pattern": _CODE, "labels": [label]}
+        has_rival = any(x.type in ("number", "integer") or "id" in words_of(x.key) for x in others)
+        own = {"pattern": _CODE, "labels": [label]} if has_rival else {"pattern": _LONG_CODE}
         return {"type": "text", **own}
-    if kind in ("place", "person"):
+    if kind == "login":
+        labels = [label, "username", "login", "for user"]
+        return {"type": "text", "pattern": _LOGIN, "labels": [*dict.fromkeys(labels)]}
+    is_object = parameter.is_required and not any(
+        own.is_required and own.type == "string" and "enum" not in own.schema for own in others
+    )
+    if is_object and purpose.does("play"):
+        return {"type": "text", "pattern": NAME, "labels": ["play", "put on", "listen to"]}
+    if kind in ("place", "person", "business"):
         return {"type": "text", "pattern": NAME, "labels": _before_name(kind, words, purpose)}
-    return {"type": "text", "labels": _before_prose(kind, label, purpose)}
+    return {"type": "text", "labels": _before_prose(kind, label, purpose, is_object)}
 
 
 def _checked(pattern: Any) -> str:
@@ -93,23 +110,35 @@ def _before_name(kind: str, words: list[str], purpose: Purpose) -> list[str]:
         return ["in", "for", *purpose.named[-1:]]
     if {"author", "artist", "singer", "director"} & {*words}:
         return ["by"]
+    if "pay" in purpose.verbs:
+        return ["to", "pay", "pay the", "pay my", "send"]
+    if kind == "business":
+        return ["at", "from", "with"]
     if purpose.does("send"):
         return ["to", "for", *_SENDING]
     if purpose.does("call") or purpose.does("email"):
         return [*dict.fromkeys(["to", *purpose.verbs])]
-    return ["for", "name", "named", "called", "under"]
+    return ["for", "name", "named", "called", "under", *["of", "find", "look up"] * purpose.asks]
 
 
-def _before_prose(kind: str, label: str, purpose: Purpose) -> list[str]:
-    """A text that runs from one of these hides all that follows, so each must be specific."""
+def _before_prose(kind: str, label: str, purpose: Purpose, is_object: bool) -> list[str]:
+    """A text that runs from one of these hides all that follows, so each must be specific.
+
+    `is_object` if it is the one free string that the tool needs.
+    """
     if kind == "message" and (purpose.does("send") or purpose.does("email")):
         return [*_SAYING, f"a {label}:" if label in _SENDING else f"{label}:"]
+    if kind == "message" and is_object and purpose.named:
+        noun = purpose.named[-1]
+        return [*dict.fromkeys([f"{noun} about", f"{noun}:", f"{label}:", "saying"])]
+    if kind == "reason":
+        return ["because of", "because", f"{label}:"]
     if kind == "title":
         return [f"{label}:", "called", "titled"]
     if kind == "query":
         return [f"{label}:", "search for"]
-    if purpose.does("add"):
+    if is_object and purpose.does("add"):
         return [*_ADDING, *(f"{word}:" for word in purpose.named[-1:])]
-    if purpose.does("remove"):
+    if is_object and purpose.does("remove"):
         return ["remove {} from", "delete {} from"]
     return [f"{label}:"]

@@ -247,6 +247,7 @@ class Slots:
             given = own.marks[0] + own.notes[2]
             has_choice = any(len(units.guesses(item)) > 1 for item in slot.users.values())
             value = [*own.marks, *own.option, *filter(None, own.digits), own.notes[0], own.notes[2]]
+            given += self._reader.skips.get(slot.index, ZERO)
             has_default = any(item.default is not None for item in slot.users.values())
             wanted += [Remembered(value, given, has_default=has_default)]
             wanted += [Remembered([own.notes[1]], given, is_late=True)]
@@ -282,7 +283,8 @@ class Slots:
                 [1 - is_named, unasked, is_same, signs["unknown"], own.marks[0]], own.notes[1]
             )
         follows = [total(self._on.values()) - is_named, is_same]
-        follows.append(1 - self._consent - total(self._reader.has_text.values()))
+        replies = (*self._reader.has_text.values(), *self._reader.skips.values())
+        follows.append(1 - self._consent - total(replies))
         is_clear = 1 - signs["leftover"] - signs["stray_unit"]
         nothing = 1 - total(own.marks[0] + own.notes[2] for own in lanes)
         bank.when(follows, self.unclear)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from graftcore.programs import NUMERALS, Formula, Kind
 from graftlang.english import singular, words_of
+from graftlang.patterns import is_clock
 from graftrt.grammar.lexicon import Roles
 
 MAX_PLACES = 4  # numbers that are taken in order
@@ -33,6 +34,14 @@ def calculates(program: Formula) -> bool:
     return takes_questions(program) and bool(needed_numbers(program)) and not has_text
 
 
+def takes_time(program: Formula) -> bool:
+    return any(x.kind is Kind.TEXT and is_clock(x.pattern) for x in program.inputs)
+
+
+def needs_nothing(program: Formula) -> bool:
+    return all(item.default is not None for item in program.inputs)
+
+
 def needed_numbers(program: Formula) -> list[int]:
     return [slot for slot in _numbers(program) if program.inputs[slot].default is None]
 
@@ -45,15 +54,16 @@ def takes_any_number(program: Formula) -> bool:
 
 def facts_of(programs: Sequence[Formula]) -> Roles:
     """They choose the sections of calls.txt, and every word of the link has them."""
-    if not all(program.call for program in programs):
-        return frozenset(["CALLS"] * any(program.call for program in programs))
+    calls = [program for program in programs if program.call]
+    shared = frozenset(["CALLS"] * bool(calls) + ["CLOCKS"] * any(map(takes_time, calls)))
+    if len(calls) < len(programs):
+        return shared
     counting = [program for program in programs if _numbers(program)]
     kinds = {item.kind for program in programs for item in program.inputs}
     is_lone = kinds.isdisjoint([Kind.DATE, Kind.DIGITS]) and all(
         len(_numbers(p)) == 1 and takes_any_number(p) and not calculates(p) for p in counting
     )
     facts = {
-        "CALLS": True,
         "ONLY_CALLS": True,
         "LONE": is_lone,
         "SEVERAL": not is_lone,
@@ -62,7 +72,7 @@ def facts_of(programs: Sequence[Formula]) -> Roles:
         "BOXES": any(map(_box, counting)),
         "ORDERED": any(map(series_of, counting)),
     }
-    return frozenset(fact for fact, holds in facts.items() if holds)
+    return shared.union(fact for fact, holds in facts.items() if holds)
 
 
 def shapes_of(program: Formula, facts: Roles) -> dict[str, int]:

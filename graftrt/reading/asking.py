@@ -8,8 +8,15 @@ from graftcore.linear import Linear, total
 from graftcore.programs import Formula, Kind
 from graftrt.grammar.marks import Marks
 from graftrt.grammar.syntax import Test, both, either, negation
-from graftrt.reading.arguments import calculates, count_places, takes_questions
-from graftrt.reading.keywords import familiar_role, has_prose, keyword_role
+from graftrt.reading.arguments import (
+    calculates,
+    count_places,
+    needs_nothing,
+    takes_questions,
+    takes_time,
+)
+from graftrt.reading.keywords import has_prose
+from graftrt.reading.request_words import familiar_role, keyword_role, opposite_role
 
 
 def has_keyword(program: str) -> str:
@@ -39,11 +46,21 @@ def _misfit(program: Formula) -> Test:
     if calculates(program):
         return False
     has_date = any(item.kind is Kind.DATE for item in program.inputs)
-    has_frame = any("{}" in x for item in program.inputs for x in item.labels) and has_prose(
-        program
-    )
     # A scope of phrases does not show which verbs the tool has.
     verb: Test = "any_verb" if program.likeness else "UNDOES"
     word = both(either(verb, not has_date and "DEFERS"), negation(familiar_role(program.name)))
+    is_timed = not takes_time(program) and both("CLOCKS", "timed")
+    return either(word, is_timed, opposite_role(program.name), _other_thing(program))
+
+
+def _other_thing(program: Formula) -> Test:
+    labels = (label for item in program.inputs for label in item.labels)
+    has_frame = has_prose(program) and any("{}" in label for label in labels)
     acts = not (takes_questions(program) or has_prose(program))
-    return either(word, acts and "modifies", has_frame and "modified")
+    is_own = either(familiar_role(program.name), keyword_role(program.name))
+    return either(
+        acts and either("modifies", both("object", negation(is_own))),
+        "modifies_thing",
+        has_frame and "modified",
+        needs_nothing(program) and either("qualified", acts and "mere"),
+    )

@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from functools import reduce
-from operator import or_
 
 from graftcore.programs import NUMERALS, Formula, Input, Kind, whole_inputs
 from graftio.models.vocabulary import Vocabulary
@@ -27,7 +25,6 @@ from graftrt.grammar.lexicon import (
 )
 from graftrt.grammar.syntax import phrases_with, word_lists
 from graftrt.reading.arguments import facts_of
-from graftrt.reading.keywords import familiar_role, keyword_role, words_of_requests
 from graftrt.reading.phrases import (
     AFTER,
     BEFORE,
@@ -35,9 +32,11 @@ from graftrt.reading.phrases import (
     PREFIX,
     SECOND,
     asked_name,
+    is_boolean,
     patterns_of,
 )
 from graftrt.reading.quantities import Quantities
+from graftrt.reading.request_words import familiar_role, keyword_role, words_of_requests
 from graftrt.text.lexer import MAX_SHORT, suffixes
 from graftrt.text.spelling import Pattern, unit_patterns
 
@@ -278,18 +277,18 @@ class Entries:
 
     def _add_requests(self) -> None:
         """A phrase that holds a keyword, such as "back door", is one too."""
-        keywords: dict[Pattern, Entry] = {}
+        keywords: dict[Pattern, Roles] = {}
         means = {keyword_role(program.name) for program in self._programs}
         for word, roles in words_of_requests(self._programs).items():
-            entry = Entry(roles | {"WORD"})
-            self._add(patterns := self._spellings([word]), entry)
-            kept = Entry(frozenset(r for r in roles if r == "KEYWORD" or r in means))
-            keywords |= dict.fromkeys(patterns if kept.roles else (), kept)
+            self._add(patterns := self._spellings([word]), Entry(roles | {"WORD"}))
+            keywords |= dict.fromkeys(patterns if "KEYWORD" in roles else (), roles & means)
         for pattern, entry in self._own.items():
+            # The "dish" of one tool's "deep dish" is no keyword of another.
+            own = {keyword_role(x.use.program) for x in entry.meaning.outcomes} or means
             for n in range(1, len(pattern)) if entry.roles & {"LABEL", "MENTION", "TOPIC"} else ():
-                if pattern[n][0] == " ":
-                    parts = (keywords.get(part, SILENT) for part in (pattern[:n], pattern[n:]))
-                    self._own[pattern] = reduce(or_, parts, self._own[pattern])
+                parts = (pattern[:n], pattern[n:]) if pattern[n][0] == " " else ()
+                if held := own & {role for part in parts for role in keywords.get(part, ())}:
+                    self._own[pattern] |= Entry(frozenset({"KEYWORD", *held}))
 
     def _add_conversions(self) -> None:
         """A tool's own unit of time puts nothing off till later."""
@@ -365,7 +364,7 @@ def _allusions(item: Input) -> list[str]:
     if item.kind is Kind.DATE:
         months = [name for own in item.names for name in own if name.lower() != "may"]
         return [*months, *(x for own in word_lists() if "DAY" in own.roles for x in own.phrases)]
-    return [item.spoken_name.replace("_", " ")] * (item.kind is Kind.TEXT)
+    return [item.spoken_name.replace("_", " ")] if item.kind is Kind.TEXT else [*item.labels]
 
 
 def _is_shy(pattern: Pattern) -> bool:
@@ -384,6 +383,9 @@ def _mentions(use: Use, item: Input, program: Formula) -> Iterator[tuple[list[st
         outcome = Outcome(use, index, 1 - index if is_switch else DOUBTED, index)
         yield list(texts), outcome, ""
         yield list(synonyms), outcome, "PERSON" * (item.quantity == "sex")
+    if is_boolean(item):
+        outcome = Outcome(use, UNREAD, options.index("false"), options.index("true"))
+        yield [asked_name(item)] * program.converses, outcome, "LABEL ASKED"
     if sorted(options) == ["no", "yes"]:
         outcome = Outcome(use, UNREAD, options.index("no"), options.index("yes"))
         yield list(item.labels), outcome, "LABEL"

@@ -19,6 +19,7 @@ BEFORE, PREFIX, AFTER, FIRST, SECOND = range(5)
 # With no word of their own, by the rules of calls.txt that find them.
 SHAPES = dict(zip((LONE, *SPAN, *BOX), range(5, 11), strict=True))
 PLACES = range(5 + len(SHAPES))
+SKIPS = "none", "None", "skip", "Skip"  # a reply that leaves an optional input out
 NOT_MINE = -1  # in place of a slot: to this program the phrase is something else
 
 
@@ -36,7 +37,12 @@ def question(item: Input) -> str:
     """How a program asks for an input. It ends in a label, so the reply reads as its value."""
     if item.kind is Kind.FLAG:
         return f" Yes or no: {item.labels[0]}?"
-    return f" What is the {asked_name(item)}"
+    lead = "Yes or no:" if is_boolean(item) else "What is the"
+    return f" {lead} {asked_name(item)}"
+
+
+def is_boolean(item: Input) -> bool:
+    return sorted(name for name, _ in item.choices) == ["false", "true"]
 
 
 def asked_name(item: Input) -> str:

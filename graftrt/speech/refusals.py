@@ -9,7 +9,7 @@ from graftcore.programs import NO_RESULT, NUMERALS, PROBLEMS, Formula, Input, Ki
 from graftio.models.vocabulary import Vocabulary
 from graftlang import english, units
 from graftrt.gathering.slots import AMBIGUOUS, FAULTS, MISSING, NO_UNIT, OUT_OF_RANGE
-from graftrt.reading.phrases import asked_name, question
+from graftrt.reading.phrases import SKIPS, asked_name, is_boolean, question
 from graftrt.speech.emitter import Segment
 
 TOO_LONG = f"{NO_RESULT} The message is too long."
@@ -72,12 +72,14 @@ def refusal(
 
 def _asking_for(item: Input) -> str:
     is_plural = english.singular(item.spoken_name) != item.spoken_name
+    way_out = f'Say "{SKIPS[0]}" to leave it out. ' * item.is_optional
+    if is_boolean(item):
+        return question(item).lstrip()
     if item.kind is Kind.INTEGER and is_plural and " of " not in asked_name(item):
-        return f"How many {asked_name(item)}"
+        return f"{way_out}How many {asked_name(item)}"
     *others, last = [name.replace("_", " ") for name, _ in item.choices] or [""]
-    if 0 < len(others) < _MAX_LISTED and {*others, last} != {"true", "false"}:
-        return f"The options are {', '.join(others)} and {last}.{question(item)}"
-    return question(item).lstrip()
+    listed = f"The options are {', '.join(others)} and {last}. " * (0 < len(others) < _MAX_LISTED)
+    return listed + way_out + question(item).lstrip()
 
 
 def _reasons(item: Input, flags: dict[str, Linear]) -> dict[str, Linear]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from graftcore.linear import TRUE, Linear, total
 from graftcore.opcodes import At
 from graftcore.programs import NAME
 from graftio.models.vocabulary import is_letter
+from graftlang import patterns
 from graftrt.text.lexer import WINDOW, Lexer
 from graftrt.text.turns import Turns
 from graftrt.texts.labels import FRAME, LINE, PROPER, REPLY, is_capital
@@ -40,6 +42,7 @@ class Doubts:
         self._wiring, self._bank = lexer.wiring, lexer.wiring.gates("find flaws")
         self._packed = spans.packed
         self._unknown = self._packed.feature("unknown name", _is_unknown)(0)
+        self._everyday = self._packed.feature("everyday word", _is_everyday)
 
     def note(
         self, findings: Mapping[Wanted, Finding], lengths: Mapping[bool, Linear], overflows: Linear
@@ -56,6 +59,8 @@ class Doubts:
             bank.when([judged], own.doubts)
             bank.when([judged, 1 - flaws - of_names * is_name], -own.doubts)
             bank.when([was_found[number], goes_on], own.doubts)
+            for conditions in self._of_word(text.item.pattern) if text.is_word else ():
+                bank.when([own.found, *conditions], own.doubts)
             # A later one would also hide this one's keys from the answer.
             for event in (own.found, *own.chunks[:1]):
                 bank.when([event, is_second[number]], own.doubts)
@@ -93,13 +98,16 @@ class Doubts:
         )
 
     def _unclear(self) -> Linear:
-        """Where it begins or ends."""
+        """Where it begins or ends, or what it stands for."""
         spans, feature, line_ends = self._spans, self._packed.feature, self._spans.ends(LINE)
         is_blank = feature("blank", str.isspace)
         courtesy = feature("courtesy", lambda text: text.strip().lower() in words("courtesy"))
         joined = feature("joins line's end", lambda x: "\n" in x and bool(x.strip().strip(STOPS)))
+        pronoun = feature("pronoun", lambda text: text.strip() in words("pronoun"))
         return self._count(
             "unclear span",
+            [line_ends, spans.is_one_word, pronoun(1)],
+            [line_ends, spans.is_one_word, pronoun(2), spans.closing(1)],
             [spans.nests],
             [spans.just_opened, 1 - spans.is_live(*MARKS), is_blank(1), spans.gap(0)],
             [spans.is_live(LINE) - line_ends, spans.stop(1), spans.gap(0)],
@@ -109,7 +117,7 @@ class Doubts:
         )
 
     def _of_names(self) -> Linear:
-        """As in "Anna's", "St. Louis" and "Paris, France"."""
+        """As in "Anna's", "St. Louis" and "Paris, France", or in the reply "Oslo for today"."""
         spans, feature = self._spans, self._packed.feature
         comma = feature("comma or point", lambda text: text in (",", "."))
         mark = feature("no apostrophe", lambda text: is_closing(text) and text not in "'’")
@@ -118,7 +126,17 @@ class Doubts:
             [spans.is_live(PROPER), feature("not of a name", _is_strange)(1)],
             [spans.is_live(PROPER), mark(1), 1 - spans.gap(0)],
             [spans.ends(PROPER), comma(1), self._unknown],
+            [spans.is_live(REPLY), self._everyday(1), spans.gap(0)],
+            [spans.is_live(REPLY), self._everyday(1), spans.closing(0), 1 - spans.gap(0)],
+            [spans.ends(REPLY), spans.closing(1), 1 - spans.skips],
         )
+
+    def _of_word(self, pattern: str) -> Iterator[list[Linear]]:
+        """As in "my login is not working", and in "11:30 pm"."""
+        if any(patterns.matches(pattern, word) for word in words("everyday")):
+            yield [self._spans.just_opened, self._everyday(1)]
+        if patterns.is_clock(pattern):
+            yield [self._packed.feature("am or pm", re.compile("(?i) [ap]m?").fullmatch)(0)]
 
     def _afterwards(self, found: list[Linear]) -> tuple[Linear, list[Linear], list[Linear]]:
         """A token later: whether the span went on; each text's end; and any before this token."""
@@ -157,6 +175,10 @@ def _ends_in_space(text: str) -> bool:
 
 def _is_unknown(text: str) -> bool:
     return is_capital(text) and text.strip().casefold() not in words("everyday")
+
+
+def _is_everyday(text: str) -> bool:
+    return text[0] == " " and text[1:] in words("everyday") - words("joining") - {"the", "a"}
 
 
 def _is_strange(text: str) -> bool:

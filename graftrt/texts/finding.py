@@ -94,7 +94,9 @@ class Texts:
         if text.is_word:
             self._find_word(text, [labelled] * text.item.is_labelled, is_in, found)
         else:
-            unquoted = {NAME: [PROPER], "": [REPLY, LINE, FRAME]}.get(text.item.pattern, [REPLY])
+            unquoted = {NAME: [PROPER, REPLY], "": [REPLY, LINE, FRAME]}.get(
+                text.item.pattern, [REPLY]
+            )
             options = [([*MARKS, *unquoted], labelled)]
             if text.takes_any_quote:
                 options.append(([*MARKS], free := 1 - total(spans.labelled[x] for x in siblings)))

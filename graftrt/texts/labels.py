@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from graftcore.linear import ZERO, Linear
-from graftcore.programs import NAME
-from graftrt.reading.phrases import asked_name
+from graftcore.programs import NAME, Input
+from graftlang import english
+from graftrt.reading.phrases import SKIPS, asked_name
 from graftrt.text.lexer import MAX_SHORT, WINDOW, Lexer, suffixes
 from graftrt.text.spelling import Pattern
 from graftrt.texts.pieces import MARKS, opened
@@ -35,6 +36,14 @@ def closing_words(texts: Iterable[Wanted]) -> frozenset[str]:
     """The "to" of "add {} to"."""
     ends = (label.partition("{}")[2].split() for own in texts for label in own.item.labels)
     return frozenset(f" {end[0].casefold()}" for end in ends if end)
+
+
+def _no_replies(item: Input) -> tuple[str, ...]:
+    """A reply that begins with one of these is not all the text: "in Oslo", "lock the door"."""
+    verbs = sorted({verb for _, own in english.rows("verbs") for verb in own})
+    openers = [*sorted(words("opening")), *verbs]
+    no_names = [*sorted(words("everyday") - {"the"}), *verbs, *map(str.capitalize, openers)]
+    return *SKIPS * item.is_optional, *no_names * (item.pattern == NAME)
 
 
 def _gaps(text: Wanted, kind: str, is_noun: bool) -> tuple[str, ...]:
@@ -67,17 +76,24 @@ class Labels:
             for text in phrases
             for own in self._spelled([text])
         )
+        # To other questions, "no" is an answer.
+        refusals = (
+            (self._asked(own.item) + reply + self._pattern(end))[1 - WINDOW :]
+            for own in self._texts
+            for reply in self._spelled(["no", "no."])
+            if not (own.is_word or reply[0][0] == " ")
+        )
         flag = lexer.wiring.channel("withdrawn")
-        lexer.recognise(dict.fromkeys(patterns, flag), back=0, following=lambda _: [])
+        lexer.recognise(dict.fromkeys([*patterns, *refusals], flag), back=0, following=lambda _: [])
         return flag
 
     def _labels(self, text: Wanted) -> Iterator[tuple[str, _Label]]:
         """Each with what it opens by itself."""
         item, vocabulary = text.item, self._lexer.vocabulary
         usual = {NAME: PROPER, "": LINE}.get(item.pattern, "")
-        question = vocabulary.encode(f" {asked_name(item)}") + vocabulary.between_turns
-        asked = _Label(self._pattern(question)[1 - WINDOW :])
-        yield PROPER if usual == PROPER else "" if text.is_word else REPLY, asked
+        yield "" if text.is_word else REPLY, _Label(self._asked(item), _no_replies(item))
+        for lead in self._spelled(["it's", "it is"] * (usual == PROPER)):
+            yield PROPER, _Label((self._asked(item) + lead)[1 - WINDOW :])
         others = [x for x in self._texts if x != text and x.use.program == text.use.program]
         has_rival = usual == PROPER and any(other.takes_any_quote for other in others)
         theirs = tuple(label.casefold() for other in others for label in other.item.labels)
@@ -87,9 +103,9 @@ class Labels:
             is_noun = start.casefold() == item.name.replace("_", " ").casefold()
             kind = FRAME if is_frame and usual == LINE else usual
             gaps = _gaps(text, kind, is_noun) * start[-1].isalnum()
-            # "Ann that" is no label where "that says" follows.
+            # "Ann that" is no label where "that says" follows, nor "because" in "because of".
             rests = (x.removeprefix(start) for x in item.labels if x.startswith(f"{start} "))
-            yields = (*gaps, *(f" {x.split()[0]}" for x in rests if follows_name))
+            yields = (*gaps, *(f" {x.split()[0]}" for x in rests if "{}" not in x))
             for pattern in self._spelled([start]):
                 # "A message to Bob" is no message, and "message: to Bob" is.
                 opens = "" if is_noun and kind == LINE else kind
@@ -98,6 +114,11 @@ class Labels:
                     if not any(own.endswith(start.casefold() + gap) for own in theirs):
                         longer = pattern + self._pattern(vocabulary.encode(gap))
                         yield kind, _Label(longer, _VERBS * (gap == " that"), follows_name)
+
+    def _asked(self, item: Input) -> Pattern:
+        vocabulary = self._lexer.vocabulary
+        question = vocabulary.encode(f" {asked_name(item)}") + vocabulary.between_turns
+        return self._pattern(question)[1 - WINDOW :]
 
     def _spelled(self, texts: Iterable[str]) -> list[Pattern]:
         cases = [case for text in texts for case in (text, text.lower(), text.capitalize())]
@@ -133,7 +154,9 @@ class Labels:
         is_bounded = len(pattern) <= MAX_SHORT and not label.follows_name
         conditions = [*lexer.spelled(pattern, 1, is_bounded), *lexer.word_ends(pattern)]
         if label.yields:
-            gaps = lexer.feature(f"one of {label.yields}", label.yields.__contains__)
+            gaps = lexer.feature(
+                f"one of {label.yields[:16]} {len(label.yields)}", label.yields.__contains__
+            )
             conditions.append(1 - gaps(0))
         if label.shuns_quotes:
             quote = lexer.feature("quotation", lambda x: any(opened(x, k) for k in MARKS))

@@ -15,6 +15,7 @@ from graftrt.grammar.matching import matcher, words_in
 from graftrt.simulator import Simulator
 
 DOORS = "The options are front, back and garage. What is the door?"
+SKIP = 'Say "none" to leave it out. '
 HOME = EXAMPLES / "home" / "tools.json"
 
 
@@ -407,9 +408,12 @@ def hotel(worldly, tmp_path_factory):
         ("Cancel the room for Dana for 2 nights", None),
         ("Book a room for 2 for Peter Novak", "How many nights?"),
         ("Email the $450 invoice", "What is the room number?"),
-        ("Book a room for Dana for 2 nights starting Jan 15", "What is the check in?"),
-        ("Book a room for Dana for 2 nights tomorrow", "What is the check in?"),
-        ("Book a room for Dana for 2 nights, with the remark no stairs", "What is the remark?"),
+        ("Book a room for Dana for 2 nights starting Jan 15", SKIP + "What is the check in?"),
+        ("Book a room for Dana for 2 nights tomorrow", SKIP + "What is the check in?"),
+        (
+            "Book a room for Dana for 2 nights, with the remark no stairs",
+            SKIP + "What is the remark?",
+        ),
     ],
 )
 @pytest.mark.slow
