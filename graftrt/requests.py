@@ -14,6 +14,7 @@ from graftrt.reader import Reader
 from graftrt.reading.arguments import calculates, needed_numbers, takes_questions
 from graftrt.reading.asking import has_keyword, misfits
 from graftrt.reading.keywords import has_prose, takes_statements
+from graftrt.reading.request_words import can_cancel
 from graftrt.text.lexer import Lexer
 from graftrt.text.turns import Turns
 
@@ -108,13 +109,15 @@ class Requests:
 
     def _mood(self, program: Formula) -> list[Linear]:
         """The turn may be a request to such a tool, and it surely is one."""
-        traits = calculates, takes_statements, takes_questions, has_prose
-        is_calculator, is_told, is_asked, is_urged = key = tuple(own(program) for own in traits)
+        traits = calculates, takes_statements, takes_questions, has_prose, can_cancel
+        key = tuple(own(program) for own in traits)
+        is_calculator, is_told, is_asked, is_urged, cancels = key
         if key in self._moods:
             return self._moods[key]
         may_ask, asks = self._moods[key] = self._wiring.several(f"mood {len(self._moods)}", 2)
         signs, bank = self._signs, self._bank
-        stands, is_plain = 1 - signs["retracts"], 1 - signs["narrates"]
+        stands = 1 - signs["retracts"] - signs["cancels"] * (not cancels)
+        is_plain = 1 - signs["narrates"]
         if is_calculator:
             bank.when([stands, is_plain], may_ask + asks)
             bank.when([stands, 1 - is_plain, signs["solicits"]], may_ask + asks)

@@ -16,8 +16,13 @@ _MAX_NOUNS, _ROUNDS = 20, 6
 _PLACES, _PEOPLE = ("Oslo", "Lima", "Perth"), ("Ann", "Ravi", "Lena")
 
 
-def examples_of(purpose: Purpose, inputs: Inputs, others: Iterable[Purpose]) -> list[str]:
-    """Every uncommon word in them is a keyword of the tool, so they hold no idle ones."""
+def examples_of(
+    purpose: Purpose, inputs: Inputs, others: Iterable[Purpose], prefixes: Iterable[str]
+) -> list[str]:
+    """Every uncommon word in them is a keyword of the tool, so they hold no idle ones.
+
+    `prefixes` are those of its codes: in "cancel INV-2041", nothing else names the invoice.
+    """
     named = " ".join(purpose.named)
     texts = [f"{verb} {purpose.rest}" for verb in purpose.verbs]
     texts += [f"{purpose.verbs[0]} {named}"] * bool(named)
@@ -33,7 +38,7 @@ def examples_of(purpose: Purpose, inputs: Inputs, others: Iterable[Purpose]) -> 
     # A word that another tool is named for is not also one for what this one merely mentions.
     theirs = {word for other in others for word in _names(other)} - {*_names(purpose)}
     like = [word for word in english.related("things", purpose.words) if word not in theirs]
-    nouns = [*dict.fromkeys([" ".join(own), *like, *numbers * (not purpose.asks)])]
+    nouns = [*dict.fromkeys([" ".join(own), *prefixes, *like, *numbers * (not purpose.asks)])]
     nouns = [noun for noun in nouns if units.unit_of(noun) not in units.KNOWN][:_MAX_NOUNS] or [""]
     for turn in range(max(_ROUNDS, len(nouns))):
         texts.append(_request(purpose, inputs, nouns[turn % len(nouns)], turn))

@@ -58,6 +58,8 @@ def purpose_of(tool: Tool) -> Purpose:
     needed = {own.type for own in tool.parameters if own.is_required}
     is_plain = is_plain or ("string" in needed and all(map(is_common, own)))
     own = own if is_plain or not sentence else []
+    if singular(first) in english.listed("light") and named[1:] and named[0] == third:
+        own = [third]  # "Request a refill"
     named = [word for word in named if word not in own]
     named = named[named[:1] == verbs[:1] and bool(named[1:]) :]
     if not (sentence or own) and named[1:]:

@@ -23,7 +23,7 @@ from graftfront.tools.examples import examples_of
 from graftfront.tools.labels import Quantities, head_of, labels_of, spoken
 from graftfront.tools.purposes import Purpose, purpose_of
 from graftfront.tools.schemas import Parameter, Tool, Unreadable, read_tools
-from graftfront.tools.strings import string_of
+from graftfront.tools.strings import prefix_of, string_of
 from graftlang import units
 from graftlang.english import is_common, is_verb, plural, singular
 from graftlang.phrases import plain_form
@@ -64,6 +64,8 @@ class _Draft:
         for name, own in zip(numbers, labels, strict=True):
             self.inputs[name]["labels"] = own
         self._part_labels()
+        needed = (own for own in self.parameters.values() if own.is_required)
+        self.prefixes = [prefix.lower() for prefix in map(prefix_of, needed) if prefix]
 
     def _things(self) -> list[str]:
         """The words that follow a quantity: "2 pizzas", "2 large"."""
@@ -147,7 +149,7 @@ def documents_of(path: str | Path) -> Iterator[Document]:
     raise_all([own for draft in drafts for own in draft.problems if own.severity == "error"][:20])
     _keep_numbers_apart(drafts)
     purposes = [draft.purpose for draft in drafts]
-    examples = [examples_of(draft.purpose, draft.inputs, purposes) for draft in drafts]
+    examples = [examples_of(own.purpose, own.inputs, purposes, own.prefixes) for own in drafts]
     owners = Counter(text for own in examples for text in {*map(plain_form, own)})
     for draft, own in zip(drafts, examples, strict=True):
         distinct = [text for text in own if owners[plain_form(text)] == 1]
@@ -215,7 +217,8 @@ def _warnings(parameter: Parameter, entry: dict[str, Any]) -> Iterator[Diagnosti
         yield Diagnostic(message, parameter.where, fix, "warning")
     if label.endswith(":"):
         message = f"`{key}` will mostly be asked for, unless it is quoted or follows `{label}`"
-        yield Diagnostic(message, parameter.where, "give it an `enum` or a `pattern`", "warning")
+        fix = "give it an `enum` or a `pattern`, or add `labels` to the source that -E prints"
+        yield Diagnostic(message, parameter.where, fix, "warning")
 
 
 def _left_out(tool: Tool, parameter: Parameter, fault: Unreadable) -> Diagnostic:

@@ -74,9 +74,7 @@ def string_of(
     kind = next(filter(None, kinds), "")
     others = [own for own in siblings if own is not parameter]
     if kind == "code":
-        has_rival = any(x.type in ("number", "integer") or "id" in words_of(x.key) for x in others)
-        own = {"pattern": _CODE, "labels": [label]} if has_rival else {"pattern": _LONG_CODE}
-        return {"type": "text", **own}
+        return {"type": "text", **_code_of(parameter, others)}
     if kind == "login":
         labels = [label, "username", "login", "for user"]
         return {"type": "text", "pattern": _LOGIN, "labels": [*dict.fromkeys(labels)]}
@@ -88,6 +86,30 @@ def string_of(
     if kind in ("place", "person", "business"):
         return {"type": "text", "pattern": NAME, "labels": _before_name(kind, words, purpose)}
     return {"type": "text", "labels": _before_prose(kind, label, purpose, is_object)}
+
+
+def prefix_of(parameter: Parameter) -> str:
+    """The "INV" of a code whose description has an example such as INV-2041."""
+    examples = f"{parameter.description} {parameter.schema.get('examples', '')}"
+    prefixes = set(re.findall(r"\b([A-Z]{2,5})-?[0-9]{3,}\b", examples))
+    is_code = english.kind_of("texts", words_of(parameter.key)[-1:]) == "code"
+    return prefixes.pop() if is_code and len(prefixes) == 1 else ""
+
+
+def _code_of(parameter: Parameter, others: Sequence[Parameter]) -> dict[str, Any]:
+    """It needs a label if another parameter's value could be taken for it."""
+    words, prefix = words_of(parameter.key), prefix_of(parameter)
+    noun = " ".join(words[:-1])
+    # A prefix that abbreviates the name is in every code. That of flight BA117 is not.
+    if prefix and re.match(".*".join(prefix.lower()), noun):
+        return {"pattern": "".join(f"[{c}{c.lower()}]" for c in prefix) + _CODE}
+    has_twin = any(english.kind_of("texts", words_of(x.key)[-1:]) == "code" for x in others)
+    if prefix and not has_twin:
+        return {"pattern": f"[A-Za-z]{_CODE}"}
+    if not (has_twin or any(own.type in ("number", "integer") for own in others)):
+        return {"pattern": _LONG_CODE}
+    labels = [spoken(parameter.key), noun, *[f"{noun} number", f"{noun} ID"] * bool(noun)]
+    return {"pattern": _CODE, "labels": [*dict.fromkeys(filter(None, labels))]}
 
 
 def _checked(pattern: Any) -> str:
@@ -114,11 +136,15 @@ def _before_name(kind: str, words: list[str], purpose: Purpose) -> list[str]:
         return ["to", "pay", "pay the", "pay my", "send"]
     if kind == "business":
         return ["at", "from", "with"]
+    if english.listed("hosts").intersection(words) and not purpose.does("send"):
+        return ["with", "to", "see", *["for", "of"] * purpose.asks]
     if purpose.does("send"):
         return ["to", "for", *_SENDING]
     if purpose.does("call") or purpose.does("email"):
         return [*dict.fromkeys(["to", *purpose.verbs])]
-    return ["for", "name", "named", "called", "under", *["of", "find", "look up"] * purpose.asks]
+    own = [word for word in words[:1] if not english.is_common(word)]  # "for patient Ann Lee"
+    asking = ["of", "find", "look up"] * purpose.asks
+    return ["for", "name", "named", "called", "under", *own, *asking]
 
 
 def _before_prose(kind: str, label: str, purpose: Purpose, is_object: bool) -> list[str]:
@@ -141,4 +167,4 @@ def _before_prose(kind: str, label: str, purpose: Purpose, is_object: bool) -> l
         return [*_ADDING, *(f"{word}:" for word in purpose.named[-1:])]
     if is_object and purpose.does("remove"):
         return ["remove {} from", "delete {} from"]
-    return [f"{label}:"]
+    return [*dict.fromkeys([f"{label}:", f"{english.singular(label)}:"])]

@@ -16,7 +16,7 @@ from graftrt.reading.arguments import (
     takes_time,
 )
 from graftrt.reading.keywords import has_prose
-from graftrt.reading.request_words import familiar_role, keyword_role, opposite_role
+from graftrt.reading.request_words import can_cancel, familiar_role, keyword_role, opposite_role
 
 
 def has_keyword(program: str) -> str:
@@ -34,6 +34,7 @@ def request_marks(marks: Marks, programs: Sequence[Formula]) -> dict[str, Linear
     needed = dict.fromkeys("retracts wavers narrates consents counts".split(), bool(calls))
     needed |= dict.fromkeys(["orders", "enquires"], not all(map(calculates, calls)))
     needed |= {"urges": any(map(has_prose, calls)), "solicits": any(map(calculates, calls))}
+    needed["cancels"] = len({*map(can_cancel, calls)}) > 1
     needed["apart"] = count_places(programs) > 1
     found = {rule: total(marks(rule, d) for d in delays if own) for rule, own in needed.items()}
     for program in calls:

@@ -364,7 +364,8 @@ def _allusions(item: Input) -> list[str]:
     if item.kind is Kind.DATE:
         months = [name for own in item.names for name in own if name.lower() != "may"]
         return [*months, *(x for own in word_lists() if "DAY" in own.roles for x in own.phrases)]
-    return [item.spoken_name.replace("_", " ")] if item.kind is Kind.TEXT else [*item.labels]
+    name = item.spoken_name.replace("_", " ")
+    return [name, english.singular(name)] if item.kind is Kind.TEXT else [*item.labels]
 
 
 def _is_shy(pattern: Pattern) -> bool:

@@ -27,6 +27,15 @@ def is_optional_name(item: Input) -> bool:
     return item.pattern == NAME and item.is_optional
 
 
+def takes_remarks(program: Formula, item: Input) -> bool:
+    """Whether a statement beside a request may be meant for this optional input."""
+    if not item.is_optional or takes_questions(program) or has_prose(program):
+        return False
+    kind = english.kind_of("texts", english.words_of(item.name)[::-1])
+    is_note = item.kind is Kind.TEXT and not item.pattern and kind in ("message", "reason")
+    return is_note or "true" in dict(item.choices)
+
+
 def takes_statements(program: Formula) -> bool:
     """Whether one of its examples is no order and no question: "I'm cold"."""
     texts = program.likeness.examples[0] if program.likeness else ()

@@ -8,6 +8,7 @@ from itertools import chain
 from graftcore.programs import Formula, Kind
 from graftlang import english
 from graftrt.grammar.lexicon import Roles
+from graftrt.grammar.syntax import word_lists
 from graftrt.reading import keywords
 from graftrt.reading.arguments import calculates
 
@@ -35,6 +36,13 @@ def words_of_requests(programs: Sequence[Formula]) -> dict[str, Roles]:
         for word, roles in chain(_verbs(program, own), _subjects(program, own), _values(program)):
             found.setdefault(word, set()).update(roles)
     return {word: frozenset(roles) for word, roles in found.items()}
+
+
+def can_cancel(program: Formula) -> bool:
+    """Whether a turn that begins with "cancel", "remove" or the like may be meant for it."""
+    roles = words_of_requests([program])
+    verbs = (verb for own in word_lists() if "CANCELS" in own.roles for verb in own.phrases)
+    return any("FAMILIAR" in roles.get(verb, ()) for verb in verbs)
 
 
 def _telling(program: Formula, calls: Sequence[Formula]) -> list[str]:

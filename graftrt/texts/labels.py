@@ -43,7 +43,16 @@ def _no_replies(item: Input) -> tuple[str, ...]:
     verbs = sorted({verb for _, own in english.rows("verbs") for verb in own})
     openers = [*sorted(words("opening")), *verbs]
     no_names = [*sorted(words("everyday") - {"the"}), *verbs, *map(str.capitalize, openers)]
-    return *SKIPS * item.is_optional, *no_names * (item.pattern == NAME)
+    sentences = [case for word in sorted(words("sentence")) for case in (word, word.capitalize())]
+    refused = no_names * (item.pattern == NAME) + sentences * _is_short(item)
+    return *SKIPS * item.is_optional, *dict.fromkeys(refused)
+
+
+def _is_short(item: Input) -> bool:
+    """It is a name or a thing, where a message or a title may be any sentence."""
+    named = [word for word in english.words_of(item.name) if word != "name"]
+    is_free = english.kind_of("texts", named[::-1]) in ("message", "reason", "query", "title")
+    return item.pattern == NAME or not (item.pattern or is_free)
 
 
 def _gaps(text: Wanted, kind: str, is_noun: bool) -> tuple[str, ...]:
@@ -92,8 +101,9 @@ class Labels:
         item, vocabulary = text.item, self._lexer.vocabulary
         usual = {NAME: PROPER, "": LINE}.get(item.pattern, "")
         yield "" if text.is_word else REPLY, _Label(self._asked(item), _no_replies(item))
-        for lead in self._spelled(["it's", "it is"] * (usual == PROPER)):
-            yield PROPER, _Label((self._asked(item) + lead)[1 - WINDOW :])
+        leads = ["it's", "it is"] * (_is_short(item) or (text.is_word and item.is_labelled))
+        for lead in self._spelled(leads):
+            yield usual, _Label((self._asked(item) + lead)[1 - WINDOW :])
         others = [x for x in self._texts if x != text and x.use.program == text.use.program]
         has_rival = usual == PROPER and any(other.takes_any_quote for other in others)
         theirs = tuple(label.casefold() for other in others for label in other.item.labels)

@@ -147,8 +147,8 @@ class Spans:
             LINE: [[after[LINE], is_plain, *own] for own in others],
             FRAME: [[after[FRAME], is_plain - after[LINE], *own] for own in others],
         }
-        word = self._everyday_word()
-        name_ends = [[gap, 1 - capital, 1 - closing(1)], [gap, closing(1)]]
+        word, titled = self._everyday_word(), self._after_title(capital)
+        name_ends = [[gap, 1 - capital, 1 - closing(1)], [gap, closing(1), 1 - titled]]
         ends: dict[str, tuple[Options, Options]] = {  # as it should, and otherwise
             **{kind: ([[own]], []) for kind, (_, own) in self._quotes.items()},
             REPLY: ([[self.is_last(0)]], []),
@@ -180,6 +180,12 @@ class Spans:
             for start in ([is_first(back)], [1 - is_first(back), self._spacing(back + 1)])
         ]
         return self._flag("after everyday word", options, True)
+
+    def _after_title(self, capital: Linear) -> Linear:
+        """On the "Lee" of "Dr. Lee"."""
+        title = self._lexer.feature("title", lambda text: text.strip(" ") in words("title"))
+        conditions = [self._labels.opening[PROPER] and capital, self.stop(1), title(2)]
+        return self._flag("after title", [conditions], True)
 
     def _delayed(self, name: str, values: Sequence[Linear]) -> list[Linear]:
         return self._wiring.look(name, At(WINDOW), TRUE, values, shift=1)

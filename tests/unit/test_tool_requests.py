@@ -69,6 +69,27 @@ def trades(worldly, tmp_path_factory):
     return simulate(read(tmp_path_factory.mktemp("trades"), TRADES), worldly)
 
 
+CLINIC = [
+    tool("book_visit", "Book a visit.", ["reason"], pet_name=TEXT, reason=TEXT),
+    tool("cancel_visit", "Cancel a visit.", visit_id=TEXT | {"description": "E.g. VST-2043."}),
+    tool(
+        "refill_prescription",
+        "Request a refill of a prescription.",
+        ["days_supply", "delivery"],
+        prescription_id=TEXT | {"description": "Such as RX-55012."},
+        days_supply={"type": "integer", "description": "Number of days of supply."},
+        delivery=YES_OR_NO,
+    ),
+    tool("message_vet", "Send a message to a vet.", vet_name=TEXT, message=TEXT),
+    tool("get_dosage", "Get the dosage of a medicine.", medicine=TEXT),
+]
+
+
+@pytest.fixture(scope="module")
+def clinic(worldly, tmp_path_factory):
+    return simulate(read(tmp_path_factory.mktemp("clinic"), CLINIC), worldly)
+
+
 def converse(simulator, *turns):
     """The answers but the last, and then the values of its call."""
     said = []
@@ -125,3 +146,27 @@ def test_a_request_for_something_near_is_not_called(trades):
         |Close the ticket: it works now|Set an alarm at 11:30 pm|Turn on the light at 11:30"""
     turns = [*plain, *map(str.strip, near.split("|"))]
     assert [text for text in turns if is_called(trades, text)] == plain
+
+
+@pytest.mark.real
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("turns", "expected"),
+    [
+        (["Book a visit for Bella"], ["Bella"]),
+        (["Book a visit for Bella, she is limping"], [SKIP + "What is the reason?"]),
+        (["Book a visit", "Her name is Luna"], ["What is the pet name?", "Luna"]),
+        (["can you cancel vst-22319"], ["vst-22319"]),
+        (["Cancel my prescription RX-77310"], [None]),
+        (["Refill RX-11873 for 30 days"], ["RX-11873", 30]),
+        (["Refill my supply of RX-11873"], [SKIP + "What is the days supply?"]),
+        (["Refill RX-20019, I'll pick it up"], ["Yes or no: delivery?"]),
+        (["I need a refill for 9 days", "RX-118"], ["What is the prescription id?", "RX-118", 9]),
+        (["Tell Dr. Nguyen that Bella is eating"], ["Dr. Nguyen", "Bella is eating"]),
+        (["Message Dr. Lee", "Is it bad?"], ["What is the message?", "Dr. Lee", "Is it bad?"]),
+        (["Get the dosage", "It's aspirin"], ["What is the medicine?", "aspirin"]),
+        (["Get the dosage", "When do you close?"], ["What is the medicine?", None]),
+    ],
+)
+def test_names_codes_and_remarks(clinic, turns, expected):
+    assert converse(clinic, *turns) == expected
