@@ -13,7 +13,7 @@ from graftcore.programs import NUMERALS, Formula, Kind
 from graftrt.reader import Reader
 from graftrt.reading.arguments import calculates, needed_numbers, takes_questions
 from graftrt.reading.asking import has_keyword, misfits
-from graftrt.reading.keywords import has_prose, takes_statements
+from graftrt.reading.keywords import has_prose, takes_statements, things_of
 from graftrt.reading.request_words import can_cancel
 from graftrt.text.lexer import Lexer
 from graftrt.text.turns import Turns
@@ -54,7 +54,9 @@ class Requests:
         about = {name: wiring.channel(f"requested {name}") for name in self._calls}
         bank, fitting = wiring.gates("find requests", late=True), total(self._fits.values())
         for name, (may_ask, asks) in self._wants.items():
-            for mood in ([may_ask, 1 - is_reply], [asks, is_reply]):
+            # Where an option is a keyword too, it is an order by itself, but not as a reply.
+            verb = [self._signs["has_verb"]] * any(things_of(self._calls[name]))
+            for mood in ([may_ask, 1 - is_reply], [asks, is_reply, *verb]):
                 if name not in self._fits:
                     bank.when(mood, about[name])
                     continue

@@ -65,7 +65,7 @@ class _Draft:
             self.inputs[name]["labels"] = own
         self._part_labels()
         needed = (own for own in self.parameters.values() if own.is_required)
-        self.prefixes = [prefix.lower() for prefix in map(prefix_of, needed) if prefix]
+        self.prefixes = [prefix.lower() for prefix in map(prefix_of, needed) if prefix[1:]]
 
     def _things(self) -> list[str]:
         """The words that follow a quantity: "2 pizzas", "2 large"."""

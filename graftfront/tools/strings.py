@@ -91,7 +91,7 @@ def string_of(
 def prefix_of(parameter: Parameter) -> str:
     """The "INV" of a code whose description has an example such as INV-2041."""
     examples = f"{parameter.description} {parameter.schema.get('examples', '')}"
-    prefixes = set(re.findall(r"\b([A-Z]{2,5})-?[0-9]{3,}\b", examples))
+    prefixes = set(re.findall(r"\b([A-Z]{1,5})-?[0-9]{3,}\b", examples))
     is_code = english.kind_of("texts", words_of(parameter.key)[-1:]) == "code"
     return prefixes.pop() if is_code and len(prefixes) == 1 else ""
 

@@ -57,7 +57,7 @@ def facts_of(programs: Sequence[Formula]) -> Roles:
     calls = [program for program in programs if program.call]
     shared = frozenset(["CALLS"] * bool(calls) + ["CLOCKS"] * any(map(takes_time, calls)))
     if len(calls) < len(programs):
-        return shared
+        return shared.union(["MIXED"] * bool(calls))
     counting = [program for program in programs if _numbers(program)]
     kinds = {item.kind for program in programs for item in program.inputs}
     is_lone = kinds.isdisjoint([Kind.DATE, Kind.DIGITS]) and all(

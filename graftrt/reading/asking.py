@@ -15,7 +15,7 @@ from graftrt.reading.arguments import (
     takes_questions,
     takes_time,
 )
-from graftrt.reading.keywords import has_prose
+from graftrt.reading.keywords import has_prose, things_of
 from graftrt.reading.request_words import can_cancel, familiar_role, keyword_role, opposite_role
 
 
@@ -35,6 +35,7 @@ def request_marks(marks: Marks, programs: Sequence[Formula]) -> dict[str, Linear
     needed |= dict.fromkeys(["orders", "enquires"], not all(map(calculates, calls)))
     needed |= {"urges": any(map(has_prose, calls)), "solicits": any(map(calculates, calls))}
     needed["cancels"] = len({*map(can_cancel, calls)}) > 1
+    needed["has_verb"] = any(any(things_of(program)) for program in calls)
     needed["apart"] = count_places(programs) > 1
     found = {rule: total(marks(rule, d) for d in delays if own) for rule, own in needed.items()}
     for program in calls:

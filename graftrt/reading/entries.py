@@ -24,7 +24,7 @@ from graftrt.grammar.lexicon import (
     known_words,
 )
 from graftrt.grammar.syntax import phrases_with, word_lists
-from graftrt.reading.arguments import facts_of
+from graftrt.reading.arguments import calculates, facts_of
 from graftrt.reading.phrases import (
     AFTER,
     BEFORE,
@@ -310,11 +310,14 @@ class Entries:
             for text, _, value in (phrase.rpartition(" ") for phrase in phrases if sense):
                 meaning = Meaning(suffix=sense, value=Fraction(value))
                 self._add(self._spellings([text]), Entry.of("NUMBER SPELLED SUFFIX", meaning))
-        if "LONE" in self.facts and "minutes" in self._quantities.listed:
+        # To a tool that calculates, "$20 an hour" is no time.
+        takes_durations = "ONLY_CALLS" in self.facts and not any(map(calculates, self._programs))
+        if takes_durations and "minutes" in self._quantities.listed:
+            unit = self._own[self._plain(" minutes")]
+            roles = unit.roles - {"LABEL", "QUANTITY", "SUFFIX"} | {"DEFERS"}
             for text, minutes in _DURATIONS.items():
                 number = Entry.of("NUMBER SPELLED", Meaning(value=Fraction(minutes)))
-                roles = self._own[self._plain(" minutes")].roles - {"LABEL", "QUANTITY", "SUFFIX"}
-                entry = Entry(roles | {"DEFERS"}, Meaning(unit="minutes")) | number
+                entry = Entry(roles, Meaning(unit="minutes", suffix=unit.meaning.suffix)) | number
                 self._add(self._spellings([text]), entry)
 
     def _add_words(self, words: Iterable[str], role: str, gives_way: bool = False) -> None:

@@ -20,7 +20,7 @@ from graftrt.grammar.lexicon import Use
 from graftrt.soundness import sums_are_whole
 from graftrt.speech.copying import Copy
 from graftrt.speech.emitter import Column, Emitter, Segment
-from graftrt.speech.refusals import TOO_LONG, UNCLEAR, refusal
+from graftrt.speech.refusals import TOO_LONG, UNCLEAR, UNCLEAR_REQUEST, refusal
 from graftrt.speech.straying import NO_NUMBER, REACH, Straying
 from graftrt.text.lexer import Lexer
 from graftrt.text.turns import Turns
@@ -70,7 +70,8 @@ class Answers:
         longest = max(len(number) for own in self.results.values() for number in own.bare)
         self._straying = Straying(lexer, turns, longest)
         self._strayed = self._wiring.channel("strayed")
-        shared = {"long": TOO_LONG} | ({"unclear": UNCLEAR} if slots.unclear else {})
+        unclear = UNCLEAR_REQUEST if all(program.call for program in programs) else UNCLEAR
+        shared = {"long": TOO_LONG} | ({"unclear": unclear} if slots.unclear else {})
         self.scripts = [
             self._script("", [self._lanes[lane][1]], [self._text(text)])
             for lane, text in shared.items()

@@ -8,12 +8,14 @@ from graftcore.linear import TRUE, Linear, total
 from graftcore.programs import NO_RESULT, NUMERALS, PROBLEMS, Formula, Input, Kind
 from graftio.models.vocabulary import Vocabulary
 from graftlang import english, units
+from graftlang.patterns import is_clock
 from graftrt.gathering.slots import AMBIGUOUS, FAULTS, MISSING, NO_UNIT, OUT_OF_RANGE
 from graftrt.reading.phrases import SKIPS, asked_name, is_boolean, question
 from graftrt.speech.emitter import Segment
 
 TOO_LONG = f"{NO_RESULT} The message is too long."
 UNCLEAR = f"{NO_RESULT} I did not follow that. Please give the value with its name and unit."
+UNCLEAR_REQUEST = "I did not follow that. Please say the whole request again."
 _MAX_LISTED = 8  # options, in a question
 _EITHER = {AMBIGUOUS: AMBIGUOUS, MISSING: MISSING}
 _FAULTS_OF: dict[Kind, dict[str, str]] = {  # with what a refusal calls each
@@ -79,7 +81,8 @@ def _asking_for(item: Input) -> str:
         return f"{way_out}How many {asked_name(item)}"
     *others, last = [name.replace("_", " ") for name, _ in item.choices] or [""]
     listed = f"The options are {', '.join(others)} and {last}. " * (0 < len(others) < _MAX_LISTED)
-    return listed + way_out + question(item).lstrip()
+    form = "Write it as HH:MM. " * (item.kind is Kind.TEXT and is_clock(item.pattern))
+    return listed + form + way_out + question(item).lstrip()
 
 
 def _reasons(item: Input, flags: dict[str, Linear]) -> dict[str, Linear]:

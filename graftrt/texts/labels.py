@@ -76,7 +76,7 @@ class Labels:
         }
 
     def withdrawal(self) -> Linear:
-        """On the end of a turn that is only "cancel", or that ends in "never mind" or the like."""
+        """In a turn that is only "cancel", ends in "never mind", or objects to a question."""
         lexer, vocabulary = self._lexer, self._lexer.vocabulary
         header, end = self._pattern(vocabulary.between_turns[-2:]), vocabulary.before_answer[:1]
         phrases = (text + stop for text in sorted(words("withdrawing")) for stop in ("", ".", "!"))
@@ -92,8 +92,15 @@ class Labels:
             for reply in self._spelled(["no", "no."])
             if not (own.is_word or reply[0][0] == " ")
         )
+        objections = (
+            (self._asked(own.item) + reply)[1 - WINDOW :]
+            for own in self._texts
+            for reply in self._spelled(sorted(words("objecting")))
+            if own.is_prose and reply[0][0] != " "
+        )
         flag = lexer.wiring.channel("withdrawn")
-        lexer.recognise(dict.fromkeys([*patterns, *refusals], flag), back=0, following=lambda _: [])
+        entries = dict.fromkeys([*patterns, *refusals, *objections], flag)
+        lexer.recognise(entries, back=0, following=lambda _: [])
         return flag
 
     def _labels(self, text: Wanted) -> Iterator[tuple[str, _Label]]:

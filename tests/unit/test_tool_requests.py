@@ -69,6 +69,8 @@ def trades(worldly, tmp_path_factory):
     return simulate(read(tmp_path_factory.mktemp("trades"), TRADES), worldly)
 
 
+CLASS = {"enum": ["agility", "obedience"]}
+WHICH_CLASS = "The options are agility and obedience. What is the class type?"
 CLINIC = [
     tool("book_visit", "Book a visit.", ["reason"], pet_name=TEXT, reason=TEXT),
     tool("cancel_visit", "Cancel a visit.", visit_id=TEXT | {"description": "E.g. VST-2043."}),
@@ -81,6 +83,16 @@ CLINIC = [
         delivery=YES_OR_NO,
     ),
     tool("message_vet", "Send a message to a vet.", vet_name=TEXT, message=TEXT),
+    tool("book_class", "Book a class.", class_type=CLASS),
+    tool("get_class_schedule", "Get the timetable of a class.", class_type=CLASS),
+    tool("report_issue", "Report a fault.", summary=TEXT),
+    tool(
+        "reserve_room",
+        "Reserve a room.",
+        ["minutes"],
+        start=TEXT | {"description": "As HH:MM."},
+        minutes={"type": "integer", "description": "How long, in minutes."},
+    ),
     tool("get_dosage", "Get the dosage of a medicine.", medicine=TEXT),
 ]
 
@@ -164,6 +176,11 @@ def test_a_request_for_something_near_is_not_called(trades):
         (["I need a refill for 9 days", "RX-118"], ["What is the prescription id?", "RX-118", 9]),
         (["Tell Dr. Nguyen that Bella is eating"], ["Dr. Nguyen", "Bella is eating"]),
         (["Message Dr. Lee", "Is it bad?"], ["What is the message?", "Dr. Lee", "Is it bad?"]),
+        (["Book a class", "agility please"], [WHICH_CLASS, "agility"]),
+        (["Report an issue", "no I was only asking"], ["What is the summary?", None]),
+        (["Has anyone reported the issue?"], [None]),
+        (["Reserve a room at 09:00 for an hour"], ["09:00", 60]),
+        (["Reserve a room at 7pm"], ["Write it as HH:MM. What is the start?"]),
         (["Get the dosage", "It's aspirin"], ["What is the medicine?", "aspirin"]),
         (["Get the dosage", "When do you close?"], ["What is the medicine?", None]),
     ],

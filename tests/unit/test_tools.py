@@ -257,6 +257,15 @@ def test_only_a_request_for_now_is_called(home):
 
 
 @pytest.mark.real
+@pytest.mark.slow
+def test_a_change_is_not_called_beside_a_formula(worldly):
+    sources = [own for own in Loader().read_all(HOME) if own.program.name == "set_timer"]
+    mixed = simulate([*sources, Loader().read(EXAMPLES / "bmi.graft")], worldly)
+    assert is_called(mixed, "Set a timer for two minutes")
+    assert not is_called(mixed, "Take two minutes off my timer")
+
+
+@pytest.mark.real
 def test_the_circuit_marks_the_words_that_the_rules_of_calls_do(home):
     reader, text = home.assembly.reader, "Hey, can you dim Tom's lamp by 5 % and lock it? No."
     tokens = home.vocabulary.prompt(chat(text, system="Hi."))
