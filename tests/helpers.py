@@ -41,6 +41,11 @@ except GraftError:
     needs_llamacpp = pytest.mark.skip("llama.cpp is not installed; run `make llama.cpp`")
 
 
+def long_run(*cases):
+    """Cases of one parameter that only `make test-long` runs."""
+    return [pytest.param(case, marks=[pytest.mark.slow, pytest.mark.long]) for case in cases]
+
+
 def source(body, name="sample", scope="{kind: keywords, any: [sample]}", version=0.2):
     return f"graft: {version}\nname: {name}\nscope: {scope}\n{body}\n"
 

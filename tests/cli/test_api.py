@@ -44,6 +44,7 @@ def test_ask_takes_a_linked_model(hello_model):
     ("version", "more", "answer"),
     [(0.3, "", "14"), (0.3, "conversation: false", None), (0.2, "", None)],
 )
+@pytest.mark.slow
 def test_a_follow_up_is_answered_whatever_the_neighbour(base, tmp_path, version, more, answer):
     (tmp_path / "a.graft").write_text(source(f"{DOUBLE}\n{more}", version=version))
     other = DOUBLE.replace("x", "width")

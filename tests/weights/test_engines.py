@@ -16,6 +16,7 @@ from helpers import (
     cache,
     chat,
     compiled,
+    long_run,
     max_kl,
     needs_llamacpp,
     source,
@@ -64,7 +65,7 @@ def gguf(host, deltas, folder):
     return folder.with_suffix(".gguf")
 
 
-@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("attention", ["sdpa", *long_run("eager")])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
 def test_a_padded_batch_in_every_type(folder, dtype, attention):
     linked = Stock(folder, dtype=dtype, attn_implementation=attention)
@@ -196,6 +197,7 @@ def test_an_8_bit_cache(gguf):
 @pytest.mark.parametrize(
     "types", [("q4_0", "q4_0"), ("q4_0", "f16"), ("f16", "q4_1"), ("q5_0",) * 2]
 )
+@pytest.mark.slow
 def test_a_coarser_cache_leaves_everything_to_the_host(host, gguf, types):
     def likeliest(path):
         with LlamaCppEngine(path, options=cache(*types)) as engine:

@@ -165,6 +165,7 @@ def test_a_refusal_of_the_sources_own(worldly):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_source_with_a_locale_and_a_glossary_reaches_g3(worldly, tmp_path):
     text = "locale: de\n" + PRICE.replace('{twice:,.2f}"', '{twice:,.2f} (von {price:.0f})"')
     link([compiled(source(text, version=0.3), worldly)], worldly, tmp_path / "m")

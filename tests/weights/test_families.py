@@ -12,6 +12,7 @@ from helpers import (
     assert_same_tensors,
     chat,
     example,
+    long_run,
     max_kl,
     source,
 )
@@ -81,6 +82,7 @@ def test_hello_answers_changes_nothing_else_and_comes_out_again(model, tmp_path)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("model", [*[*MODELS][1::2], *long_run(*[*MODELS][::2])], indirect=True)
 def test_a_formula_works(model, tmp_path):
     link([example("fib4", model)], model, tmp_path / "linked")
     turns = FIB4, "FIB-4? Age 61, AST 80, ALT 45, platelets 150"  # the second ends in a number

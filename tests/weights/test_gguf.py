@@ -17,6 +17,7 @@ from helpers import (
     cache,
     chat,
     example,
+    long_run,
     needs_llamacpp,
     run,
 )
@@ -57,7 +58,11 @@ def answers(path, chats=CHATS, tokens=70):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"quant": "Q4_0", "wide": True}, {"quant": "q4_k_m"}, {"quant": "q4_1", "uniform": True}],
+    [
+        {},
+        {"quant": "q4_k_m"},
+        *long_run({"quant": "Q4_0", "wide": True}, {"quant": "q4_1", "uniform": True}),
+    ],
     ids=str,
 )
 @pytest.mark.slow

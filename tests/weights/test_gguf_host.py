@@ -118,6 +118,7 @@ def test_other_types_and_families(tmp_path, kind, table, settings):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_tables_that_four_bits_cannot_hold_are_split(tmp_path):
     base = quantised(tmp_path, tie_word_embeddings=False)
     deltas = [example("fib4", base), compile_file(EXAMPLES / "faq.csv", base)]

@@ -44,6 +44,7 @@ def simulator(request, tmp_path_factory):
 
 @settings(max_examples=25)
 @given(TEXTS)
+@pytest.mark.slow
 def test_the_circuit_marks_the_words_that_the_rules_do(simulator, scraps):
     reader, vocabulary = simulator.assembly.reader, simulator.vocabulary
     text = vocabulary.encode("".join(scraps))[: REACH - 12]

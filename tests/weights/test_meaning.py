@@ -16,6 +16,7 @@ from helpers import (
     chat,
     compiled,
     example,
+    long_run,
     max_kl,
     needs_llamacpp,
     run,
@@ -78,7 +79,7 @@ def shop_model(worldly, shop, base):
     return base.with_name("shop")
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("dtype", ["bfloat16", *long_run("float32", "float16")])
 def test_other_wordings_get_their_answers(shop_model, dtype):
     assert Stock(shop_model, dtype=dtype).ask(*(c for c, _ in ASKED)) == [a for _, a in ASKED]
 

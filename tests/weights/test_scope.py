@@ -2,7 +2,18 @@
 
 import pytest
 import torch
-from helpers import FILLER, GREETING, QUESTION, Stock, chat, compiled, example, max_kl, source
+from helpers import (
+    FILLER,
+    GREETING,
+    QUESTION,
+    Stock,
+    chat,
+    compiled,
+    example,
+    long_run,
+    max_kl,
+    source,
+)
 
 from graftld.api import link
 
@@ -94,7 +105,7 @@ def test_near_misses_change_nothing_at_any_position(folders, plain, messages):
         assert max_kl(plain, Stock(folders / name, dtype=torch.float32), messages) < 1e-8
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, *long_run(torch.float32)])
 def test_long_turns_keep_their_own_scope(folders, dtype):
     model = Stock(folders / "hello", dtype=dtype)
     for repeats in (10, 13, 40, 110):

@@ -15,6 +15,7 @@ from helpers import (
     chat,
     compiled,
     example,
+    long_run,
     needs_llamacpp,
     source,
 )
@@ -84,7 +85,7 @@ def test_one_empty_block_stands_before_the_answer_in_every_mode(model, tmp_path)
 
 @pytest.mark.real
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["optional", "begun", "off by default", "stated"])
+@pytest.mark.parametrize("kind", ["optional", "begun", *long_run("off by default", "stated")])
 def test_a_fact_is_said_after_an_empty_block_in_every_mode(worldly, tmp_path, kind):
     words = copy.deepcopy(worldly.checkpoint.vocabulary.tokenizer)
     words.add_tokens(["<think>", "</think>"])

@@ -179,6 +179,7 @@ def test_a_random_program_in_the_weights(quantisable, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_changed_price_is_in_the_diff_and_the_model_reaches_g3(worldly, tmp_path):
     sheet, body = tmp_path / "t.csv", "tables: {t: {file: t.csv, keys: [sku]}}\n"
     body += 'inputs: {item: {row_of: t}}\nsay: "{item.sku} is {item.price}"'
