@@ -30,6 +30,11 @@ def kind_of(section: str, words: Iterable[str]) -> str:
     return next(found, "")
 
 
+def sort_of_text(name: str) -> str:
+    """Such as "person" for `pet_name`, or "" if no word of the name tells."""
+    return kind_of("texts", [word for word in words_of(name) if word != "name"][::-1])
+
+
 @cache
 def listed(name: str) -> frozenset[str]:
     return frozenset(related("lists", [name]))

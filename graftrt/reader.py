@@ -14,7 +14,12 @@ from graftrt.grammar.words import Words
 from graftrt.reading.arguments import calculates
 from graftrt.reading.asking import request_marks
 from graftrt.reading.entries import Entries, label_role, own_role, value_role
-from graftrt.reading.keywords import is_optional_name, shares_keyword, takes_remarks
+from graftrt.reading.keywords import (
+    is_optional_name,
+    shares_keyword,
+    takes_loose_names,
+    takes_remarks,
+)
 from graftrt.reading.mentions import Votes, read_mentions
 from graftrt.reading.numerals import Notation
 from graftrt.reading.quantities import Quantities
@@ -167,4 +172,5 @@ def _may_give(program: Formula, item: Input, entries: Entries) -> list[str]:
     # Any name at all, if no other input takes one.
     is_sole = [x for x in program.inputs if x.kind is Kind.TEXT] == [item]
     names = ["may_name", *["is_name"] * is_sole] * is_optional_name(item)
+    names += ["loose_name"] * takes_loose_names(program, item)
     return names + ["may_choose"] * may_choose + ["remarks"] * takes_remarks(program, item)

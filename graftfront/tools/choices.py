@@ -133,7 +133,7 @@ def _phrases(
         forms += [f"{found[1]} {article} {found[2]}" for article in ("my", "the")]
     one = english.singular(word)
     forms += [one] * (one != word and not is_common(one) and not english.is_verb(one))
-    forms += [english.plural(word)] * (is_thing and one == word)
+    forms += [english.plural(word)] * (one == word and (is_thing or word[3:].endswith("day")))
     if all(units.unit_of(option) in units.KNOWN for option in options):
         forms += [text for text in units.KNOWN[units.unit_of(word)] if text[2:] and text.isalpha()]
     return [name, *like, *forms]

@@ -75,7 +75,7 @@ def purpose_of(tool: Tool) -> Purpose:
         is_deed = bool(own) or verbs[0] in (*english.listed("acting"), *named[:1])
         asks = asks or not is_deed or "numbers" in words_of(sentence)
     if verbs[0] == "report":  # the range, or a fault that the user describes
-        said = (english.kind_of("texts", words_of(own.key)[::-1]) for own in tool.parameters)
+        said = (english.sort_of_text(own.key) for own in tool.parameters)
         asks = {"message", "reason"}.isdisjoint(said)
     is_shop = "add" in verbs and not english.listed("orders").isdisjoint(words_of(sentence))
     lead, rest = f" {second} ".join(verbs[: 1 + (skipped > 1)]), rest.strip(" ,:")

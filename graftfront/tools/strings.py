@@ -158,7 +158,7 @@ def _before_prose(kind: str, label: str, purpose: Purpose, is_object: bool) -> l
         noun = purpose.named[-1]
         return [*dict.fromkeys([f"{noun} about", f"{noun}:", f"{label}:", "saying"])]
     if kind == "reason":
-        return ["because of", "because", f"{label}:"]
+        return ["because of", "because", "due to", f"{label}:"]
     if kind == "title":
         return [f"{label}:", "called", "titled"]
     if kind == "query":

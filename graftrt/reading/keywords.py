@@ -31,9 +31,19 @@ def takes_remarks(program: Formula, item: Input) -> bool:
     """Whether a statement beside a request may be meant for this optional input."""
     if not item.is_optional or takes_questions(program) or has_prose(program):
         return False
-    kind = english.kind_of("texts", english.words_of(item.name)[::-1])
-    is_note = item.kind is Kind.TEXT and not item.pattern and kind in ("message", "reason")
-    return is_note or "true" in dict(item.choices)
+    return _is_note(item) or "true" in dict(item.choices)
+
+
+def takes_loose_names(program: Formula, item: Input) -> bool:
+    """Whether capitalised words that follow no label may be meant for this optional input."""
+    is_free = item.kind is Kind.TEXT and item.is_optional and not item.pattern
+    texts = (x for x in program.inputs if x.kind is Kind.TEXT and not x.is_optional)
+    return is_free and not (_is_note(item) or any(x.pattern in ("", NAME, QUOTED) for x in texts))
+
+
+def _is_note(item: Input) -> bool:
+    is_free = item.kind is Kind.TEXT and not item.pattern
+    return is_free and english.sort_of_text(item.name) in ("message", "reason")
 
 
 def takes_statements(program: Formula) -> bool:
@@ -73,9 +83,12 @@ def subjects_of(program: Formula) -> list[str]:
     values += [item.name for item in program.inputs if item.kind not in NUMERALS]
     own = {*english.words_of(program.call.name), *verbs_of(program), *_listed_options(program)}
     taken = {word for text in values for word in english.words_of(text)} - own
+    # The "hours" of `get_opening_hours` are no unit.
+    nouns = own if all(item.kind not in NUMERALS for item in program.inputs) else ()
     words = []
     for said in map(_plain_words, _texts(program)):
-        rest = [x for x in said if x not in taken and units.unit_of(x) not in units.KNOWN]
+        rest = [x for x in said if x not in taken]
+        rest = [x for x in rest if x in nouns or units.unit_of(x) not in units.KNOWN]
         rest = rest[english.listed("fetching").issuperset(said[:1]) and rest[:1] == said[:1] :]
         words += [word for word in rest if not english.is_common(word)]
         if not {*map(english.singular, words)} & {*map(english.singular, said)}:

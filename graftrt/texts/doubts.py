@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graftcore.channels import ChannelType
-from graftcore.linear import TRUE, Linear, total
+from graftcore.linear import TRUE, ZERO, Linear, total
 from graftcore.opcodes import At
 from graftcore.programs import NAME
 from graftio.models.vocabulary import is_letter
@@ -51,13 +51,15 @@ class Doubts:
         misfits = {own: self._misfits(lengths[own[0]], overflows, *own) for own in limits}
         unsaid = {escapes: self._unsaid(escapes) for escapes in lengths}
         unclear, of_names = self._unclear(), self._of_names()
+        of_things = self._of_things() if any(map(_is_thing, findings)) else ZERO
         goes_on, was_found, is_second = self._afterwards([own.found for own in findings.values()])
         bank = self._wiring.gates("doubt texts")
         for number, (text, own) in enumerate(findings.items()):
             is_name, judged = text.item.pattern == NAME, own.found if text.is_word else own.is_in
             flaws = unclear + unsaid[text.escapes] + misfits[text.escapes, text.most]
+            flaws += of_names * is_name + of_things * _is_thing(text)
             bank.when([judged], own.doubts)
-            bank.when([judged, 1 - flaws - of_names * is_name], -own.doubts)
+            bank.when([judged, 1 - flaws], -own.doubts)
             bank.when([was_found[number], goes_on], own.doubts)
             for conditions in self._of_word(text.item.pattern) if text.is_word else ():
                 bank.when([own.found, *conditions], own.doubts)
@@ -111,6 +113,7 @@ class Doubts:
             [spans.nests],
             [spans.just_opened, 1 - spans.is_live(*MARKS), is_blank(1), spans.gap(0)],
             [spans.is_live(LINE) - line_ends, spans.stop(1), spans.gap(0)],
+            [spans.is_live(LINE) - line_ends, feature("just a colon", ":".__eq__)(1), spans.gap(0)],
             [spans.ends(LINE, REPLY), courtesy(1)],
             [spans.ends(LINE, REPLY), courtesy(2), spans.closing(1)],
             [line_ends, joined(0)],
@@ -130,6 +133,11 @@ class Doubts:
             [spans.is_live(REPLY), self._everyday(1), spans.closing(0), 1 - spans.gap(0)],
             [spans.ends(REPLY), spans.closing(1), 1 - spans.skips],
         )
+
+    def _of_things(self) -> Linear:
+        """As in the reply "the medicine is aspirin"."""
+        spans, word = self._spans, self._packed.feature("of a sentence", _is_of_sentence)
+        return self._count("no thing", [spans.is_live(REPLY), word(1), spans.gap(0)])
 
     def _of_word(self, pattern: str) -> Iterator[list[Linear]]:
         """As in "my login is not working", and in "11:30 pm"."""
@@ -167,6 +175,14 @@ class Doubts:
             )
             bank.when([is_last, spans.is_last(1), 1 - is_header], goes_on)
         return goes_on, moved, self._turns.any_of("earlier text", key, moved)
+
+
+def _is_thing(text: Wanted) -> bool:
+    return text.is_short and text.is_prose
+
+
+def _is_of_sentence(text: str) -> bool:
+    return text == " I" or (text[0] == " " and text[1:] in words("sentence"))
 
 
 def _ends_in_space(text: str) -> bool:

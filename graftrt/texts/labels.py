@@ -38,21 +38,15 @@ def closing_words(texts: Iterable[Wanted]) -> frozenset[str]:
     return frozenset(f" {end[0].casefold()}" for end in ends if end)
 
 
-def _no_replies(item: Input) -> tuple[str, ...]:
+def _no_replies(text: Wanted) -> tuple[str, ...]:
     """A reply that begins with one of these is not all the text: "in Oslo", "lock the door"."""
+    item = text.item
     verbs = sorted({verb for _, own in english.rows("verbs") for verb in own})
     openers = [*sorted(words("opening")), *verbs]
     no_names = [*sorted(words("everyday") - {"the"}), *verbs, *map(str.capitalize, openers)]
     sentences = [case for word in sorted(words("sentence")) for case in (word, word.capitalize())]
-    refused = no_names * (item.pattern == NAME) + sentences * _is_short(item)
+    refused = no_names * (item.pattern == NAME) + sentences * text.is_short
     return *SKIPS * item.is_optional, *dict.fromkeys(refused)
-
-
-def _is_short(item: Input) -> bool:
-    """It is a name or a thing, where a message or a title may be any sentence."""
-    named = [word for word in english.words_of(item.name) if word != "name"]
-    is_free = english.kind_of("texts", named[::-1]) in ("message", "reason", "query", "title")
-    return item.pattern == NAME or not (item.pattern or is_free)
 
 
 def _gaps(text: Wanted, kind: str, is_noun: bool) -> tuple[str, ...]:
@@ -107,8 +101,8 @@ class Labels:
         """Each with what it opens by itself."""
         item, vocabulary = text.item, self._lexer.vocabulary
         usual = {NAME: PROPER, "": LINE}.get(item.pattern, "")
-        yield "" if text.is_word else REPLY, _Label(self._asked(item), _no_replies(item))
-        leads = ["it's", "it is"] * (_is_short(item) or (text.is_word and item.is_labelled))
+        yield "" if text.is_word else REPLY, _Label(self._asked(item), _no_replies(text))
+        leads = ["it's", "it is"] * (text.is_short or (text.is_word and item.is_labelled))
         for lead in self._spelled(leads):
             yield usual, _Label((self._asked(item) + lead)[1 - WINDOW :])
         others = [x for x in self._texts if x != text and x.use.program == text.use.program]

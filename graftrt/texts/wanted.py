@@ -9,7 +9,7 @@ from functools import cache
 from importlib import resources
 
 from graftcore.programs import MAX_TEXT_TOKENS, NAME, QUOTED, Formula, Input, Kind
-from graftlang import patterns
+from graftlang import english, patterns
 from graftrt.grammar.lexicon import Use
 
 CHUNK = 16  # tokens of a text that one key holds
@@ -29,6 +29,12 @@ class Wanted:
     @property
     def is_prose(self) -> bool:
         return self.item.pattern in ("", QUOTED)
+
+    @property
+    def is_short(self) -> bool:
+        """It is a name or a thing, where a message or a title may be any sentence."""
+        is_free = english.sort_of_text(self.item.name) in ("message", "reason", "query", "title")
+        return self.item.pattern == NAME or not (self.item.pattern or is_free)
 
     @property
     def most(self) -> int:
