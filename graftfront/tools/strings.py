@@ -92,8 +92,11 @@ def prefix_of(parameter: Parameter) -> str:
     """The "INV" of a code whose description has an example such as INV-2041."""
     examples = f"{parameter.description} {parameter.schema.get('examples', '')}"
     prefixes = set(re.findall(r"\b([A-Z]{1,5})-?[0-9]{3,}\b", examples))
-    is_code = english.kind_of("texts", words_of(parameter.key)[-1:]) == "code"
-    return prefixes.pop() if is_code and len(prefixes) == 1 else ""
+    return prefixes.pop() if _is_code(parameter) and len(prefixes) == 1 else ""
+
+
+def _is_code(parameter: Parameter) -> bool:
+    return english.kind_of("texts", words_of(parameter.key)[-1:]) == "code"
 
 
 def _code_of(parameter: Parameter, others: Sequence[Parameter]) -> dict[str, Any]:
@@ -103,7 +106,7 @@ def _code_of(parameter: Parameter, others: Sequence[Parameter]) -> dict[str, Any
     # A prefix that abbreviates the name is in every code. That of flight BA117 is not.
     if prefix and re.match(".*".join(prefix.lower()), noun):
         return {"pattern": "".join(f"[{c}{c.lower()}]" for c in prefix) + _CODE}
-    has_twin = any(english.kind_of("texts", words_of(x.key)[-1:]) == "code" for x in others)
+    has_twin = any(map(_is_code, others))
     if prefix and not has_twin:
         return {"pattern": f"[A-Za-z]{_CODE}"}
     if not (has_twin or any(own.type in ("number", "integer") for own in others)):
